@@ -28,12 +28,12 @@ from agent.model.settings import Settings
 from agent.model.size import Size
 from agent.replay.sizer import Requests
 from agent.replay.vpa import NO_FLOORS, Recommender, VpaSizer
+from agent.sizing.constraints.room import Room
 from agent.sizing.decide import decide
-from agent.sizing.fleet_model import Lesson, describe_rule, differs, learn
+from agent.sizing.node_rules.learning import Lesson, describe_rule, differs, learn
 from agent.sizing.recommend import advise
-from agent.sizing.record import DaemonRecord, SentResize
-from agent.sizing.room import Room
 from agent.sizing.situation import Situation
+from agent.sizing.state.record import DaemonRecord, SentResize
 
 NAME = "daemon"
 SETTINGS = Settings(sample_interval=30)

@@ -15,9 +15,9 @@ from agent.model.report import NodeReport
 from agent.model.rule import NodeShape
 from agent.model.size import Size, Sizes
 from agent.sizing.birth import birth_sizes
+from agent.sizing.constraints.room import CRITICAL_MARGIN
 from agent.sizing.recommend import MIN_REQUEST
 from agent.sizing.reference import reference_requests
-from agent.sizing.room import CRITICAL_MARGIN
 
 
 class Site(Struct, frozen=True):

@@ -15,7 +15,7 @@ from agent.model.policy import Policy
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport, Disruption, DisruptionRequest, Grant, NodeReport
 from agent.sizing.fallback import disruption_blocker
-from agent.sizing.history import DAY
+from agent.sizing.usage.history import DAY
 
 GRANT_SECONDS = 60
 

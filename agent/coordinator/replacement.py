@@ -17,7 +17,7 @@ from agent.model.reason import Reason
 from agent.model.report import DaemonReport
 from agent.model.size import Change, Size, Sizes, changes
 from agent.sizing.birth import birth_sizes
-from agent.sizing.room import displaceable_by, free_room
+from agent.sizing.constraints.room import displaceable_by, free_room
 
 
 def replacement_blocker(

@@ -12,7 +12,7 @@ from agent.model.pod import Workload
 from agent.model.policy import Policy, ShrinkStop
 from agent.model.report import DaemonReport
 from agent.model.wire import parse_time
-from agent.sizing.history import HOUR
+from agent.sizing.usage.history import HOUR
 
 CONDITION = "ShrinkingStopped"
 FAILING_SHARE = 0.02

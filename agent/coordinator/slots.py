@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from agent.coordinator.fleet import Fleet
 from agent.model.pod import Pod
 from agent.model.report import Disruption, Grant
-from agent.sizing.history import DAY
 from agent.sizing.progress import status_agrees
+from agent.sizing.usage.history import DAY
 
 EXPIRY_MARGIN_SECONDS = 15
 """An eviction that was admitted at the last moment, by a replica with a slower clock, has shown by then."""

@@ -8,8 +8,8 @@ from agent.model.policy import Policy
 from agent.model.quantity import RESOURCES, STEP, round_down
 from agent.model.report import DaemonReport
 from agent.model.size import Size, Sizes
-from agent.sizing import limit_range
 from agent.sizing.birth import birth_sizes
+from agent.sizing.constraints import limit_range
 
 
 def beside_old_pod(

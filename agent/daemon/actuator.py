@@ -21,8 +21,8 @@ from agent.model.quantity import excess
 from agent.model.reason import Reason
 from agent.model.size import Sizes
 from agent.model.wire import to_wire
-from agent.sizing.record import Attempt, Backoff, DaemonRecord, SentResize
-from agent.sizing.room import Room, budget, free_room
+from agent.sizing.constraints.room import Room, budget, free_room
+from agent.sizing.state.record import Attempt, Backoff, DaemonRecord, SentResize
 
 BACKOFF_SECONDS = {Attempt.RESIZE: (10, 1800), Attempt.RESCUE: (1, 300), Attempt.EVICTION: (60, 3600)}
 UNREACHABLE_SECONDS = BACKOFF_SECONDS | {Attempt.RESCUE: (1, 10), Attempt.EVICTION: (4, 3600)}

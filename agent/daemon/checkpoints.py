@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from agent.host.state import StateFile
-from agent.sizing.record import DaemonRecord
+from agent.sizing.state.record import DaemonRecord
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from agent.model.pod import Pod, Workload
 from agent.model.policy import Policy
 from agent.model.quantity import Amounts, Resource
 from agent.sizing.decide import Plan
-from agent.sizing.record import DaemonRecord
+from agent.sizing.state.record import DaemonRecord
 
 
 @dataclass(slots=True, eq=False)

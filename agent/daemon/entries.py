@@ -12,8 +12,8 @@ from agent.model.quantity import RESOURCES, STEP, Amounts, excess, round_up, tot
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport, NodeFacts
 from agent.model.size import Sizes, changes
+from agent.sizing.constraints.room import Ledger
 from agent.sizing.decide import Plan
-from agent.sizing.room import Ledger
 from agent.sizing.situation import Situation
 
 MESSAGE_CHARACTERS = 1000

@@ -22,7 +22,7 @@ from agent.model.pod import TEMPLATE_ANNOTATION, Pod, Workload
 from agent.model.policy import Vpa
 from agent.model.size import Size, Sizes
 from agent.model.wire import from_wire
-from agent.sizing.record import DaemonRecord
+from agent.sizing.state.record import DaemonRecord
 
 log = logging.getLogger(__name__)
 

@@ -31,7 +31,7 @@ from agent.host.state import StateFile
 from agent.kube.client import Client
 from agent.model.control import Control
 from agent.model.wire import format_time
-from agent.sizing.record import STATE_FORMAT, DaemonRecord
+from agent.sizing.state.record import STATE_FORMAT, DaemonRecord
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from agent.daemon.daemon_state import Daemon
 from agent.model.decision import Hold
 from agent.model.reason import Reason
 from agent.model.settings import Settings
-from agent.sizing.history import DAY
+from agent.sizing.usage.history import DAY
 
 
 def outlook(daemon: Daemon, settings: Settings, now: float) -> tuple[str, float | None]:

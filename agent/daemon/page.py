@@ -16,7 +16,7 @@ from agent.model.quantity import MEMORY, MI, RESOURCES, Amounts, Resource, descr
 from agent.model.reason import ROUTINE
 from agent.model.sample import Memory
 from agent.model.size import Size
-from agent.sizing.memory import process_bytes
+from agent.sizing.usage.memory import process_bytes
 
 DECISIONS_SHOWN = 15
 _TITLES = {"cpu": "CPU", "memory": "Memory"}

@@ -5,8 +5,8 @@ from typing import TypeVar
 from agent.host.cgroups import ContainerCgroup
 from agent.model.quantity import KI
 from agent.model.sample import Reading, Sample
-from agent.sizing.climb import FULL_SHARE, Climb
-from agent.sizing.memory import unreclaimable_bytes
+from agent.sizing.usage.climb import FULL_SHARE, Climb
+from agent.sizing.usage.memory import unreclaimable_bytes
 
 N = TypeVar("N", int, float)
 

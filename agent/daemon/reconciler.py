@@ -23,13 +23,13 @@ from agent.model.policy import governing
 from agent.model.quantity import Amounts, excess, total
 from agent.model.reason import Reason
 from agent.model.report import ReportSpec
+from agent.sizing.constraints.room import Ledger, Room, displaceable_by, free_room
+from agent.sizing.constraints.share import Share, base_of
 from agent.sizing.decide import Plan, decide
 from agent.sizing.explain import notes
 from agent.sizing.progress import Progress, progress_of
-from agent.sizing.record import Attempt
-from agent.sizing.room import Ledger, Room, displaceable_by, free_room
-from agent.sizing.share import Share, base_of
 from agent.sizing.situation import Situation
+from agent.sizing.state.record import Attempt
 
 log = logging.getLogger(__name__)
 

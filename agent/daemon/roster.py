@@ -13,8 +13,8 @@ from agent.host.facts import HostReader
 from agent.model.node import Host
 from agent.model.pod import Pod, Workload
 from agent.model.sample import KernelLimits
-from agent.sizing.history import DAY, HOUR
-from agent.sizing.record import DaemonRecord
+from agent.sizing.state.record import DaemonRecord
+from agent.sizing.usage.history import DAY, HOUR
 
 log = logging.getLogger(__name__)
 

@@ -14,9 +14,9 @@ from agent.model.pod import Container, OomKill, Pod, Role
 from agent.model.quantity import CPU, MEMORY, Resource
 from agent.model.sample import KernelLimits, Reading
 from agent.model.settings import Settings
-from agent.sizing.history import DAY
-from agent.sizing.kills import killed_at_bytes
 from agent.sizing.progress import ROUNDING
+from agent.sizing.usage.history import DAY
+from agent.sizing.usage.kills import killed_at_bytes
 
 UNREPORTED = ""
 """In place of the ID of a container that the pod's status does not show as running yet."""

@@ -9,11 +9,11 @@ from agent.model.sample import Memory, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
 from agent.replay.sizer import Requests
+from agent.sizing.constraints.room import Room
 from agent.sizing.decide import decide
 from agent.sizing.recommend import is_settled
-from agent.sizing.record import DaemonRecord, SentResize
-from agent.sizing.room import Room
 from agent.sizing.situation import Situation
+from agent.sizing.state.record import DaemonRecord, SentResize
 
 _NAME = "replay"
 _WORKLOAD = Workload(_NAME, _NAME)

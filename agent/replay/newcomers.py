@@ -10,7 +10,7 @@ from agent.replay.daemonfit import DaemonfitSizer
 from agent.replay.rows import NodeSize
 from agent.replay.sizer import HOUR
 from agent.replay.trace import Trace
-from agent.sizing.fleet_model import Lesson, differs, learn
+from agent.sizing.node_rules.learning import Lesson, differs, learn
 from agent.sizing.recommend import MIN_REQUEST
 
 RELEARN_SECONDS = HOUR

@@ -5,9 +5,9 @@ from agent.model.pod import Pod
 from agent.model.policy import Policy
 from agent.model.quantity import RESOURCES, Amounts
 from agent.model.size import Size, Sizes
-from agent.sizing.bounds import Frame
-from agent.sizing.fit import fit
-from agent.sizing.frames import heap_floors
+from agent.sizing.constraints.bounds import Frame
+from agent.sizing.constraints.fit import fit
+from agent.sizing.constraints.frames import heap_floors
 from agent.sizing.recommend import MIN_REQUEST
 
 

@@ -13,7 +13,9 @@ from agent.model.quantity import MEMORY, RESOURCES, Resource
 from agent.model.reason import ROUTINE, Reason
 from agent.model.report import Disruption, DisruptionRequest
 from agent.model.size import Change, Size, Sizes, changes, describe_changes
-from agent.sizing.bounds import Frame
+from agent.sizing.constraints.bounds import Frame
+from agent.sizing.constraints.fit import Cap, Fitted, fit
+from agent.sizing.constraints.frames import birth_frame, in_place_frame
 from agent.sizing.explain import hold_for, significant, why_unchanged
 from agent.sizing.fallback import (
     fall_back,
@@ -22,16 +24,14 @@ from agent.sizing.fallback import (
     meets_requirements,
     pod_cgroup_is_worth_a_restart,
 )
-from agent.sizing.fit import Cap, Fitted, fit
-from agent.sizing.frames import birth_frame, in_place_frame
 from agent.sizing.progress import Progress, applied_sizes, is_live, progress_of, taken_back
 from agent.sizing.recommend import Advice, advise, matters
-from agent.sizing.record import Attempt, Obstacle
 from agent.sizing.reference import held_for_autoscaler, is_sampled
 from agent.sizing.rescue import CLIMB_URGENT_SECONDS, climbs_unreported, is_climbing, rescue
 from agent.sizing.restore import restore
 from agent.sizing.setback import MAX_NUDGES, Setback, find_setback, nudge, standing_obstacle, take_back
 from agent.sizing.situation import Situation
+from agent.sizing.state.record import Attempt, Obstacle
 
 CURED_BY_EVICTION = frozenset({Reason.INFEASIBLE, Reason.STUCK, Reason.KUBERNETES_VERSION, Reason.MODE_RECREATE})
 REQUEST_DRIFT = 0.1

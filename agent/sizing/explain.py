@@ -6,7 +6,7 @@ from agent.model.decision import Hold
 from agent.model.quantity import MEMORY, Resource, describe_quantity
 from agent.model.reason import ROUTINE, Reason
 from agent.model.size import Change, Sizes
-from agent.sizing.fit import Cap
+from agent.sizing.constraints.fit import Cap
 from agent.sizing.recommend import Advice, matters
 from agent.sizing.situation import Situation
 

@@ -8,10 +8,10 @@ from agent.model.quantity import CPU, MEMORY, MI, Amounts
 from agent.model.reason import Reason
 from agent.model.report import Disruption, DisruptionRequest, Grant, Refusal
 from agent.model.size import Change, Sizes, changes, describe_changes
-from agent.sizing.history import DAY, WEEK
 from agent.sizing.recommend import matters
-from agent.sizing.record import Attempt
 from agent.sizing.situation import Situation
+from agent.sizing.state.record import Attempt
+from agent.sizing.usage.history import DAY, WEEK
 
 GAIN_SHARE = 0.25
 GAIN_AT_LEAST: Amounts = {CPU: 50, MEMORY: 64 * MI}

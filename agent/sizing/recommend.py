@@ -8,11 +8,11 @@ from agent.model.quantity import CPU, MEMORY, MI, STEP, Amounts, Resource, round
 from agent.model.reason import Reason
 from agent.model.rule import NodeShape
 from agent.model.size import Change, Size, changes
-from agent.sizing.climb import FULL_SHARE, MIN_HEADROOM
-from agent.sizing.demand import Estimate
-from agent.sizing.history import DAY, HOUR, STARVED_MARKUP, WEEK, ContainerHistory
-from agent.sizing.prior import rule_floor
+from agent.sizing.node_rules.prior import rule_floor
 from agent.sizing.situation import Situation
+from agent.sizing.usage.climb import FULL_SHARE, MIN_HEADROOM
+from agent.sizing.usage.demand import Estimate
+from agent.sizing.usage.history import DAY, HOUR, STARVED_MARKUP, WEEK, ContainerHistory
 
 MIN_REQUEST: Amounts = {CPU: 1, MEMORY: 8 * MI}
 MIN_CHANGE: Amounts = {CPU: 2, MEMORY: 4 * MI}

@@ -8,15 +8,15 @@ from agent.model.policy import Policy
 from agent.model.quantity import MEMORY, RESOURCES
 from agent.model.reason import Reason
 from agent.model.size import Sizes, changes, describe_changes
-from agent.sizing.bounds import Slot
-from agent.sizing.climb import FULL_SHARE
-from agent.sizing.fit import Cap, fit
-from agent.sizing.frames import birth_frame, in_place_frame
-from agent.sizing.limit_range import admits_resize
+from agent.sizing.constraints.bounds import Slot
+from agent.sizing.constraints.fit import Cap, fit
+from agent.sizing.constraints.frames import birth_frame, in_place_frame
+from agent.sizing.constraints.limit_range import admits_resize
 from agent.sizing.progress import Progress, applied_sizes, taken_back
 from agent.sizing.recommend import bumped, matters
-from agent.sizing.record import Attempt, Obstacle
 from agent.sizing.situation import Situation
+from agent.sizing.state.record import Attempt, Obstacle
+from agent.sizing.usage.climb import FULL_SHARE
 
 CLIMB_URGENT_SECONDS = 10
 

@@ -9,13 +9,13 @@ from agent.model.pod import Pod, QoS
 from agent.model.quantity import CPU, MEMORY, MI, RESOURCES, Resource
 from agent.model.reason import Reason
 from agent.model.size import Change, Sizes, changes, describe_changes
-from agent.sizing import limit_range
-from agent.sizing.bounds import Frame, Slot
-from agent.sizing.fit import fit
-from agent.sizing.history import DAY
+from agent.sizing.constraints import limit_range
+from agent.sizing.constraints.bounds import Frame, Slot
+from agent.sizing.constraints.fit import fit
 from agent.sizing.progress import Progress, applied_sizes, raise_missing_in_kernel, taken_back, unapplied_resources
-from agent.sizing.record import Obstacle
 from agent.sizing.situation import Situation
+from agent.sizing.state.record import Obstacle
+from agent.sizing.usage.history import DAY
 
 MAX_NUDGES = 3
 STALE_WHILE_DOWN_SECONDS = 60

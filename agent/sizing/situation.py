@@ -12,9 +12,9 @@ from agent.model.report import Grant, Refusal
 from agent.model.sample import KernelLimits
 from agent.model.settings import Settings
 from agent.model.size import Sizes
-from agent.sizing.record import DaemonRecord
-from agent.sizing.room import Room
-from agent.sizing.share import Allowance
+from agent.sizing.constraints.room import Room
+from agent.sizing.constraints.share import Allowance
+from agent.sizing.state.record import DaemonRecord
 
 SHORT_OF_MEMORY_SHARE = 0.1
 

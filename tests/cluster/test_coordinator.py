@@ -9,7 +9,7 @@ import pytest
 from agent.coordinator import certificate
 from agent.coordinator.trust import CONFIGURATIONS, CURRENT
 from agent.model.pod import TEMPLATE_ANNOTATION
-from agent.sizing.history import DAY
+from agent.sizing.usage.history import DAY
 from tests.cluster.kit import container, daemon_set, mebibytes, policy, stays, uid
 from tests.coordinator.ghost_node import GhostNode, eviction, pod_path, refusal_of
 from tests.testbed import wait_for

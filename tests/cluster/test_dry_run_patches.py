@@ -20,8 +20,8 @@ from agent.model.reason import Reason
 from agent.model.size import Size
 from agent.model.wire import to_wire
 from agent.sizing.decide import decide
-from agent.sizing.history import HOUR, Shortage
-from agent.sizing.record import SentResize
+from agent.sizing.state.record import SentResize
+from agent.sizing.usage.history import HOUR, Shortage
 from tests.sizing import builders
 from tests.sizing.random_pods import random_pod, random_policy, random_rules, random_use
 from tests.testbed import ApiError

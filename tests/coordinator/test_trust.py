@@ -5,7 +5,7 @@ import pytest
 from agent.coordinator import certificate
 from agent.coordinator.trust import CONFIGURATIONS, CURRENT, Trust
 from agent.kube.client import ApiError
-from agent.sizing.history import DAY
+from agent.sizing.usage.history import DAY
 from tests.coordinator.builders import NOW
 from tests.coordinator.fake_api import FakeApi
 from tests.model.fuzzing import edited

@@ -5,7 +5,7 @@ from agent.daemon.page import render_page
 from agent.daemon.timeline import POINTS, Point, Timeline
 from agent.model.decision import Hold
 from agent.model.reason import Reason
-from agent.sizing.record import DaemonRecord
+from agent.sizing.state.record import DaemonRecord
 
 MARKUP = '<img src=x onerror="alert(1)">$node'
 

@@ -25,7 +25,7 @@ from agent.model.reason import Reason
 from agent.model.report import Disruption, Grant, NodeReport, ReportStatus
 from agent.model.size import Size
 from agent.model.wire import from_wire
-from agent.sizing.record import Obstacle, SentResize
+from agent.sizing.state.record import Obstacle, SentResize
 from tests.sizing import builders as build
 
 

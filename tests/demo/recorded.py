@@ -12,10 +12,10 @@ from agent.model.policy import Policy
 from agent.model.quantity import CPU, MEMORY, parse_amounts
 from agent.model.sample import KernelLimits, Sample
 from agent.model.size import Size
+from agent.sizing.constraints.room import Room, free_room
 from agent.sizing.decide import decide
-from agent.sizing.record import DaemonRecord, SentResize
-from agent.sizing.room import Room, free_room
 from agent.sizing.situation import Situation
+from agent.sizing.state.record import DaemonRecord, SentResize
 from tests.demo.scene import LIMITS, NAME, NODES, REQUESTS, SETTINGS, show_decision, show_pods, step
 
 RECORDING = Path(__file__).with_name("recording.json")

@@ -19,8 +19,8 @@ from agent.model.quantity import MI
 from agent.model.sample import Memory, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
-from agent.sizing.history import ContainerHistory
-from agent.sizing.record import DaemonRecord
+from agent.sizing.state.record import DaemonRecord
+from agent.sizing.usage.history import ContainerHistory
 from tests.host.fake_trees import ID, MOUNTS, POD, UID, Tree
 from tests.model.fuzzing import EDITS, STRIDES, VALUES, edited, seeded, slots, with_each_field
 

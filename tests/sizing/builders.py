@@ -9,10 +9,10 @@ from agent.model.quantity import CPU, MEMORY, parse_amounts, parse_quantity
 from agent.model.sample import KernelLimits, Memory, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
-from agent.sizing.history import HOUR
-from agent.sizing.record import DaemonRecord
-from agent.sizing.room import Room, free_room
+from agent.sizing.constraints.room import Room, free_room
 from agent.sizing.situation import Situation
+from agent.sizing.state.record import DaemonRecord
+from agent.sizing.usage.history import HOUR
 
 NOW = 1_800_000_000.0
 CRITICAL = SYSTEM_CRITICAL_PRIORITY + 1000

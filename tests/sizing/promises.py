@@ -8,7 +8,7 @@ from agent.model.quantity import MEMORY, RESOURCES
 from agent.model.reason import Reason
 from agent.model.report import Disruption, Grant
 from agent.model.size import changes
-from agent.sizing.history import DAY
+from agent.sizing.usage.history import DAY
 
 
 def check(situation, plan):

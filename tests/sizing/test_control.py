@@ -9,7 +9,7 @@ from agent.model.policy import Autoscaler, FleetStatus, ShrinkStop
 from agent.model.quantity import CPU, MEMORY, MI
 from agent.model.reason import Reason
 from agent.sizing.decide import decide
-from agent.sizing.history import HOUR
+from agent.sizing.usage.history import HOUR
 from tests.sizing.builders import NOW, amounts, node, pod, policy, situation, size, watched
 from tests.sizing.model_node import Use
 from tests.sizing.world import World

@@ -12,9 +12,9 @@ from agent.model.reason import Reason
 from agent.model.report import Refusal
 from agent.model.sample import KernelLimits, Memory
 from agent.sizing.decide import decide
-from agent.sizing.history import DAY, HOUR
 from agent.sizing.progress import Progress, progress_of, taken_back
-from agent.sizing.record import Obstacle
+from agent.sizing.state.record import Obstacle
+from agent.sizing.usage.history import DAY, HOUR
 from tests.sizing.builders import (
     CRITICAL,
     NOW,

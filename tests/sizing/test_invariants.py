@@ -11,8 +11,8 @@ from agent.model.control import Control
 from agent.model.decision import Evict
 from agent.model.node import Host
 from agent.model.quantity import CPU, GI, MEMORY, MI, RESOURCES
-from agent.sizing.history import DAY, HOUR
-from agent.sizing.room import free_room
+from agent.sizing.constraints.room import free_room
+from agent.sizing.usage.history import DAY, HOUR
 from tests.sizing import builders, promises
 from tests.sizing.model_node import Use
 from tests.sizing.random_pods import random_pod, random_policy, random_rules, random_use

@@ -11,11 +11,11 @@ from agent.model.policy import UpdateMode
 from agent.model.quantity import MEMORY, MI
 from agent.model.reason import Reason
 from agent.model.sample import PodReading
+from agent.sizing.constraints.room import Room
 from agent.sizing.decide import decide
-from agent.sizing.history import DAY, HOUR, Shortage
-from agent.sizing.kills import killed_at_bytes
-from agent.sizing.record import SentResize
-from agent.sizing.room import Room
+from agent.sizing.state.record import SentResize
+from agent.sizing.usage.history import DAY, HOUR, Shortage
+from agent.sizing.usage.kills import killed_at_bytes
 from tests.sizing.builders import NOW, amounts, asking_for, node, pod, policy, situation, size, watched
 from tests.sizing.model_node import Use
 from tests.sizing.world import World

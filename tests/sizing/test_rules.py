@@ -11,8 +11,8 @@ from agent.model.quantity import CPU, MEMORY, MI
 from agent.model.reason import Reason
 from agent.model.size import Size
 from agent.sizing.birth import birth_sizes
+from agent.sizing.constraints.room import Room
 from agent.sizing.decide import decide
-from agent.sizing.room import Room
 from tests.sizing.builders import CRITICAL, NOW, amounts, container, node, pod, policy, situation, size, watched
 
 # Steady use gets a tenth of headroom, rounded up.

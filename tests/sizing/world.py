@@ -19,16 +19,16 @@ from agent.model.sample import PodReading, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
 from agent.sizing.birth import birth_sizes
-from agent.sizing.climb import Climb
+from agent.sizing.constraints.room import Ledger, Room, displaceable_by, free_room
+from agent.sizing.constraints.share import Share, base_of
 from agent.sizing.decide import decide
 from agent.sizing.explain import notes
-from agent.sizing.kills import killed_at_bytes
-from agent.sizing.memory import unreclaimable_bytes
 from agent.sizing.progress import Progress, progress_of
-from agent.sizing.record import Attempt, Backoff, DaemonRecord, SentResize
-from agent.sizing.room import Ledger, Room, displaceable_by, free_room
-from agent.sizing.share import Share, base_of
 from agent.sizing.situation import Situation
+from agent.sizing.state.record import Attempt, Backoff, DaemonRecord, SentResize
+from agent.sizing.usage.climb import Climb
+from agent.sizing.usage.kills import killed_at_bytes
+from agent.sizing.usage.memory import unreclaimable_bytes
 from tests.sizing import builders, model_api
 from tests.sizing.model_node import Daemon, ModelNode, Use
 

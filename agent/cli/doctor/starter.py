@@ -11,7 +11,7 @@ from agent.cli.kubectl import dump
 from agent.kube import paths
 from agent.model.policy import Policy, UpdateMode
 from agent.model.quantity import MEMORY, format_quantity
-from agent.sizing.bounds import DEFAULT_MAX_LIMIT_FACTOR
+from agent.sizing.constraints.bounds import DEFAULT_MAX_LIMIT_FACTOR
 
 COMMENT_WIDTH = 100
 

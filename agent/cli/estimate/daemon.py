@@ -18,13 +18,13 @@ from agent.model.sample import KernelLimits, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size, Sizes
 from agent.sizing.birth import birth_sizes
-from agent.sizing.climb import FULL_SHARE
+from agent.sizing.constraints.room import Room
 from agent.sizing.decide import Plan, decide
-from agent.sizing.history import HOUR, ContainerHistory
 from agent.sizing.recommend import is_settled
-from agent.sizing.record import DaemonRecord, SentResize
-from agent.sizing.room import Room
 from agent.sizing.situation import Situation
+from agent.sizing.state.record import DaemonRecord, SentResize
+from agent.sizing.usage.climb import FULL_SHARE
+from agent.sizing.usage.history import HOUR, ContainerHistory
 
 LASTING_FLOORS = (Reason.CRITICAL_FLOOR, Reason.TEMPLATE_LIMIT, Reason.QOS_CLASS)
 _SETTINGS = Settings()

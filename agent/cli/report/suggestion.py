@@ -10,7 +10,7 @@ from agent.cli.report.document import Resources
 from agent.cli.report.tally import Tally
 from agent.model.quantity import CPU, MEMORY, MI, RESOURCES, Amounts, Resource, format_quantity
 from agent.model.size import Size, Sizes
-from agent.sizing.bounds import Slot
+from agent.sizing.constraints.bounds import Slot
 
 COVERED_SHARE = 0.9
 """Of nodes. A template is what a pod gets without the webhook, so it should seldom be too small."""

@@ -12,7 +12,7 @@ from agent.model.quantity import RESOURCES, Amounts, Resource
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport, NodeFacts
 from agent.model.size import Size, Sizes
-from agent.sizing.bounds import Slot
+from agent.sizing.constraints.bounds import Slot
 
 MEANS = ("template", "used", "recommended", "requested", "applied")
 ROOMS = ("freed", "added", "would_free", "would_add")

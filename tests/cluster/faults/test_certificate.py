@@ -7,7 +7,7 @@ import pytest
 
 from agent.coordinator import certificate
 from agent.coordinator.trust import CONFIGURATIONS, CURRENT, PREVIOUS
-from agent.sizing.history import DAY
+from agent.sizing.usage.history import DAY
 from tests.cluster.kit import container, daemon_set, hold, mebibytes, memory, policy, uid
 from tests.testbed import wait_for
 

@@ -8,8 +8,8 @@ from statistics import fmean, median
 from typing import NamedTuple, TypeVar
 
 from agent.model.rule import Experience, Facts, GroupFactor, SizeRule
-from agent.sizing.demand import MARGIN
-from agent.sizing.fleet_line import Vector, deviation, fit_line, wild_beyond
+from agent.sizing.node_rules.line import Vector, deviation, fit_line, wild_beyond
+from agent.sizing.usage.demand import MARGIN
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from agent.model.policy import Policy
 from agent.model.quantity import CPU, STEP, Amounts, Resource, round_down, round_up
 from agent.model.reason import Reason
 from agent.model.size import Size, Sizes
-from agent.sizing.share import Allowance
+from agent.sizing.constraints.share import Allowance
 
 DEFAULT_MAX_LIMIT_FACTOR = 4
 CORE = 1000

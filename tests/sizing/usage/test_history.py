@@ -7,7 +7,7 @@ from agent.model.sample import Memory, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
 from agent.sizing.decide import decide
-from agent.sizing.history import DAY, HOUR, WEEK, ContainerHistory
+from agent.sizing.usage.history import DAY, HOUR, WEEK, ContainerHistory
 from tests.sizing import builders as build
 
 

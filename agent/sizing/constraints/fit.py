@@ -8,8 +8,8 @@ from agent.model.pod import QoS
 from agent.model.quantity import RESOURCES, STEP, Amounts, Resource, describe_quantity, round_down
 from agent.model.reason import Reason
 from agent.model.size import Size, Sizes, changes
-from agent.sizing import limit_range
-from agent.sizing.bounds import Frame, Slot, Value, bound
+from agent.sizing.constraints import limit_range
+from agent.sizing.constraints.bounds import Frame, Slot, Value, bound
 
 
 class Cap(Struct, frozen=True):

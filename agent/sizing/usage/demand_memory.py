@@ -5,7 +5,7 @@ from operator import sub
 from msgspec import Struct, field
 
 from agent.model.quantity import GI
-from agent.sizing.demand_week import DAY_HOURS, HOUR, UNSEEN, Week, hour_of
+from agent.sizing.usage.demand_week import DAY_HOURS, HOUR, UNSEEN, Week, hour_of
 
 HELD_HOURS = DAY_HOURS + 1
 LOOKAHEAD_HOURS = 12

@@ -7,12 +7,12 @@ from agent.model.policy import Policy
 from agent.model.quantity import MEMORY, MI, RESOURCES, round_down, round_up
 from agent.model.reason import Reason
 from agent.model.size import Sizes
-from agent.sizing.bounds import Bound, Frame, Slot
-from agent.sizing.limit_range import would_add_defaults
+from agent.sizing.constraints.bounds import Bound, Frame, Slot
+from agent.sizing.constraints.limit_range import would_add_defaults
+from agent.sizing.constraints.room import budget
 from agent.sizing.recommend import is_fresh
-from agent.sizing.record import Obstacle
-from agent.sizing.room import budget
 from agent.sizing.situation import Situation
+from agent.sizing.state.record import Obstacle
 
 CUT_OVER_USAGE = 1.2
 """The kubelet refuses a limit below usage, cache included, and its check races with the container."""

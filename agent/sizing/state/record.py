@@ -16,7 +16,7 @@ from agent.model.reason import Reason
 from agent.model.report import DaemonReport, DisruptionRequest
 from agent.model.settings import Settings
 from agent.model.size import Sizes, changes
-from agent.sizing.history import DAY, HOUR, ContainerHistory
+from agent.sizing.usage.history import DAY, HOUR, ContainerHistory
 
 STATE_FORMAT = 1
 

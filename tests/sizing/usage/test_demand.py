@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from agent.model.quantity import CPU, GI, MEMORY, MI, RESOURCES, Resource
-from agent.sizing.demand import Demand, Estimate
+from agent.sizing.usage.demand import Demand, Estimate
 
 MINUTE, HOUR, DAY, WEEK = 60, 3600, 86400, 7 * 86400
 MIDNIGHT = 20_000 * DAY

@@ -3,7 +3,7 @@
 from agent.model.pod import Container, OomKill, Pod
 from agent.model.quantity import MEMORY
 from agent.model.sample import PodReading
-from agent.sizing.record import DaemonRecord
+from agent.sizing.state.record import DaemonRecord
 
 NEAR_LIMIT_SHARE = 0.8
 

@@ -11,8 +11,8 @@ from agent.model.policy import UpdateMode
 from agent.model.quantity import CPU, GI, MEMORY, MI, RESOURCES
 from agent.model.reason import Reason
 from agent.model.sample import Memory
-from agent.sizing.history import DAY, HOUR
-from agent.sizing.kills import killed_at_bytes
+from agent.sizing.usage.history import DAY, HOUR
+from agent.sizing.usage.kills import killed_at_bytes
 from tests.sizing import promises
 from tests.sizing.builders import CRITICAL, amounts, container, node, pod, policy
 from tests.sizing.model_node import Use

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from agent.model.quantity import CPU, MI, STEP, Resource
 from agent.model.rule import LARGEST, Experience, Facts, NodeShape, SizeRule
-from agent.sizing.demand import MARGIN
-from agent.sizing.fleet_fit import LEAST_NODES, Fit, Point, fit_rule, spaced
+from agent.sizing.node_rules.selection import LEAST_NODES, Fit, Point, fit_rule, spaced
+from agent.sizing.usage.demand import MARGIN
 
 JUDGED_NODES = 1000
 ENOUGH_NODES = 100

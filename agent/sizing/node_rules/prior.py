@@ -1,7 +1,7 @@
 """What a rule about the node adds to a container's own history."""
 
 from agent.model.rule import NodeShape, SizeRule
-from agent.sizing.demand import Estimate
+from agent.sizing.usage.demand import Estimate
 
 PODS_NOTICED = 2
 

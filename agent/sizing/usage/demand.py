@@ -8,9 +8,9 @@ import math
 from msgspec import Struct
 
 from agent.model.quantity import CPU, Resource
-from agent.sizing.demand_cpu import CpuUse
-from agent.sizing.demand_memory import MemoryUse
-from agent.sizing.demand_week import DAY, HOUR
+from agent.sizing.usage.demand_cpu import CpuUse
+from agent.sizing.usage.demand_memory import MemoryUse
+from agent.sizing.usage.demand_week import DAY, HOUR
 
 MARGIN = 0.1
 """Headroom that even perfectly steady use gets."""

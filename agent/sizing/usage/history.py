@@ -9,9 +9,9 @@ from agent.model.quantity import CPU, MEMORY, MI, Resource
 from agent.model.sample import Memory, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
-from agent.sizing.climb import FULL_SHARE
-from agent.sizing.demand import Demand
-from agent.sizing.memory import is_thrashing, needed_cache_bytes, pinned_kernel_bytes, process_bytes
+from agent.sizing.usage.climb import FULL_SHARE
+from agent.sizing.usage.demand import Demand
+from agent.sizing.usage.memory import is_thrashing, needed_cache_bytes, pinned_kernel_bytes, process_bytes
 
 HOUR = 3600
 DAY = 24 * HOUR

@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from agent.sizing.demand_week import DAY, DAY_HOURS, UNSEEN, WEEK_HOURS, Week, hour_of
+from agent.sizing.usage.demand_week import DAY, DAY_HOURS, UNSEEN, WEEK_HOURS, Week, hour_of
 
 BLOCK_SECONDS = 300
 HELD_BLOCKS = 16

@@ -10,10 +10,10 @@ from agent.model.rule import Experience, GroupFactor, NodeShape, SizeRule
 from agent.model.sample import Sample
 from agent.model.settings import Settings
 from agent.sizing.decide import decide
-from agent.sizing.demand import Estimate
-from agent.sizing.history import HOUR
-from agent.sizing.prior import rule_floor
-from agent.sizing.record import DaemonRecord, SentResize
+from agent.sizing.node_rules.prior import rule_floor
+from agent.sizing.state.record import DaemonRecord, SentResize
+from agent.sizing.usage.demand import Estimate
+from agent.sizing.usage.history import HOUR
 from tests.sizing.builders import NOW, anonymous, pod, policy, situation, watched
 
 RULE = SizeRule(base=100, per_pod=2)

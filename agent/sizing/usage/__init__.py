@@ -1,0 +1,1 @@
+"""What a container has used, and what that calls for."""
