@@ -1,6 +1,20 @@
 """Modules that have moved: the released path, and today's."""
 
 MODULES: dict[str, str] = {
+    "agent.daemon.announcer": "agent.daemon.publish.announcer",
+    "agent.daemon.charts": "agent.daemon.web.charts",
+    "agent.daemon.events": "agent.daemon.publish.events",
+    "agent.daemon.metrics": "agent.daemon.publish.metrics",
+    "agent.daemon.outlook": "agent.daemon.web.outlook",
+    "agent.daemon.page": "agent.daemon.web.page",
+    "agent.daemon.probe": "agent.daemon.sampling.probe",
+    "agent.daemon.reporter": "agent.daemon.publish.reporter",
+    "agent.daemon.sampler": "agent.daemon.sampling.sampler",
+    "agent.daemon.server": "agent.daemon.web.server",
+    "agent.daemon.sigkills": "agent.daemon.sampling.sigkills",
+    "agent.daemon.status": "agent.daemon.web.status",
+    "agent.daemon.timeline": "agent.daemon.web.timeline",
+    "agent.daemon.watchdog": "agent.daemon.sampling.watchdog",
     "agent.sizing.bounds": "agent.sizing.constraints.bounds",
     "agent.sizing.climb": "agent.sizing.usage.climb",
     "agent.sizing.demand": "agent.sizing.usage.demand",

@@ -3,9 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from agent.daemon.probe import Probe
-from agent.daemon.sigkills import Sigkills
-from agent.daemon.timeline import Timeline
+from agent.daemon.sampling.probe import Probe
+from agent.daemon.sampling.sigkills import Sigkills
+from agent.daemon.web.timeline import Timeline
 from agent.model.control import Control
 from agent.model.decision import Decision
 from agent.model.pod import Pod, Workload

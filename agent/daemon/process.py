@@ -9,10 +9,10 @@ from contextlib import closing, suppress
 from prometheus_client import disable_created_metrics
 
 from agent import __version__
-from agent.daemon.metrics import Counters
 from agent.daemon.node_agent import Agent
 from agent.daemon.options import Options
-from agent.daemon.server import serving
+from agent.daemon.publish.metrics import Counters
+from agent.daemon.web.server import serving
 from agent.host.output import LineWriter
 from agent.kube.client import Client
 from agent.kube.credentials import load_credentials

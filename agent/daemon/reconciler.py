@@ -7,11 +7,11 @@ from functools import partial
 from msgspec.structs import replace
 
 from agent.daemon.actuator import Actuator, is_urgent
-from agent.daemon.announcer import Announcer
 from agent.daemon.daemon_state import Daemon
 from agent.daemon.entries import entry_for, keep_room, node_facts, share_out_rest
 from agent.daemon.lookups import Lookups
 from agent.daemon.options import Options
+from agent.daemon.publish.announcer import Announcer
 from agent.daemon.roster import Roster
 from agent.daemon.tasks import Tasks
 from agent.daemon.view import ClusterView

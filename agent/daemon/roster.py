@@ -5,10 +5,10 @@ import time
 
 from msgspec.structs import replace
 
-from agent.daemon.announcer import Announcer
 from agent.daemon.clock import Clock
 from agent.daemon.daemon_state import Daemon
-from agent.daemon.sampler import Sampler
+from agent.daemon.publish.announcer import Announcer
+from agent.daemon.sampling.sampler import Sampler
 from agent.host.facts import HostReader
 from agent.model.node import Host
 from agent.model.pod import Pod, Workload

@@ -7,9 +7,9 @@ from contextlib import closing
 import aiohttp
 
 from agent.daemon import node_agent
-from agent.daemon.metrics import Counters
 from agent.daemon.options import Options
-from agent.daemon.server import serving
+from agent.daemon.publish.metrics import Counters
+from agent.daemon.web.server import serving
 from agent.host.output import LineWriter
 from agent.kube.client import Client
 from agent.kube.credentials import Credentials

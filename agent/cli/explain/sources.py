@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from agent.cli.explain.account import Account, DaemonAccount, from_entry
 from agent.cli.listing import AGENT_SELECTOR
 from agent.cli.wording import some
-from agent.daemon.status import STATUS_FORMAT
+from agent.daemon.web.status import STATUS_FORMAT
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
 from agent.kube.decoding import Shape, decode

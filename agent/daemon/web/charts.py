@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from agent.daemon.timeline import Point
+from agent.daemon.web.timeline import Point
 from agent.model.quantity import Resource, describe_quantity
 
 WIDTH, HEIGHT, LEFT, TOP, BOTTOM = 440, 130, 52, 8, 18

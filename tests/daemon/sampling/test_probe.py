@@ -1,6 +1,6 @@
 import pytest
 
-from agent.daemon.probe import Probe
+from agent.daemon.sampling.probe import Probe
 from agent.model.quantity import MI
 from agent.model.sample import Memory, Reading
 

@@ -7,8 +7,8 @@ from string import Template
 from typing import Any
 
 from agent import __version__
-from agent.daemon.charts import stacked_bar, usage_chart
 from agent.daemon.daemon_state import Daemon
+from agent.daemon.web.charts import stacked_bar, usage_chart
 from agent.model.decision import Hold
 from agent.model.node import Node
 from agent.model.pod import Container, Pod

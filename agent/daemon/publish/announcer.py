@@ -5,8 +5,8 @@ from collections import deque
 from typing import Any
 
 from agent.daemon.daemon_state import Daemon
-from agent.daemon.events import EventWriter
-from agent.daemon.metrics import Counters
+from agent.daemon.publish.events import EventWriter
+from agent.daemon.publish.metrics import Counters
 from agent.host.output import LineWriter
 from agent.model.decision import Evict, Hold, Resize
 from agent.model.pod import Pod

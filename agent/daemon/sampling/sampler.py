@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator
 
 from agent.daemon.daemon_state import Daemon
-from agent.daemon.probe import Probe
-from agent.daemon.sigkills import Sigkills
-from agent.daemon.timeline import Point, Timeline
+from agent.daemon.sampling.probe import Probe
+from agent.daemon.sampling.sigkills import Sigkills
+from agent.daemon.web.timeline import Point, Timeline
 from agent.host.cgroups import Cgroups
 from agent.model.node import Host
 from agent.model.pod import Container, OomKill, Pod, Role

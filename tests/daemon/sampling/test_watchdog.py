@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from agent.daemon import watchdog
 from agent.daemon.daemon_state import Daemon
+from agent.daemon.sampling import watchdog
 from agent.model.quantity import MI
 from tests.sizing import builders as build
 

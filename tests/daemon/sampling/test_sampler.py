@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from agent.daemon.daemon_state import Daemon
-from agent.daemon.sampler import Sampler
+from agent.daemon.sampling.sampler import Sampler
 from agent.host.cgroups import Cgroups
 from agent.model.node import Host
 from agent.model.pod import OomKill

@@ -1,8 +1,8 @@
 from html.parser import HTMLParser
 
 from agent.daemon.daemon_state import Daemon
-from agent.daemon.page import render_page
-from agent.daemon.timeline import POINTS, Point, Timeline
+from agent.daemon.web.page import render_page
+from agent.daemon.web.timeline import POINTS, Point, Timeline
 from agent.model.decision import Hold
 from agent.model.reason import Reason
 from agent.sizing.state.record import DaemonRecord

@@ -3,7 +3,7 @@
 from typing import Any
 
 from agent.daemon.daemon_state import Daemon
-from agent.daemon.outlook import outlook
+from agent.daemon.web.outlook import outlook
 from agent.model.node import Host, Node
 from agent.model.pod import Container, Pod
 from agent.model.quantity import Amounts, Resource, format_quantity

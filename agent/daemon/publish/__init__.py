@@ -1,0 +1,1 @@
+"""What the agent tells others: audit lines, Events, metrics and its NodeReport."""

@@ -1,0 +1,1 @@
+"""Reads the containers' cgroups: samples, kills and climbs."""
