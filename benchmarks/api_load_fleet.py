@@ -18,7 +18,7 @@ from agent.daemon.view import ClusterView
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
 from agent.kube.credentials import load_credentials
-from agent.kube.policies import parse_policy
+from agent.kube.decoders.policies import parse_policy
 from agent.kube.watch import WATCH_SECONDS
 from agent.model.settings import Settings
 from tests.cluster.kit import container, policy

@@ -13,12 +13,12 @@ from functools import partial
 from msgspec.structs import replace
 
 from agent.coordinator.births import decide_birth
-from agent.coordinator.daemon_set import DaemonSet
 from agent.coordinator.first_birth import Site
 from agent.coordinator.fleet import Fleet
 from agent.coordinator.learning import learn_model, readings_of
 from agent.coordinator.sample_log import POOL_LABELS
 from agent.coordinator.sampling import Sampling
+from agent.kube.decoders.daemon_sets import DaemonSet
 from agent.model.node import Node
 from agent.model.pod import Container, Pod, Workload
 from agent.model.policy import Autoscaler, FleetStatus, Policy

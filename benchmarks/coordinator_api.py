@@ -8,9 +8,9 @@ from collections import defaultdict
 
 from aiohttp import web
 
-from agent.coordinator.daemon_set import DAEMON_SETS
 from agent.coordinator.trust import CONFIGURATIONS, NAME
 from agent.kube import paths
+from agent.kube.decoders.daemon_sets import DAEMON_SETS
 from agent.model.node import INSTANCE_TYPE_LABEL
 from agent.model.wire import format_time
 

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from agent.host.cgroups import Cgroups
-from agent.kube.pods import parse_pod
+from agent.kube.decoders.pods import parse_pod
 from benchmarks import daemons_load
 from benchmarks.daemons_load import EXPORTER_PORT, SAMPLES_A_DAY, SYSLOG_PORT
 from tests.cluster.kit import Namespace, container, daemon_set

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from agent.cli.listing import AGENT_LABELS, Lister, collection
 from agent.cli.placement import Placement
+from agent.kube.decoders.owners import target_of
+from agent.kube.decoders.pods import parse_pod
 from agent.kube.decoding import Metadata, Owner, Shape, decode
-from agent.kube.owners import target_of
-from agent.kube.pods import parse_pod
 from agent.model.namespace import LimitRule
 from agent.model.pod import DAEMON_POD_KEY, Container, Pod, Workload
 from agent.model.size import Size

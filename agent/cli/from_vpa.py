@@ -26,8 +26,8 @@ from agent.cli.policy_fields import SPEC, pruned
 from agent.cli.wording import some
 from agent.kube import paths
 from agent.kube.client import ApiError
+from agent.kube.decoders.policies import parse_policy, parse_vpa
 from agent.kube.decoding import Owner, Shape, decode
-from agent.kube.policies import parse_policy, parse_vpa
 from agent.model.errors import UserError
 from agent.model.policy import UpdateMode
 

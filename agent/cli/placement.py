@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from msgspec import Struct, field
 
+from agent.kube.decoders.nodes import parse_node
 from agent.kube.decoding import Shape, decode
-from agent.kube.nodes import parse_node
 from agent.model.node import Node
 from agent.model.selector import Requirement, selects
 

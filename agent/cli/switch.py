@@ -20,8 +20,8 @@ from agent.cli.kubectl import (
 from agent.cli.wording import count, some
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
-from agent.kube.nodes import parse_node
-from agent.kube.reports import parse_report
+from agent.kube.decoders.nodes import parse_node
+from agent.kube.decoders.reports import parse_report
 from agent.model.control import CONTROL_NAME, Control
 from agent.model.errors import UserError
 from agent.model.report import NodeReport

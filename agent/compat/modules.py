@@ -1,6 +1,8 @@
 """Modules that have moved: the released path, and today's."""
 
 MODULES: dict[str, str] = {
+    "agent.coordinator.daemon_set": "agent.kube.decoders.daemon_sets",
+    "agent.coordinator.quota": "agent.kube.decoders.quotas",
     "agent.daemon.announcer": "agent.daemon.publish.announcer",
     "agent.daemon.charts": "agent.daemon.web.charts",
     "agent.daemon.events": "agent.daemon.publish.events",
@@ -15,6 +17,16 @@ MODULES: dict[str, str] = {
     "agent.daemon.status": "agent.daemon.web.status",
     "agent.daemon.timeline": "agent.daemon.web.timeline",
     "agent.daemon.watchdog": "agent.daemon.sampling.watchdog",
+    "agent.kube.control": "agent.kube.decoders.control",
+    "agent.kube.namespaces": "agent.kube.decoders.namespaces",
+    "agent.kube.nodes": "agent.kube.decoders.nodes",
+    "agent.kube.owners": "agent.kube.decoders.owners",
+    "agent.kube.pod_shapes": "agent.kube.decoders.pod_shapes",
+    "agent.kube.pods": "agent.kube.decoders.pods",
+    "agent.kube.policies": "agent.kube.decoders.policies",
+    "agent.kube.policy_fleet": "agent.kube.decoders.policy_fleet",
+    "agent.kube.reports": "agent.kube.decoders.reports",
+    "agent.kube.runtime_memory": "agent.kube.decoders.runtime_memory",
     "agent.sizing.bounds": "agent.sizing.constraints.bounds",
     "agent.sizing.climb": "agent.sizing.usage.climb",
     "agent.sizing.demand": "agent.sizing.usage.demand",

@@ -9,8 +9,8 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from agent.coordinator.evictions import Eviction
+from agent.kube.decoders.pods import parse_pod
 from agent.kube.decoding import NULL, Shape, decode
-from agent.kube.pods import parse_pod
 from agent.model.pod import TEMPLATE_ANNOTATION, Pod
 from agent.model.quantity import format_quantity
 from agent.model.size import Sizes, changes

@@ -10,8 +10,8 @@ from agent.coordinator.fleet import Fleet, find, without
 from agent.coordinator.grants import Ask, Inspection, asks_in, screen, verify
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
-from agent.kube.nodes import parse_node
-from agent.kube.pods import parse_pod
+from agent.kube.decoders.nodes import parse_node
+from agent.kube.decoders.pods import parse_pod
 from agent.model.decision import Hold
 from agent.model.pod import Pod, Workload
 from agent.model.reason import Reason

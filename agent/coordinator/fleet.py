@@ -5,9 +5,9 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Struct, field
 
-from agent.coordinator.daemon_set import DaemonSet
-from agent.coordinator.quota import Quota, left_for
 from agent.coordinator.sample_log import SampleLog
+from agent.kube.decoders.daemon_sets import DaemonSet
+from agent.kube.decoders.quotas import Quota, left_for
 from agent.model.control import Control
 from agent.model.decision import Hold
 from agent.model.namespace import LimitRange, LimitRule

@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
-from agent.coordinator.daemon_set import DaemonSet
 from agent.coordinator.fleet import Fleet, find
 from agent.coordinator.replacement import replacement_blocker
+from agent.kube.decoders.daemon_sets import DaemonSet
 from agent.model.decision import Hold
 from agent.model.node import Node
 from agent.model.pod import Pod

@@ -9,21 +9,21 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from agent.coordinator.conditions import Condition
-from agent.coordinator.daemon_set import DAEMON_SETS, parse_daemon_set
 from agent.coordinator.fleet import Fleet
 from agent.coordinator.policy_status import PolicyStatus, parse_policy_status
-from agent.coordinator.quota import QUOTAS, parse_quota
 from agent.coordinator.recovery import note_departure
 from agent.coordinator.report_conditions import report_conditions
 from agent.kube import paths
 from agent.kube.client import Client
-from agent.kube.control import control_mirror
+from agent.kube.decoders.control import control_mirror
+from agent.kube.decoders.daemon_sets import DAEMON_SETS, parse_daemon_set
+from agent.kube.decoders.namespaces import parse_limit_range
+from agent.kube.decoders.nodes import parse_node
+from agent.kube.decoders.pods import parse_pod
+from agent.kube.decoders.policies import parse_policy, parse_vpa
+from agent.kube.decoders.quotas import QUOTAS, parse_quota
+from agent.kube.decoders.reports import parse_report
 from agent.kube.decoding import NULL, Metadata, Shape, decode
-from agent.kube.namespaces import parse_limit_range
-from agent.kube.nodes import parse_node
-from agent.kube.pods import parse_pod
-from agent.kube.policies import parse_policy, parse_vpa
-from agent.kube.reports import parse_report
 from agent.kube.watch import Mirror
 from agent.model.pod import Pod, Workload
 from agent.model.policy import Policy

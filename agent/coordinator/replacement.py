@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from agent.coordinator.births import reported_room
-from agent.coordinator.daemon_set import DaemonSet
 from agent.coordinator.fleet import Fleet
+from agent.kube.decoders.daemon_sets import DaemonSet
 from agent.model.decision import Hold
 from agent.model.namespace import LimitRule
 from agent.model.node import Node

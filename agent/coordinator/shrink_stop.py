@@ -6,8 +6,8 @@ from contextlib import suppress
 from itertools import islice
 
 from agent.coordinator.conditions import Condition, of_type, some_of
-from agent.coordinator.daemon_set import DaemonSet
 from agent.coordinator.fleet import Fleet, Member
+from agent.kube.decoders.daemon_sets import DaemonSet
 from agent.model.pod import Workload
 from agent.model.policy import Policy, ShrinkStop
 from agent.model.report import DaemonReport

@@ -7,8 +7,8 @@ from agent.coordinator.first_birth import Site
 from agent.coordinator.fleet import Fleet
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
-from agent.kube.nodes import parse_node
-from agent.kube.pods import parse_pod
+from agent.kube.decoders.nodes import parse_node
+from agent.kube.decoders.pods import parse_pod
 
 log = logging.getLogger(__name__)
 

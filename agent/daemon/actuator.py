@@ -14,7 +14,7 @@ from agent.daemon.view import ClusterView
 from agent.kube import paths
 from agent.kube.backoff import jittered_delay
 from agent.kube.client import ApiError, Client, Patch
-from agent.kube.pods import parse_pod
+from agent.kube.decoders.pods import parse_pod
 from agent.model.decision import Evict, Resize
 from agent.model.pod import Pod, Role
 from agent.model.quantity import excess

@@ -14,9 +14,9 @@ from agent.daemon.tasks import Tasks
 from agent.kube import paths
 from agent.kube.backoff import jittered_delay
 from agent.kube.client import ApiError, Client
-from agent.kube.namespaces import parse_limit_range
-from agent.kube.pods import parse_revision_template
-from agent.kube.policies import parse_vpa
+from agent.kube.decoders.namespaces import parse_limit_range
+from agent.kube.decoders.pods import parse_revision_template
+from agent.kube.decoders.policies import parse_vpa
 from agent.model.namespace import LimitRule
 from agent.model.pod import TEMPLATE_ANNOTATION, Pod, Workload
 from agent.model.policy import Vpa

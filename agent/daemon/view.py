@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from agent.kube import paths
 from agent.kube.client import Client
-from agent.kube.control import control_in, control_mirror
-from agent.kube.nodes import parse_node
-from agent.kube.pods import parse_pod
-from agent.kube.policies import parse_policy
-from agent.kube.reports import parse_report
+from agent.kube.decoders.control import control_in, control_mirror
+from agent.kube.decoders.nodes import parse_node
+from agent.kube.decoders.pods import parse_pod
+from agent.kube.decoders.policies import parse_policy
+from agent.kube.decoders.reports import parse_report
 from agent.kube.watch import Mirror
 from agent.model.control import Control
 from agent.model.node import Node

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from agent.cli.listing import AGENT_LABELS
-from agent.kube.policies import parse_policy
+from agent.kube.decoders.policies import parse_policy
 from tests.cli.fake_cluster import DAEMON_SETS, NODES, POLICIES, REPORTS, daemon_set, node, report, sizer
 
 VPAS = "/apis/autoscaling.k8s.io/v1/verticalpodautoscalers"

@@ -17,7 +17,7 @@ from agent.cli.estimate import prometheus
 from agent.cli.main import main
 from agent.cli.overhead.subject import add_subject_arguments
 from agent.cli.placement import Site, parse_site
-from agent.kube.policies import parse_policy
+from agent.kube.decoders.policies import parse_policy
 from agent.model.errors import UserError
 from tests.cli.fake_cluster import daemon_set
 from tests.kube import objects

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 import yaml
 
-from agent.kube.policies import parse_policy
+from agent.kube.decoders.policies import parse_policy
 from tests.cluster.kit import CHART, container, daemon_set, policy
 from tests.coordinator.ghost_node import GhostNode, refusal_of
 from tests.testbed import wait_for

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from agent.kube.pods import parse_pod
+from agent.kube.decoders.pods import parse_pod
 from tests.cluster.kit import REPORTS, container, daemon_set, uid
 from tests.coordinator.ghost_node import STRATEGIC, GhostNode, agent_token, eviction, node_report, pod_path, refusal_of
 from tests.testbed import wait_for

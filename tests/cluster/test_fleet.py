@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from agent.kube.nodes import parse_node
-from agent.kube.policies import parse_policy
+from agent.kube.decoders.nodes import parse_node
+from agent.kube.decoders.policies import parse_policy
 from agent.model.quantity import MEMORY
 from agent.model.rule import NodeShape
 from tests.cluster.kit import (

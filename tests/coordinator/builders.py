@@ -5,9 +5,9 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from agent.coordinator.daemon_set import DaemonSet
 from agent.coordinator.fleet import Fleet
-from agent.coordinator.quota import Quota
+from agent.kube.decoders.daemon_sets import DaemonSet
+from agent.kube.decoders.quotas import Quota
 from agent.model.namespace import LimitRange, LimitRule
 from agent.model.node import Node
 from agent.model.pod import TEMPLATE_ANNOTATION, Container, Pod, Workload

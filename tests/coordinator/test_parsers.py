@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 
 from agent.coordinator import admission
-from agent.coordinator.daemon_set import DaemonSet, parse_daemon_set
 from agent.coordinator.mirrors import parse_report_keeping_status
 from agent.coordinator.policy_status import PolicyStatus, parse_policy_status
-from agent.coordinator.quota import Quota, left_for, parse_quota
-from agent.kube.pods import parse_pod
+from agent.kube.decoders.daemon_sets import DaemonSet, parse_daemon_set
+from agent.kube.decoders.pods import parse_pod
+from agent.kube.decoders.quotas import Quota, left_for, parse_quota
 from agent.model.pod import Pod
 from agent.model.quantity import CPU, MEMORY
 from agent.model.size import Size

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from agent.coordinator.daemon_set import parse_daemon_set
 from agent.coordinator.visits import visit
 from agent.kube.client import ApiError
+from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.model.quantity import MEMORY, MI
 from tests.coordinator.builders import LOGS, fleet, node, pod, sizes
 from tests.coordinator.fake_api import FakeApi

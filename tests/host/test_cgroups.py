@@ -10,7 +10,7 @@ import pytest
 from agent.host import cgroup_layout
 from agent.host.cgroup_versions import Cgroup
 from agent.host.cgroups import Cgroups
-from agent.kube.pods import parse_pod
+from agent.kube.decoders.pods import parse_pod
 from agent.model.errors import UserError
 from agent.model.quantity import CPU, MEMORY, MI
 from agent.model.sample import Memory, PodReading, Reading

@@ -8,7 +8,7 @@ from agent.kube import client as client_module
 from agent.kube import framing
 from agent.kube.client import ApiError, Cause, Client, Patch
 from agent.kube.credentials import Credentials
-from agent.kube.nodes import parse_node
+from agent.kube.decoders.nodes import parse_node
 from tests.kube.stand_in import skip_ahead, until
 
 

@@ -15,10 +15,10 @@ from agent.cli.listing import AGENT_LABELS, AGENT_SELECTOR, UNFINISHED, Lister, 
 from agent.cli.placement import Site
 from agent.cli.wording import count, some
 from agent.kube import paths
-from agent.kube.control import parse_control
+from agent.kube.decoders.control import parse_control
+from agent.kube.decoders.pod_shapes import PodObject
+from agent.kube.decoders.reports import parse_report
 from agent.kube.decoding import Shape, decode
-from agent.kube.pod_shapes import PodObject
-from agent.kube.reports import parse_report
 from agent.model.control import CONTROL_NAME, Control
 from agent.model.report import NodeReport
 

@@ -5,9 +5,9 @@ from msgspec import Struct
 from agent.cli.listing import Lister, collection, policies_in
 from agent.cli.placement import Site, parse_site
 from agent.kube import paths
+from agent.kube.decoders.namespaces import parse_limit_range
+from agent.kube.decoders.policies import parse_policy, parse_vpa
 from agent.kube.decoding import Metadata, Shape, decode
-from agent.kube.namespaces import parse_limit_range
-from agent.kube.policies import parse_policy, parse_vpa
 from agent.model.namespace import LimitRange
 from agent.model.policy import Policy, Vpa
 from agent.model.selector import Requirement, selects

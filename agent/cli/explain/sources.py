@@ -11,9 +11,9 @@ from agent.cli.wording import some
 from agent.daemon.web.status import STATUS_FORMAT
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
+from agent.kube.decoders.pods import parse_pod
+from agent.kube.decoders.reports import parse_report
 from agent.kube.decoding import Shape, decode
-from agent.kube.pods import parse_pod
-from agent.kube.reports import parse_report
 from agent.model.control import Control
 from agent.model.errors import UserError
 from agent.model.pod import Pod

@@ -15,11 +15,11 @@ from agent.cli.wording import count, cpu_and_memory, some
 from agent.coordinator.fleet import Fleet, find
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
+from agent.kube.decoders.namespaces import parse_limit_range
+from agent.kube.decoders.pods import parse_pod
+from agent.kube.decoders.policies import parse_policy, parse_vpa
+from agent.kube.decoders.reports import parse_report
 from agent.kube.decoding import Shape
-from agent.kube.namespaces import parse_limit_range
-from agent.kube.pods import parse_pod
-from agent.kube.policies import parse_policy, parse_vpa
-from agent.kube.reports import parse_report
 from agent.model.pod import Pod
 from agent.model.policy import Autoscaler
 from agent.model.quantity import RESOURCES, Amounts, total

@@ -11,11 +11,11 @@ from agent.cli.report.fleet import COORDINATOR_REQUESTS, Fleet
 from agent.cli.report.tally import PodTraits
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
+from agent.kube.decoders.pod_shapes import PodMetadata
+from agent.kube.decoders.pods import parse_pod
+from agent.kube.decoders.policies import parse_policy
+from agent.kube.decoders.reports import parse_report
 from agent.kube.decoding import Shape, decode
-from agent.kube.pod_shapes import PodMetadata
-from agent.kube.pods import parse_pod
-from agent.kube.policies import parse_policy
-from agent.kube.reports import parse_report
 from agent.model.control import Control
 from agent.model.errors import UserError
 from agent.model.pod import SYSTEM_CRITICAL_CLASSES, Workload

@@ -1,6 +1,6 @@
 import pytest
 
-from agent.kube.pods import parse_pod, parse_revision_template
+from agent.kube.decoders.pods import parse_pod, parse_revision_template
 from agent.model.pod import Container, OomKill, Pod, ResizeCondition, Role, Workload
 from agent.model.quantity import CPU, GI, MEMORY, MI
 from agent.model.size import Size

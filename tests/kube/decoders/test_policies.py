@@ -1,6 +1,6 @@
 import pytest
 
-from agent.kube.policies import parse_policy, parse_vpa
+from agent.kube.decoders.policies import parse_policy, parse_vpa
 from agent.model.pod import Workload
 from agent.model.policy import ContainerPolicy, EvictionRequirement, Policy, UpdateMode, Vpa
 from agent.model.quantity import CPU, GI, MEMORY, MI

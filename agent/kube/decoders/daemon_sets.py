@@ -4,8 +4,8 @@ import hashlib
 
 from msgspec import Raw, Struct
 
+from agent.kube.decoders.pods import parse_pod, parse_revision_template
 from agent.kube.decoding import Metadata, Shape, decode
-from agent.kube.pods import parse_pod, parse_revision_template
 from agent.model.node import Node
 from agent.model.quantity import Amounts
 from agent.model.selector import Requirement, selects

@@ -5,14 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent.kube import paths
-from agent.kube.control import parse_control
+from agent.kube.decoders.control import parse_control
+from agent.kube.decoders.namespaces import parse_limit_range
+from agent.kube.decoders.nodes import parse_node
+from agent.kube.decoders.pods import parse_pod, parse_revision_template
+from agent.kube.decoders.policies import parse_policy, parse_vpa
+from agent.kube.decoders.reports import MAX_REPORT_BYTES, parse_report
+from agent.kube.decoders.runtime_memory import Variable, heap_bytes
 from agent.kube.errors import MAX_RETRY_AFTER, refusal
-from agent.kube.namespaces import parse_limit_range
-from agent.kube.nodes import parse_node
-from agent.kube.pods import parse_pod, parse_revision_template
-from agent.kube.policies import parse_policy, parse_vpa
-from agent.kube.reports import MAX_REPORT_BYTES, parse_report
-from agent.kube.runtime_memory import Variable, heap_bytes
 from agent.model.control import Control
 from agent.model.namespace import LimitRange, LimitRule
 from agent.model.node import Node

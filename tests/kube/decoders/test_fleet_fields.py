@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from agent.kube.control import parse_control
-from agent.kube.pods import parse_pod
-from agent.kube.policies import parse_policy
+from agent.kube.decoders.control import parse_control
+from agent.kube.decoders.pods import parse_pod
+from agent.kube.decoders.policies import parse_policy
 from agent.model.control import Control
 from agent.model.node import Node
 from agent.model.pod import DAEMON_POD_KEY

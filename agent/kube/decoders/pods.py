@@ -5,10 +5,10 @@ from sys import intern
 
 from msgspec.structs import replace
 
-from agent.kube import pod_shapes as shapes
+from agent.kube.decoders import pod_shapes as shapes
+from agent.kube.decoders.owners import workload_of
+from agent.kube.decoders.runtime_memory import Variable, heap_bytes, memory_limits_read
 from agent.kube.decoding import Shape, decode, read_amounts, read_size, read_time
-from agent.kube.owners import workload_of
-from agent.kube.runtime_memory import Variable, heap_bytes, memory_limits_read
 from agent.model.pod import ANNOTATION_PREFIX, DAEMON_POD_KEY, Container, OomKill, Pod, ResizeCondition, Role
 from agent.model.quantity import RESOURCES, Resource
 from agent.model.size import Size, Sizes
