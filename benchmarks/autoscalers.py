@@ -12,12 +12,12 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from agent.coordinator.births import decide_birth
-from agent.coordinator.first_birth import Site
-from agent.coordinator.fleet import Fleet
-from agent.coordinator.learning import learn_model, readings_of
-from agent.coordinator.sample_log import POOL_LABELS
-from agent.coordinator.sampling import Sampling
+from agent.fleet.autoscaler.sample_log import POOL_LABELS
+from agent.fleet.autoscaler.sampling import Sampling
+from agent.fleet.birth.first_pod import Site
+from agent.fleet.birth.pipeline import decide_birth
+from agent.fleet.state import Fleet
+from agent.fleet.status.learning import learn_model, readings_of
 from agent.kube.decoders.daemon_sets import DaemonSet
 from agent.model.node import Node
 from agent.model.pod import Container, Pod, Workload

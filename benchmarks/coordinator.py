@@ -28,7 +28,7 @@ import psutil
 from aiohttp import web
 
 from agent.cli.coordinator import AUTOSCALERS
-from agent.coordinator.trust import CONFIGURATIONS
+from agent.coordinator.webhook.certificate_sync import CONFIGURATIONS
 from agent.kube import paths
 from benchmarks.coordinator_api import CONTAINERS, DAEMONS, NAMESPACE, StandIn, node_name
 from tests.kube.ports import reserved_port

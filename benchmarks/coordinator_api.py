@@ -8,7 +8,7 @@ from collections import defaultdict
 
 from aiohttp import web
 
-from agent.coordinator.trust import CONFIGURATIONS, NAME
+from agent.coordinator.webhook.certificate_sync import CONFIGURATIONS, NAME
 from agent.kube import paths
 from agent.kube.decoders.daemon_sets import DAEMON_SETS
 from agent.model.node import INSTANCE_TYPE_LABEL

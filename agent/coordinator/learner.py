@@ -11,7 +11,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-from agent.coordinator.learning import Model, Reading, learn_model
+from agent.fleet.status.learning import Model, Reading, learn_model
 from agent.model.policy import Policy
 
 log = logging.getLogger(__name__)

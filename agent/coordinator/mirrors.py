@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict, replace
 
-from agent.coordinator.conditions import Condition
-from agent.coordinator.fleet import Fleet
-from agent.coordinator.policy_status import PolicyStatus, parse_policy_status
-from agent.coordinator.recovery import note_departure
-from agent.coordinator.report_conditions import report_conditions
+from agent.fleet.birth.recovery import note_departure
+from agent.fleet.state import Fleet
+from agent.fleet.status.conditions import Condition
+from agent.fleet.status.policy_status import PolicyStatus, parse_policy_status
+from agent.fleet.status.report_conditions import report_conditions
 from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.decoders.control import control_mirror

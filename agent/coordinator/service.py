@@ -17,19 +17,19 @@ from msgspec import Struct
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from agent import __version__
+from agent.coordinator.analysis import Studies
 from agent.coordinator.autoscaler import detect_autoscaler
-from agent.coordinator.condition_writer import ConditionWriter
-from agent.coordinator.garbage import Collector
+from agent.coordinator.cache_freezer import Collector
 from agent.coordinator.lease import Lease
 from agent.coordinator.mirrors import Mirrors
-from agent.coordinator.policy_writer import PolicyWriter
-from agent.coordinator.report_writer import ReportWriter
-from agent.coordinator.sampling import Sampling
-from agent.coordinator.studies import Studies
 from agent.coordinator.telemetry import Telemetry
-from agent.coordinator.trust import Trust
-from agent.coordinator.visits import visit
-from agent.coordinator.webhooks import Webhooks
+from agent.coordinator.webhook.certificate_sync import Trust
+from agent.coordinator.webhook.node_lookup import visit
+from agent.coordinator.webhook.server import Webhooks
+from agent.coordinator.writers.condition_writer import ConditionWriter
+from agent.coordinator.writers.policy_writer import PolicyWriter
+from agent.coordinator.writers.report_writer import ReportWriter
+from agent.fleet.autoscaler.sampling import Sampling
 from agent.host.output import LineWriter
 from agent.kube.backoff import jittered_delay
 from agent.kube.client import ApiError, Client

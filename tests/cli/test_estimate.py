@@ -17,7 +17,7 @@ from aiohttp import web
 from agent.cli.estimate import history, prometheus, replay
 from agent.cli.estimate.daemon import ReplayedDaemon
 from agent.cli.main import main
-from agent.coordinator.certificate import issue
+from agent.coordinator.webhook.certificate import issue
 from agent.model.quantity import GI, MI
 from agent.replay.daemonfit import DaemonfitSizer
 from agent.replay.sizer import Requests

@@ -3,9 +3,9 @@ import json
 import pytest
 from hypothesis import given
 
-from agent.coordinator import admission
 from agent.coordinator.mirrors import parse_report_keeping_status
-from agent.coordinator.policy_status import PolicyStatus, parse_policy_status
+from agent.coordinator.webhook import admission
+from agent.fleet.status.policy_status import PolicyStatus, parse_policy_status
 from agent.kube.decoders.daemon_sets import DaemonSet, parse_daemon_set
 from agent.kube.decoders.pods import parse_pod
 from agent.kube.decoders.quotas import Quota, left_for, parse_quota
@@ -13,7 +13,7 @@ from agent.model.pod import Pod
 from agent.model.quantity import CPU, MEMORY
 from agent.model.size import Size
 from agent.model.wire import to_wire
-from tests.coordinator.builders import grant, memory, pod
+from tests.fleet.builders import grant, memory, pod
 from tests.kube import objects
 from tests.kube.objects import encoded
 from tests.model.fuzzing import (

@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from agent.fleet.birth.bounded import birth_sizes
 from agent.model.decision import Hold, Resize
 from agent.model.namespace import LimitRule
 from agent.model.pod import Role
@@ -10,7 +11,6 @@ from agent.model.policy import ContainerPolicy, EvictionRequirement, UpdateMode
 from agent.model.quantity import CPU, MEMORY, MI
 from agent.model.reason import Reason
 from agent.model.size import Size
-from agent.sizing.birth import birth_sizes
 from agent.sizing.constraints.room import Room
 from agent.sizing.decide import decide
 from tests.sizing.builders import CRITICAL, NOW, amounts, container, node, pod, policy, situation, size, watched

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from agent.daemon.actuator import BACKOFF_SECONDS, attempt_of
 from agent.daemon.refusals import resize_refusal
+from agent.fleet.birth.bounded import birth_sizes
 from agent.kube.client import ApiError
 from agent.model.control import Control
 from agent.model.decision import Evict, Hold, Resize
@@ -18,7 +19,6 @@ from agent.model.report import Grant
 from agent.model.sample import PodReading, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
-from agent.sizing.birth import birth_sizes
 from agent.sizing.constraints.room import Ledger, Room, displaceable_by, free_room
 from agent.sizing.constraints.share import Share, base_of
 from agent.sizing.decide import decide

@@ -12,8 +12,8 @@ from agent.cli.estimate.replay import replay_fleet
 from agent.cli.estimate.survey import survey
 from agent.cli.flags import duration
 from agent.cli.kubectl import add_output_argument, namespace_name
-from agent.cli.report.fleet import Fleet
 from agent.cli.report.output import EXTRA_FORMATS, print_report
+from agent.fleet.savings.summary import Fleet
 from agent.model.errors import UserError
 from agent.replay.cells import parse_time
 from agent.replay.sizer import HOUR

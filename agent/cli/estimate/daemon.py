@@ -4,9 +4,10 @@ import math
 
 from msgspec.structs import replace
 
-from agent.cli.report.tally import PodTraits
 from agent.daemon.daemon_state import Daemon
 from agent.daemon.entries import entry_for
+from agent.fleet.birth.bounded import birth_sizes
+from agent.fleet.savings.tally import PodTraits
 from agent.model.decision import Resize
 from agent.model.node import Host, Node
 from agent.model.pod import SYSTEM_CRITICAL_PRIORITY, Container, Pod, Role, Workload
@@ -17,7 +18,6 @@ from agent.model.report import DaemonReport
 from agent.model.sample import KernelLimits, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size, Sizes
-from agent.sizing.birth import birth_sizes
 from agent.sizing.constraints.room import Room
 from agent.sizing.decide import Plan, decide
 from agent.sizing.recommend import is_settled

@@ -8,8 +8,8 @@ from agent.cli.estimate.daemon import ReplayedDaemon
 from agent.cli.estimate.history import PodHistory, Span, find_pods, read_piece
 from agent.cli.estimate.prometheus import Prometheus
 from agent.cli.estimate.survey import Survey
-from agent.cli.report.document import Replayed
-from agent.cli.report.fleet import Fleet, default_cost
+from agent.fleet.savings.document import Replayed
+from agent.fleet.savings.summary import Fleet, default_cost
 from agent.model.errors import UserError
 from agent.model.pod import Workload
 from agent.model.size import Size, Sizes

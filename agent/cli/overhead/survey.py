@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from agent.cli.daemons import Daemon, list_daemons, with_defaults
 from agent.cli.listing import UNFINISHED, Lister
-from agent.cli.overhead.forecast import MAJORITY_PERCENTAGE, at_birth, once_settled, policy_for, why_idle
 from agent.cli.overhead.subject import Subject
 from agent.cli.wording import count, cpu_and_memory, some
-from agent.coordinator.fleet import Fleet, find
+from agent.fleet.birth.forecast import MAJORITY_PERCENTAGE, at_birth, once_settled, policy_for, why_idle
+from agent.fleet.state import Fleet, find
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
 from agent.kube.decoders.namespaces import parse_limit_range

@@ -5,8 +5,8 @@ from argparse import ArgumentParser, Namespace
 
 from agent.cli.kubectl import add_cluster_arguments, add_output_argument, connect
 from agent.cli.report.cluster import read_fleet
-from agent.cli.report.fleet import Fleet
 from agent.cli.report.output import EXTRA_FORMATS, print_report
+from agent.fleet.savings.summary import Fleet
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -6,9 +6,9 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Raw
 
-from agent.cli.report.document import OwnCost, Pair
-from agent.cli.report.fleet import COORDINATOR_REQUESTS, Fleet
-from agent.cli.report.tally import PodTraits
+from agent.fleet.savings.document import OwnCost, Pair
+from agent.fleet.savings.summary import COORDINATOR_REQUESTS, Fleet
+from agent.fleet.savings.tally import PodTraits
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
 from agent.kube.decoders.pod_shapes import PodMetadata

@@ -10,10 +10,10 @@ import msgspec
 from agent.cli.failures import one_line, printable
 from agent.cli.kubectl import console, print_document
 from agent.cli.report import plot, wording
-from agent.cli.report.document import Report
-from agent.cli.report.fleet import Fleet
 from agent.cli.report.spreadsheet import write_csv
 from agent.cli.report.table import print_table
+from agent.fleet.savings.document import Report
+from agent.fleet.savings.summary import Fleet
 
 EXTRA_FORMATS = ("wide", "csv", "html")
 

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from agent.cli.report.tally import Tally
+from agent.fleet.savings.tally import Tally
 from agent.model.quantity import CPU, GI, MEMORY, MI, Resource
 
 WIDTH, HEIGHT = 440, 150

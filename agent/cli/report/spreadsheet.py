@@ -5,8 +5,8 @@ from typing import IO
 from unicodedata import normalize
 
 from agent.cli.failures import one_line
-from agent.cli.report.document import Report
-from agent.cli.report.tally import MEANS, ROOMS
+from agent.fleet.savings.document import Report
+from agent.fleet.savings.tally import MEANS, ROOMS
 from agent.model.quantity import CPU, MEMORY
 
 UNITS = {CPU: "cpu_millicores", MEMORY: "memory_bytes"}

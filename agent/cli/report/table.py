@@ -9,7 +9,7 @@ from rich.text import Text
 from agent.cli.failures import one_line
 from agent.cli.kubectl import console
 from agent.cli.report import wording
-from agent.cli.report.document import DaemonSetPart, Report
+from agent.fleet.savings.document import DaemonSetPart, Report
 from agent.replay.wording import count
 
 TYPES_SHOWN = 6

@@ -1,7 +1,7 @@
 """The words and figures that the table and the page share."""
 
-from agent.cli.report.document import DaemonSetPart, Figures, Pair, Report
-from agent.cli.report.tally import MEANS, ROOMS
+from agent.fleet.savings.document import DaemonSetPart, Figures, Pair, Report
+from agent.fleet.savings.tally import MEANS, ROOMS
 from agent.model.quantity import CPU, GI, MEMORY, MI, Resource
 from agent.replay.wording import count, duration
 

@@ -1,0 +1,137 @@
+"""Work whose cost grows with the fleet. It runs in slices, a thread or a child, so that no webhook call waits."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from agent.coordinator.learner import Job, fit_models
+from agent.coordinator.telemetry import Telemetry
+from agent.fleet.autoscaler.sampling import Sampling
+from agent.fleet.autoscaler.skew import Skew
+from agent.fleet.state import Fleet
+from agent.fleet.status.learning import Model, readings_of
+from agent.fleet.status.policy_status import Census, Findings, take_census
+from agent.model.pod import Workload
+from agent.model.policy import Autoscaler, Policy, governing
+
+NODES_PER_SLICE = 100
+BREATH_SECONDS = 0.003
+"""Between slices: an answer takes several turns of the event loop."""
+CENSUS_SECONDS = 5
+SURVEY_SECONDS = (1.0, 8.0)
+LEARNING_SECONDS = (5.0, 300.0)
+REST_PER_CPU_SECOND = 50
+
+
+class Studies:
+    def __init__(self, fleet: Fleet, sampling: Sampling, telemetry: Telemetry, leads: Callable[[], bool]) -> None:
+        self.autoscaler: Autoscaler | None = None
+        self._fleet = fleet
+        self._sampling = sampling
+        self._telemetry = telemetry
+        self._leads = leads
+        self._census: dict[Workload, Census] = {}
+        self._counted_at = -math.inf
+        self._models: dict[tuple[str, str], tuple[Workload | None, Model | None]] = {}
+        self._jobs: list[Job] = []
+        self._last_fit = 0.0
+        self._learned_for: set[tuple[str, str, int]] = set()
+        self._learning_due = 0.0
+        self._audited: dict[Workload, Skew] = {}
+
+    def findings(self, policy: Policy) -> Findings | None:
+        """None for a policy that has not been counted yet."""
+        if policy.target is None:
+            return Findings(autoscaler=self.autoscaler)
+        if policy.target not in self._census:
+            return None
+        target, model = self._models.get((policy.namespace, policy.name), (None, None))
+        return Findings(
+            census=self._census[policy.target],
+            model=model if target == policy.target else None,
+            autoscaler=self.autoscaler,
+            skew=self._sampling.skews.get(policy.target),
+        )
+
+    async def count(self, now: float) -> None:
+        targets = {policy.target for policy in self._fleet.policies.values() if policy.target}
+        if targets != self._census.keys() or abs(now - self._counted_at) >= CENSUS_SECONDS:
+            census = {}
+            for target in targets:
+                census[target] = take_census(self._fleet, target)
+                await asyncio.sleep(BREATH_SECONDS)
+            self._census, self._counted_at = census, now
+
+    async def survey(self, now: float) -> float:
+        """Returns the seconds until its next turn."""
+        fleet = self._fleet
+        targets = {policy.target for policy in fleet.policies.values() if policy.target}
+        # Under updateMode Off too, so that the sample is marked before an agent first acts.
+        firsts = (governing(each, fleet.policies.values(), ())[0] for each in targets if each.is_daemon_set)
+        followed = [policy for policy in firsts if policy and not policy.error]
+        spent = await _cpu_seconds(lambda: self._sampling.survey(fleet, followed, now))
+        if self._leads():
+            self._audit_skews()
+        return _rest(spent, SURVEY_SECONDS)
+
+    async def learn(self, now: float) -> None:
+        """Refits when a policy has changed or the rest is over."""
+        policies = [policy for policy in self._fleet.policies.values() if not policy.error] if self._leads() else []
+        specs = {(policy.namespace, policy.name, policy.generation) for policy in policies}
+        if specs == self._learned_for and 0 < self._learning_due - now <= LEARNING_SECONDS[1]:
+            return
+
+        with self._telemetry.learning.track_inprogress():
+            jobs = [await self._job(policy, policy.target) for policy in policies if policy.target]
+            spent = 0.0
+            if jobs != self._jobs:
+                models, spent = await fit_models(jobs)
+                self._telemetry.errors.labels("learning").inc(models.count(None))
+                fitted = zip((job.policy for job in jobs), models, strict=True)
+                self._models = {(p.namespace, p.name): (p.target, model) for p, model in fitted}
+                self._jobs = jobs
+        self._telemetry.learning_seconds.inc(spent)
+        self._last_fit = spent or self._last_fit
+        self._learned_for, self._learning_due = specs, now + _rest(self._last_fit, LEARNING_SECONDS)
+
+    async def _job(self, policy: Policy, target: Workload) -> Job:
+        fleet, parts = self._fleet, []
+        daemon_set, entries = fleet.daemon_set(target), fleet.entries_of(target)
+        for start in range(0, len(entries), NODES_PER_SLICE):
+            if readings := readings_of(policy, fleet.members(entries[start : start + NODES_PER_SLICE])):
+                parts.append(msgspec.msgpack.encode(readings))
+            await asyncio.sleep(BREATH_SECONDS)
+        return Job(policy, list(daemon_set.template if daemon_set else policy.fleet.rules), parts)
+
+    def _audit_skews(self) -> None:
+        skews = self._sampling.skews
+        for workload, skew in skews.items():
+            known = self._audited.get(workload)
+            if known is None or (known.pod, known.cause) != (skew.pod, skew.cause):
+                self._telemetry.audit(
+                    "sample-skewed",
+                    skew.cause,
+                    node=skew.node,
+                    namespace=workload.namespace,
+                    pod=skew.pod,
+                    message=skew.message,
+                    before=skew.sizes,
+                    after=skew.reference,
+                )
+        self._audited = skews
+
+
+async def _cpu_seconds(work: Callable[[], None]) -> float:
+    def timed() -> float:
+        started = time.thread_time()
+        work()
+        return time.thread_time() - started
+
+    return await asyncio.to_thread(timed)
+
+
+def _rest(spent: float, bounds: tuple[float, float]) -> float:
+    return min(max(REST_PER_CPU_SECOND * spent, bounds[0]), bounds[1])

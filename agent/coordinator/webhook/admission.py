@@ -1,0 +1,103 @@
+"""AdmissionReviews, and the patch that sizes a pod."""
+
+import base64
+import json
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
+from agent.fleet.disruption.evictions import Eviction
+from agent.kube.decoders.pods import parse_pod
+from agent.kube.decoding import NULL, Shape, decode
+from agent.model.pod import TEMPLATE_ANNOTATION, Pod
+from agent.model.quantity import format_quantity
+from agent.model.size import Sizes, changes
+from agent.model.wire import to_wire
+
+NODE_NAME_EXTRA = "authentication.kubernetes.io/node-name"
+
+Json = dict[str, Any]
+
+
+class _User(Shape, frozen=True):
+    extra: dict[str, list[str]] | None = None
+
+
+class Request(Shape, frozen=True):
+    uid: str
+    namespace: str = ""
+    name: str = ""
+    dry_run: bool = False
+    user_info: _User = _User()
+    object: Raw = NULL
+
+
+class _Review(Shape, frozen=True):
+    request: Request
+
+
+class _Preconditions(Shape, frozen=True):
+    uid: str | None = None
+
+
+class _DeleteOptions(Shape, frozen=True):
+    preconditions: _Preconditions | None = None
+
+
+class _Eviction(Shape, frozen=True):
+    delete_options: _DeleteOptions | None = None
+
+
+def parse_request(body: bytes) -> Request:
+    return decode(body, _Review).request
+
+
+def pod_in(request: Request) -> Pod:
+    """A new pod may have no namespace of its own yet, and has only the prefix of its name."""
+    pod = parse_pod(bytes(request.object))
+    return replace(
+        pod,
+        namespace=request.namespace,
+        name=pod.name or (f"{pod.workload.name}-" if pod.workload else ""),
+        workload=pod.workload and pod.workload._replace(namespace=request.namespace),
+    )
+
+
+def eviction_in(request: Request) -> Eviction:
+    options = decode(request.object, _Eviction).delete_options or _DeleteOptions()
+    nodes = (request.user_info.extra or {}).get(NODE_NAME_EXTRA) or [""]
+    return Eviction(request.namespace, request.name, (options.preconditions or _Preconditions()).uid or "", nodes[0])
+
+
+def sizing_patch(request: Request, before: Sizes, after: Sizes) -> list[Json]:
+    """Values that do not change keep their spelling, and other resources and claims stay."""
+    pod, patch = msgspec.json.decode(request.object), []
+    for group in ("initContainers", "containers"):
+        for index, container in enumerate(pod["spec"].get(group) or ()):
+            resources = container.get("resources") or {}
+            own = [change for change in changes(before, after) if change.container == container["name"]]
+            for change in own:
+                key, quantity = f"{change.kind}s", format_quantity(change.resource, change.after)
+                resources[key] = (resources.get(key) or {}) | {change.resource.value: quantity}
+            if own:
+                patch.append({"op": "add", "path": f"/spec/{group}/{index}/resources", "value": resources})
+    if not pod["metadata"].get("annotations"):
+        patch.append({"op": "add", "path": "/metadata/annotations", "value": {}})
+    path = "/metadata/annotations/" + TEMPLATE_ANNOTATION.replace("/", "~1")
+    return [*patch, {"op": "add", "path": path, "value": json.dumps(to_wire(before), separators=(",", ":"))}]
+
+
+def admit(request: Request, patch: list[Json] | None = None) -> Json:
+    encoded = {"patchType": "JSONPatch", "patch": base64.b64encode(json.dumps(patch).encode()).decode()}
+    return _review({"uid": request.uid, "allowed": True} | (encoded if patch else {}))
+
+
+def deny(request: Request, message: str) -> Json:
+    status = {"code": 403, "reason": "Forbidden", "message": f"daemonfit: {message}"}
+    return _review({"uid": request.uid, "allowed": False, "status": status})
+
+
+def _review(response: Json) -> Json:
+    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}

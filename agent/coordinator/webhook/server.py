@@ -1,0 +1,102 @@
+"""The two admission webhooks. Every replica serves them from its caches, but for a node that has no report yet."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+
+from agent.coordinator.telemetry import Telemetry
+from agent.coordinator.webhook import admission
+from agent.coordinator.webhook.admission import Json, Request
+from agent.fleet.birth.first_pod import Site
+from agent.fleet.birth.pipeline import decide_birth, needs_site
+from agent.fleet.disruption.evictions import Eviction, eviction_denial
+from agent.fleet.state import Fleet
+from agent.model.size import describe_changes
+
+log = logging.getLogger(__name__)
+
+MAX_BODY_BYTES = 3 * 2**20
+"""The API server's own limit on a request."""
+CATCH_UP_DELAYS = (0.1, 0.4)
+"""An agent can hear of its grant a moment before this replica does."""
+
+
+class Webhooks:
+    def __init__(
+        self, fleet: Callable[[], Fleet | None], visit: Callable[[str], Awaitable[Site | None]], telemetry: Telemetry
+    ) -> None:
+        """`fleet` gives None until the caches are filled."""
+        self._fleet = fleet
+        self._visit = visit
+        self._telemetry = telemetry
+
+    def application(self) -> web.Application:
+        application = web.Application(client_max_size=MAX_BODY_BYTES)
+        application.add_routes([web.post("/births", self._birth), web.post("/evictions", self._eviction)])
+        return application
+
+    async def _birth(self, call: web.Request) -> web.Response:
+        request = await _read(call)
+        with self._telemetry.admission_seconds.labels("births").time():
+            try:
+                patch = await self._size(request)
+            except Exception:
+                log.exception("admitting a pod in %s unchanged", request.namespace[:63])
+                self._telemetry.errors.labels("birth").inc()
+                patch = None
+            return web.json_response(admission.admit(request, patch))
+
+    async def _size(self, request: Request) -> list[Json] | None:
+        fleet, pod = self._fleet(), admission.pod_in(request)
+        if fleet is None:
+            return None
+        site = await self._visit(pod.node) if pod.node and needs_site(pod, fleet, time.time()) else None
+        birth = decide_birth(pod, fleet, time.time(), site)
+        if birth is None:
+            return None
+        patch = admission.sizing_patch(request, pod.spec_sizes, birth.sizes)
+        if not request.dry_run:
+            self._telemetry.audit(
+                "birth",
+                birth.source,
+                node=pod.node or "",
+                namespace=pod.namespace,
+                pod=pod.name,
+                message=describe_changes(pod.spec_sizes, birth.sizes),
+                before=pod.spec_sizes,
+                after=birth.sizes,
+            )
+        return patch
+
+    async def _eviction(self, call: web.Request) -> web.Response:
+        request = await _read(call)
+        try:
+            eviction = admission.eviction_in(request)
+        except ValueError as error:
+            return web.json_response(admission.deny(request, f"the eviction cannot be read: {error}"))
+        with self._telemetry.admission_seconds.labels("evictions").time():
+            denial = self._denial(eviction)
+            for delay in CATCH_UP_DELAYS:
+                if denial:
+                    await asyncio.sleep(delay)
+                    denial = self._denial(eviction)
+        if not request.dry_run:
+            event, reason = ("eviction-denied", "NoGrant") if denial else ("eviction-admitted", "Grant")
+            self._telemetry.audit(
+                event, reason, node=eviction.node, namespace=eviction.namespace, pod=eviction.pod, message=denial or ""
+            )
+        return web.json_response(admission.deny(request, denial) if denial else admission.admit(request))
+
+    def _denial(self, eviction: Eviction) -> str | None:
+        fleet = self._fleet()
+        return eviction_denial(eviction, fleet, time.time()) if fleet else "the coordinator is still starting"
+
+
+async def _read(call: web.Request) -> Request:
+    try:
+        return admission.parse_request(await call.read())
+    except ValueError as error:
+        raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}") from None

@@ -1,0 +1,1 @@
+"""What the leader writes: grants, conditions and the status of policies."""

@@ -1,0 +1,1 @@
+"""What no single node can decide. Pure: no I/O and no clock."""

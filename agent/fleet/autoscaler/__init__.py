@@ -1,0 +1,1 @@
+"""What a node autoscaler sees of the daemons."""

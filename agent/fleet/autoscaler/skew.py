@@ -1,0 +1,82 @@
+"""Notices when the pod that an autoscaler samples is not at the reference size, and says why."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from agent.fleet.birth.request_bounds import within_policy
+from agent.fleet.state import Member, find
+from agent.model.policy import Policy
+from agent.model.quantity import RESOURCES, describe_quantity
+from agent.model.reason import Reason
+from agent.model.size import Change, Size, Sizes, changes
+from agent.sizing.recommend import MIN_CHANGE
+from agent.sizing.reference import held_requests
+
+TOLERANCE = 0.1
+SETTLING_SECONDS = 120
+_FOR_LACK_OF_ROOM = (Reason.NO_ROOM, Reason.DEFERRED, Reason.DAEMON_SHARE, Reason.SCHEDULING_BUSY)
+
+
+class Cause(StrEnum):
+    GUARANTEED_POD = "GuaranteedPod"
+    NO_ROOM = "NoRoom"
+    COORDINATOR_OUTAGE = "CoordinatorOutage"
+    REPLACEMENT = "Replacement"
+    FIRST_POD = "FirstPod"
+    NOT_HELD = "NotHeld"
+
+
+_WHY = {
+    Cause.GUARANTEED_POD: "a Guaranteed pod's requests follow its limits; make the template Burstable",
+    Cause.NO_ROOM: "its node has no room for the reference; a newer sample ends that",
+    Cause.COORDINATOR_OUTAGE: "it became the sample while no coordinator ran",
+    Cause.REPLACEMENT: "a replacement starts at its node's size, and is then brought to the reference",
+    Cause.FIRST_POD: "it started at the lowest recent sample, and is then brought to the reference",
+    Cause.NOT_HELD: "it has not been brought to the reference; `daemonfit explain` on the pod says why",
+}
+
+
+class Skew(Struct, frozen=True, kw_only=True):
+    cause: Cause
+    node: str
+    pod: str
+    message: str
+    sizes: Sizes
+    reference: Sizes
+
+
+def find_skew(sample: Member, policy: Policy, started_at: float, now: float) -> Skew | None:
+    entry = sample.entry
+    goals = within_policy(held_requests(policy, entry.template), policy)
+    reference = {name: Size(size.requests | goals.get(name, {}), size.limits) for name, size in entry.requested.items()}
+    gap = next(filter(_is_wide, changes(entry.requested, reference)), None)
+    if gap is None:
+        return None
+    cause = _cause(sample, gap, started_at, now)
+    has, wanted = (describe_quantity(gap.resource, amount) for amount in (gap.before, gap.after))
+    message = (
+        f"{policy.fleet.autoscaler} may plan with {has} of {gap.resource} for {gap.container[:63]} instead of "
+        f"{wanted}, from pod {entry.pod} on {sample.node.name}: {_WHY[cause]}"
+    )
+    return Skew(
+        cause=cause, node=sample.node.name, pod=entry.pod, message=message, sizes=entry.requested, reference=reference
+    )
+
+
+def _is_wide(gap: Change) -> bool:
+    return abs(gap.after - gap.before) > max(TOLERANCE * gap.after, MIN_CHANGE[gap.resource])
+
+
+def _cause(sample: Member, gap: Change, started_at: float, now: float) -> Cause:
+    node, report, entry = sample
+    mark = find(report.status.sampled, entry.workload)
+    if all(0 < size.requests.get(r, 0) == size.limits.get(r) for size in entry.requested.values() for r in RESOURCES):
+        return Cause.GUARANTEED_POD
+    if entry.reason in _FOR_LACK_OF_ROOM and gap.before < gap.after:
+        return Cause.NO_ROOM
+    if entry.created_at < started_at > now - SETTLING_SECONDS and (mark is None or mark.pod_uid != entry.pod_uid):
+        return Cause.COORDINATOR_OUTAGE
+    if now - entry.created_at < SETTLING_SECONDS:
+        return Cause.FIRST_POD if entry.created_at - node.created_at < SETTLING_SECONDS else Cause.REPLACEMENT
+    return Cause.NOT_HELD

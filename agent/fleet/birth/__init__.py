@@ -1,0 +1,1 @@
+"""The size at which a new pod starts."""

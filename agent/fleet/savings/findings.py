@@ -1,0 +1,122 @@
+"""What a person should do about one DaemonSet."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+from agent.fleet.savings.document import Figures, Finding, Kind
+from agent.fleet.savings.suggestion import COVERED_SHARE, NEGLIGIBLE, Suggestion, suggest
+from agent.fleet.savings.tally import Tally
+from agent.model.pod import Container, Pod, QoS
+from agent.model.policy import Autoscaler, Policy
+from agent.model.quantity import RESOURCES, Amounts, Resource, describe_quantity, total
+from agent.model.size import Change, Sizes, changes
+from agent.sizing.reference import reference_requests
+
+TEMPLATE_OFF_SHARE = 0.1
+PLAN_OFF_SHARE = 0.25
+CROWDING_SHARE = 0.25
+LEARNED_REFERENCE = "spec.referenceSize: Learned"
+
+
+def findings(
+    tally: Tally, figures: Figures, suggestion: Suggestion | None, policy: Policy | None, autoscaler: Autoscaler | None
+) -> Iterator[Finding]:
+    if tally.traits.pod_level:
+        message = (
+            "The template sets spec.resources, and such pods are left alone. Give its containers resources instead."
+        )
+        yield Finding(kind=Kind.OBSTACLE, message=message)
+        return
+    if suggestion:
+        yield from _about_template(tally, suggestion)
+        if autoscaler:
+            yield from _about_autoscaler(tally.template, suggestion, policy, autoscaler)
+    yield from _obstacles(tally, figures, policy)
+
+
+def misleads_an_autoscaler(tally: Tally) -> bool:
+    suggestion = None if tally.traits.pod_level else suggest(tally)
+    return suggestion is not None and bool(_misplanned(_requests(tally.template), _requests(suggestion.sizes)))
+
+
+def _about_template(tally: Tally, suggestion: Suggestion) -> Iterator[Finding]:
+    template = tally.template
+    if suggestion.static:
+        message = "One static size would do: its nodes need nearly the same. Keep a policy only if the need changes."
+        yield Finding(kind=Kind.STATIC_SIZE, message=message)
+    if worthwhile := _worthwhile(list(changes(template, suggestion.sizes))):
+        covered = "every node" if suggestion.static else f"{COVERED_SHARE:.0%} of nodes"
+        message = f"Commit to the template, to cover {covered}: {', '.join(map(str, worthwhile))}."
+        if _qos(template) == QoS.GUARANTEED != _qos(suggestion.sizes):
+            message += " That makes the pods Burstable."
+        for resource, request in total(_requests(suggestion.sizes)).items():
+            share = request / min(tally.points[resource][0], default=math.inf)
+            if share > CROWDING_SHARE:
+                message += f" Without a policy, that takes {share:.0%} of the smallest node's {resource}."
+        yield Finding(kind=Kind.TEMPLATE, message=message)
+
+
+def _worthwhile(moves: list[Change]) -> list[Change]:
+    """Also a limit's small rise, where the new request would otherwise be above it."""
+    large = [move for move in moves if _is_off(move.resource, move.before, move.after, TEMPLATE_OFF_SHARE)]
+    requests = {(move.container, move.resource): move.after for move in large if move.kind == "request"}
+    return [move for move in moves if move in large or requests.get((move.container, move.resource), 0) > move.before]
+
+
+def _about_autoscaler(
+    template: Sizes, suggestion: Suggestion, policy: Policy | None, autoscaler: Autoscaler
+) -> Iterator[Finding]:
+    planned = reference_requests(policy, template).values() if policy else _requests(template)
+    # What the coordinator has learned is what the policy line would give.
+    learned = policy.fleet.reference if policy else {}
+    needed = [size.requests | learned.get(name, {}) for name, size in suggestion.sizes.items()]
+    if not (errors := _misplanned(planned, needed)):
+        return
+    message = f"{autoscaler} plans new nodes with {' and '.join(errors)}."
+    if policy is None or not policy.learned_reference:
+        where = f"SizingPolicy {policy.name}" if policy else "a SizingPolicy"
+        message += f" Correct the template, or put this in {where}:"
+        yield Finding(kind=Kind.AUTOSCALER, message=message, policy_line=LEARNED_REFERENCE)
+    else:
+        yield Finding(kind=Kind.AUTOSCALER, message=f"{message} The template stands in until a size is learned.")
+
+
+def _misplanned(planned: Iterable[Amounts], needed: Iterable[Amounts]) -> list[str]:
+    plan, need = total(planned), total(needed)
+    return [
+        f"{describe_quantity(r, plan[r])} of {r} where {describe_quantity(r, need[r])} is needed "
+        f"({'too much' if plan[r] > need[r] else 'too little'})"
+        for r in RESOURCES
+        if _is_off(r, plan[r], need[r], PLAN_OFF_SHARE)
+    ]
+
+
+def _obstacles(tally: Tally, figures: Figures, policy: Policy | None) -> Iterator[Finding]:
+    """Why a default policy would not reach the recommended sizes."""
+    if not tally.template:
+        return
+    qos, shrinks = _qos(tally.template), any(figures.would_free[r] for r in RESOURCES)
+    settings = [policy.for_container(name) for name in tally.template] if policy else []
+    if qos == QoS.BEST_EFFORT and not all(figures.applied[r] for r in RESOURCES):
+        if not (policy and policy.allow_qos_change):
+            message = "BestEffort pods get requests only at their next rollout, or by eviction with:"
+            yield Finding(kind=Kind.OBSTACLE, message=message, policy_line="spec.updatePolicy.allowQoSChange: true")
+    elif qos == QoS.GUARANTEED and shrinks and not any(each.allow_limits_below_template for each in settings):
+        line = "spec.resourcePolicy.containerPolicies[].allowLimitsBelowTemplate: true"
+        yield Finding(kind=Kind.OBSTACLE, message="Guaranteed pods free nothing without:", policy_line=line)
+    if tally.traits.critical and shrinks and not any(each.min_allowed for each in settings):
+        line = "spec.resourcePolicy.containerPolicies[].minAllowed"
+        message = "System-critical pods free nothing without a lower bound of your choice:"
+        yield Finding(kind=Kind.OBSTACLE, message=message, policy_line=line)
+
+
+def _is_off(resource: Resource, actual: int, wanted: int, share: float) -> bool:
+    return abs(actual - wanted) >= (max(share * wanted, NEGLIGIBLE[resource]) if actual else 1)
+
+
+def _requests(sizes: Sizes) -> list[Amounts]:
+    return [size.requests for size in sizes.values()]
+
+
+def _qos(sizes: Sizes) -> QoS:
+    return Pod(namespace="", name="", uid="", containers=tuple(Container(*each) for each in sizes.items())).qos()

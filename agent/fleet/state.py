@@ -1,0 +1,137 @@
+"""The cluster as the coordinator's decisions see it."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple, TypeVar
+
+from msgspec import Struct, field
+
+from agent.fleet.autoscaler.sample_log import SampleLog
+from agent.kube.decoders.daemon_sets import DaemonSet
+from agent.kube.decoders.quotas import Quota, left_for
+from agent.model.control import Control
+from agent.model.decision import Hold
+from agent.model.namespace import LimitRange, LimitRule
+from agent.model.node import Node
+from agent.model.pod import Pod, Workload
+from agent.model.policy import Policy, UpdateMode, Vpa, governing
+from agent.model.reason import Reason
+from agent.model.report import DaemonReport, Grant, NodeReport, Refusal, Sampled, Withdrawal
+from agent.model.size import Size
+
+Entry = TypeVar("Entry", DaemonReport, Grant, Refusal, Sampled, Withdrawal)
+
+
+class Member(NamedTuple):
+    """A DaemonSet's pod on one node."""
+
+    node: Node
+    report: NodeReport
+    entry: DaemonReport
+
+
+class Fleet(Struct, frozen=True, kw_only=True):
+    """Each mapping is by `namespace/name`, or by `name`."""
+
+    policies: Mapping[str, Policy] = {}
+    vpas: Mapping[str, Vpa] = {}
+    daemon_sets: Mapping[str, DaemonSet] = {}
+    limit_ranges: Mapping[str, LimitRange] = {}
+    quotas: Mapping[str, Quota] = {}
+    reports: Mapping[str, NodeReport] = {}
+    unscheduled: Mapping[str, Pod] = {}
+    nodes: Mapping[str, Node] = {}
+    control: Mapping[str, Control] = {}
+    samples: SampleLog = field(default_factory=SampleLog)
+    max_daemon_share: float | None = None
+    agents: Workload | None = None
+    """daemonfit's own DaemonSet."""
+    unplaced: dict[tuple[str | None, Workload | None], float] = {}
+    """When an enlarged pod that had been unschedulable was last seen, by node and DaemonSet."""
+    entries: dict[Workload, dict[str, DaemonReport]] = {}
+    """Those of `reports`, by DaemonSet and node. `index` keeps them."""
+
+    @property
+    def paused(self) -> bool:
+        return any(state != Control.RUNNING for state in self.control.values())
+
+    def index(self, old: NodeReport | None, new: NodeReport | None) -> None:
+        """Of several entries for one DaemonSet, the first counts."""
+        kept = {entry.workload: entry for entry in reversed(new.spec.daemons)} if new else {}
+        if new:
+            for workload, entry in kept.items():
+                self.entries.setdefault(workload, {})[new.name] = entry
+        if old:
+            for workload in {entry.workload for entry in old.spec.daemons} - kept.keys():
+                del self.entries[workload][old.name]
+                if not self.entries[workload]:
+                    del self.entries[workload]
+
+    def entries_of(self, workload: Workload) -> list[tuple[str, DaemonReport]]:
+        """With their nodes' names. A copy, and so safe beside the event loop."""
+        return list(self.entries.get(workload, {}).copy().items())
+
+    def members(self, entries: Iterable[tuple[str, DaemonReport]]) -> list[Member]:
+        members: list[Member] = []
+        for name, entry in entries:
+            if (node := self.nodes.get(name)) and (report := self.report_of(name)):
+                members.append(Member(node, report, entry))
+        return members
+
+    def report_of(self, name: str) -> NodeReport | None:
+        """Not that of an earlier node of the same name."""
+        report, node = self.reports.get(name), self.nodes.get(name)
+        return None if report and node and report.node_uid not in ("", node.uid) else report
+
+    def expects_agent(self, node: Node) -> bool:
+        daemon_set = self.daemon_set(self.agents) if self.agents else None
+        return daemon_set is not None and daemon_set.may_run_on(node)
+
+    def daemon_sets_for(self, node: Node) -> Iterator[tuple[Workload, DaemonSet]]:
+        for key, daemon_set in self.daemon_sets.items():
+            if daemon_set.may_run_on(node):
+                yield Workload(*key.split("/", 1)), daemon_set
+
+    def daemon_set(self, workload: Workload) -> DaemonSet | None:
+        return self.daemon_sets.get(str(workload))
+
+    def policy(self, workload: Workload) -> Policy | Hold:
+        """The policy to follow, or why there is none."""
+        policy, rival = governing(workload, self.policies.values(), self.vpas.values())
+        if policy is None:
+            return Hold(Reason.NO_POLICY, "no SizingPolicy targets this DaemonSet")
+        if policy.error:
+            return Hold(Reason.INVALID_POLICY, f"SizingPolicy {policy.name}: {policy.error}")
+        if policy.mode == UpdateMode.OFF:
+            return Hold(Reason.MODE_OFF, "updateMode is Off")
+        if rival:
+            return Hold(Reason.CONFLICT, f"{rival} also sizes this DaemonSet; remove one, or set it to Off")
+        return policy
+
+    def policy_on(self, workload: Workload, node: Node | None) -> Policy | Hold:
+        """The policy for births and grants. Without a node, its choice of nodes is not checked."""
+        if not workload.is_daemon_set:
+            return Hold(Reason.IN_PLACE_ONLY, "pods of other daemon controllers are only resized in place")
+        policy = self.policy(workload)
+        if node and isinstance(policy, Policy) and not policy.covers(node):
+            return Hold(Reason.NOT_SELECTED, "the policy's nodeSelector or nodePercentage leaves this node out")
+        return policy
+
+    def policy_to_disrupt(self, workload: Workload, node: str) -> Policy | Hold:
+        if self.paused:
+            return Hold(Reason.PAUSED, "the fleet is paused; `daemonfit resume` ends that")
+        return self.policy_on(workload, self.nodes.get(node))
+
+    def rules(self, namespace: str) -> tuple[LimitRule, ...]:
+        return tuple(rule for each in self.limit_ranges.values() if each.namespace == namespace for rule in each.rules)
+
+    def quota(self, pod: Pod) -> Size:
+        daemon_set = self.daemon_set(pod.workload) if pod.workload else None
+        return left_for(pod, daemon_set.priority_class if daemon_set else "", self.quotas.values())
+
+
+def find(entries: Iterable[Entry], workload: Workload | None) -> Entry | None:
+    return next((entry for entry in entries if entry.workload == workload), None)
+
+
+def without(entries: Iterable[Entry], workload: Workload) -> tuple[Entry, ...]:
+    return tuple(entry for entry in entries if entry.workload != workload)

@@ -1,0 +1,92 @@
+"""What the fleet's reports teach about one DaemonSet."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from msgspec import Struct
+
+from agent.fleet.autoscaler.sample_log import Requests
+from agent.fleet.birth.request_bounds import within_policy
+from agent.fleet.state import Member
+from agent.model.policy import Policy
+from agent.model.quantity import RESOURCES, Amounts, Resource, describe_quantity
+from agent.model.rule import NodeShape, Rules
+from agent.sizing.node_rules.learning import Lesson, describe_rule, differs, learn
+
+REFERENCE_QUANTILE = 0.9
+REFERENCE_NODES = 3
+REFERENCE_DRIFT = 0.1
+
+
+class Model(Struct, frozen=True):
+    rules: Rules
+    reference: Requests
+
+
+class Reading(Struct, frozen=True, array_like=True):
+    shape: NodeShape
+    allocatable: Amounts
+    need: Requests
+
+
+def readings_of(policy: Policy, members: Iterable[Member]) -> list[Reading]:
+    """A node has a say only about its own need and load, and only within what it could hold."""
+    return [
+        Reading(
+            NodeShape.of(node, min(max(entry.pods_seen, 0), node.max_pods), policy.group_label),
+            node.allocatable,
+            entry.need,
+        )
+        for node, report, entry in members
+        if entry.need and not report.spec.dry_run
+    ]
+
+
+def learn_model(policy: Policy, readings: Iterable[Reading], containers: Collection[str]) -> Model:
+    """What is published stands until something differs enough, so it outlasts the nodes that taught it.
+
+    `containers` are the template's. An injected container is known only for as long as nodes report it.
+    """
+    lessons, known = _lessons(policy, readings), policy.fleet
+    model = Model({}, {})
+    for name in sorted({*containers, *(name for name, _ in lessons)}):
+        for resource in RESOURCES:
+            taught, rule = lessons.get((name, resource), []), known.rules.get(name, {}).get(resource)
+            if differs(rule, learned := learn(resource, taught, rule)):
+                rule = learned
+            if rule:
+                model.rules.setdefault(name, {})[resource] = rule
+            if reference := _reference(taught, known.reference.get(name, {}).get(resource)):
+                model.reference.setdefault(name, {})[resource] = reference
+    return model
+
+
+def describe_model(policy: Policy, model: Model) -> str:
+    parts: list[str] = []
+    for name in sorted({*model.rules, *policy.containers}):
+        for resource in RESOURCES:
+            stated = policy.for_container(name).size_rules.get(resource)
+            if rule := stated or model.rules.get(name, {}).get(resource):
+                parts.append(f"{name} {resource}: {describe_rule(resource, rule)}" + (" (stated)" if stated else ""))
+    for name, amounts in sorted(model.reference.items()) if policy.learned_reference else ():
+        parts += [f"{name} {r} reference: {describe_quantity(r, amounts[r])}" for r in RESOURCES if r in amounts]
+    return "; ".join(parts) or "none yet: new nodes start from the template"
+
+
+def _lessons(policy: Policy, readings: Iterable[Reading]) -> dict[tuple[str, Resource], list[Lesson]]:
+    lessons: defaultdict[tuple[str, Resource], list[Lesson]] = defaultdict(list)
+    for reading in readings:
+        for name, amounts in within_policy(reading.need, policy).items():
+            for resource, need in amounts.items():
+                if 0 < need <= reading.allocatable.get(resource, 0):
+                    lessons[name, resource].append(Lesson(reading.shape, need))
+    return lessons
+
+
+def _reference(lessons: list[Lesson], previous: int | None) -> int | None:
+    """Enough for most nodes, and never the largest one's."""
+    if len(lessons) < REFERENCE_NODES:
+        return previous
+    needs = sorted(round(lesson.need) for lesson in lessons)
+    reference = needs[min(int(REFERENCE_QUANTILE * len(needs)), len(needs) - 2)]
+    return previous if previous and abs(reference - previous) <= REFERENCE_DRIFT * previous else reference

@@ -1,0 +1,158 @@
+"""A SizingPolicy's status. Every agent hears each write, so it holds only what changes slowly."""
+
+from msgspec import Raw, Struct
+
+from agent.fleet.autoscaler.skew import Skew
+from agent.fleet.state import Fleet, Member
+from agent.fleet.status import shrink_stop
+from agent.fleet.status.conditions import Condition, dated, of_type
+from agent.fleet.status.learning import Model, describe_model
+from agent.kube.decoding import Shape, decode
+from agent.model.pod import Workload
+from agent.model.policy import Autoscaler, FleetStatus, Policy, UpdateMode, governing
+from agent.model.reason import Reason
+
+COUNTS_SECONDS = 600
+FIRST_COUNTS_SECONDS = 15
+"""For a count that leaves zero, or a first rule, which somebody may be waiting to see."""
+MODEL_SECONDS_PER_NODE = 2
+"""A small fleet learns quickly, and its writes cost little."""
+SKEWED = "SampleSkewed"
+
+
+class PolicyStatus(Shape, frozen=True):
+    """Without `fleet`, which is read with the policy."""
+
+    observed_generation: int = 0
+    conditions: tuple[Condition, ...] = ()
+    nodes: int = 0
+    nodes_where_template_does_not_fit: int = 0
+    model: str = ""
+
+
+class Census(Struct, frozen=True):
+    nodes: int = 0
+    template_unfit: int = 0
+    failed_after_shrink: tuple[Member, ...] = ()
+
+
+class Findings(Struct, frozen=True, kw_only=True):
+    """About one policy's DaemonSet. Where something is None, what is published stands."""
+
+    census: Census = Census()
+    model: Model | None = None
+    autoscaler: Autoscaler | None = None
+    skew: Skew | None = None
+
+
+class _Object(Shape, frozen=True):
+    status: Raw = Raw(b"{}")
+
+
+def parse_policy_status(raw: bytes) -> PolicyStatus:
+    try:
+        return decode(decode(raw, _Object).status, PolicyStatus)
+    except ValueError:
+        return PolicyStatus()
+
+
+def take_census(fleet: Fleet, workload: Workload) -> Census:
+    entries = fleet.entries.get(workload, {}).values()
+    unfit = sum(not entry.template_fits for entry in entries)
+    return Census(len(entries), unfit, tuple(shrink_stop.failed_members(fleet, workload)))
+
+
+def next_status(
+    policy: Policy, current: PolicyStatus, fleet: Fleet, findings: Findings, written_ago: float, now: float
+) -> tuple[PolicyStatus, FleetStatus] | None:
+    """None when no write is due."""
+    census, known = findings.census, policy.fleet
+    model = findings.model or Model(known.rules, known.reference)
+    daemon_set = fleet.daemon_set(policy.target) if policy.target else None
+    since = shrink_stop.shrinking_since(current.conditions)
+    shared = FleetStatus(
+        autoscaler=findings.autoscaler or known.autoscaler,
+        rules=model.rules,
+        reference=model.reference,
+        shrink_stop=shrink_stop.next_stop(policy, daemon_set, census.failed_after_shrink, fleet, since, now),
+    )
+    conditions = [
+        _ready(policy, fleet, census),
+        _ignored_fields(policy),
+        shrink_stop.stop_condition(shared.shrink_stop),
+    ]
+    if shared.autoscaler != Autoscaler.NONE:
+        conditions.append(_skewed(findings.skew))
+    status = PolicyStatus(
+        observed_generation=policy.generation,
+        conditions=dated(conditions, current.conditions, now),
+        nodes=census.nodes,
+        nodes_where_template_does_not_fit=census.template_unfit,
+        model=describe_model(policy, model),
+    )
+    if (status, shared) == (current, known) or written_ago < _rest(current, known, status, shared):
+        return None
+    return status, shared
+
+
+def _rest(before: PolicyStatus, known: FleetStatus, after: PolicyStatus, shared: FleetStatus) -> float:
+    """How long after the last write this change may be written."""
+
+    def urgent(status: PolicyStatus, fleet: FleetStatus) -> object:
+        conditions = [condition for condition in status.conditions if condition.type != SKEWED]
+        return status.observed_generation, conditions, fleet.autoscaler, fleet.shrink_stop
+
+    def skewed(status: PolicyStatus) -> bool:
+        return (condition := of_type(status.conditions, SKEWED)) is not None and condition.status == "True"
+
+    def ruled(fleet: FleetStatus) -> int:
+        return sum(map(len, fleet.rules.values()))
+
+    # A skew shows at once and goes slowly, so that a rollout's many replacements make one write.
+    if urgent(before, known) != urgent(after, shared) or skewed(after) > skewed(before):
+        return 0
+    counts = [
+        (before.nodes, after.nodes),
+        (before.nodes_where_template_does_not_fit, after.nodes_where_template_does_not_fit),
+    ]
+    if any(new and not old for old, new in counts) or ruled(shared) > ruled(known):
+        return FIRST_COUNTS_SECONDS
+    if shared != known:
+        return min(max(MODEL_SECONDS_PER_NODE * after.nodes, FIRST_COUNTS_SECONDS), COUNTS_SECONDS)
+    return COUNTS_SECONDS
+
+
+def _ready(policy: Policy, fleet: Fleet, census: Census) -> Condition:
+    target = policy.target
+    if policy.error or target is None:
+        return Condition("Ready", "False", Reason.INVALID_POLICY.value, policy.error or "")
+    if target.is_daemon_set and fleet.daemon_set(target) is None:
+        return Condition("Ready", "False", "TargetNotFound", f"there is no DaemonSet {target}")
+    if not target.is_daemon_set and not census.nodes:
+        return Condition("Ready", "False", "TargetNotFound", f"no agent reports a daemon pod of {target}")
+    if policy.mode == UpdateMode.OFF:
+        return Condition("Ready", "True", Reason.MODE_OFF.value, "recommending only")
+    first, rival = governing(target, fleet.policies.values(), fleet.vpas.values())
+    other = f"SizingPolicy {first.name}" if first and first.name != policy.name else rival
+    if other:
+        message = f"{other} also sizes this DaemonSet; remove one, or set it to Off"
+        return Condition("Ready", "False", Reason.CONFLICT.value, message)
+    if not target.is_daemon_set and not policy.mode.resizes:
+        message = f"pods of {target} can only be resized in place, which updateMode {policy.mode} never does"
+        return Condition("Ready", "False", Reason.IN_PLACE_ONLY.value, message)
+    if fleet.paused:
+        return Condition("Ready", "True", Reason.PAUSED.value, "the fleet is paused; `daemonfit resume` ends that")
+    if not target.is_daemon_set:
+        message = f"resizing the pods of {target} in place; they are neither evicted nor sized at birth"
+        return Condition("Ready", "True", Reason.IN_PLACE_ONLY.value, message)
+    return Condition("Ready", "True", "Active", f"sizing the pods of {target}")
+
+
+def _ignored_fields(policy: Policy) -> Condition:
+    if policy.ignored_fields:
+        return Condition("IgnoredFields", "True", "NoEffect", "no effect: " + ", ".join(policy.ignored_fields))
+    return Condition("IgnoredFields", "False", "AllFieldsApply")
+
+
+def _skewed(skew: Skew | None) -> Condition:
+    return Condition(SKEWED, "True", skew.cause.value, skew.message) if skew else Condition(SKEWED, "False", "NoSkew")

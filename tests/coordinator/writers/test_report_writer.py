@@ -1,0 +1,146 @@
+"""The leader's loop over several nodes, in virtual time."""
+
+import pytest
+
+from agent.coordinator.mirrors import Mirrors
+from agent.coordinator.telemetry import Telemetry
+from agent.coordinator.writers.report_writer import ReportWriter
+from agent.fleet.autoscaler.sampling import Sampling
+from agent.fleet.birth.recovery import note_departure, was_unplaced
+from agent.kube import paths
+from agent.kube.client import ApiError
+from agent.model.control import Control
+from agent.model.report import Sampled
+from agent.model.wire import to_wire
+from tests.coordinator.fake_api import FakeApi
+from tests.fleet.builders import LOGS, NOW, asking, daemon_set, entry, policy, report, sizes, stuck
+
+READY = {"conditions": [{"type": "Ready", "status": "True"}]}
+
+
+class World:
+    def __init__(self):
+        self.api, self.audit, self.now, self.leads = FakeApi(), [], NOW, True
+        self.sampling = Sampling(NOW)
+        self.mirrors = Mirrors(self.api, "daemonfit", self.sampling.note_birth)
+        self.mirrors.fleet.policies["ns/logs"] = policy()
+        self.mirrors.fleet.daemon_sets[str(LOGS)] = daemon_set()
+        for node in "ab":
+            allocatable = {"allocatable": {"cpu": "2", "memory": "2Gi"}}
+            self.api.set(paths.node(node), {"metadata": {"name": node}, "status": allocatable | READY})
+            self.run_pod(node, f"old-{node}")
+            self.report(node, asking(pod=f"logs-{node}", pod_uid=f"old-{node}"))
+        self.restart()
+
+    def restart(self):
+        async def work():
+            return True
+
+        telemetry = Telemetry(self.audit.append)
+        self.writer = ReportWriter(
+            self.api,
+            self.mirrors,
+            self.sampling,
+            telemetry,
+            may_write=lambda: self.leads,
+            webhooks_work=work,
+            pending_timeout=60,
+        )
+
+    def run_pod(self, node, uid, status=READY):
+        owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "logs", "controller": True}
+        metadata = {"namespace": "ns", "name": f"logs-{node}", "uid": uid, "ownerReferences": [owner]}
+        spec = {"nodeName": node, "containers": [{"name": "main", "resources": to_wire(sizes(100)["main"])}]}
+        self.api.set(paths.pod("ns", f"logs-{node}"), {"metadata": metadata, "spec": spec, "status": status})
+
+    def report(self, node, daemon):
+        whole = self.api.objects.get(paths.report(node), {"metadata": {"name": node}})
+        self.mirrors.reports.store(self.api.set(paths.report(node), whole | {"spec": to_wire(report(daemon).spec)}))
+
+    async def wait(self, seconds):
+        for _ in range(seconds):
+            await self.writer.reconcile(self.now)
+            self.now += 1
+
+    def answers(self):
+        statuses = [each.status for each in self.mirrors.fleet.reports.values()]
+        return [
+            ["done" if g.completed_at else "slot" for g in status.grants] + [r.reason for r in status.refusals]
+            for status in statuses
+        ]
+
+
+@pytest.fixture
+def world():
+    return World()
+
+
+async def test_the_slot_passes_on_only_when_the_replacement_is_ready(world):
+    await world.wait(1)
+    assert world.answers() == [["slot"], ["BudgetInUse"]]
+    world.run_pod("a", "new", status={})
+    world.restart()
+    await world.wait(600)
+    assert world.answers() == [["slot"], ["BudgetInUse"]]
+    world.run_pod("a", "new")
+    await world.wait(65)
+    assert world.answers() == [["done"], ["slot"]]
+    events = [line["event"] for line in world.audit]
+    assert events == ["grant", "refusal", "grant-used", "grant-completed", "grant"]
+    assert len(world.api.writes) == len(events)
+
+
+async def test_a_refusal_goes_with_its_request(world):
+    await world.wait(1)
+    world.report("b", entry())
+    await world.wait(1)
+    assert world.answers() == [["slot"], []]
+
+
+async def test_a_dead_agents_request_does_not_keep_the_slot(world):
+    await world.wait(90)
+    assert world.answers() == [["AwaitingGrant"], ["slot"]]
+
+
+async def test_a_grant_that_may_have_been_written_counts(world):
+    world.api.failures[paths.report("a")] = ApiError(0, "timed out")
+    await world.wait(1)
+    assert world.answers() == [[], ["BudgetInUse"]]
+
+
+async def test_one_bad_report_does_not_stop_the_others(world):
+    world.api.failures[paths.report("a")] = ApiError(422, "invalid")
+    await world.wait(1)
+    assert world.answers() == [[], ["slot"]]
+
+
+async def test_a_follower_writes_nothing(world):
+    world.leads = False
+    await world.wait(5)
+    assert world.api.writes == []
+
+
+async def test_a_sample_is_marked_kept_over_a_restart_and_released(world):
+    mark = Sampled(namespace="ns", daemon_set="logs", pod_uid="old")
+    for node in "ab":
+        world.report(node, entry())
+    for held, expected in (({"a": (mark,), "gone": (mark,)}, (mark,)), (None, (mark,)), ({}, ())):
+        world.sampling.held = held
+        await world.wait(100)
+        assert world.mirrors.fleet.reports["a"].status.sampled == expected
+    assert len(world.api.writes) == 2
+
+
+async def test_a_stuck_pod_on_a_node_without_a_report_is_replaced_at_the_templates_size(world):
+    fleet, pod = world.mirrors.fleet, stuck(node="new", name="logs-new")
+    fleet.unscheduled["ns/logs-new"], path = pod, paths.pod("ns", "logs-new")
+    await world.wait(60)
+    fleet.control["switch"] = Control.PAUSED
+    await world.wait(10)
+    assert path not in world.api.writes
+    fleet.control.clear()
+    await world.wait(5)
+    assert world.api.writes.count(path) == 1
+    note_departure(fleet.unscheduled.pop("ns/logs-new"), fleet, world.now)
+    assert was_unplaced(pod, fleet)
+    assert not was_unplaced(stuck(node="other"), fleet)

@@ -1,0 +1,145 @@
+import pytest
+from msgspec.structs import replace
+
+from agent.coordinator.autoscaler import NODE_POOLS, STATUS_MAP, detect_autoscaler
+from agent.fleet.autoscaler.sample_log import POOL_LABELS
+from agent.fleet.autoscaler.sampling import Sampling
+from agent.fleet.autoscaler.skew import Cause
+from agent.fleet.birth.pipeline import decide_birth
+from agent.kube.client import ApiError
+from agent.model.policy import Autoscaler, FleetStatus, UpdateMode
+from agent.model.quantity import MEMORY, MI
+from agent.model.report import Sampled
+from agent.model.size import Size
+from tests.coordinator.fake_api import FakeApi
+from tests.fleet.builders import LOGS, NOW, daemon_set, entry, fleet, node, pod, policy, report, sizes
+
+KARPENTER = policy(fleet=FleetStatus(autoscaler=Autoscaler.KARPENTER))
+GROUPED = policy(fleet=FleetStatus(autoscaler=Autoscaler.CLUSTER_AUTOSCALER))
+
+
+def running(name, age, mib=100, **fields):
+    fields = {"requested": sizes(mib)} | fields
+    return report(entry(pod=f"logs-{name}", pod_uid=name, created_at=NOW - age, **fields), name=name)
+
+
+def surveyed(subject, *reports, started_ago=3600, newborn=None, **cluster):
+    known, sampling = fleet(policies=subject, reports=list(reports), **cluster), Sampling(NOW - started_ago)
+    sampling.survey(fleet(policies=subject, reports=None), [subject], NOW - 1)
+    if newborn:
+        sampling.note_birth(newborn)
+    sampling.survey(known, [subject], NOW)
+    return sampling, known
+
+
+def set_aside(known, pool=""):
+    return known.samples.set_aside(LOGS, pool, NOW, sizes(100))["main"][MEMORY] / MI
+
+
+def in_pool(name, pool, **fields):
+    return node(name, labels={POOL_LABELS[0]: pool}, **fields)
+
+
+def test_karpenter_samples_the_newest_pods_and_not_a_time_from_the_future():
+    reports = running("a", 500, 20), running("b", 50), running("c", 50, 90), running("liar", -3600, 10)
+    sampling, known = surveyed(KARPENTER, *reports)
+    assert sampling.held == {name: (Sampled(namespace="ns", daemon_set="logs", pod_uid=name),) for name in "bc"}
+    assert set_aside(known) == 90
+
+
+@pytest.mark.parametrize(("age", "held"), [(5, []), (20, ["a"])])
+def test_a_rollouts_passing_pod_is_not_marked(age, held):
+    assert list(surveyed(KARPENTER, running("a", age), daemon_sets=daemon_set(rolling_out=True))[0].held) == held
+
+
+def test_a_pod_that_no_agent_has_reported_stays_the_sample():
+    newborn = pod(sizes(30), node="b", created_at=NOW)
+    sampling, known = surveyed(KARPENTER, running("a", 500), newborn=newborn, nodes=node("b"))
+    sampling.survey(known, [KARPENTER], NOW + 7200)
+    assert known.samples.set_aside(LOGS, "", NOW + 7200, sizes(100))["main"][MEMORY] == 30 * MI
+
+
+def test_nothing_is_held_without_an_autoscaler_or_outside_the_canary():
+    assert surveyed(policy(), running("a", 50))[0].held == {}
+    assert surveyed(replace(KARPENTER, node_percentage=0), running("a", 50))[0].held == {}
+
+
+def test_an_observing_policy_marks_its_sample_ahead_of_time_and_reports_no_skew():
+    sampling, _ = surveyed(replace(KARPENTER, mode=UpdateMode.OFF), running("a", 50, 40))
+    assert (list(sampling.held), sampling.skews) == (["a"], {})
+
+
+def test_cluster_autoscaler_may_see_any_node_of_a_group():
+    nodes = [
+        in_pool("a", "x", cordoned=True),
+        in_pool("b", "x", created_at=NOW - 10),
+        in_pool("c", "x"),
+        in_pool("d", "x"),
+        in_pool("e", "y"),
+    ]
+    reports = (running(name, 500, mib) for name, mib in zip("abcde", (90, 100, 100, 40, 70), strict=True))
+    sampling, known = surveyed(GROUPED, *reports, nodes=nodes)
+    assert sorted(sampling.held) == ["b", "c", "e"]
+    assert [set_aside(known, pool) for pool in ("x", "y", "never seen")] == [40, 70, 40]
+
+
+def test_an_emptied_group_keeps_its_last_sample():
+    sampling, known = surveyed(GROUPED, running("a", 500, 40), nodes=in_pool("a", "x"))
+    known.index(known.reports.pop("a"), None)
+    sampling.survey(known, [GROUPED], NOW + 86400)
+    assert known.samples.set_aside(LOGS, "x", NOW + 86400, sizes(100))["main"][MEMORY] == 40 * MI
+
+
+def test_a_replacement_gets_its_nodes_size_whatever_is_sampled():
+    _, known = surveyed(KARPENTER, running("a", 50), nodes=node(created_at=NOW - 60))
+    assert decide_birth(pod(), known, NOW).sizes == sizes(400)
+
+
+GUARANTEED = {"main": Size(*[sizes(300)["main"].requests] * 2)}
+
+
+@pytest.mark.parametrize(
+    ("sample", "more", "cause"),
+    [
+        (running("a", 5, 95), {}, None),
+        (running("a", 5, 40), {}, Cause.REPLACEMENT),
+        (running("a", 5, 40), {"nodes": node(created_at=NOW - 10)}, Cause.FIRST_POD),
+        (running("a", 500, 40, reason="NoRoom"), {}, Cause.NO_ROOM),
+        (running("a", 500, requested=GUARANTEED), {}, Cause.GUARANTEED_POD),
+        (running("a", 500, 40), {"started_ago": 10}, Cause.COORDINATOR_OUTAGE),
+        (running("a", 500, 400), {}, Cause.NOT_HELD),
+    ],
+)
+def test_a_skew_names_its_cause(sample, more, cause):
+    skew = surveyed(KARPENTER, sample, **more)[0].skews.get(LOGS)
+    assert (skew and skew.cause) == cause
+    assert skew is None or "instead of 100Mi, from pod logs-a on a" in skew.message
+
+
+class Api(FakeApi):
+    async def get(self, path, **params):
+        if path in self.failures:
+            raise self.failures[path]
+        return await super().get(path)
+
+
+@pytest.mark.parametrize(
+    ("objects", "expected"),
+    [
+        ({}, Autoscaler.NONE),
+        ({NODE_POOLS[0]: {"items": []}}, Autoscaler.NONE),
+        ({NODE_POOLS[1]: {"items": [{}]}, STATUS_MAP: {}}, Autoscaler.KARPENTER),
+        ({NODE_POOLS[0]: {"items": []}, STATUS_MAP: {}}, Autoscaler.CLUSTER_AUTOSCALER),
+    ],
+)
+async def test_detection(objects, expected):
+    api = Api()
+    api.objects = objects
+    assert await detect_autoscaler(api) == expected
+
+
+async def test_a_refusal_is_not_taken_for_absence():
+    api = Api()
+    api.failures[NODE_POOLS[0]] = ApiError(403, "forbidden")
+    with pytest.raises(ApiError):
+        await detect_autoscaler(api)

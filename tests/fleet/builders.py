@@ -1,0 +1,131 @@
+"""One DaemonSet, `logs`, whose pod on node `a` has 100Mi and should have 400Mi."""
+
+import json
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from agent.fleet.state import Fleet
+from agent.kube.decoders.daemon_sets import DaemonSet
+from agent.kube.decoders.quotas import Quota
+from agent.model.namespace import LimitRange, LimitRule
+from agent.model.node import Node
+from agent.model.pod import TEMPLATE_ANNOTATION, Container, Pod, Workload
+from agent.model.policy import ContainerPolicy, Policy
+from agent.model.quantity import CPU, GI, MEMORY, MI
+from agent.model.report import (
+    DaemonReport,
+    Disruption,
+    DisruptionRequest,
+    Grant,
+    NodeFacts,
+    NodeReport,
+    ReportSpec,
+    ReportStatus,
+    Withdrawal,
+)
+from agent.model.size import Size
+from agent.model.wire import to_wire
+
+NOW = 1_800_000_000.0
+LOGS = Workload("ns", "logs")
+NODE = Node(name="a", allocatable={CPU: 2000, MEMORY: 2 * GI})
+
+
+def node(name="a", **fields):
+    return replace(NODE, name=name, **fields)
+
+
+def memory(mib):
+    return {MEMORY: mib * MI}
+
+
+def sizes(request, limit=500):
+    return {"main": Size({CPU: 10} | memory(request), memory(limit))}
+
+
+def pod(size=None, container=None, **fields):
+    main = Container("main", (size or sizes(100))["main"], **{"running": True} | (container or {}))
+    base = Pod(namespace="ns", name="logs-a", uid="old", node="a", workload=LOGS, revision="r1", containers=(main,))
+    return replace(base, **fields)
+
+
+def stuck(**fields):
+    annotations = {TEMPLATE_ANNOTATION: json.dumps(to_wire(sizes(100)))}
+    return pod(sizes(300), uid="stuck", annotations=annotations, unschedulable_since=NOW, **fields)
+
+
+def policy(container=None, **fields):
+    containers = {"*": ContainerPolicy(**container or {})}
+    return replace(Policy(namespace="ns", name="logs", target=LOGS, generation=1, containers=containers), **fields)
+
+
+def daemon_set(**fields):
+    requests = pod().requests(fields.get("template"))
+    return replace(DaemonSet(template=sizes(100), requests=requests, desired=3, scheduled=3, ready=3), **fields)
+
+
+def entry(**fields):
+    base = DaemonReport(
+        namespace="ns",
+        daemon_set="logs",
+        pod="logs-a",
+        pod_uid="old",
+        revision="r1",
+        template=sizes(100),
+        applied=sizes(100),
+        birth=sizes(400),
+        held={CPU: 10} | memory(100),
+        spare=memory(300),
+    )
+    return replace(base, **fields)
+
+
+def asking(size=None, action=Disruption.EVICT, **fields):
+    return entry(request=DisruptionRequest(action, size or sizes(400)), **fields)
+
+
+def grant(**fields):
+    base = Grant(
+        namespace="ns",
+        daemon_set="logs",
+        pod="logs-a",
+        pod_uid="old",
+        action=Disruption.EVICT,
+        sizes=sizes(400),
+        granted_at=NOW - 10,
+        expires_at=NOW + 50,
+    )
+    return replace(base, **fields)
+
+
+def withdrawal(**fields):
+    return replace(Withdrawal(namespace="ns", daemon_set="logs", pod_uid="stuck", withdrawn_at=NOW - 10), **fields)
+
+
+def report(*entries, name="a", dry_run=False, facts=None, **status):
+    spec = ReportSpec(dry_run=dry_run, node=facts or NodeFacts(), daemons=entries or (entry(),))
+    return NodeReport(name=name, spec=spec, status=ReportStatus(**{key: (value,) for key, value in status.items()}))
+
+
+def quota(requests=None, limits=None, scopes=()):
+    return Quota("ns", Size(requests or {}, limits or {}), scopes)
+
+
+def limit_range(**rule):
+    return LimitRange("ns", "range", (LimitRule(**rule),))
+
+
+def fleet(agents=LOGS, share=None, **given):
+    """Each argument is one object of that collection, a list or a dict of them, or None. Each report has its node."""
+    objects = {"policies": policy(), "daemon_sets": daemon_set(), "reports": report(), "nodes": None} | given
+    keys = {"reports": attrgetter("name"), "nodes": attrgetter("name"), "daemon_sets": lambda _: str(LOGS)}
+    collections = {}
+    for kind, value in objects.items():
+        items = value if isinstance(value, list) else [value] if value else []
+        collections[kind] = value if isinstance(value, dict) else {keys.get(kind, id)(item): item for item in items}
+    collections["nodes"] = {name: node(name) for name in collections["reports"]} | collections["nodes"]
+    known = Fleet(**collections, agents=agents, max_daemon_share=share)
+    for each in known.reports.values():
+        known.index(None, each)
+    return known
