@@ -26,8 +26,8 @@ from agent.model.rule import NodeShape, SizeRule
 from agent.model.sample import Memory, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
-from agent.replay.sizer import Requests
-from agent.replay.vpa import NO_FLOORS, Recommender, VpaSizer
+from agent.replay.methods.sizer import Requests
+from agent.replay.methods.vpa import NO_FLOORS, Recommender, VpaSizer
 from agent.sizing.constraints.room import Room
 from agent.sizing.decide import decide
 from agent.sizing.node_rules.learning import Lesson, describe_rule, differs, learn

@@ -20,13 +20,13 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from agent.model.quantity import MI
-from agent.replay import vpa
+from agent.replay.input.trace import Trace
+from agent.replay.methods import vpa
+from agent.replay.methods.sizer import DAY, Requests
+from agent.replay.output.wording import HEADINGS, LABELS, figures
 from agent.replay.play import DEFAULT_BIRTH, Method, Player, play
 from agent.replay.score import Score
-from agent.replay.sizer import DAY, Requests
 from agent.replay.summary import by_workload, scores_of
-from agent.replay.trace import Trace
-from agent.replay.wording import HEADINGS, LABELS, figures
 
 MOST_CPU_RATIO = 0.72
 MOST_MEMORY_RATIO = 0.85

@@ -26,9 +26,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from agent.replay.cells import Decimal
     from agent.replay.command import Options, replay
-    from agent.replay.sizer import Requests
+    from agent.replay.input.cells import Decimal
+    from agent.replay.methods.sizer import Requests
 
     options = Options(
         trace=args.trace,

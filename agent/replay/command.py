@@ -11,15 +11,15 @@ from typing import IO, cast
 from msgspec import Struct
 
 from agent.model.errors import UserError
-from agent.replay.cells import Decimal
+from agent.replay.input.cells import Decimal
+from agent.replay.input.rows import Row
+from agent.replay.input.trace import Trace
+from agent.replay.methods.sizer import Requests
+from agent.replay.output.report import render_report
+from agent.replay.output.sizes import SizeLog
+from agent.replay.output.terminal import RowProgress, print_summary
 from agent.replay.play import DEFAULT_BIRTH, play
-from agent.replay.report import render_report
-from agent.replay.rows import Row
-from agent.replay.sizer import Requests
-from agent.replay.sizes import SizeLog
 from agent.replay.summary import summarize
-from agent.replay.terminal import RowProgress, print_summary
-from agent.replay.trace import Trace
 
 STANDARD_STREAM = "-"
 

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from enum import StrEnum
 
 from agent.model.quantity import MI
-from agent.replay.daemonfit import DaemonfitSizer
-from agent.replay.newcomers import Newcomers
-from agent.replay.reviewed import ReviewedSizer, Reviewer
+from agent.replay.input.trace import Instance, Trace
+from agent.replay.methods.daemonfit import DaemonfitSizer
+from agent.replay.methods.newcomers import Newcomers
+from agent.replay.methods.one_size import ReviewedSizer, Reviewer
+from agent.replay.methods.sizer import DAY, Requests, Sizer
+from agent.replay.methods.vpa import NO_FLOORS, Recommender, VpaSizer
+from agent.replay.output.timeline import Timeline
 from agent.replay.score import Oracle, Tally, Use, unscored_seconds
-from agent.replay.sizer import DAY, Requests, Sizer
-from agent.replay.timeline import Timeline
-from agent.replay.trace import Instance, Trace
-from agent.replay.vpa import NO_FLOORS, Recommender, VpaSizer
 
 DEFAULT_BIRTH = Requests(100, 128 * MI)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from agent.replay.sizer import DAY, HOUR, Requests
+from agent.replay.methods.sizer import DAY, HOUR, Requests
 
 
 def unscored_seconds(length: float) -> float:

@@ -7,10 +7,10 @@ from string import punctuation
 import msgspec
 from msgspec import Struct
 
+from agent.replay.input.trace import Trace
+from agent.replay.methods.sizer import Requests
 from agent.replay.play import Method, Player
 from agent.replay.score import Score, score, unscored_seconds
-from agent.replay.sizer import Requests
-from agent.replay.trace import Trace
 
 FORMAT_VERSION = 1
 

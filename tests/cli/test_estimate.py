@@ -14,13 +14,15 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from agent.cli.estimate import history, prometheus, replay
-from agent.cli.estimate.daemon import ReplayedDaemon
 from agent.cli.main import main
 from agent.coordinator.webhook.certificate import issue
 from agent.model.quantity import GI, MI
-from agent.replay.daemonfit import DaemonfitSizer
-from agent.replay.sizer import Requests
+from agent.replay import estimate as replay
+from agent.replay.input.prometheus import client as prometheus
+from agent.replay.input.prometheus import history
+from agent.replay.methods.daemonfit import DaemonfitSizer
+from agent.replay.methods.replayed_daemon import ReplayedDaemon
+from agent.replay.methods.sizer import Requests
 from tests.conftest import unavailable
 from tests.kube.ports import reserved_port
 from tests.monitoring.programs import prometheus_programs

@@ -13,12 +13,12 @@ from agent.cli import flags, from_vpa
 from agent.cli.daemons import Daemon, parse_daemon, parse_pod_template
 from agent.cli.doctor.cluster import Occupant, parse_occupant
 from agent.cli.doctor.surroundings import Budget, parse_budget
-from agent.cli.estimate import prometheus
 from agent.cli.main import main
 from agent.cli.overhead.subject import add_subject_arguments
 from agent.cli.placement import Site, parse_site
 from agent.kube.decoders.policies import parse_policy
 from agent.model.errors import UserError
+from agent.replay.input.prometheus import client as prometheus
 from tests.cli.fake_cluster import daemon_set
 from tests.kube import objects
 from tests.kube.objects import encoded

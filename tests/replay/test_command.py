@@ -12,10 +12,10 @@ import pytest
 
 from agent.cli import replay as command
 from agent.model.errors import UserError
-from agent.replay import terminal
+from agent.replay.input.trace import Trace
+from agent.replay.output import terminal
+from agent.replay.output.wording import LABELS
 from agent.replay.play import Method, play
-from agent.replay.trace import Trace
-from agent.replay.wording import LABELS
 from tests.replay.traces import DAY, HEADER, as_csv, busy_fleet, read_into, series
 
 

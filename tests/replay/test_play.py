@@ -1,11 +1,11 @@
 import pytest
 
 from agent.model.quantity import MI
-from agent.replay import daemonfit
+from agent.replay.methods import daemonfit
+from agent.replay.methods.sizer import Requests
+from agent.replay.methods.vpa import FLOORS, NO_FLOORS, Recommender, VpaSizer
 from agent.replay.play import DEFAULT_BIRTH, Method
 from agent.replay.score import Score, Tally, Use, score, unscored_seconds
-from agent.replay.sizer import Requests
-from agent.replay.vpa import FLOORS, NO_FLOORS, Recommender, VpaSizer
 from tests.replay.traces import DAY, HOUR, busy_fleet, scores, series, sizes
 
 

@@ -5,18 +5,18 @@ import math
 import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
-from agent.cli.estimate.history import Span
 from agent.cli.estimate.progress import showing_progress
-from agent.cli.estimate.prometheus import TOKEN_VARIABLE, connect, read_token
-from agent.cli.estimate.replay import replay_fleet
-from agent.cli.estimate.survey import survey
 from agent.cli.flags import duration
 from agent.cli.kubectl import add_output_argument, namespace_name
 from agent.cli.report.output import EXTRA_FORMATS, print_report
 from agent.fleet.savings.summary import Fleet
 from agent.model.errors import UserError
-from agent.replay.cells import parse_time
-from agent.replay.sizer import HOUR
+from agent.replay.estimate import replay_fleet
+from agent.replay.input.cells import parse_time
+from agent.replay.input.prometheus.client import TOKEN_VARIABLE, connect, read_token
+from agent.replay.input.prometheus.history import Span
+from agent.replay.input.prometheus.survey import survey
+from agent.replay.methods.sizer import HOUR
 
 SHORTEST_STEP = 30
 

@@ -20,7 +20,7 @@ from agent.model.control import Control
 from agent.model.errors import UserError
 from agent.model.pod import SYSTEM_CRITICAL_CLASSES, Workload
 from agent.model.quantity import Amounts, total
-from agent.replay.wording import count
+from agent.replay.output.wording import count
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from agent.cli.failures import one_line
 from agent.cli.kubectl import console
 from agent.cli.report import wording
 from agent.fleet.savings.document import DaemonSetPart, Report
-from agent.replay.wording import count
+from agent.replay.output.wording import count
 
 TYPES_SHOWN = 6
 WIDTH = 100

@@ -3,7 +3,7 @@
 from agent.fleet.savings.document import DaemonSetPart, Figures, Pair, Report
 from agent.fleet.savings.tally import MEANS, ROOMS
 from agent.model.quantity import CPU, GI, MEMORY, MI, Resource
-from agent.replay.wording import count, duration
+from agent.replay.output.wording import count, duration
 
 SHOWN = {MEMORY: "Memory", CPU: "CPU"}
 HEADINGS = ("Pods", *(name.replace("_", " ").capitalize() for name in (*MEANS, *ROOMS)))

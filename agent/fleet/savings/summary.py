@@ -11,7 +11,7 @@ from agent.model.policy import Autoscaler, Policy, governing
 from agent.model.quantity import CPU, MEMORY, MI, RESOURCES, Amounts, total
 from agent.model.report import DaemonReport, NodeFacts
 from agent.model.wire import format_time
-from agent.replay.wording import count
+from agent.replay.output.wording import count
 
 AGENT_REQUESTS: Amounts = {CPU: 10, MEMORY: 64 * MI}
 COORDINATOR_REQUESTS: Amounts = {CPU: 50, MEMORY: 128 * MI}

@@ -13,7 +13,7 @@ from unicodedata import normalize
 from msgspec import Struct
 
 from agent.model.errors import UserError
-from agent.replay.cells import Decimal, find_decimal, parse_bytes, parse_cores, parse_time
+from agent.replay.input.cells import Decimal, find_decimal, parse_bytes, parse_cores, parse_time
 
 COLUMNS = ("time", "workload", "node", "cpu_cores", "memory_bytes")
 NODE_COLUMNS = ("node_cpu_cores", "node_memory_bytes")

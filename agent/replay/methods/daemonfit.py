@@ -8,7 +8,7 @@ from agent.model.quantity import CPU, MEMORY, RESOURCES, Amounts, Resource
 from agent.model.sample import Memory, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
-from agent.replay.sizer import Requests
+from agent.replay.methods.sizer import Requests
 from agent.sizing.constraints.room import Room
 from agent.sizing.decide import decide
 from agent.sizing.recommend import is_settled

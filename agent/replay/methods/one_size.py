@@ -4,7 +4,7 @@ import math
 from collections import Counter, deque
 from collections.abc import Iterable
 
-from agent.replay.sizer import DAY, Requests
+from agent.replay.methods.sizer import DAY, Requests
 
 CPU_PERCENTILE = 0.95
 MEMORY_MARGIN = 1.15

@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
+from agent.replay.output.wording import HEADINGS, LABELS, LEGEND, describe_trace, figures, notes
 from agent.replay.play import Method
 from agent.replay.summary import Summary
-from agent.replay.wording import HEADINGS, LABELS, LEGEND, describe_trace, figures, notes
 
 ROWS_PER_UPDATE = 4096
 LOG_SECONDS = 5

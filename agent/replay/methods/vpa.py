@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from agent.model.quantity import MI
-from agent.replay.sizer import DAY, HOUR, Requests
+from agent.replay.methods.sizer import DAY, HOUR, Requests
 
 BUCKETS = 176
 BUCKET_RATIO = 1.05

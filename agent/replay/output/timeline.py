@@ -2,7 +2,7 @@
 
 from array import array
 
-from agent.replay.sizer import Requests
+from agent.replay.methods.sizer import Requests
 
 SLOTS = 240
 EMPTY = -1.0

@@ -2,8 +2,8 @@ import pytest
 
 from agent.model.errors import UserError
 from agent.model.quantity import GI, MI
+from agent.replay.input.trace import Trace
 from agent.replay.play import DEFAULT_BIRTH, play
-from agent.replay.trace import Trace
 from tests.replay.traces import HEADER, HOUR, read_into
 
 STEP = 600

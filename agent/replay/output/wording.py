@@ -1,8 +1,8 @@
 """The words and figures that the terminal and the HTML report share."""
 
+from agent.replay.methods.sizer import DAY, HOUR
 from agent.replay.play import Method
 from agent.replay.score import Score, ratio
-from agent.replay.sizer import DAY, HOUR
 from agent.replay.summary import Summary
 
 LABELS = {

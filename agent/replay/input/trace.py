@@ -8,10 +8,10 @@ from statistics import median_low
 from typing import NamedTuple, Self
 
 from agent.model.errors import UserError
-from agent.replay.cells import Decimal
-from agent.replay.rows import NodeSize, Row, RowReader
-from agent.replay.spool import Spool
-from agent.replay.text import READ_ERRORS, open_text
+from agent.replay.input.cells import Decimal
+from agent.replay.input.rows import NodeSize, Row, RowReader
+from agent.replay.input.spool import Spool
+from agent.replay.input.text import READ_ERRORS, open_text
 
 MAX_INSTANCES = 100_000
 INTERVAL_ROWS = 32

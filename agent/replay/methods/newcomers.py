@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from agent.model.quantity import GI, RESOURCES, STEP, Amounts, Resource, round_up
 from agent.model.rule import NodeShape, SizeRule
-from agent.replay.daemonfit import DaemonfitSizer
-from agent.replay.rows import NodeSize
-from agent.replay.sizer import HOUR
-from agent.replay.trace import Trace
+from agent.replay.input.rows import NodeSize
+from agent.replay.input.trace import Trace
+from agent.replay.methods.daemonfit import DaemonfitSizer
+from agent.replay.methods.sizer import HOUR
 from agent.sizing.node_rules.learning import Lesson, differs, learn
 from agent.sizing.recommend import MIN_REQUEST
 

@@ -5,14 +5,14 @@ from collections import defaultdict
 
 from msgspec import Struct
 
-from agent.cli.estimate import metrics
-from agent.cli.estimate.history import Span, read_amount
-from agent.cli.estimate.prometheus import Prometheus, equals
 from agent.model.errors import UserError
 from agent.model.pod import SYSTEM_CRITICAL_CLASSES, Workload
 from agent.model.quantity import Amounts, Resource
 from agent.model.report import NodeFacts
 from agent.model.wire import format_time
+from agent.replay.input.prometheus import metrics
+from agent.replay.input.prometheus.client import Prometheus, equals
+from agent.replay.input.prometheus.history import Span, read_amount
 
 REQUIRED = {
     metrics.POD: 'node!=""',

@@ -4,7 +4,7 @@ import pytest
 
 from agent.cli.main import main
 from agent.model.errors import UserError
-from agent.replay import trace
+from agent.replay.input import trace
 from tests.replay.traces import HEADER
 
 

@@ -4,9 +4,9 @@ import csv
 import tempfile
 from typing import IO, Self
 
-from agent.replay.rows import Row
-from agent.replay.sizer import Requests
-from agent.replay.spool import Spool
+from agent.replay.input.rows import Row
+from agent.replay.input.spool import Spool
+from agent.replay.methods.sizer import Requests
 
 HEADER = ("time", "workload", "node", "cpu_request_cores", "memory_request_bytes")
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import jinja2
 
 from agent.model.quantity import GI, MI
-from agent.replay import wording
+from agent.replay.methods.sizer import DAY, HOUR
+from agent.replay.output import wording
+from agent.replay.output.timeline import EMPTY, SLOTS, Timeline
 from agent.replay.play import Method, Player
-from agent.replay.sizer import DAY, HOUR
 from agent.replay.summary import Summary, by_workload
-from agent.replay.timeline import EMPTY, SLOTS, Timeline
 
 DRAWN_PER_WORKLOAD = 4
 DRAWN_WORKLOADS = 100
@@ -43,7 +43,7 @@ def render_report(summary: Summary, players: Sequence[Player]) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    template = environment.from_string(files("agent.replay").joinpath("report.html").read_text(encoding="utf-8"))
+    template = environment.from_string(files(__package__).joinpath("report.html").read_text(encoding="utf-8"))
     return template.render(
         summary=summary,
         drawn=drawn,

@@ -6,9 +6,9 @@ import random
 import pytest
 
 from agent.model.errors import UserError
-from agent.replay import spool
-from agent.replay.cells import Decimal, parse_bytes, parse_cores, parse_time
-from agent.replay.trace import Trace
+from agent.replay.input import spool
+from agent.replay.input.cells import Decimal, parse_bytes, parse_cores, parse_time
+from agent.replay.input.trace import Trace
 from tests.replay.traces import HEADER, as_csv, busy_fleet, read_into
 
 PLAIN = f"{HEADER}\n0,métrics,a,0.25,1048576\n1200,métrics,a,1.125,2097152\n"

@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from itertools import groupby
 
-from agent.cli.estimate import metrics
-from agent.cli.estimate.daemon import ReplayedDaemon
-from agent.cli.estimate.history import PodHistory, Span, find_pods, read_piece
-from agent.cli.estimate.prometheus import Prometheus
-from agent.cli.estimate.survey import Survey
 from agent.fleet.savings.document import Replayed
 from agent.fleet.savings.summary import Fleet, default_cost
 from agent.model.errors import UserError
 from agent.model.pod import Workload
 from agent.model.size import Size, Sizes
 from agent.model.wire import format_time
-from agent.replay.wording import count, duration
+from agent.replay.input.prometheus import metrics
+from agent.replay.input.prometheus.client import Prometheus
+from agent.replay.input.prometheus.history import PodHistory, Span, find_pods, read_piece
+from agent.replay.input.prometheus.survey import Survey
+from agent.replay.methods.replayed_daemon import ReplayedDaemon
+from agent.replay.output.wording import count, duration
 
 BATCH_NODES = 100
 LASTING_SAMPLES = 3

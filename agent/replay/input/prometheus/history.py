@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from agent.cli.estimate import metrics
-from agent.cli.estimate.prometheus import Prometheus, Series, equals, one_of
 from agent.model.pod import Workload
 from agent.model.quantity import CPU, Resource
 from agent.model.sample import Memory, Sample
 from agent.model.size import Size, Sizes
+from agent.replay.input.prometheus import metrics
+from agent.replay.input.prometheus.client import Prometheus, Series, equals, one_of
 
 PIECE_STEPS = 288
 LONGEST_PIECE = 86400

@@ -1,0 +1,1 @@
+"""Recorded usage: trace files, and Prometheus."""

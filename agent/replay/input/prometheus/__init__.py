@@ -1,0 +1,1 @@
+"""A cluster's history, from Prometheus's API."""

@@ -1,0 +1,1 @@
+"""The ways of sizing that a replay compares."""

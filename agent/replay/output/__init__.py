@@ -1,0 +1,1 @@
+"""A replay's result, for people and spreadsheets."""
