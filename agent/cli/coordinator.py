@@ -57,10 +57,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import asyncio
 
-    from agent.coordinator.service import Options, serve
+    from agent.coordinator.service import CoordinatorOptions, serve
     from agent.kube.credentials import load_credentials
 
-    options = Options(
+    options = CoordinatorOptions(
         namespace=args.namespace,
         listen=args.listen,
         webhook_listen=args.webhook_listen,

@@ -26,11 +26,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from agent.replay.command import Options, replay
+    from agent.replay.command import ReplayOptions, replay
     from agent.replay.input.cells import Decimal
     from agent.replay.methods.sizer import Requests
 
-    options = Options(
+    options = ReplayOptions(
         trace=args.trace,
         sizes=args.sizes,
         json=args.json,

@@ -30,10 +30,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from agent.daemon.options import Options
+    from agent.daemon.options import AgentOptions
     from agent.daemon.process import run_agent
 
-    options = Options(
+    options = AgentOptions(
         node_name=args.node_name,
         kubeconfig=args.kubeconfig,
         cgroup_root=args.cgroup_root,

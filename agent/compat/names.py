@@ -3,4 +3,39 @@
 A module that is still at its released path can only be given names that it lacks.
 """
 
-NAMES: dict[str, dict[str, str]] = {}
+NAMES: dict[str, dict[str, str]] = {
+    "agent.cli.explain.account": {
+        "Cap": "agent.cli.explain.account:CapAccount",
+        "Verdict": "agent.cli.explain.account:DecisionAccount",
+    },
+    "agent.cli.overhead.survey": {"Row": "agent.cli.overhead.survey:OverheadRow"},
+    "agent.cli.report.document": {
+        "Finding": "agent.fleet.savings.document:ReportFinding",
+        "Room": "agent.fleet.savings.document:RoomBalance",
+    },
+    "agent.cli.report.fleet": {"Fleet": "agent.fleet.savings.summary:FleetTally"},
+    "agent.cli.report.tally": {"Tally": "agent.fleet.savings.tally:DaemonSetTally"},
+    "agent.coordinator.garbage": {"Collector": "agent.coordinator.cache_freezer:CacheFreezer"},
+    "agent.coordinator.learning": {"Reading": "agent.fleet.status.learning:NeedReading"},
+    "agent.coordinator.policy_writer": {"PolicyWriter": "agent.compat.arguments:PolicyWriter"},
+    "agent.coordinator.report_writer": {"VISITS_PER_PASS": "agent.coordinator.writers.report_writer:REPORTS_PER_PASS"},
+    "agent.coordinator.service": {
+        "Options": "agent.coordinator.service:CoordinatorOptions",
+        "TRUST_SECONDS": "agent.coordinator.service:CERTIFICATE_SECONDS",
+        "UNSETTLED_TRUST_SECONDS": "agent.coordinator.service:UNSETTLED_CERTIFICATE_SECONDS",
+    },
+    "agent.coordinator.skew": {"Cause": "agent.fleet.autoscaler.skew:SkewCause"},
+    "agent.coordinator.studies": {"Studies": "agent.coordinator.analysis:FleetAnalysis"},
+    "agent.coordinator.trust": {"Trust": "agent.coordinator.webhook.certificate_sync:CertificateSync"},
+    "agent.coordinator.visits": {"visit": "agent.coordinator.webhook.node_lookup:look_up_node"},
+    "agent.coordinator.webhooks": {"Webhooks": "agent.compat.arguments:Webhooks"},
+    "agent.daemon.options": {"Options": "agent.daemon.options:AgentOptions"},
+    "agent.kube.pod_shapes": {"Condition": "agent.kube.decoders.pod_shapes:PodCondition"},
+    "agent.replay.command": {"Options": "agent.replay.command:ReplayOptions"},
+    "agent.replay.reviewed": {
+        "ReviewedSizer": "agent.compat.arguments:ReviewedSizer",
+        "Reviewer": "agent.replay.methods.one_size:WorkloadSize",
+    },
+    "agent.replay.timeline": {"Timeline": "agent.replay.output.timeline:PlotSeries"},
+    "agent.sizing.fleet_fit": {"Point": "agent.sizing.node_rules.selection:NodeNeed"},
+}

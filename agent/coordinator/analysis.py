@@ -26,7 +26,7 @@ LEARNING_SECONDS = (5.0, 300.0)
 REST_PER_CPU_SECOND = 50
 
 
-class Studies:
+class FleetAnalysis:
     def __init__(self, fleet: Fleet, sampling: Sampling, telemetry: Telemetry, leads: Callable[[], bool]) -> None:
         self.autoscaler: Autoscaler | None = None
         self._fleet = fleet

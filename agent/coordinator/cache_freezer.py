@@ -6,7 +6,7 @@ FREEZE_SECONDS = 1
 FREEZES_PER_FULL_PASS = 3600
 
 
-class Collector:
+class CacheFreezer:
     def __init__(self) -> None:
         self._freezes = 0
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-from agent.fleet.status.learning import Model, Reading, learn_model
+from agent.fleet.status.learning import Model, NeedReading, learn_model
 from agent.model.policy import Policy
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ async def fit_models(jobs: list[Job]) -> tuple[list[Model | None], float]:
 
 def _fit(job: Job) -> Model | None:
     try:
-        readings = (each for part in job.readings for each in msgspec.msgpack.decode(part, type=list[Reading]))
+        readings = (each for part in job.readings for each in msgspec.msgpack.decode(part, type=list[NeedReading]))
         return learn_model(job.policy, readings, job.containers)
     except Exception:
         log.exception("cannot learn about %s", job.policy.target)

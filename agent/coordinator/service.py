@@ -17,14 +17,14 @@ from msgspec import Struct
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from agent import __version__
-from agent.coordinator.analysis import Studies
+from agent.coordinator.analysis import FleetAnalysis
 from agent.coordinator.autoscaler import detect_autoscaler
-from agent.coordinator.cache_freezer import Collector
+from agent.coordinator.cache_freezer import CacheFreezer
 from agent.coordinator.lease import Lease
 from agent.coordinator.mirrors import Mirrors
 from agent.coordinator.telemetry import Telemetry
-from agent.coordinator.webhook.certificate_sync import Trust
-from agent.coordinator.webhook.node_lookup import visit
+from agent.coordinator.webhook.certificate_sync import CertificateSync
+from agent.coordinator.webhook.node_lookup import look_up_node
 from agent.coordinator.webhook.server import Webhooks
 from agent.coordinator.writers.condition_writer import ConditionWriter
 from agent.coordinator.writers.policy_writer import PolicyWriter
@@ -42,18 +42,18 @@ log = logging.getLogger(__name__)
 Address = tuple[str | None, int]
 
 LEASE_SECONDS = 3
-TRUST_SECONDS = 10
-UNSETTLED_TRUST_SECONDS = 1
+CERTIFICATE_SECONDS = 10
+UNSETTLED_CERTIFICATE_SECONDS = 1
 REPORT_SECONDS = 0.5
 POLICY_SECONDS = 1
 DETECTION_SECONDS = 60
 FAILURE_CAP_SECONDS = 10
 SHUTDOWN_SECONDS = 3
 THREAD_SWITCH_SECONDS = 0.0002
-"""After each system call of a webhook's answer, a thread that studies the fleet may keep the GIL for this long."""
+"""After each system call of a webhook's answer, a thread that analyses the fleet may keep the GIL for this long."""
 
 
-class Options(Struct, frozen=True, kw_only=True):
+class CoordinatorOptions(Struct, frozen=True, kw_only=True):
     namespace: str
     listen: Address
     webhook_listen: Address
@@ -63,7 +63,7 @@ class Options(Struct, frozen=True, kw_only=True):
     """None has it detected."""
 
 
-async def serve(credentials: Credentials, options: Options) -> None:
+async def serve(credentials: Credentials, options: CoordinatorOptions) -> None:
     sys.setswitchinterval(THREAD_SWITCH_SECONDS)
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -75,7 +75,7 @@ async def serve(credentials: Credentials, options: Options) -> None:
 
 
 class Coordinator:
-    def __init__(self, client: Client, telemetry: Telemetry, options: Options) -> None:
+    def __init__(self, client: Client, telemetry: Telemetry, options: CoordinatorOptions) -> None:
         self._telemetry = telemetry
         self._options = options
         self._client = client
@@ -83,10 +83,10 @@ class Coordinator:
         self._mirrors = Mirrors(client, options.namespace, self._sampling.note_birth, options.max_daemon_share)
         # On the host's network, successive pods share a host name.
         self._lease = Lease(client, options.namespace, f"{socket.gethostname()}_{secrets.token_hex(4)}")
-        self._trust = Trust(client, options.namespace, self._lease.is_held)
-        self._studies = Studies(self._mirrors.fleet, self._sampling, telemetry, self._may_write)
-        self._studies.autoscaler = options.autoscaler
-        self._policies = PolicyWriter(client, self._mirrors, self._studies, telemetry, self._may_write)
+        self._certificates = CertificateSync(client, options.namespace, self._lease.is_held)
+        self._analysis = FleetAnalysis(self._mirrors.fleet, self._sampling, telemetry, self._may_write)
+        self._analysis.autoscaler = options.autoscaler
+        self._policies = PolicyWriter(client, self._mirrors, self._analysis, telemetry, self._may_write)
         self._conditions = ConditionWriter(client, self._mirrors, telemetry, self._may_write)
         self._reports = ReportWriter(
             client,
@@ -94,7 +94,7 @@ class Coordinator:
             self._sampling,
             telemetry,
             may_write=self._may_write,
-            webhooks_work=self._trust.webhooks_work,
+            webhooks_work=self._certificates.webhooks_work,
             pending_timeout=options.pending_timeout,
         )
 
@@ -102,24 +102,24 @@ class Coordinator:
         mirrors, options = self._mirrors, self._options
         webhooks = Webhooks(
             lambda: mirrors.fleet if mirrors.synced else None,
-            partial(visit, self._client, mirrors.fleet),
+            partial(look_up_node, self._client, mirrors.fleet),
             self._telemetry,
         )
         async with (
             _listening(self._probes(), options.listen),
-            _listening(webhooks.application(), options.webhook_listen, self._trust.context),
+            _listening(webhooks.application(), options.webhook_listen, self._certificates.context),
             asyncio.TaskGroup() as group,
         ):
             loops = [
                 *(mirror.run() for mirror in mirrors.all),
                 self._repeat("lease", self._keep_lease),
-                self._repeat("certificate", self._keep_trust),
+                self._repeat("certificate", self._keep_certificate),
                 self._repeat("report", self._write_reports),
                 self._repeat("policy", self._write_policies),
                 self._repeat("conditions", self._write_conditions),
                 self._repeat("sampling", self._survey),
                 self._repeat("learning", self._learn),
-                self._repeat("garbage", Collector().step),
+                self._repeat("garbage", CacheFreezer().step),
             ]
             if options.autoscaler is None:
                 loops.append(self._repeat("autoscaler", self._detect_autoscaler))
@@ -154,12 +154,12 @@ class Coordinator:
         await self._lease.acquire_or_renew()
         return LEASE_SECONDS
 
-    async def _keep_trust(self) -> float:
-        await self._trust.reconcile(time.time())
-        return TRUST_SECONDS if self._trust.settled else UNSETTLED_TRUST_SECONDS
+    async def _keep_certificate(self) -> float:
+        await self._certificates.reconcile(time.time())
+        return CERTIFICATE_SECONDS if self._certificates.settled else UNSETTLED_CERTIFICATE_SECONDS
 
     async def _write_reports(self) -> float:
-        if self._may_write() and self._trust.ready:
+        if self._may_write() and self._certificates.ready:
             await self._reports.reconcile(time.time())
         return REPORT_SECONDS
 
@@ -173,16 +173,16 @@ class Coordinator:
         return POLICY_SECONDS
 
     async def _learn(self) -> float:
-        await self._studies.learn(time.time())
+        await self._analysis.learn(time.time())
         return POLICY_SECONDS
 
     async def _survey(self) -> float:
-        return await self._studies.survey(time.time()) if self._mirrors.synced else REPORT_SECONDS
+        return await self._analysis.survey(time.time()) if self._mirrors.synced else REPORT_SECONDS
 
     async def _detect_autoscaler(self) -> float:
-        if (found := await detect_autoscaler(self._client)) != self._studies.autoscaler:
+        if (found := await detect_autoscaler(self._client)) != self._analysis.autoscaler:
             log.info("node autoscaler: %s; --autoscaler overrides that", found)
-        self._studies.autoscaler = found
+        self._analysis.autoscaler = found
         return DETECTION_SECONDS
 
     def _probes(self) -> web.Application:
@@ -192,7 +192,7 @@ class Coordinator:
         async def readiness(_: web.Request) -> web.Response:
             if not self._mirrors.synced:
                 return web.Response(status=503, text="waiting for the first lists from the API server\n")
-            if not self._trust.ready:
+            if not self._certificates.ready:
                 return web.Response(status=503, text="waiting for the certificate to be published\n")
             return web.Response(text="ok\n")
 
@@ -221,7 +221,7 @@ class Coordinator:
         for policy in self._mirrors.fleet.policies.values():
             if policy.target and policy.fleet.shrink_stop:
                 telemetry.shrinking_stopped.labels(*policy.target).set(1)
-        if served := self._trust.served:
+        if served := self._certificates.served:
             telemetry.certificate_expiry.set(served.expires_at)
 
 

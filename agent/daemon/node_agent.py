@@ -11,7 +11,7 @@ from agent import __version__
 from agent.daemon.actuator import Actuator
 from agent.daemon.checkpoints import Checkpoints
 from agent.daemon.lookups import Lookups
-from agent.daemon.options import Options
+from agent.daemon.options import AgentOptions
 from agent.daemon.publish.announcer import Announcer
 from agent.daemon.publish.events import EventWriter
 from agent.daemon.publish.metrics import Counters, NodeCollector
@@ -46,7 +46,7 @@ START_SPREAD = 10
 
 
 class Agent:
-    def __init__(self, options: Options, client: Client, counters: Counters, out: LineWriter) -> None:
+    def __init__(self, options: AgentOptions, client: Client, counters: Counters, out: LineWriter) -> None:
         self._options = options
         self._wake = asyncio.Event()
         self._last_pass = time.monotonic()

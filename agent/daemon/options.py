@@ -7,7 +7,7 @@ from agent.model.settings import Settings
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class AgentOptions:
     node_name: str
     cgroup_root: Path
     state_dir: Path

@@ -10,7 +10,7 @@ from prometheus_client import disable_created_metrics
 
 from agent import __version__
 from agent.daemon.node_agent import Agent
-from agent.daemon.options import Options
+from agent.daemon.options import AgentOptions
 from agent.daemon.publish.metrics import Counters
 from agent.daemon.web.server import serving
 from agent.host.output import LineWriter
@@ -23,7 +23,7 @@ TLS_BUFFER_BYTES = 2**14
 """One TLS record. asyncio's default is 256 KiB for each connection, and every watch has its own."""
 
 
-async def run_agent(options: Options) -> None:
+async def run_agent(options: AgentOptions) -> None:
     """Returns after SIGTERM or SIGINT, with the history saved."""
     disable_created_metrics()  # type: ignore[no-untyped-call]
     SSLProtocol.max_size = TLS_BUFFER_BYTES

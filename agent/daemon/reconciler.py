@@ -10,7 +10,7 @@ from agent.daemon.actuator import Actuator, is_urgent
 from agent.daemon.daemon_state import Daemon
 from agent.daemon.entries import entry_for, keep_room, node_facts, share_out_rest
 from agent.daemon.lookups import Lookups
-from agent.daemon.options import Options
+from agent.daemon.options import AgentOptions
 from agent.daemon.publish.announcer import Announcer
 from agent.daemon.roster import Roster
 from agent.daemon.tasks import Tasks
@@ -53,7 +53,7 @@ class _Pass:
 class Reconciler:
     def __init__(
         self,
-        options: Options,
+        options: AgentOptions,
         view: ClusterView,
         roster: Roster,
         lookups: Lookups,

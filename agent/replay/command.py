@@ -24,7 +24,7 @@ from agent.replay.summary import summarize
 STANDARD_STREAM = "-"
 
 
-class Options(Struct, frozen=True, kw_only=True):
+class ReplayOptions(Struct, frozen=True, kw_only=True):
     trace: str
     sizes: str | None = None
     json: str | None = None
@@ -35,7 +35,7 @@ class Options(Struct, frozen=True, kw_only=True):
     quiet: bool = False
 
 
-def replay(options: Options) -> None:
+def replay(options: ReplayOptions) -> None:
     outputs = [output for output in (options.sizes, options.json, options.html) if output is not None]
     _check_outputs(options.trace, outputs)
     with ExitStack() as stack:

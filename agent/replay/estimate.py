@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import groupby
 
 from agent.fleet.savings.document import Replayed
-from agent.fleet.savings.summary import Fleet, default_cost
+from agent.fleet.savings.summary import FleetTally, default_cost
 from agent.model.errors import UserError
 from agent.model.pod import Workload
 from agent.model.size import Size, Sizes
@@ -27,7 +27,7 @@ ASSUMPTIONS = (
 
 async def replay_fleet(
     prometheus: Prometheus, span: Span, survey: Survey, progress: Callable[[str, float], None]
-) -> Fleet:
+) -> FleetTally:
     replay = _Replay(prometheus, span, survey, progress)
     for workload in sorted(survey.pods):
         if survey.pods[workload]:
@@ -40,7 +40,7 @@ class _Replay:
         self, prometheus: Prometheus, span: Span, survey: Survey, progress: Callable[[str, float], None]
     ) -> None:
         self._prometheus, self._span, self._survey, self._progress = prometheus, span, survey, progress
-        self._fleet = Fleet(survey.namespace)
+        self._fleet = FleetTally(survey.namespace)
         self._pieces = list(span.pieces())
         self._work = len(self._pieces) * sum(map(len, survey.pods.values()))
         self._done = self._samples = self._resizes = self._unseen = 0
@@ -66,7 +66,7 @@ class _Replay:
             self._samples += daemon.samples
             self._resizes += daemon.resizes
 
-    def finish(self) -> Fleet:
+    def finish(self) -> FleetTally:
         fleet, span = self._fleet, self._span
         if not fleet.tallies:
             raise UserError(

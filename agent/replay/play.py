@@ -8,10 +8,10 @@ from agent.model.quantity import MI
 from agent.replay.input.trace import Instance, Trace
 from agent.replay.methods.daemonfit import DaemonfitSizer
 from agent.replay.methods.newcomers import Newcomers
-from agent.replay.methods.one_size import ReviewedSizer, Reviewer
+from agent.replay.methods.one_size import OneSizeSizer, WorkloadSize
 from agent.replay.methods.sizer import DAY, Requests, Sizer
 from agent.replay.methods.vpa import NO_FLOORS, Recommender, VpaSizer
-from agent.replay.output.timeline import Timeline
+from agent.replay.output.timeline import PlotSeries
 from agent.replay.score import Oracle, Tally, Use, unscored_seconds
 
 DEFAULT_BIRTH = Requests(100, 128 * MI)
@@ -32,8 +32,8 @@ class _Workload:
     def __init__(self, trace: Trace, birth: Requests) -> None:
         every = unscored_seconds(trace.end - trace.start) or DAY
         self.vpa = Recommender()
-        self.krr = Reviewer(birth, trace.start, every, static=False)
-        self.static = Reviewer(birth, trace.start, every, static=True)
+        self.krr = WorkloadSize(birth, trace.start, every, static=False)
+        self.static = WorkloadSize(birth, trace.start, every, static=True)
 
 
 class Player:
@@ -46,13 +46,13 @@ class Player:
             Method.DAEMONFIT: self.sizer,
             Method.VPA_PER_WORKLOAD: VpaSizer(birth, interval, workload.vpa),
             Method.VPA_PER_NODE: VpaSizer(birth, interval, Recommender(NO_FLOORS)),
-            Method.KRR: ReviewedSizer(workload.krr),
-            Method.STATIC: ReviewedSizer(workload.static),
+            Method.KRR: OneSizeSizer(workload.krr),
+            Method.STATIC: OneSizeSizer(workload.static),
         }
         self.instance: Instance = trace.instances[number]
         self.use, self.oracle = Use(interval), Oracle()
         self.tallies = {method: Tally() for method in sizers} | {Method.ORACLE: self.oracle.tally}
-        self.timeline = Timeline(length) if draw else None
+        self.timeline = PlotSeries(length) if draw else None
         self._entrants = [(sizer.step, self.tallies[method]) for method, sizer in sizers.items()]
         self._own, self._vpa = self.tallies[Method.DAEMONFIT], self.tallies[Method.VPA_PER_WORKLOAD]
         self._start, self._unscored = trace.start, unscored_seconds(length)

@@ -7,7 +7,7 @@ from contextlib import closing
 import aiohttp
 
 from agent.daemon import node_agent
-from agent.daemon.options import Options
+from agent.daemon.options import AgentOptions
 from agent.daemon.publish.metrics import Counters
 from agent.daemon.web.server import serving
 from agent.host.output import LineWriter
@@ -37,7 +37,7 @@ async def await_health(port, status):
 
 async def test_healthz_fails_while_the_loop_is_stalled(monkeypatch, tmp_path):
     tree, port, counters = Tree(tmp_path / "cgroup", "v2"), reserved_port(), Counters()
-    options = Options(
+    options = AgentOptions(
         node_name="node", cgroup_root=tree.root, state_dir=tmp_path / "state", settings=Settings(sample_interval=0.05)
     )
     monkeypatch.setattr(node_agent, "STALLED_SECONDS", 0.5)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from agent.daemon.actuator import Actuator
 from agent.daemon.daemon_state import Daemon
 from agent.daemon.lookups import Lookups, NamespaceFacts
-from agent.daemon.options import Options
+from agent.daemon.options import AgentOptions
 from agent.daemon.reconciler import Reconciler
 from agent.daemon.tasks import Tasks
 from agent.daemon.view import ClusterView
@@ -47,7 +47,7 @@ class Bench:
         self.lookups.fetch_namespace = lambda namespace: None
         self.lookups.namespaces["system"] = NamespaceFacts((), (), float("inf"))
         self.actuator = actuator = Actuator(self, self.view, MagicMock(), MagicMock(save_ahead=AsyncMock()))
-        options = Options(node_name="node", cgroup_root=Path(), state_dir=Path())
+        options = AgentOptions(node_name="node", cgroup_root=Path(), state_dir=Path())
         self.reconciler = Reconciler(options, self.view, self, self.lookups, self.tasks, actuator, MagicMock())
 
     def watch_brings(self, pod):

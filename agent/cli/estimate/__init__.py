@@ -9,7 +9,7 @@ from agent.cli.estimate.progress import showing_progress
 from agent.cli.flags import duration
 from agent.cli.kubectl import add_output_argument, namespace_name
 from agent.cli.report.output import EXTRA_FORMATS, print_report
-from agent.fleet.savings.summary import Fleet
+from agent.fleet.savings.summary import FleetTally
 from agent.model.errors import UserError
 from agent.replay.estimate import replay_fleet
 from agent.replay.input.cells import parse_time
@@ -42,7 +42,7 @@ def run(args: Namespace) -> int:
     return 0
 
 
-async def _estimate(args: Namespace, span: Span) -> Fleet:
+async def _estimate(args: Namespace, span: Span) -> FleetTally:
     namespace = None if args.all_namespaces else args.namespace
     async with connect(args.prometheus, read_token(args.token_file), args.ca_file, args.selector) as prometheus:
         with showing_progress(args.quiet) as progress:

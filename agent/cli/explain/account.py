@@ -10,7 +10,7 @@ from agent.model.wire import to_wire
 WireSize = dict[str, dict[str, str]] | None
 
 
-class Cap(Shape, frozen=True):
+class CapAccount(Shape, frozen=True):
     on: str
     wanted: str
     allowed: str
@@ -24,7 +24,7 @@ class Evidence(Shape, frozen=True):
     rule: str | None = None
     limit_rule: str | None = None
     withheld: str | None = None
-    caps: tuple[Cap, ...] = ()
+    caps: tuple[CapAccount, ...] = ()
 
 
 class ContainerAccount(Shape, frozen=True):
@@ -44,7 +44,7 @@ class PolicyName(Shape, frozen=True):
     update_mode: str
 
 
-class Verdict(Shape, frozen=True):
+class DecisionAccount(Shape, frozen=True):
     reason: str
     message: str
     action: str | None = None
@@ -62,7 +62,7 @@ class DaemonAccount(Shape, frozen=True):
     qos_class: str | None = None
     critical: bool | None = None
     policy: PolicyName | None = None
-    decision: Verdict | None = None
+    decision: DecisionAccount | None = None
     next: Next | None = None
     template_fits: bool | None = None
     notes: tuple[str, ...] = ()
@@ -97,7 +97,7 @@ def from_entry(entry: DaemonReport) -> DaemonAccount:
         namespace=entry.namespace,
         daemon_set=entry.daemon_set,
         pod=entry.pod,
-        decision=Verdict(entry.reason, entry.message),
+        decision=DecisionAccount(entry.reason, entry.message),
         template_fits=entry.template_fits,
         containers=tuple(containers),
     )

@@ -45,7 +45,7 @@ class Totals(Shape, frozen=True):
     settled: Amounts
 
 
-class Row(Totals, frozen=True):
+class OverheadRow(Totals, frozen=True):
     namespace: str
     name: str
     birth_basis: Basis
@@ -62,7 +62,7 @@ class Overhead(Shape, frozen=True):
     subject: str
     allocatable: Amounts
     max_pods: int
-    daemons: list[Row]
+    daemons: list[OverheadRow]
     total: Totals
     absent: list[Absence]
     notes: list[str]
@@ -144,7 +144,7 @@ async def _dry_run(
 
 def _row(
     daemon: Daemon, admitted: _Admitted, others: list[Pod], live: Pod | None, subject: Subject, fleet: Fleet, pods: int
-) -> Row:
+) -> OverheadRow:
     pod, node = admitted.pod, subject.site.node
     birth, birth_basis = pod.requests(), Basis.TEMPLATE if admitted.refusal else Basis.DRY_RUN
     policy = policy_for(pod, node, fleet)
@@ -161,7 +161,7 @@ def _row(
         settled, settled_basis = forecast, Basis.RULE
     else:
         settled, settled_basis = birth, Basis.BIRTH
-    return Row(daemon.pod.requests(), birth, settled, *daemon.workload, birth_basis, settled_basis)
+    return OverheadRow(daemon.pod.requests(), birth, settled, *daemon.workload, birth_basis, settled_basis)
 
 
 def _usual_pods(subject: Subject, fleet: Fleet) -> int:
@@ -170,7 +170,7 @@ def _usual_pods(subject: Subject, fleet: Fleet) -> int:
     return round(share * subject.site.node.max_pods)
 
 
-def _caveats(rows: list[Row], subject: Subject, fleet: Fleet, pods: int) -> list[str]:
+def _caveats(rows: list[OverheadRow], subject: Subject, fleet: Fleet, pods: int) -> list[str]:
     bases = {basis for row in rows for basis in (row.birth_basis, row.settled_basis)}
     notes = []
     if bases & {Basis.DRY_RUN_AND_RULE, Basis.TEMPLATE_AND_RULE}:

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from agent.cli.kubectl import add_cluster_arguments, add_output_argument, connect
 from agent.cli.report.cluster import read_fleet
 from agent.cli.report.output import EXTRA_FORMATS, print_report
-from agent.fleet.savings.summary import Fleet
+from agent.fleet.savings.summary import FleetTally
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -19,6 +19,6 @@ def run(args: Namespace) -> int:
     return 0
 
 
-async def _read(args: Namespace) -> Fleet:
+async def _read(args: Namespace) -> FleetTally:
     async with connect(args) as client:
         return await read_fleet(client, None if args.all_namespaces else args.namespace)

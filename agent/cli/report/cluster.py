@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 from msgspec import Raw
 
 from agent.fleet.savings.document import OwnCost, Pair
-from agent.fleet.savings.summary import COORDINATOR_REQUESTS, Fleet
+from agent.fleet.savings.summary import COORDINATOR_REQUESTS, FleetTally
 from agent.fleet.savings.tally import PodTraits
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
@@ -59,8 +59,8 @@ class _DaemonSet(NamedTuple):
     requests: Amounts
 
 
-async def read_fleet(client: Client, namespace: str | None) -> Fleet:
-    fleet = Fleet(namespace)
+async def read_fleet(client: Client, namespace: str | None) -> FleetTally:
+    fleet = FleetTally(namespace)
     daemon_sets = await _list_if_allowed(fleet, client, DAEMON_SETS, _parse_daemon_set)
     await _read_reports(fleet, client, None if daemon_sets is None else {d.workload: d.traits for d in daemon_sets})
     fleet.policies = await _list_if_allowed(fleet, client, paths.POLICIES, parse_policy) or []
@@ -78,7 +78,7 @@ async def read_fleet(client: Client, namespace: str | None) -> Fleet:
     return fleet
 
 
-async def _read_reports(fleet: Fleet, client: Client, traits: dict[Workload, PodTraits] | None) -> None:
+async def _read_reports(fleet: FleetTally, client: Client, traits: dict[Workload, PodTraits] | None) -> None:
     states: Counter[str] = Counter()
     unreadable: list[str] = []
     ordinary = PodTraits()
@@ -108,7 +108,7 @@ async def _read_reports(fleet: Fleet, client: Client, traits: dict[Workload, Pod
 
 
 async def _list_if_allowed(
-    fleet: Fleet, client: Client, path: str, parse: Callable[[bytes], T], **params: str
+    fleet: FleetTally, client: Client, path: str, parse: Callable[[bytes], T], **params: str
 ) -> list[T] | None:
     try:
         return await client.list(path, parse, **params)

@@ -13,12 +13,12 @@ from agent.cli.report import plot, wording
 from agent.cli.report.spreadsheet import write_csv
 from agent.cli.report.table import print_table
 from agent.fleet.savings.document import Report
-from agent.fleet.savings.summary import Fleet
+from agent.fleet.savings.summary import FleetTally
 
 EXTRA_FORMATS = ("wide", "csv", "html")
 
 
-def print_report(fleet: Fleet, format: str | None) -> None:
+def print_report(fleet: FleetTally, format: str | None) -> None:
     report, for_terminal = fleet.report(), format in (None, "wide")
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding=None if for_terminal else "utf-8", errors="backslashreplace")
@@ -35,7 +35,7 @@ def print_report(fleet: Fleet, format: str | None) -> None:
         print_document(msgspec.to_builtins(report), format)
 
 
-def _page(fleet: Fleet, report: Report) -> str:
+def _page(fleet: FleetTally, report: Report) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from agent.fleet.savings.tally import Tally
+from agent.fleet.savings.tally import DaemonSetTally
 from agent.model.quantity import CPU, GI, MEMORY, MI, Resource
 
 WIDTH, HEIGHT = 440, 150
@@ -38,7 +38,7 @@ class Plot(NamedTuple):
     """The height of the template's request."""
 
 
-def plot(tally: Tally, resource: Resource) -> Plot | None:
+def plot(tally: DaemonSetTally, resource: Resource) -> Plot | None:
     sizes, needs = tally.points[resource]
     if not sizes:
         return None

@@ -47,7 +47,7 @@ class _Configuration(Shape, frozen=True):
         return all(served.public_pem in webhook.client_config.ca_bundle for webhook in self.webhooks)
 
 
-class Trust:
+class CertificateSync:
     def __init__(self, client: Client, namespace: str, may_write: Callable[[], bool]) -> None:
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.served: Certificate | None = None

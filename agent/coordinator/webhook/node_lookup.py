@@ -16,7 +16,7 @@ PATIENCE_SECONDS = 1
 """Half of the webhook's timeout."""
 
 
-async def visit(client: Client, fleet: Fleet, name: str) -> Site | None:
+async def look_up_node(client: Client, fleet: Fleet, name: str) -> Site | None:
     node = fleet.nodes.get(name)
     try:
         async with asyncio.timeout(PATIENCE_SECONDS):

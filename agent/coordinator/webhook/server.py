@@ -26,11 +26,14 @@ CATCH_UP_DELAYS = (0.1, 0.4)
 
 class Webhooks:
     def __init__(
-        self, fleet: Callable[[], Fleet | None], visit: Callable[[str], Awaitable[Site | None]], telemetry: Telemetry
+        self,
+        fleet: Callable[[], Fleet | None],
+        look_up_node: Callable[[str], Awaitable[Site | None]],
+        telemetry: Telemetry,
     ) -> None:
         """`fleet` gives None until the caches are filled."""
         self._fleet = fleet
-        self._visit = visit
+        self._look_up_node = look_up_node
         self._telemetry = telemetry
 
     def application(self) -> web.Application:
@@ -53,7 +56,7 @@ class Webhooks:
         fleet, pod = self._fleet(), admission.pod_in(request)
         if fleet is None:
             return None
-        site = await self._visit(pod.node) if pod.node and needs_site(pod, fleet, time.time()) else None
+        site = await self._look_up_node(pod.node) if pod.node and needs_site(pod, fleet, time.time()) else None
         birth = decide_birth(pod, fleet, time.time(), site)
         if birth is None:
             return None

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 
-from agent.coordinator.analysis import Studies
+from agent.coordinator.analysis import FleetAnalysis
 from agent.coordinator.mirrors import Mirrors
 from agent.coordinator.telemetry import Telemetry
 from agent.fleet.status.policy_status import PolicyStatus, next_status
@@ -19,11 +19,16 @@ RETRY_SECONDS = 30
 
 class PolicyWriter:
     def __init__(
-        self, client: Client, mirrors: Mirrors, studies: Studies, telemetry: Telemetry, may_write: Callable[[], bool]
+        self,
+        client: Client,
+        mirrors: Mirrors,
+        analysis: FleetAnalysis,
+        telemetry: Telemetry,
+        may_write: Callable[[], bool],
     ) -> None:
         self._client = client
         self._mirrors = mirrors
-        self._studies = studies
+        self._analysis = analysis
         self._telemetry = telemetry
         self._may_write = may_write
         self._written_at: dict[str, float] = {}
@@ -31,12 +36,12 @@ class PolicyWriter:
 
     async def reconcile(self, now: float) -> None:
         fleet, policies = self._mirrors.fleet, self._mirrors.policies
-        await self._studies.count(now)
+        await self._analysis.count(now)
         # A new leader starts the rest anew, so that a crash loop is no storm of writes.
         self._written_at = {key: self._written_at.get(key, now) for key in policies.items}
         self._failed_at = {key: at for key, at in self._failed_at.items() if abs(now - at) < RETRY_SECONDS}
         for key, (policy, current) in list(policies.items.items()):
-            if key in self._failed_at or (findings := self._studies.findings(policy)) is None:
+            if key in self._failed_at or (findings := self._analysis.findings(policy)) is None:
                 continue
             due = next_status(policy, current, fleet, findings, abs(now - self._written_at[key]), now)
             if due is None or not self._may_write():

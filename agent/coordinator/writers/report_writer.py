@@ -27,7 +27,7 @@ from agent.model.wire import to_wire
 
 log = logging.getLogger(__name__)
 
-VISITS_PER_PASS = 20
+REPORTS_PER_PASS = 20
 RECHECK_SECONDS = (1.0, 60.0)
 """A report is looked at often just after something happened, and less and less while nothing does."""
 RETRY_SECONDS = 5
@@ -35,7 +35,7 @@ DOUBT_SECONDS = 60
 """How long a grant whose write got no answer may still turn up."""
 
 
-class _Visit(Struct, frozen=True):
+class _Check(Struct, frozen=True):
     inputs: object
     changed_at: float
     due_at: float
@@ -61,7 +61,7 @@ class ReportWriter:
         self._may_write = may_write
         self._pending_timeout = pending_timeout
         self._arbiter = Arbiter(client, mirrors.fleet, self._holders, webhooks_work)
-        self._visits: dict[str, _Visit] = {}
+        self._checks: dict[str, _Check] = {}
         self._tried: dict[str, float] = {}
         self._doubtful: dict[tuple[str, Workload], float] = {}
 
@@ -73,12 +73,12 @@ class ReportWriter:
                 (stuck[pod.node or ""] if pod.node in self._fleet.reports else unreported).append(pod)
         await self._replace_unreported(unreported, now)
         names = self._mirrors.active_reports | (self._fleet.reports.keys() & {*stuck, *(self._sampling.held or ())})
-        self._visits = {name: visit for name, visit in self._visits.items() if name in names}
+        self._checks = {name: check for name, check in self._checks.items() if name in names}
         self._doubtful = {key: until for key, until in self._doubtful.items() if now < until}
         self._arbiter.forget_all_but(names)
 
         started = time.monotonic()
-        for name, inputs in self._due(names, stuck, now)[:VISITS_PER_PASS]:
+        for name, inputs in self._due(names, stuck, now)[:REPORTS_PER_PASS]:
             if (report := self._fleet.reports.get(name)) and self._may_write():
                 await self._attend(report, stuck[name], inputs, now + time.monotonic() - started)
 
@@ -87,7 +87,7 @@ class ReportWriter:
         circumstances: dict[Workload, object] = {}
         due: list[tuple[float, str, object]] = []
         for name in names:
-            report, visit = self._fleet.reports[name], self._visits.get(name)
+            report, check = self._fleet.reports[name], self._checks.get(name)
             asked = [ask.entry.workload for ask in asks_in(report)]
             for workload in asked:
                 if workload not in circumstances:
@@ -98,8 +98,8 @@ class ReportWriter:
             outside = (self._sampled(report), self._fleet.paused, [circumstances[workload] for workload in asked])
             inputs = (report.resource_version, stuck_pods, awaited, outside)
             # The lower bound holds unless the clock was set back.
-            if visit is None or visit.inputs != inputs or not visit.changed_at <= now < visit.due_at:
-                due.append((visit.due_at if visit else -math.inf, name, inputs))
+            if check is None or check.inputs != inputs or not check.changed_at <= now < check.due_at:
+                due.append((check.due_at if check else -math.inf, name, inputs))
         return [(name, inputs) for _, name, inputs in sorted(due, key=lambda each: each[:2])]
 
     def _circumstances(self, workload: Workload) -> object:
@@ -122,11 +122,11 @@ class ReportWriter:
         return holders | {name for name, doubted in self._doubtful if doubted == workload}
 
     async def _attend(self, report: NodeReport, stuck: list[Pod], inputs: object, now: float) -> None:
-        last = self._visits.get(report.name)
+        last = self._checks.get(report.name)
         changed_at = last.changed_at if last and last.inputs == inputs else now
         least, most = RECHECK_SECONDS
         # Thousands of waiting nodes must not turn into thousands of requests a second.
-        delay = min(max((now - changed_at) / 10, len(self._visits) / 10, least), most)
+        delay = min(max((now - changed_at) / 10, len(self._checks) / 10, least), most)
         try:
             status = replace(await self._arbiter.next_status(report, stuck, now), sampled=self._sampled(report))
             if status != report.status:
@@ -136,12 +136,12 @@ class ReportWriter:
                     if recovery.is_due_for_replacement(pod, report, now):
                         await self._replace(pod)
         except Exception as error:
-            # A conflict means that a newer report is on its way, and that brings the next visit.
+            # A conflict means that a newer report is on its way, and that brings the next check.
             if not (isinstance(error, ApiError) and error.status in (404, 409)):
                 log.warning("NodeReport %s: %s", report.name, error, exc_info=not isinstance(error, ApiError))
                 self._telemetry.errors.labels("report").inc()
             delay = max(delay, RETRY_SECONDS)
-        self._visits[report.name] = _Visit(inputs, changed_at, now + delay)
+        self._checks[report.name] = _Check(inputs, changed_at, now + delay)
 
     async def _write(self, report: NodeReport, status: ReportStatus, now: float) -> None:
         if not self._may_write():
@@ -159,7 +159,7 @@ class ReportWriter:
     async def _replace_unreported(self, pods: list[Pod], now: float) -> None:
         """Their successors get the template's size, which is never replaced."""
         self._tried = {uid: at for uid, at in self._tried.items() if abs(now - at) < RETRY_SECONDS}
-        for pod in [pod for pod in pods if pod.uid not in self._tried][:VISITS_PER_PASS]:
+        for pod in [pod for pod in pods if pod.uid not in self._tried][:REPORTS_PER_PASS]:
             self._tried[pod.uid] = now
             try:
                 await self._replace(pod)

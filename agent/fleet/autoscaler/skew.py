@@ -18,7 +18,7 @@ SETTLING_SECONDS = 120
 _FOR_LACK_OF_ROOM = (Reason.NO_ROOM, Reason.DEFERRED, Reason.DAEMON_SHARE, Reason.SCHEDULING_BUSY)
 
 
-class Cause(StrEnum):
+class SkewCause(StrEnum):
     GUARANTEED_POD = "GuaranteedPod"
     NO_ROOM = "NoRoom"
     COORDINATOR_OUTAGE = "CoordinatorOutage"
@@ -28,17 +28,17 @@ class Cause(StrEnum):
 
 
 _WHY = {
-    Cause.GUARANTEED_POD: "a Guaranteed pod's requests follow its limits; make the template Burstable",
-    Cause.NO_ROOM: "its node has no room for the reference; a newer sample ends that",
-    Cause.COORDINATOR_OUTAGE: "it became the sample while no coordinator ran",
-    Cause.REPLACEMENT: "a replacement starts at its node's size, and is then brought to the reference",
-    Cause.FIRST_POD: "it started at the lowest recent sample, and is then brought to the reference",
-    Cause.NOT_HELD: "it has not been brought to the reference; `daemonfit explain` on the pod says why",
+    SkewCause.GUARANTEED_POD: "a Guaranteed pod's requests follow its limits; make the template Burstable",
+    SkewCause.NO_ROOM: "its node has no room for the reference; a newer sample ends that",
+    SkewCause.COORDINATOR_OUTAGE: "it became the sample while no coordinator ran",
+    SkewCause.REPLACEMENT: "a replacement starts at its node's size, and is then brought to the reference",
+    SkewCause.FIRST_POD: "it started at the lowest recent sample, and is then brought to the reference",
+    SkewCause.NOT_HELD: "it has not been brought to the reference; `daemonfit explain` on the pod says why",
 }
 
 
 class Skew(Struct, frozen=True, kw_only=True):
-    cause: Cause
+    cause: SkewCause
     node: str
     pod: str
     message: str
@@ -68,15 +68,15 @@ def _is_wide(gap: Change) -> bool:
     return abs(gap.after - gap.before) > max(TOLERANCE * gap.after, MIN_CHANGE[gap.resource])
 
 
-def _cause(sample: Member, gap: Change, started_at: float, now: float) -> Cause:
+def _cause(sample: Member, gap: Change, started_at: float, now: float) -> SkewCause:
     node, report, entry = sample
     mark = find(report.status.sampled, entry.workload)
     if all(0 < size.requests.get(r, 0) == size.limits.get(r) for size in entry.requested.values() for r in RESOURCES):
-        return Cause.GUARANTEED_POD
+        return SkewCause.GUARANTEED_POD
     if entry.reason in _FOR_LACK_OF_ROOM and gap.before < gap.after:
-        return Cause.NO_ROOM
+        return SkewCause.NO_ROOM
     if entry.created_at < started_at > now - SETTLING_SECONDS and (mark is None or mark.pod_uid != entry.pod_uid):
-        return Cause.COORDINATOR_OUTAGE
+        return SkewCause.COORDINATOR_OUTAGE
     if now - entry.created_at < SETTLING_SECONDS:
-        return Cause.FIRST_POD if entry.created_at - node.created_at < SETTLING_SECONDS else Cause.REPLACEMENT
-    return Cause.NOT_HELD
+        return SkewCause.FIRST_POD if entry.created_at - node.created_at < SETTLING_SECONDS else SkewCause.REPLACEMENT
+    return SkewCause.NOT_HELD

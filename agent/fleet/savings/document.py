@@ -57,7 +57,7 @@ class Kind(StrEnum):
     OBSTACLE = "Obstacle"
 
 
-class Finding(_Part, frozen=True, kw_only=True):
+class ReportFinding(_Part, frozen=True, kw_only=True):
     kind: Kind
     message: str
     policy_line: str | None = None
@@ -80,10 +80,10 @@ class DaemonSetPart(_Part, frozen=True, kw_only=True):
     """The commonest first. Nodes without the label are under the empty name."""
     suggested_template: dict[str, Resources]
     """By container."""
-    findings: list[Finding]
+    findings: list[ReportFinding]
 
 
-class Room(_Part, frozen=True, kw_only=True):
+class RoomBalance(_Part, frozen=True, kw_only=True):
     freed: Pair
     added: Pair
     net: Pair
@@ -113,7 +113,7 @@ class Report(_Part, frozen=True, kw_only=True):
     namespace: str | None
     nodes: int
     own_cost: OwnCost
-    applied: Room
-    recommended: Room
+    applied: RoomBalance
+    recommended: RoomBalance
     daemon_sets: list[DaemonSetPart]
     notes: list[str]

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterable, Iterator
 
-from agent.fleet.savings.document import Figures, Finding, Kind
+from agent.fleet.savings.document import Figures, Kind, ReportFinding
 from agent.fleet.savings.suggestion import COVERED_SHARE, NEGLIGIBLE, Suggestion, suggest
-from agent.fleet.savings.tally import Tally
+from agent.fleet.savings.tally import DaemonSetTally
 from agent.model.pod import Container, Pod, QoS
 from agent.model.policy import Autoscaler, Policy
 from agent.model.quantity import RESOURCES, Amounts, Resource, describe_quantity, total
@@ -19,13 +19,17 @@ LEARNED_REFERENCE = "spec.referenceSize: Learned"
 
 
 def findings(
-    tally: Tally, figures: Figures, suggestion: Suggestion | None, policy: Policy | None, autoscaler: Autoscaler | None
-) -> Iterator[Finding]:
+    tally: DaemonSetTally,
+    figures: Figures,
+    suggestion: Suggestion | None,
+    policy: Policy | None,
+    autoscaler: Autoscaler | None,
+) -> Iterator[ReportFinding]:
     if tally.traits.pod_level:
         message = (
             "The template sets spec.resources, and such pods are left alone. Give its containers resources instead."
         )
-        yield Finding(kind=Kind.OBSTACLE, message=message)
+        yield ReportFinding(kind=Kind.OBSTACLE, message=message)
         return
     if suggestion:
         yield from _about_template(tally, suggestion)
@@ -34,16 +38,16 @@ def findings(
     yield from _obstacles(tally, figures, policy)
 
 
-def misleads_an_autoscaler(tally: Tally) -> bool:
+def misleads_an_autoscaler(tally: DaemonSetTally) -> bool:
     suggestion = None if tally.traits.pod_level else suggest(tally)
     return suggestion is not None and bool(_misplanned(_requests(tally.template), _requests(suggestion.sizes)))
 
 
-def _about_template(tally: Tally, suggestion: Suggestion) -> Iterator[Finding]:
+def _about_template(tally: DaemonSetTally, suggestion: Suggestion) -> Iterator[ReportFinding]:
     template = tally.template
     if suggestion.static:
         message = "One static size would do: its nodes need nearly the same. Keep a policy only if the need changes."
-        yield Finding(kind=Kind.STATIC_SIZE, message=message)
+        yield ReportFinding(kind=Kind.STATIC_SIZE, message=message)
     if worthwhile := _worthwhile(list(changes(template, suggestion.sizes))):
         covered = "every node" if suggestion.static else f"{COVERED_SHARE:.0%} of nodes"
         message = f"Commit to the template, to cover {covered}: {', '.join(map(str, worthwhile))}."
@@ -53,7 +57,7 @@ def _about_template(tally: Tally, suggestion: Suggestion) -> Iterator[Finding]:
             share = request / min(tally.points[resource][0], default=math.inf)
             if share > CROWDING_SHARE:
                 message += f" Without a policy, that takes {share:.0%} of the smallest node's {resource}."
-        yield Finding(kind=Kind.TEMPLATE, message=message)
+        yield ReportFinding(kind=Kind.TEMPLATE, message=message)
 
 
 def _worthwhile(moves: list[Change]) -> list[Change]:
@@ -65,7 +69,7 @@ def _worthwhile(moves: list[Change]) -> list[Change]:
 
 def _about_autoscaler(
     template: Sizes, suggestion: Suggestion, policy: Policy | None, autoscaler: Autoscaler
-) -> Iterator[Finding]:
+) -> Iterator[ReportFinding]:
     planned = reference_requests(policy, template).values() if policy else _requests(template)
     # What the coordinator has learned is what the policy line would give.
     learned = policy.fleet.reference if policy else {}
@@ -76,9 +80,9 @@ def _about_autoscaler(
     if policy is None or not policy.learned_reference:
         where = f"SizingPolicy {policy.name}" if policy else "a SizingPolicy"
         message += f" Correct the template, or put this in {where}:"
-        yield Finding(kind=Kind.AUTOSCALER, message=message, policy_line=LEARNED_REFERENCE)
+        yield ReportFinding(kind=Kind.AUTOSCALER, message=message, policy_line=LEARNED_REFERENCE)
     else:
-        yield Finding(kind=Kind.AUTOSCALER, message=f"{message} The template stands in until a size is learned.")
+        yield ReportFinding(kind=Kind.AUTOSCALER, message=f"{message} The template stands in until a size is learned.")
 
 
 def _misplanned(planned: Iterable[Amounts], needed: Iterable[Amounts]) -> list[str]:
@@ -91,7 +95,7 @@ def _misplanned(planned: Iterable[Amounts], needed: Iterable[Amounts]) -> list[s
     ]
 
 
-def _obstacles(tally: Tally, figures: Figures, policy: Policy | None) -> Iterator[Finding]:
+def _obstacles(tally: DaemonSetTally, figures: Figures, policy: Policy | None) -> Iterator[ReportFinding]:
     """Why a default policy would not reach the recommended sizes."""
     if not tally.template:
         return
@@ -100,14 +104,16 @@ def _obstacles(tally: Tally, figures: Figures, policy: Policy | None) -> Iterato
     if qos == QoS.BEST_EFFORT and not all(figures.applied[r] for r in RESOURCES):
         if not (policy and policy.allow_qos_change):
             message = "BestEffort pods get requests only at their next rollout, or by eviction with:"
-            yield Finding(kind=Kind.OBSTACLE, message=message, policy_line="spec.updatePolicy.allowQoSChange: true")
+            yield ReportFinding(
+                kind=Kind.OBSTACLE, message=message, policy_line="spec.updatePolicy.allowQoSChange: true"
+            )
     elif qos == QoS.GUARANTEED and shrinks and not any(each.allow_limits_below_template for each in settings):
         line = "spec.resourcePolicy.containerPolicies[].allowLimitsBelowTemplate: true"
-        yield Finding(kind=Kind.OBSTACLE, message="Guaranteed pods free nothing without:", policy_line=line)
+        yield ReportFinding(kind=Kind.OBSTACLE, message="Guaranteed pods free nothing without:", policy_line=line)
     if tally.traits.critical and shrinks and not any(each.min_allowed for each in settings):
         line = "spec.resourcePolicy.containerPolicies[].minAllowed"
         message = "System-critical pods free nothing without a lower bound of your choice:"
-        yield Finding(kind=Kind.OBSTACLE, message=message, policy_line=line)
+        yield ReportFinding(kind=Kind.OBSTACLE, message=message, policy_line=line)
 
 
 def _is_off(resource: Resource, actual: int, wanted: int, share: float) -> bool:

@@ -7,7 +7,7 @@ from statistics import fmean
 from msgspec import Struct
 
 from agent.fleet.savings.document import Resources
-from agent.fleet.savings.tally import Tally
+from agent.fleet.savings.tally import DaemonSetTally
 from agent.model.quantity import CPU, MEMORY, MI, RESOURCES, Amounts, Resource, format_quantity
 from agent.model.size import Size, Sizes
 from agent.sizing.constraints.bounds import Slot
@@ -34,7 +34,7 @@ class Suggestion(Struct, frozen=True):
         }
 
 
-def suggest(tally: Tally) -> Suggestion | None:
+def suggest(tally: DaemonSetTally) -> Suggestion | None:
     """None while too few pods are past their warm-up."""
     seen = {Slot(name, r): tally.requests.get(Slot(name, r), ()) for name in tally.template for r in RESOURCES}
     pods = sum(sums.counts["pods"] for sums in tally.by_instance_type.values())

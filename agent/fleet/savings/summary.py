@@ -2,10 +2,10 @@
 
 import time
 
-from agent.fleet.savings.document import DaemonSetPart, OwnCost, Pair, Replayed, Report, Room
+from agent.fleet.savings.document import DaemonSetPart, OwnCost, Pair, Replayed, Report, RoomBalance
 from agent.fleet.savings.findings import findings, misleads_an_autoscaler
 from agent.fleet.savings.suggestion import suggest
-from agent.fleet.savings.tally import PodTraits, Sums, Tally
+from agent.fleet.savings.tally import DaemonSetTally, PodTraits, Sums
 from agent.model.pod import Workload
 from agent.model.policy import Autoscaler, Policy, governing
 from agent.model.quantity import CPU, MEMORY, MI, RESOURCES, Amounts, total
@@ -23,11 +23,11 @@ def default_cost(nodes: int) -> OwnCost:
     return OwnCost(agents=nodes, coordinators=1, requests=Pair.of(requests))
 
 
-class Fleet:
+class FleetTally:
     def __init__(self, namespace: str | None = None) -> None:
         self.namespace = namespace
         self.nodes = 0
-        self.tallies: dict[Workload, Tally] = {}
+        self.tallies: dict[Workload, DaemonSetTally] = {}
         self.policies: list[Policy] = []
         self.own_cost: OwnCost | None = None
         """None stands for the chart's defaults."""
@@ -37,7 +37,7 @@ class Fleet:
     def add(self, node: NodeFacts, entry: DaemonReport, traits: PodTraits) -> None:
         workload = entry.workload
         if workload not in self.tallies:
-            self.tallies[workload] = Tally(traits)
+            self.tallies[workload] = DaemonSetTally(traits)
         self.tallies[workload].add(node, entry)
 
     def report(self) -> Report:
@@ -87,6 +87,6 @@ class Fleet:
         )
 
 
-def _room(freed: Pair, added: Pair, cost: OwnCost) -> Room:
+def _room(freed: Pair, added: Pair, cost: OwnCost) -> RoomBalance:
     net = {r: (freed[r] or 0) - (added[r] or 0) - (cost.requests[r] or 0) for r in RESOURCES}
-    return Room(freed=freed, added=added, net=Pair.of(net))
+    return RoomBalance(freed=freed, added=added, net=Pair.of(net))

@@ -78,7 +78,7 @@ class Sums:
         )
 
 
-class Tally:
+class DaemonSetTally:
     """One DaemonSet."""
 
     def __init__(self, traits: PodTraits) -> None:

@@ -23,16 +23,16 @@ class Model(Struct, frozen=True):
     reference: Requests
 
 
-class Reading(Struct, frozen=True, array_like=True):
+class NeedReading(Struct, frozen=True, array_like=True):
     shape: NodeShape
     allocatable: Amounts
     need: Requests
 
 
-def readings_of(policy: Policy, members: Iterable[Member]) -> list[Reading]:
+def readings_of(policy: Policy, members: Iterable[Member]) -> list[NeedReading]:
     """A node has a say only about its own need and load, and only within what it could hold."""
     return [
-        Reading(
+        NeedReading(
             NodeShape.of(node, min(max(entry.pods_seen, 0), node.max_pods), policy.group_label),
             node.allocatable,
             entry.need,
@@ -42,7 +42,7 @@ def readings_of(policy: Policy, members: Iterable[Member]) -> list[Reading]:
     ]
 
 
-def learn_model(policy: Policy, readings: Iterable[Reading], containers: Collection[str]) -> Model:
+def learn_model(policy: Policy, readings: Iterable[NeedReading], containers: Collection[str]) -> Model:
     """What is published stands until something differs enough, so it outlasts the nodes that taught it.
 
     `containers` are the template's. An injected container is known only for as long as nodes report it.
@@ -73,7 +73,7 @@ def describe_model(policy: Policy, model: Model) -> str:
     return "; ".join(parts) or "none yet: new nodes start from the template"
 
 
-def _lessons(policy: Policy, readings: Iterable[Reading]) -> dict[tuple[str, Resource], list[Lesson]]:
+def _lessons(policy: Policy, readings: Iterable[NeedReading]) -> dict[tuple[str, Resource], list[Lesson]]:
     lessons: defaultdict[tuple[str, Resource], list[Lesson]] = defaultdict(list)
     for reading in readings:
         for name, amounts in within_policy(reading.need, policy).items():

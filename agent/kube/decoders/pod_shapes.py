@@ -88,7 +88,7 @@ class ContainerStatus(Shape, frozen=True):
     resources: Requirements | None = None
 
 
-class Condition(Shape, frozen=True):
+class PodCondition(Shape, frozen=True):
     type: str = ""
     status: str = ""
     reason: str = ""
@@ -102,7 +102,7 @@ class PodStatus(Shape, frozen=True):
     reason: str = ""
     message: str = ""
     observed_generation: int | None = None
-    conditions: tuple[Condition, ...] | None = None
+    conditions: tuple[PodCondition, ...] | None = None
     init_container_statuses: tuple[ContainerStatus, ...] | None = None
     container_statuses: tuple[ContainerStatus, ...] | None = None
 

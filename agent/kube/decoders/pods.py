@@ -148,13 +148,13 @@ def _node_in_affinity(affinity: shapes.Affinity | None) -> str | None:
     return None
 
 
-def _resize_condition(condition: shapes.Condition | None) -> ResizeCondition | None:
+def _resize_condition(condition: shapes.PodCondition | None) -> ResizeCondition | None:
     if condition is None or condition.status == "False":
         return None
     return ResizeCondition(condition.reason, condition.message, condition.observed_generation)
 
 
-def _unschedulable_since(scheduled: shapes.Condition | None) -> float | None:
+def _unschedulable_since(scheduled: shapes.PodCondition | None) -> float | None:
     if scheduled is None or scheduled.status != "False" or scheduled.reason != "Unschedulable":
         return None
     return read_time(scheduled.last_transition_time, "status.conditions[PodScheduled].lastTransitionTime")

@@ -23,7 +23,7 @@ class _Period:
         self.memory_peak = 0.0
 
 
-class Reviewer:
+class WorkloadSize:
     """Sizes a workload every `every` seconds after `start`. A static size is the first review's, for good."""
 
     def __init__(self, birth: Requests, start: float, every: float, static: bool) -> None:
@@ -47,26 +47,26 @@ class Reviewer:
             self.due = math.inf
 
 
-class ReviewedSizer:
-    def __init__(self, reviewer: Reviewer) -> None:
-        self._reviewer = reviewer
+class OneSizeSizer:
+    def __init__(self, workload: WorkloadSize) -> None:
+        self._workload = workload
         self._periods: deque[_Period] = deque()
         self._period_end = -math.inf
-        reviewer.pods.append(self._periods)
+        workload.pods.append(self._periods)
 
     def step(self, time: float, millicores: float, memory_bytes: float) -> Requests:
-        reviewer = self._reviewer
-        if time >= reviewer.due:
-            reviewer.review(time)
-        if reviewer.due < math.inf:
-            if self._period_end != reviewer.due or not self._periods:
+        workload = self._workload
+        if time >= workload.due:
+            workload.review(time)
+        if workload.due < math.inf:
+            if self._period_end != workload.due or not self._periods:
                 self._periods.append(_Period(time))
-                self._period_end = reviewer.due
+                self._period_end = workload.due
             period = self._periods[-1]
             period.cpu_buckets[round(math.log(millicores) / _BUCKET_WIDTH) if millicores > 1 else 0] += 1
             if memory_bytes > period.memory_peak:
                 period.memory_peak = memory_bytes
-        return reviewer.requests
+        return workload.requests
 
 
 def _percentile(periods: Iterable[_Period]) -> float:

@@ -10,7 +10,7 @@ import jinja2
 from agent.model.quantity import GI, MI
 from agent.replay.methods.sizer import DAY, HOUR
 from agent.replay.output import wording
-from agent.replay.output.timeline import EMPTY, SLOTS, Timeline
+from agent.replay.output.timeline import EMPTY, SLOTS, PlotSeries
 from agent.replay.play import Method, Player
 from agent.replay.summary import Summary, by_workload
 
@@ -64,7 +64,7 @@ def _spread(players: list[Player]) -> list[Player]:
     return [ranked[step * (len(ranked) - 1) // (DRAWN_PER_WORKLOAD - 1)] for step in range(DRAWN_PER_WORKLOAD)]
 
 
-def _charts(timeline: Timeline) -> list[Chart]:
+def _charts(timeline: PlotSeries) -> list[Chart]:
     return [
         _chart("CPU", timeline.cpu, ((1, "m"), (1000, ""))),
         _chart("Memory", timeline.memory, ((MI, "Mi"), (GI, "Gi"))),

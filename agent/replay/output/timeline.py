@@ -8,7 +8,7 @@ SLOTS = 240
 EMPTY = -1.0
 
 
-class Timeline:
+class PlotSeries:
     """The highest of each value in each of `SLOTS` equal spans of the trace."""
 
     def __init__(self, length: float) -> None:

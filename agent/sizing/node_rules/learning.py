@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from agent.model.quantity import CPU, MI, STEP, Resource
 from agent.model.rule import LARGEST, Experience, Facts, NodeShape, SizeRule
-from agent.sizing.node_rules.selection import LEAST_NODES, Fit, Point, fit_rule, spaced
+from agent.sizing.node_rules.selection import LEAST_NODES, Fit, NodeNeed, fit_rule, spaced
 from agent.sizing.usage.demand import MARGIN
 
 JUDGED_NODES = 1000
@@ -35,7 +35,9 @@ def learn(resource: Resource, lessons: Sequence[Lesson], previous: SizeRule | No
     """None when too little is known. `previous` stands against fewer or narrower lessons unless they contradict it."""
     usable = sorted((each.shape.group, each.shape.facts, each.need) for each in lessons if _is_possible(each))
     points = [
-        Point(group, (cores, gibibytes, max_pods or _SMALLEST_FACT, pods or _SMALLEST_FACT), max(need, STEP[resource]))
+        NodeNeed(
+            group, (cores, gibibytes, max_pods or _SMALLEST_FACT, pods or _SMALLEST_FACT), max(need, STEP[resource])
+        )
         for group, (cores, gibibytes, max_pods, pods), need in spaced(usable, JUDGED_NODES)
     ]
     fit = fit_rule(points, len(usable), previous.slopes if previous else (0, 0, 0, 0))
@@ -103,7 +105,7 @@ def _is_possible(lesson: Lesson) -> bool:
     )
 
 
-def _is_contradicted(rule: SizeRule, points: Sequence[Point], fit: Fit | None) -> bool:
+def _is_contradicted(rule: SizeRule, points: Sequence[NodeNeed], fit: Fit | None) -> bool:
     """A node that the new fit misses as well is wild, and says nothing against the old rule."""
     only_old = only_new = 0
     by_group = {name: rule.for_group(name) for name in {point.group for point in points}}

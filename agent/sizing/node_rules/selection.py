@@ -36,7 +36,7 @@ MAX_MARGIN = 3
 MANY_NODES = 20
 
 
-class Point(NamedTuple):
+class NodeNeed(NamedTuple):
     group: str
     facts: Facts
     need: float
@@ -69,7 +69,7 @@ def spaced(items: Sequence[T], count: int) -> Sequence[T]:
     return [items[(2 * index + 1) * len(items) // (2 * count)] for index in range(count)]
 
 
-def fit_rule(points: Sequence[Point], nodes: int, preferred: Facts) -> Fit | None:
+def fit_rule(points: Sequence[NodeNeed], nodes: int, preferred: Facts) -> Fit | None:
     """`points` stand for `nodes` nodes. Facts with a slope in `preferred` win a tie. None if they say too little."""
     if len(points) < LEAST_NODES:
         return None
@@ -100,7 +100,7 @@ def fit_rule(points: Sequence[Point], nodes: int, preferred: Facts) -> Fit | Non
     return Fit(rule, grouped_errors)
 
 
-def _choose(points: Sequence[Point], preferred: Facts) -> _Model:
+def _choose(points: Sequence[NodeNeed], preferred: Facts) -> _Model:
     """Adds one fact at a time, two at most."""
     columns: list[Vector] = list(zip(*(point.facts for point in points), strict=True))
     needs, ones = [point.need for point in points], [1.0] * len(points)
@@ -140,7 +140,7 @@ def _beats(errors: Vector, simpler: Vector) -> bool:
     return gain > max(LEAST_GAIN, min(SIGNIFICANT * standard_error, loss * max(OBVIOUS / len(gains), 0.5)))
 
 
-def _group_factors(points: Sequence[Point], errors: list[float]) -> tuple[tuple[GroupFactor, ...], list[float]]:
+def _group_factors(points: Sequence[NodeNeed], errors: list[float]) -> tuple[tuple[GroupFactor, ...], list[float]]:
     """No groups, unless one stands out from the line. Also the errors that remain."""
     members: dict[str, list[int]] = defaultdict(list)
     for index, point in enumerate(points):

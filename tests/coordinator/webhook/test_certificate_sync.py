@@ -3,7 +3,7 @@ import base64
 import pytest
 
 from agent.coordinator.webhook import certificate
-from agent.coordinator.webhook.certificate_sync import CONFIGURATIONS, CURRENT, Trust
+from agent.coordinator.webhook.certificate_sync import CONFIGURATIONS, CURRENT, CertificateSync
 from agent.kube.client import ApiError
 from agent.sizing.usage.history import DAY
 from tests.coordinator.fake_api import FakeApi
@@ -26,14 +26,14 @@ def api():
 
 @pytest.fixture
 async def replicas(api):
-    both = Trust(api, "daemonfit", lambda: True), Trust(api, "daemonfit", lambda: False)
+    both = CertificateSync(api, "daemonfit", lambda: True), CertificateSync(api, "daemonfit", lambda: False)
     for replica in both:
         await replica.reconcile(NOW)
     return both
 
 
 async def test_a_follower_writes_nothing_and_is_not_ready_alone(api):
-    follower = Trust(api, "daemonfit", lambda: False)
+    follower = CertificateSync(api, "daemonfit", lambda: False)
     await follower.reconcile(NOW)
     assert (follower.ready, api.writes) == (False, [])
 

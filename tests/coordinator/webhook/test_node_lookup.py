@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from agent.coordinator.webhook.node_lookup import visit
+from agent.coordinator.webhook.node_lookup import look_up_node
 from agent.kube.client import ApiError
 from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.model.quantity import MEMORY, MI
@@ -24,14 +24,14 @@ class Api(FakeApi):
 async def test_bound_and_unscheduled_pods_count_once_and_finished_ones_not_at_all():
     bound = [pod(uid="both"), pod(sizes(900), uid="done", phase="Succeeded", workload=None)]
     waiting = [pod(uid="both"), pod(sizes(48), uid="waiting"), pod(uid="elsewhere", node="b")]
-    site = await visit(Api(bound), fleet(unscheduled=waiting), "a")
+    site = await look_up_node(Api(bound), fleet(unscheduled=waiting), "a")
     assert (site.free[MEMORY], site.pods, site.present) == (1900 * MI, 2, {LOGS})
 
 
 @pytest.mark.parametrize("failure", [ApiError(500, "broken"), TimeoutError()])
 async def test_a_failed_list_leaves_no_room_and_an_unknown_node_no_site(failure):
-    assert (await visit(Api(failure), fleet(), "a")).free == {}
-    assert await visit(Api([]), fleet(), "unknown") is None
+    assert (await look_up_node(Api(failure), fleet(), "a")).free == {}
+    assert await look_up_node(Api([]), fleet(), "unknown") is None
 
 
 def daemon_set_of(**spec):

@@ -37,10 +37,10 @@ def newborn(annotations=None, **spec):
 
 
 def client_of(known, audit):
-    async def visit(name):
+    async def look_up_node(name):
         return Site.listed(node(name, created_at=time.time()), [])
 
-    return TestClient(TestServer(Webhooks(lambda: known, visit, Telemetry(audit.append)).application()))
+    return TestClient(TestServer(Webhooks(lambda: known, look_up_node, Telemetry(audit.append)).application()))
 
 
 async def review(path, known, request):

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from agent.coordinator.autoscaler import NODE_POOLS, STATUS_MAP, detect_autoscaler
 from agent.fleet.autoscaler.sample_log import POOL_LABELS
 from agent.fleet.autoscaler.sampling import Sampling
-from agent.fleet.autoscaler.skew import Cause
+from agent.fleet.autoscaler.skew import SkewCause
 from agent.fleet.birth.pipeline import decide_birth
 from agent.kube.client import ApiError
 from agent.model.policy import Autoscaler, FleetStatus, UpdateMode
@@ -102,12 +102,12 @@ GUARANTEED = {"main": Size(*[sizes(300)["main"].requests] * 2)}
     ("sample", "more", "cause"),
     [
         (running("a", 5, 95), {}, None),
-        (running("a", 5, 40), {}, Cause.REPLACEMENT),
-        (running("a", 5, 40), {"nodes": node(created_at=NOW - 10)}, Cause.FIRST_POD),
-        (running("a", 500, 40, reason="NoRoom"), {}, Cause.NO_ROOM),
-        (running("a", 500, requested=GUARANTEED), {}, Cause.GUARANTEED_POD),
-        (running("a", 500, 40), {"started_ago": 10}, Cause.COORDINATOR_OUTAGE),
-        (running("a", 500, 400), {}, Cause.NOT_HELD),
+        (running("a", 5, 40), {}, SkewCause.REPLACEMENT),
+        (running("a", 5, 40), {"nodes": node(created_at=NOW - 10)}, SkewCause.FIRST_POD),
+        (running("a", 500, 40, reason="NoRoom"), {}, SkewCause.NO_ROOM),
+        (running("a", 500, requested=GUARANTEED), {}, SkewCause.GUARANTEED_POD),
+        (running("a", 500, 40), {"started_ago": 10}, SkewCause.COORDINATOR_OUTAGE),
+        (running("a", 500, 400), {}, SkewCause.NOT_HELD),
     ],
 )
 def test_a_skew_names_its_cause(sample, more, cause):

@@ -1,8 +1,8 @@
-"""The leader's studies and writers together, in virtual time."""
+"""The leader's analysis and writers together, in virtual time."""
 
 import pytest
 
-from agent.coordinator.analysis import Studies
+from agent.coordinator.analysis import FleetAnalysis
 from agent.coordinator.mirrors import Mirrors
 from agent.coordinator.telemetry import Telemetry
 from agent.coordinator.writers.condition_writer import ConditionWriter
@@ -30,8 +30,8 @@ class World:
 
     def restart(self):
         telemetry, self.sampling = Telemetry(self.audit.append), Sampling(NOW - 3600)
-        self.studies = Studies(self.fleet, self.sampling, telemetry, lambda: True)
-        self.policies = PolicyWriter(self.api, self.mirrors, self.studies, telemetry, lambda: True)
+        self.analysis = FleetAnalysis(self.fleet, self.sampling, telemetry, lambda: True)
+        self.policies = PolicyWriter(self.api, self.mirrors, self.analysis, telemetry, lambda: True)
         self.conditions = ConditionWriter(self.api, self.mirrors, telemetry, lambda: True)
 
     def edit(self, **spec):
@@ -51,8 +51,8 @@ class World:
             self.report(f"n{cores}", cores, need={"main": memory(need(cores))}, **fields)
 
     async def wait(self, seconds=20):
-        await self.studies.learn(self.now)
-        await self.studies.survey(self.now)
+        await self.analysis.learn(self.now)
+        await self.analysis.survey(self.now)
         for _ in range(0, seconds, 5):
             await self.policies.reconcile(self.now)
             await self.conditions.reconcile(self.now)
@@ -153,7 +153,7 @@ async def test_a_canary_is_judged_by_its_own_size(world, percentage, stopped):
 
 
 async def test_a_skew_shows_at_once_and_a_rollout_of_them_makes_one_write(world):
-    world.studies.autoscaler = Autoscaler.KARPENTER
+    world.analysis.autoscaler = Autoscaler.KARPENTER
     world.report("a", requested=sizes(100))
     await world.wait()
     for name in "bcd":
