@@ -152,7 +152,7 @@ class Page(HTMLParser):
 
 
 async def test_recommended_requested_and_applied_are_apart_and_only_applied_counts(api):
-    """Field case 26."""
+    """A Deferred resize frees nothing, although the spec shows it."""
     api.node(entry(need=900, template=500, requested=800, applied=300, reason="Deferred"))
     document = await api.document()
     total = document["daemonSets"][0]["total"]

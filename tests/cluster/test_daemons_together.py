@@ -13,7 +13,7 @@ UNDERSIZED = container(hold(60), {"cpu": "5m", "memory": "32Mi"})
 
 
 def test_the_daemons_share_is_capped_and_spent_by_priority(daemonfit, space):
-    """Field case 25."""
+    """Daemons that together want half of a node would keep an autoscaler from removing it."""
     space.cluster.apply(
         {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}, "value": 1000}
     )

@@ -41,7 +41,7 @@ def test_infeasible_ends_in_one_eviction_and_a_ready_replacement(daemonfit, spac
 
 
 def test_no_eviction_while_the_coordinator_is_unreachable(daemonfit, space):
-    """Field case 2."""
+    """Without the webhook, the replacement would come back at the template's size."""
     with daemonfit.without_coordinator():
         first = infeasible(space)
         line = daemonfit.await_audit("static", space, reason="CoordinatorUnavailable")
@@ -61,7 +61,7 @@ def test_no_eviction_while_the_coordinator_is_unreachable(daemonfit, space):
 
 
 def test_a_pdb_refusal_is_explained(daemonfit, space):
-    """Field case 9."""
+    """Kubernetes reads maxUnavailable as zero disruptions for a DaemonSet."""
     spec = {"maxUnavailable": 1, "selector": {"matchLabels": {"app": "daemon"}}}
     space.apply({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "keep"}, "spec": spec})
     first = infeasible(space)
@@ -83,7 +83,7 @@ def test_a_condition_that_fails_is_named(daemonfit, space, update, reason):
 
 @pytest.mark.every_version
 def test_a_small_gain_is_not_worth_an_eviction(daemonfit, space):
-    """Field case 5."""
+    """A tiny daemon whose resize fails keeps running as it is."""
     size = {"cpu": "10m", "memory": "24Mi"}
     space.apply(daemon_set(["static"], container("sleep inf", size, size)))
     first = space.pod("static")
@@ -111,7 +111,7 @@ def test_recreate_evicts_and_initial_waits_for_the_next_pod(daemonfit, space):
 
 
 def test_best_effort_pods_get_requests_at_the_next_rollout(daemonfit, space):
-    """Field case 13."""
+    """Stock charts set no resources, and Kubernetes cannot resize such pods."""
     space.apply(daemon_set(["large"], container(hold(40))))
     first = space.pod("large")
     space.apply(policy(update=ALONE))

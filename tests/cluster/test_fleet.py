@@ -96,7 +96,7 @@ def test_a_new_larger_node_gets_the_size_that_the_fleet_predicts(daemonfit, spac
 
 
 def test_a_surge_passes_a_shrunk_and_a_grown_pod_on_a_full_node(daemonfit, space):
-    """Field case 24."""
+    """The new pod must start beside the old one, whatever daemonfit made of that one."""
     surge = {"updateStrategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}}
     for name, used, request in (("daemon", 20, "500Mi"), ("grown", 1, "200Mi")):
         main = container(hold(used), {"cpu": "5m", "memory": request})
@@ -181,7 +181,7 @@ class TestUnderKarpenter:
         assert [code for kind, _, code in daemonfit.writes(space) if kind == "eviction"] == [201]
 
     def test_the_newest_pod_is_held_at_the_reference_until_a_newer_one_comes(self, daemonfit, space):
-        """Field case 23."""
+        """Karpenter plans every node with the newest pod's requests."""
         space.apply(daemon_set(["small", "large"], container(hold(20), {"cpu": "5m", "memory": "500Mi"})))
         space.pod("small")
         first = space.pod("large")

@@ -38,7 +38,7 @@ def kernel_memory_limits(cluster, node, pod):
 
 @pytest.mark.every_version
 def test_one_daemonset_gets_three_sizes_on_three_nodes(daemonfit, space):
-    """Field case 1: `large` and `static` are the same size."""
+    """`large` and `static` are the same size."""
     usage = {"small": 60, "large": 200, "static": 900}
     space.apply(daemon_set(usage, container(hold(usage), {"cpu": "500m", "memory": "500Mi"})))
     before = {node: space.pod(node) for node in usage}
@@ -161,7 +161,7 @@ def test_history_survives_a_restart_of_the_agent_and_a_rollout(daemonfit, space)
 
 
 def test_a_raised_template_stands_until_the_revision_has_evidence(daemonfit, space):
-    """Field case 10."""
+    """A person's increase outweighs what the last revision used."""
     space.apply(daemon_set(["small"], container(hold(120), {"cpu": "5m", "memory": "300Mi"})), policy())
     first = space.pod("small", where=lambda pod: memory(pod) < 200)
     daemonfit.await_birth("small", space, lambda request: request < 200)

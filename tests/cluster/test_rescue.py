@@ -58,7 +58,7 @@ def test_a_rescue_undoes_a_waiting_request(daemonfit, space):
 
 @pytest.mark.every_version
 def test_a_crash_loop_before_any_sample_is_raised_until_it_runs(daemonfit, space):
-    """Field cases 6 to 8: the kubelet leaves the pod's cgroup behind when it resizes a container that is down."""
+    """The kubelet leaves the pod's cgroup behind when it resizes a container that is down."""
     needs_250 = "dd if=/dev/zero of=/dev/null bs=250M count=1 && " + hold(250)
     space.apply(daemon_set(["large"], container(needs_250, REQUESTS, {"memory": "100Mi"})))
     space.pod("large", ready=False, where=backing_off)
@@ -77,7 +77,7 @@ def test_a_crash_loop_before_any_sample_is_raised_until_it_runs(daemonfit, space
 
 @pytest.mark.every_version
 def test_a_stale_pod_cgroup_is_repaired_in_place(daemonfit, space):
-    """Field case 7, with a container that, once it has a higher limit, needs the memory only when it is told to."""
+    """Once it has a higher limit, the container needs the memory only when it is told to."""
     limit = "$(cat /sys/fs/cgroup/memory.max || cat /sys/fs/cgroup/memory/memory.limit_in_bytes)"
     pause = f"until [ {limit} -le {100 * MI} -o -e /dev/shm/go ]; do sleep 0.5; done 2>/dev/null"
     script = f"{pause}; dd if=/dev/zero of=/dev/null bs=150M count=1 && {hold(150)}"
@@ -92,7 +92,7 @@ def test_a_stale_pod_cgroup_is_repaired_in_place(daemonfit, space):
 
 
 def test_a_leak_stops_at_the_ceiling(daemonfit, space):
-    """Field case 21."""
+    """Memory that only rises is not followed for ever."""
     space.apply(daemon_set(["large"], container("sleep inf", REQUESTS, {"memory": "64Mi"})))
     space.apply(policy(maxLimit={"memory": "160Mi"}))
     space.run_in(managed(daemonfit, space, "large"), climb(150, per_second=15))
@@ -101,7 +101,7 @@ def test_a_leak_stops_at_the_ceiling(daemonfit, space):
 
 
 def test_file_cache_is_not_need_but_shared_memory_is(daemonfit, space):
-    """Field case 15 (a) and (c), against the real kernel's accounting."""
+    """Against the real kernel's accounting."""
 
     def writing_to(name, medium):
         main = container(hold(20), REQUESTS, {"memory": "400Mi"}, volumeMounts=[{"name": "data", "mountPath": "/data"}])
@@ -125,7 +125,7 @@ def test_file_cache_is_not_need_but_shared_memory_is(daemonfit, space):
 
 
 def test_a_thrashing_cache_gets_more_room(daemonfit, space):
-    """Field case 15 (b)."""
+    """Cache that is evicted and read again is needed."""
     # In pieces, because on cgroup v1 a limit full of dirty pages can end in a kill.
     script = "for n in $(seq 9); do dd if=/dev/zero of=/data/$n bs=1M count=10 conv=fsync; done; "
     script += "while :; do cat /data/* >/dev/null; sleep .1; done"
@@ -135,7 +135,7 @@ def test_a_thrashing_cache_gets_more_room(daemonfit, space):
 
 
 def test_a_throttled_limit_is_raised(daemonfit, space):
-    """Field case 18."""
+    """Mean use stays below a limit that is too low."""
     bursts = "while :; do head -c 2000000 /dev/zero | md5sum >/dev/null; sleep .3; done"
     space.apply(daemon_set(["large"], container(bursts, REQUESTS, {"cpu": "15m"})), policy())
     space.pod("large", where=lambda pod: pod["spec"]["containers"][0]["resources"]["limits"]["cpu"] != "15m")

@@ -32,7 +32,7 @@ UNDERSIZED = container(hold(60), {"cpu": "1m", "memory": "16Mi"})
 
 
 def test_more_than_the_node_holds_gets_what_fits(daemonfit, space):
-    """Field case 3."""
+    """The rest is reported as unmet."""
     space.apply(daemon_set(["small"], UNDERSIZED), policy(minAllowed={"memory": "8Gi"}))
     pod = space.pod("small", where=lambda pod: memory(pod) > 1024)
     line = daemonfit.await_audit("small", space, event="hold", reason="NodeCapacity")
@@ -50,7 +50,7 @@ def test_more_than_the_node_holds_gets_what_fits(daemonfit, space):
 
 
 def test_free_room_is_spent_once_and_no_neighbour_dies(daemonfit, space):
-    """Field case 4."""
+    """The kubelet would kill a neighbour for a critical pod that grows too far."""
     main = container(hold(10), {"cpu": "5m", "memory": "300Mi"})
     space.apply(
         daemon_set(["small"], main, name="cni", priorityClassName="system-node-critical"), daemon_set(["small"], main)
@@ -71,7 +71,7 @@ def test_free_room_is_spent_once_and_no_neighbour_dies(daemonfit, space):
 
 
 def test_a_second_policy_or_an_active_vpa_is_named_and_not_fought(daemonfit, space):
-    """Field case 11."""
+    """Two controllers would undo each other's resizes."""
     space.cluster.apply(VPA_CRD)
     space.kubectl("wait", "--for=condition=Established", "crd", VPA_CRD["metadata"]["name"])
     vpa = policy(name="old", update={"updateMode": "Recreate"})
@@ -88,7 +88,7 @@ def test_a_second_policy_or_an_active_vpa_is_named_and_not_fought(daemonfit, spa
 
 
 def test_a_used_up_quota_gets_a_back_off_and_no_eviction(daemonfit, space):
-    """Field case 12."""
+    """A replacement would meet the same quota."""
     space.apply(daemon_set(["small", "large"], UNDERSIZED))
     pods = [space.pod(node) for node in ("small", "large")]
     for node in ("small", "large"):

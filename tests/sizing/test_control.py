@@ -106,7 +106,7 @@ def test_a_restart_after_a_shrink_stops_shrinking_on_that_node():
 
 @pytest.mark.parametrize(("learned", "memory"), [(False, "500Mi/600Mi"), (True, "300Mi/600Mi")])
 def test_the_sampled_pod_is_brought_to_the_reference(learned, memory):
-    """Field case 23: Karpenter must not see 100Mi while new pods start at 500Mi."""
+    """Karpenter must not see 100Mi while new pods start at 500Mi."""
     fleet = replace(KARPENTER, reference={"main": amounts(memory="300Mi")})
     world, daemon = shrunk(policy=policy(fleet=fleet, learned_reference=learned))
     daemon.sampled = True
@@ -128,7 +128,7 @@ def test_the_sample_is_not_shrunk_into_the_range_where_it_was_killed():
 
 
 def test_the_daemons_share_is_spent_by_priority():
-    """Field case 25: 3.6Gi is wanted on a 7Gi node, and the daemons may have 2100Mi."""
+    """3.6Gi is wanted on a 7Gi node, and the daemons may have 2100Mi."""
     world = World(node=node(memory="7000Mi"), max_share=0.3)
     low = world.add(pod(cpu="10m", memory="200Mi", name="low"), Use(9, 1636 * MI))
     world.run(60)

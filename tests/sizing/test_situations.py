@@ -38,7 +38,7 @@ def evictions(daemon):
     return sum(isinstance(decision, Evict) for _, decision in daemon.acts)
 
 
-def test_case_2_no_eviction_without_the_webhook_even_a_day_and_a_restart_later():
+def test_no_eviction_without_the_webhook_even_a_day_and_a_restart_later():
     subject, larger = pod(cpu="100m/100m", memory="128Mi/128Mi"), policy(min_allowed={"cpu": "300m"})
     world, daemon = running(subject, Use(), larger, static=(CPU,), coordinator_up=False)
     world.run(2 * HOUR, every=600)
@@ -50,7 +50,7 @@ def test_case_2_no_eviction_without_the_webhook_even_a_day_and_a_restart_later()
 
 
 @pytest.mark.parametrize("refusal", [None, "Infeasible", "403"])
-def test_case_3_more_than_the_node_holds_gets_what_fits(refusal):
+def test_more_than_the_node_holds_gets_what_fits(refusal):
     world, daemon = running(pod(cpu="10m", memory="100Mi"), Use(), policy(min_allowed={"memory": "8Gi"}))
     if refusal == "403":
         world.api_error = ApiError(403, "node didn't have enough allocatable resources", (Cause("NodeCapacity"),))
@@ -67,7 +67,7 @@ def test_case_3_more_than_the_node_holds_gets_what_fits(refusal):
     assert any(made.takes_back for _, made in daemon.acts) == (refusal == "Infeasible")
 
 
-def test_case_4_free_room_is_spent_once_and_no_neighbour_dies():
+def test_free_room_is_spent_once_and_no_neighbour_dies():
     world, cni = running(pod(cpu="10m", memory="300Mi", priority=CRITICAL), Use(9, 730 * MI), on=node(memory="2Gi"))
     other = world.add(pod(cpu="10m", memory="300Mi", name="other"), Use(9, 730 * MI))
     world.fill(amounts(memory="100Mi"))
@@ -75,7 +75,7 @@ def test_case_4_free_room_is_spent_once_and_no_neighbour_dies():
     assert (request(cni), request(other), world.neighbours_killed) == (359, 341, 0)
 
 
-def test_case_5_a_tiny_daemon_is_not_restarted_or_fussed_over():
+def test_a_tiny_daemon_is_not_restarted_or_fussed_over():
     world, daemon = running(pod(cpu="10m/10m", memory="24Mi/24Mi"), Use(8, 21 * MI), policy(), static=RESOURCES)
     world.run(DAY, every=900)
     assert daemon.acts == []
@@ -85,7 +85,7 @@ def test_case_5_a_tiny_daemon_is_not_restarted_or_fussed_over():
 
 
 @pytest.mark.parametrize("version", [(1, 33), (1, 34)])
-def test_case_6_a_container_that_dies_at_start_is_raised_until_it_runs(version):
+def test_a_container_that_dies_at_start_is_raised_until_it_runs(version):
     # With a container that has no limit, the pod's own cgroup has none to go stale.
     subject = pod(container(cpu="10m", memory="50Mi/100Mi"), container("helper", "1m", "8Mi"))
     world, daemon = running(subject, Use(9, 250 * MI), on=node(kubelet_version=version))
@@ -99,7 +99,7 @@ def test_case_6_a_container_that_dies_at_start_is_raised_until_it_runs(version):
     assert (daemon.kills, daemon.record.containers["main"].kill_count) == (2, 2)
 
 
-def test_case_7_a_stale_pod_cgroup_is_recreated_if_the_container_never_runs():
+def test_a_stale_pod_cgroup_is_recreated_if_the_container_never_runs():
     world, daemon = running(pod(cpu="10m", memory="50Mi/100Mi"), Use(9, 150 * MI))
     world.run(40)
     assert (daemon.decision.reason, evictions(daemon)) == (Reason.POD_CGROUP_STALE, 0)
@@ -108,7 +108,7 @@ def test_case_7_a_stale_pod_cgroup_is_recreated_if_the_container_never_runs():
 
 
 @pytest.mark.parametrize("down_for", [10, 600])
-def test_case_7_a_stale_pod_cgroup_is_repaired_in_place_once_the_container_runs(down_for):
+def test_a_stale_pod_cgroup_is_repaired_in_place_once_the_container_runs(down_for):
     world, daemon = running(pod(cpu="10m", memory="50Mi/100Mi"), Use(9, 150 * MI), policy(mode=UpdateMode.IN_PLACE))
     world.run(down_for)
     daemon.uses["main"].memory = 60 * MI
@@ -116,7 +116,7 @@ def test_case_7_a_stale_pod_cgroup_is_repaired_in_place_once_the_container_runs(
     assert (daemon.pod_cgroup[MEMORY], limit(daemon), evictions(daemon)) == (201 * MI, 201, 0)
 
 
-def test_case_8_an_unready_pod_grows_and_does_not_shrink():
+def test_an_unready_pod_grows_and_does_not_shrink():
     world, daemon = running(pod(cpu="500m", memory="100Mi/200Mi"), Use(9, 90 * MI), None)
     world.run(2 * HOUR, every=600)
     daemon.policy, daemon.uses["main"].memory = BELOW, 250 * MI
@@ -130,7 +130,7 @@ CACHE = Memory(usage=980 * MI, anonymous=80 * MI, active_file=900 * MI)
 
 
 @pytest.mark.parametrize("reading", [SLAB, replace(SLAB, reclaimable_slab=None)], ids=["v2", "v1"])
-def test_case_14_reclaimable_slab_is_not_need(reading):
+def test_reclaimable_slab_is_not_need(reading):
     host = Host(unreclaimable_kernel_bytes=20 * MI)
     world, daemon = running(pod(cpu="10m", memory="1Gi/1930Mi"), Use(9, reading), policy(), host=host)
     world.run(3 * HOUR, every=300)
@@ -148,14 +148,14 @@ CACHES = {
 
 
 @pytest.mark.parametrize(("use", "least", "most"), CACHES.values(), ids=CACHES)
-def test_case_15_cache_counts_only_when_it_is_needed(use, least, most):
+def test_cache_counts_only_when_it_is_needed(use, least, most):
     world, daemon = running(pod(cpu="10m", memory="90Mi/1000Mi"), use, policy())
     world.run(600)
     assert least <= request(daemon) <= most
     assert (limit(daemon) > 1000) == (least > 100)
 
 
-def test_case_16_bpf_maps_count_for_the_pod_that_inherits_them():
+def test_bpf_maps_count_for_the_pod_that_inherits_them():
     first = Memory(usage=2700 * MI, anonymous=300 * MI, kernel=2400 * MI, reclaimable_slab=0)
     world, daemon = running(pod(cpu="10m", memory="300Mi"), Use(9, first), host=Host(unreclaimable_kernel_bytes=3 * GI))
     world.run(2 * HOUR, every=600)
@@ -166,7 +166,7 @@ def test_case_16_bpf_maps_count_for_the_pod_that_inherits_them():
     assert daemon.record.containers["main"].memory.estimate(world.now).target > 2700 * MI, "what the fleet learns from"
 
 
-def test_case_17_a_short_cpu_burst_moves_nothing():
+def test_a_short_cpu_burst_moves_nothing():
     world, daemon = running(pod(cpu="33m", memory="55Mi"), Use(30))
     world.run(3 * HOUR, every=300)
     for cpu, seconds in ((1500, 180), (30, HOUR)):
@@ -176,7 +176,7 @@ def test_case_17_a_short_cpu_burst_moves_nothing():
 
 
 @pytest.mark.parametrize("controls_limits", [True, False])
-def test_case_18_a_throttled_limit_is_raised_or_reported(controls_limits):
+def test_a_throttled_limit_is_raised_or_reported(controls_limits):
     allowed = policy(allow_limits_below_template=True, controls_limits=controls_limits)
     world, daemon = running(pod(cpu="9m/15m", memory="55Mi"), Use(8, throttled_share=0.7), allowed)
     world.run(3 * HOUR, every=60)
@@ -185,7 +185,7 @@ def test_case_18_a_throttled_limit_is_raised_or_reported(controls_limits):
 
 
 @pytest.mark.parametrize(("runtime", "floor"), [({"reads_memory_limit": True}, 1000), ({"heap_bytes": 600 * MI}, 750)])
-def test_case_19_a_runtimes_own_limit_is_respected(runtime, floor):
+def test_a_runtimes_own_limit_is_respected(runtime, floor):
     world, daemon = running(pod(container(cpu="10m", memory="100Mi/1000Mi", **runtime)), Use(9, 90 * MI))
     world.run(3 * HOUR, every=600)
     assert (limit(daemon), daemon.decision.reason) == (floor, Reason.RUNTIME_LIMIT)
@@ -195,7 +195,7 @@ def test_case_19_a_runtimes_own_limit_is_respected(runtime, floor):
     assert "restart" in daemon.notes[0]
 
 
-def test_case_20_the_request_follows_promptly_and_starvation_is_not_low_need():
+def test_the_request_follows_promptly_and_starvation_is_not_low_need():
     short = Host(cpu_busy_share=1.0, memory_available_bytes=100 * MI)
     world, daemon = running(pod(cpu="50m", memory="100Mi"), Use(50, 400 * MI), host=short)
     world.run(10)
@@ -204,7 +204,7 @@ def test_case_20_the_request_follows_promptly_and_starvation_is_not_low_need():
     assert daemon.main.requests[CPU] > 60
 
 
-def test_case_20_a_node_pressure_eviction_counts_as_a_kill():
+def test_a_node_pressure_eviction_counts_as_a_kill():
     world, daemon = running(pod(cpu="10m", memory="100Mi"), Use(9, 400 * MI))
     world.run(10)
     evicted, kill = replace(daemon.pod, evicted_for_memory=True), OomKill(daemon.pod.uid, world.now)
@@ -225,7 +225,7 @@ def test_a_node_at_the_edge_of_memory_pressure_does_not_make_a_request_flap():
     assert (len(daemon.acts), request(daemon)) == (1, 980)
 
 
-def test_case_21_a_leak_stops_at_the_ceiling_and_is_named():
+def test_a_leak_stops_at_the_ceiling_and_is_named():
     world, daemon = running(pod(cpu="10m", memory="100Mi/200Mi"), Use(9, 90 * MI))
     while not daemon.kills:
         daemon.uses["main"].memory += 5 * MI

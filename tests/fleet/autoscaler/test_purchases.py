@@ -1,4 +1,4 @@
-"""Field case 23, in the benchmark's simulation."""
+"""An autoscaler buys no node that is too small, in the benchmark's simulation."""
 
 import random
 from types import SimpleNamespace

@@ -142,7 +142,7 @@ def test_on_a_bought_node_requests_are_the_reference_and_limits_follow_the_node(
 
 @pytest.mark.parametrize(("minutes_ago", "expected"), [(1, 30), (15, 30), (20, 100)])
 def test_the_lowest_sample_around_the_purchase_beats_min_allowed(minutes_ago, expected):
-    """Field case 23."""
+    """Karpenter plans every node with the newest pod's requests."""
     subject = policy({"min_allowed": memory(80)}, fleet=FleetStatus(**KARPENTER))
     assert bought(subject, steady(100) | {minutes_ago: steady(30)[0]}) == sizes(expected)
 

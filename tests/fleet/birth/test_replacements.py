@@ -108,7 +108,7 @@ def test_the_pod_gets_its_nodes_size_within_bounds(case):
     ],
 )
 def test_a_surge_beside_a_grown_pod_starts_in_the_room_that_is_left(spare, cluster, expected):
-    """Field case 24."""
+    """The new pod must start beside the old one, whatever daemonfit made of that one."""
     grown = report(entry(held=sizes(400)["main"].requests, spare=memory(spare)))
     birth = decide_birth(pod(revision="r2"), fleet(daemon_sets=SURGING, reports=grown, **cluster), NOW)
     assert (birth.sizes if birth else sizes(100)) == sizes(expected)

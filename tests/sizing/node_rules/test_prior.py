@@ -79,7 +79,7 @@ LEARNED = policy(fleet=FleetStatus(rules={"main": {MEMORY: PER_POD}}))
 
 @pytest.mark.parametrize("under", [STATED, LEARNED], ids=["stated", "learned"])
 @pytest.mark.parametrize("empty_minutes", [5, 120])
-def test_field_case_22_an_empty_node_fills_with_pods(under, empty_minutes):
+def test_an_empty_node_fills_with_pods(under, empty_minutes):
     load = [10] * empty_minutes + [40, 70] + [100] * 90
     steps = list(run(under, load))
     assert {request for _, request, _ in steps[:empty_minutes]} == {200 * MI}
