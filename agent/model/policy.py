@@ -6,9 +6,11 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from agent.model.decision import Hold
 from agent.model.node import INSTANCE_TYPE_LABEL, Node
-from agent.model.pod import Workload
+from agent.model.pod import Pod, Workload
 from agent.model.quantity import MI, RESOURCES, Amounts, Resource
+from agent.model.reason import Reason
 from agent.model.rule import Rules, SizeRule
 from agent.model.selector import Requirement, selects
 
@@ -137,3 +139,22 @@ def governing(workload: Workload, policies: Iterable[Policy], vpas: Iterable[Vpa
     rivals = [f"SizingPolicy {policy.name}" for policy in own[1:] if policy.mode != UpdateMode.OFF]
     rivals += sorted(f"VerticalPodAutoscaler {vpa.name}" for vpa in vpas if vpa.target == workload and vpa.active)
     return own[0] if own else None, ", ".join(rivals) or None
+
+
+def applying(
+    policy: Policy | None, rival: str | None, node: Node | None = None, pod: Pod | None = None
+) -> Policy | Hold:
+    """The policy if it is to be followed, or else why not. What is not given is not checked."""
+    if policy is None:
+        return Hold(Reason.NO_POLICY, "no SizingPolicy targets this DaemonSet; recommending only")
+    if policy.error:
+        return Hold(Reason.INVALID_POLICY, f"SizingPolicy {policy.name}: {policy.error}")
+    if policy.mode == UpdateMode.OFF:
+        return Hold(Reason.MODE_OFF, "updateMode is Off; recommending only")
+    if node and not policy.covers(node):
+        return Hold(Reason.NOT_SELECTED, "the policy's nodeSelector or nodePercentage leaves this node out")
+    if rival:
+        return Hold(Reason.CONFLICT, f"{rival} also sizes this DaemonSet; remove one, or set it to Off")
+    if pod and pod.pod_level:
+        return Hold(Reason.POD_LEVEL_RESOURCES, "the pod sets spec.resources; give its containers resources instead")
+    return policy

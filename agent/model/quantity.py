@@ -87,6 +87,11 @@ def total(parts: Iterable[Amounts]) -> Amounts:
     return summed
 
 
+def fits(amounts: Amounts, room: Amounts) -> bool:
+    """A resource that `room` lacks has none."""
+    return not any(excess(amounts, room).values())
+
+
 def excess(amounts: Amounts, over: Amounts) -> Amounts:
     """How far each amount lies above the other; zero where it does not."""
     return {resource: max(amounts.get(resource, 0) - over.get(resource, 0), 0) for resource in RESOURCES}

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from agent.model.control import Control
 from agent.model.decision import Decision, Hold, Resize
 from agent.model.pod import TEMPLATE_ANNOTATION
-from agent.model.policy import Autoscaler, Policy, UpdateMode
+from agent.model.policy import Autoscaler, Policy, UpdateMode, applying
 from agent.model.quantity import MEMORY, RESOURCES, Resource
 from agent.model.reason import ROUTINE, Reason
 from agent.model.report import Disruption, DisruptionRequest
@@ -39,7 +39,6 @@ REQUEST_DRIFT = 0.1
 RELEASED = (Reason.NO_POLICY, Reason.NOT_SELECTED)
 RELEASE_SECONDS = 10
 _NOT_RUNNING = Hold(Reason.NOT_RUNNING, "the pod is starting or stopping")
-_NO_POLICY = Hold(Reason.NO_POLICY, "no SizingPolicy targets this DaemonSet; recommending only")
 
 
 class Plan(Struct, frozen=True):
@@ -64,7 +63,7 @@ class Plan(Struct, frozen=True):
 
 
 def decide(situation: Situation) -> Plan:
-    pod, policy = situation.pod, situation.policy
+    pod = situation.pod
     progress = progress_of(pod, situation.kernel)
     setback = find_setback(situation, progress)
     # A size that is merely unconfirmed may well be in the kernel, so the next one starts from it.
@@ -74,11 +73,11 @@ def decide(situation: Situation) -> Plan:
         container.name: {r: advise(situation, container, current[container.name], r) for r in RESOURCES}
         for container in pod.sized_containers
     }
-    hands_off = _hands_off(situation, policy) if policy else _NO_POLICY
-    if policy and not hands_off:
-        plan = _Decider(situation, policy, advice, current, progress, setback).plan()
+    policy = applying(situation.policy, situation.rival, situation.node, pod)
+    if isinstance(policy, Hold):
+        hands_off, plan = policy, Plan(policy, advice, obstacle=situation.record.obstacle)
     else:
-        plan = Plan(hands_off or _NO_POLICY, advice, obstacle=situation.record.obstacle)
+        hands_off, plan = None, _Decider(situation, policy, advice, current, progress, setback).plan()
     if _is_to_be_restored(situation, hands_off):
         decision, obstacle = restore(situation)
         return replace(plan, decision=decision, obstacle=obstacle, birth=current if plan.birth else {})
@@ -98,20 +97,6 @@ def _is_to_be_restored(situation: Situation, hands_off: Hold | None) -> bool:
     # A policy that is deleted and created again is not gone.
     patience = min(situation.settings.cooldown, RELEASE_SECONDS)
     return released and record.governed_at is not None and situation.now - record.governed_at >= patience
-
-
-def _hands_off(situation: Situation, policy: Policy) -> Hold | None:
-    if policy.error:
-        return Hold(Reason.INVALID_POLICY, f"SizingPolicy {policy.name}: {policy.error}")
-    if policy.mode == UpdateMode.OFF:
-        return Hold(Reason.MODE_OFF, "updateMode is Off; recommending only")
-    if not policy.covers(situation.node):
-        return Hold(Reason.NOT_SELECTED, "the policy's nodeSelector or nodePercentage leaves this node out")
-    if situation.rival:
-        return Hold(Reason.CONFLICT, f"{situation.rival} also sizes this DaemonSet; remove one, or set it to Off")
-    if situation.pod.pod_level:
-        return Hold(Reason.POD_LEVEL_RESOURCES, "the pod sets spec.resources; give its containers resources instead")
-    return None
 
 
 class _Decider:
