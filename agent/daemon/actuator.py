@@ -7,10 +7,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from agent.daemon.checkpoints import Checkpoints
+from agent.daemon.cluster.view import ClusterView
 from agent.daemon.daemon_state import Daemon
 from agent.daemon.publish.announcer import Announcer
 from agent.daemon.refusals import eviction_refusal, resize_refusal
-from agent.daemon.view import ClusterView
 from agent.kube import paths
 from agent.kube.backoff import jittered_delay
 from agent.kube.client import ApiError, Client, Patch

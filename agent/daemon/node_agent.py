@@ -10,18 +10,18 @@ from typing import Any
 from agent import __version__
 from agent.daemon.actuator import Actuator
 from agent.daemon.checkpoints import Checkpoints
-from agent.daemon.lookups import Lookups
+from agent.daemon.cluster.lookups import Lookups
+from agent.daemon.cluster.view import ClusterView
 from agent.daemon.options import AgentOptions
 from agent.daemon.publish.announcer import Announcer
 from agent.daemon.publish.events import EventWriter
 from agent.daemon.publish.metrics import Counters, NodeCollector
 from agent.daemon.publish.reporter import Reporter
 from agent.daemon.reconciler import Reconciler
-from agent.daemon.roster import Roster
+from agent.daemon.sampling.roster import Roster
 from agent.daemon.sampling.sampler import Sampler
 from agent.daemon.sampling.watchdog import watch_limits
 from agent.daemon.tasks import Tasks
-from agent.daemon.view import ClusterView
 from agent.daemon.web.page import render_page
 from agent.daemon.web.status import STATUS_FORMAT, daemon_status, node_status
 from agent.host.cgroups import Cgroups

@@ -7,14 +7,13 @@ from functools import partial
 from msgspec.structs import replace
 
 from agent.daemon.actuator import Actuator, is_urgent
+from agent.daemon.cluster.lookups import Lookups
+from agent.daemon.cluster.view import ClusterView
 from agent.daemon.daemon_state import Daemon
-from agent.daemon.entries import entry_for, keep_room, node_facts, share_out_rest
-from agent.daemon.lookups import Lookups
 from agent.daemon.options import AgentOptions
 from agent.daemon.publish.announcer import Announcer
-from agent.daemon.roster import Roster
+from agent.daemon.sampling.roster import Roster
 from agent.daemon.tasks import Tasks
-from agent.daemon.view import ClusterView
 from agent.model.control import Control
 from agent.model.decision import Decision, Evict, Hold, Resize
 from agent.model.node import Node
@@ -26,6 +25,7 @@ from agent.model.report import ReportSpec
 from agent.sizing.constraints.room import Ledger, Room, displaceable_by, free_room
 from agent.sizing.constraints.share import Share, base_of
 from agent.sizing.decide import Plan, decide
+from agent.sizing.entries import entry_for, keep_room, node_facts, share_out_rest
 from agent.sizing.explain import notes
 from agent.sizing.progress import Progress, progress_of
 from agent.sizing.situation import Situation

@@ -7,7 +7,7 @@ import time
 
 from msgspec.structs import replace
 
-from agent.daemon.view import ClusterView
+from agent.daemon.cluster.view import ClusterView
 from agent.kube import paths
 from agent.kube.backoff import jittered_delay
 from agent.kube.client import ApiError, Client

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from agent.daemon.roster import Roster
+from agent.daemon.sampling.roster import Roster
 
 INTERVAL = 0.2
 REPEAT_SECONDS = 5

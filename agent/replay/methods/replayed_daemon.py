@@ -5,7 +5,6 @@ import math
 from msgspec.structs import replace
 
 from agent.daemon.daemon_state import Daemon
-from agent.daemon.entries import entry_for
 from agent.fleet.birth.bounded import birth_sizes
 from agent.fleet.savings.tally import PodTraits
 from agent.model.decision import Resize
@@ -20,6 +19,7 @@ from agent.model.settings import Settings
 from agent.model.size import Size, Sizes
 from agent.sizing.constraints.room import Room
 from agent.sizing.decide import Plan, decide
+from agent.sizing.entries import entry_for
 from agent.sizing.recommend import is_settled
 from agent.sizing.situation import Situation
 from agent.sizing.state.record import DaemonRecord, SentResize

@@ -1,12 +1,12 @@
 import pytest
 from msgspec.structs import replace
 
-from agent.daemon.entries import node_facts
 from agent.daemon.publish.reporter import has_drifted, is_urgent
 from agent.model.node import Node
 from agent.model.quantity import CPU, GI, MEMORY, MI
 from agent.model.report import DaemonReport, Disruption, DisruptionRequest, NodeFacts, ReportSpec
 from agent.model.size import Size
+from agent.sizing.entries import node_facts
 
 
 def sized(mebibytes):

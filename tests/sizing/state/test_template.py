@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from agent.daemon.lookups import template_of
+from agent.daemon.cluster.lookups import template_of
 from agent.model.pod import TEMPLATE_ANNOTATION
 from agent.model.quantity import CPU, MEMORY, MI
 from agent.model.size import Size

@@ -1,0 +1,1 @@
+"""What the agent knows of its cluster: watched, or looked up when it is needed."""
