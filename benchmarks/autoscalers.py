@@ -18,7 +18,7 @@ from agent.fleet.birth.first_pod import Site
 from agent.fleet.birth.pipeline import decide_birth
 from agent.fleet.state import Fleet
 from agent.fleet.status.learning import learn_model, readings_of
-from agent.kube.decoders.daemon_sets import DaemonSet
+from agent.model.daemon_set import DaemonSet
 from agent.model.node import Node
 from agent.model.pod import Container, Pod, Workload
 from agent.model.policy import Autoscaler, FleetStatus, Policy
@@ -41,6 +41,11 @@ AUTOSCALERS = {
 
 def sizes(mebibytes: int) -> Sizes:
     return {"main": Size({MEMORY: mebibytes * MI})}
+
+
+DAEMON_SET = DaemonSet(
+    workload=WORKLOAD, pod=Pod(namespace="", name="", uid="", containers=(Container("main", sizes(TEMPLATE)["main"]),))
+)
 
 
 def has_agent(machine: Machine, now: float) -> bool:
@@ -78,7 +83,7 @@ class Daemonfit(Resizer):
         self._fleet = Fleet(
             agents=WORKLOAD,  # Any DaemonSet that runs on every node will do.
             policies={"p": self._policy},
-            daemon_sets={str(WORKLOAD): DaemonSet(template=sizes(TEMPLATE))},
+            daemon_sets={str(WORKLOAD): DAEMON_SET},
         )
         self._sampling = Sampling(sim.START)
         self._reported: dict[str, object] = {}
@@ -106,7 +111,7 @@ class Daemonfit(Resizer):
                 elif now - machine.pod_created_at >= frozen_for:
                     move(machine, own_size(machine, now))
                 self._report(machine, now)
-        fleet.daemon_sets[str(WORKLOAD)] = DaemonSet(template=sizes(TEMPLATE), rolling_out=bool(world.outdated))
+        fleet.daemon_sets[str(WORKLOAD)] = replace(DAEMON_SET, rolling_out=bool(world.outdated))
         self._sampling.survey(fleet, [policy], now)
         if now % LEARNING_SECONDS == 0:
             model = learn_model(policy, readings_of(policy, fleet.members(fleet.entries_of(WORKLOAD))), ["main"])

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from agent.coordinator.webhook.certificate_sync import CONFIGURATIONS, NAME
 from agent.kube import paths
-from agent.kube.decoders.daemon_sets import DAEMON_SETS
+from agent.kube.paths import DAEMON_SETS
 from agent.model.node import INSTANCE_TYPE_LABEL
 from agent.model.wire import format_time
 

@@ -27,8 +27,9 @@ from agent.cli.wording import some
 from agent.kube import paths
 from agent.kube.client import ApiError
 from agent.kube.decoders.policies import parse_policy, parse_vpa
-from agent.kube.decoding import Owner, Shape, decode
+from agent.kube.decoding import Shape, decode
 from agent.model.errors import UserError
+from agent.model.pod import Owner
 from agent.model.policy import UpdateMode
 
 KIND = "VerticalPodAutoscaler"

@@ -1,24 +1,24 @@
 """Lists what a cluster may not have, or the caller may not see."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 from agent.cli.wording import some
 from agent.kube.client import ApiError, Client, Param
-from agent.kube.paths import API_VERSION
+from agent.kube.decoders.daemon_sets import parse_daemon_set, parse_pod_template
+from agent.kube.paths import API_VERSION, collection
+from agent.model.daemon_set import AGENT_LABELS, DaemonSet
+from agent.model.pod import DAEMON_POD_KEY
 
 T = TypeVar("T")
 
-AGENT_LABELS = {"app.kubernetes.io/name": "daemonfit", "app.kubernetes.io/component": "agent"}
 AGENT_SELECTOR = ",".join(f"{key}={value}" for key, value in AGENT_LABELS.items())
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
+_DAEMON_SET_VERSIONS = ("apps/v1", "apps.kruise.io/v1alpha1")
 _ADD_ONS = (".apps.kruise.io", ".autoscaling.k8s.io")
 """Their lists fail for as long as a conversion webhook is down."""
-
-
-def collection(group: str, namespace: str | None, plural: str) -> str:
-    return f"{group}/{plural}" if namespace is None else f"{group}/namespaces/{namespace}/{plural}"
 
 
 def policies_in(namespace: str | None) -> str:
@@ -58,3 +58,15 @@ class Lister:
             else:
                 raise
             return []
+
+
+async def list_daemon_sets(lister: Lister, namespace: str | None) -> list[DaemonSet]:
+    """OpenKruise's too, and the PodTemplates that stand for other controllers."""
+    templates = collection("/api/v1", namespace, "podtemplates")
+    found = await lister.list(templates, parse_pod_template, labelSelector=f"{DAEMON_POD_KEY}=true")
+    for version in _DAEMON_SET_VERSIONS:
+        path = collection(f"/apis/{version}", namespace, "daemonsets")
+        # Without the ordinary ones, no answer would be true.
+        source = lister.client if version == "apps/v1" else lister
+        found += await source.list(path, partial(parse_daemon_set, version=version))
+    return sorted({each.workload: each for each in found}.values(), key=lambda each: each.workload)

@@ -4,17 +4,41 @@ A module that is still at its released path can only be given names that it lack
 """
 
 NAMES: dict[str, dict[str, str]] = {
+    "agent.cli.daemons": {
+        "Daemon": "agent.compat.daemon_sets:Daemon",
+        "Json": "agent.compat.daemon_sets:Json",
+        "list_daemons": "agent.compat.daemon_sets:list_daemons",
+        "parse_daemon": "agent.compat.daemon_sets:parse_daemon",
+        "parse_pod_template": "agent.compat.daemon_sets:parse_pod_template",
+        "with_defaults": "agent.model.pod:with_defaults",
+    },
     "agent.cli.explain.account": {
         "Cap": "agent.cli.explain.account:CapAccount",
         "Verdict": "agent.cli.explain.account:DecisionAccount",
     },
     "agent.cli.overhead.survey": {"Row": "agent.cli.overhead.survey:OverheadRow"},
+    "agent.cli.placement": {
+        "Placement": "agent.model.daemon_set:Placement",
+        "Site": "agent.model.node:TaintedNode",
+        "Taint": "agent.model.node:Taint",
+        "Toleration": "agent.model.daemon_set:Toleration",
+        "parse_site": "agent.kube.decoders.nodes:parse_tainted_node",
+    },
+    "agent.cli.report.cluster": {
+        "AGENT_LABELS": "agent.model.daemon_set:AGENT_LABELS",
+        "DAEMON_SETS": "agent.kube.paths:DAEMON_SETS",
+    },
     "agent.cli.report.document": {
         "Finding": "agent.fleet.savings.document:ReportFinding",
         "Room": "agent.fleet.savings.document:RoomBalance",
     },
     "agent.cli.report.fleet": {"Fleet": "agent.fleet.savings.summary:FleetTally"},
     "agent.cli.report.tally": {"Tally": "agent.fleet.savings.tally:DaemonSetTally"},
+    "agent.coordinator.daemon_set": {
+        "DAEMON_SETS": "agent.kube.paths:DAEMON_SETS",
+        "DaemonSet": "agent.compat.daemon_sets:DaemonSet",
+        "parse_daemon_set": "agent.compat.daemon_sets:parse_daemon_set",
+    },
     "agent.coordinator.garbage": {"Collector": "agent.coordinator.cache_freezer:CacheFreezer"},
     "agent.coordinator.learning": {"Reading": "agent.fleet.status.learning:NeedReading"},
     "agent.coordinator.policy_writer": {"PolicyWriter": "agent.compat.arguments:PolicyWriter"},
@@ -30,6 +54,7 @@ NAMES: dict[str, dict[str, str]] = {
     "agent.coordinator.visits": {"visit": "agent.coordinator.webhook.node_lookup:look_up_node"},
     "agent.coordinator.webhooks": {"Webhooks": "agent.compat.arguments:Webhooks"},
     "agent.daemon.options": {"Options": "agent.daemon.options:AgentOptions"},
+    "agent.kube.decoding": {"Owner": "agent.model.pod:Owner"},
     "agent.kube.pod_shapes": {"Condition": "agent.kube.decoders.pod_shapes:PodCondition"},
     "agent.replay.command": {"Options": "agent.replay.command:ReplayOptions"},
     "agent.replay.reviewed": {

@@ -16,7 +16,7 @@ from agent.fleet.status.report_conditions import report_conditions
 from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.decoders.control import control_mirror
-from agent.kube.decoders.daemon_sets import DAEMON_SETS, parse_daemon_set
+from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.kube.decoders.namespaces import parse_limit_range
 from agent.kube.decoders.nodes import parse_node
 from agent.kube.decoders.pods import parse_pod
@@ -54,7 +54,7 @@ class Mirrors:
         self.policies = Mirror(client, paths.POLICIES, _parse_policy_object, on_change=self._policy_changed)
         self.reports = Mirror(client, paths.REPORTS, _parse_stored_report, on_change=self._report_changed)
         vpas = Mirror(client, paths.vpas(), parse_vpa, optional=True)
-        daemon_sets = Mirror(client, DAEMON_SETS, parse_daemon_set)
+        daemon_sets = Mirror(client, paths.DAEMON_SETS, parse_daemon_set)
         limit_ranges = Mirror(client, paths.limit_ranges(), parse_limit_range)
         quotas = Mirror(client, QUOTAS, parse_quota)
         unscheduled = Mirror(client, paths.pods(), parse_pod, params=UNSCHEDULED_DAEMONS, on_change=self._pod_changed)

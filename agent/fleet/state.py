@@ -6,9 +6,9 @@ from typing import NamedTuple, TypeVar
 from msgspec import Struct, field
 
 from agent.fleet.autoscaler.sample_log import SampleLog
-from agent.kube.decoders.daemon_sets import DaemonSet
 from agent.kube.decoders.quotas import Quota, left_for
 from agent.model.control import Control
+from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Hold
 from agent.model.namespace import LimitRange, LimitRule
 from agent.model.node import Node

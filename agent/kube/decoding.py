@@ -30,19 +30,6 @@ class Metadata(Shape, frozen=True):
     generation: int = 0
 
 
-class Owner(Shape, frozen=True):
-    api_version: str = ""
-    kind: str = ""
-    name: str = ""
-    uid: str = ""
-    controller: bool | None = None
-
-    @property
-    def is_daemon_set(self) -> bool:
-        """Other groups, such as OpenKruise's, have a kind of the same name."""
-        return self.kind == "DaemonSet" and self.api_version.partition("/")[0] in ("", "apps", "extensions")
-
-
 class Requirements(Shape, frozen=True):
     requests: Quantities = None
     limits: Quantities = None

@@ -9,12 +9,13 @@ _CORE = "/api/v1"
 _OWN = f"/apis/{API_VERSION}"
 
 NODES = f"{_CORE}/nodes"
+DAEMON_SETS = "/apis/apps/v1/daemonsets"
 POLICIES = f"{_OWN}/sizingpolicies"
 REPORTS = f"{_OWN}/nodereports"
 
 
 def pods(namespace: str | None = None) -> str:
-    return _collection(_CORE, namespace, "pods")
+    return collection(_CORE, namespace, "pods")
 
 
 def pod(namespace: str, name: str) -> str:
@@ -26,7 +27,7 @@ def node(name: str) -> str:
 
 
 def policy(namespace: str, name: str) -> str:
-    return f"{_collection(_OWN, namespace, 'sizingpolicies')}/{_segment(name)}"
+    return f"{collection(_OWN, namespace, 'sizingpolicies')}/{_segment(name)}"
 
 
 def report(name: str) -> str:
@@ -34,30 +35,30 @@ def report(name: str) -> str:
 
 
 def limit_ranges(namespace: str | None = None) -> str:
-    return _collection(_CORE, namespace, "limitranges")
+    return collection(_CORE, namespace, "limitranges")
 
 
 def vpas(namespace: str | None = None) -> str:
-    return _collection("/apis/autoscaling.k8s.io/v1", namespace, "verticalpodautoscalers")
+    return collection("/apis/autoscaling.k8s.io/v1", namespace, "verticalpodautoscalers")
 
 
 def revision(namespace: str, name: str) -> str:
-    return f"{_collection('/apis/apps/v1', namespace, 'controllerrevisions')}/{_segment(name)}"
+    return f"{collection('/apis/apps/v1', namespace, 'controllerrevisions')}/{_segment(name)}"
 
 
 def config_maps(namespace: str) -> str:
-    return _collection(_CORE, namespace, "configmaps")
+    return collection(_CORE, namespace, "configmaps")
 
 
 def events(namespace: str) -> str:
-    return _collection(_CORE, namespace, "events")
+    return collection(_CORE, namespace, "events")
 
 
 def disruption_budget(namespace: str, name: str) -> str:
-    return f"{_collection('/apis/policy/v1', namespace, 'poddisruptionbudgets')}/{_segment(name)}"
+    return f"{collection('/apis/policy/v1', namespace, 'poddisruptionbudgets')}/{_segment(name)}"
 
 
-def _collection(group: str, namespace: str | None, plural: str) -> str:
+def collection(group: str, namespace: str | None, plural: str) -> str:
     return f"{group}/{plural}" if namespace is None else f"{group}/namespaces/{_segment(namespace)}/{plural}"
 
 

@@ -4,6 +4,7 @@ Nothing that a parser returns may be changed in place.
 """
 
 import sys
+from collections.abc import Iterable
 from functools import lru_cache
 
 from agent.model.quantity import Amounts, Resource
@@ -27,6 +28,10 @@ def shared_sizes(sizes: Sizes) -> Sizes:
     return _sizes(tuple((name, _key(size)) for name, size in sizes.items()))
 
 
+def shared_names(names: Iterable[str]) -> frozenset[str]:
+    return _names(tuple(names))
+
+
 def _key(size: Size) -> _SizeKey:
     return tuple(size.requests.items()), tuple(size.limits.items())
 
@@ -44,3 +49,8 @@ def _size(key: _SizeKey) -> Size:
 @lru_cache(_REMEMBERED)
 def _sizes(key: tuple[tuple[str, _SizeKey], ...]) -> Sizes:
     return {sys.intern(name): _size(size) for name, size in key}
+
+
+@lru_cache(_REMEMBERED)
+def _names(key: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(key)

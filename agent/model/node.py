@@ -48,6 +48,22 @@ class Node(Struct, frozen=True, kw_only=True):
         return self.kubelet_version >= (1, 34)
 
 
+class Taint(Struct, frozen=True):
+    key: str
+    value: str = ""
+    effect: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.key}{'=' if self.value else ''}{self.value}:{self.effect}"
+
+
+class TaintedNode(Struct, frozen=True):
+    """A node with its taints in full, which only the commands read."""
+
+    node: Node
+    taints: tuple[Taint, ...] = ()
+
+
 class Host(Struct, frozen=True, kw_only=True):
     """What the machine says of itself. A reading that could not be taken is None."""
 

@@ -1,10 +1,13 @@
 """What daemonfit needs to know about a pod. Times are seconds since the epoch."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from agent.model.namespace import LimitRule
 from agent.model.quantity import RESOURCES, Amounts, Resource
 from agent.model.size import Size, Sizes
 
@@ -31,6 +34,21 @@ class Workload(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+
+class Owner(Struct, frozen=True, rename="camel", gc=False):
+    """An owner reference, or a policy's target."""
+
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool | None = None
+
+    @property
+    def is_daemon_set(self) -> bool:
+        """Other groups, such as OpenKruise's, have a kind of the same name."""
+        return self.kind == "DaemonSet" and self.api_version.partition("/")[0] in ("", "apps", "extensions")
 
 
 class QoS(StrEnum):
@@ -192,3 +210,16 @@ class Pod(Struct, frozen=True, kw_only=True):
 
     def _with_overhead(self, amounts: Amounts) -> Amounts:
         return {resource: amount + self.overhead.get(resource, 0) for resource, amount in amounts.items()}
+
+
+def with_defaults(pod: Pod, rules: Iterable[LimitRule] = ()) -> Pod:
+    """As the API server fills a new pod in: first requests from its limits, then from LimitRanges."""
+    defaults = [rule for rule in rules if not rule.per_pod]
+
+    def filled(container: Container) -> Container:
+        requests, limits = container.spec.limits | container.spec.requests, container.spec.limits
+        for rule in defaults:
+            requests, limits = rule.default_requests | requests, rule.default_limits | limits
+        return replace(container, spec=Size(requests, limits))
+
+    return replace(pod, containers=tuple(map(filled, pod.containers)))

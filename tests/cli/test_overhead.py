@@ -2,49 +2,13 @@ import json
 
 import pytest
 
-from agent.cli.daemons import parse_daemon
-from agent.cli.placement import parse_site
 from agent.model.node import INSTANCE_TYPE_LABEL
 from tests.cli.fake_cluster import DAEMON_SETS, NODES, POLICIES, REPORTS, daemon_set, entry, node, report, sizer
-from tests.kube.objects import encoded, pod
+from tests.kube.objects import pod
 
 DRY_RUN = "POST /api/v1/namespaces/logging/pods"
 SHAPE = ("--cpu=8", "--memory=32Gi")
-GPU = {"key": "gpu", "value": "yes", "effect": "NoSchedule"}
 RULE = {"containerPolicies": [{"containerName": "*", "sizeRule": {"memory": {"base": "90Mi", "perPod": "2Mi"}}}]}
-
-
-def required(*terms):
-    selector = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
-    return {"affinity": {"nodeAffinity": selector}}
-
-
-def zone(operator, *values):
-    return {"matchExpressions": [{"key": "zone", "operator": operator, "values": values}]}
-
-
-@pytest.mark.parametrize(
-    ("spec", "taints", "runs"),
-    [
-        ({"nodeSelector": {"zone": "1"}}, [], True),
-        ({"nodeSelector": {"zone": "2"}}, [], False),
-        (required(zone("In", "2"), zone("Lt", "2")), [], True),
-        (required(zone("DoesNotExist")), [], False),
-        (required({}), [], False),
-        (required({"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": ["a"]}]}), [], False),
-        ({}, [GPU], False),
-        ({}, [GPU | {"effect": "PreferNoSchedule"}], True),
-        ({"tolerations": [{"operator": "Exists"}]}, [GPU], True),
-        ({"tolerations": [{"key": "gpu", "value": "no"}]}, [GPU], False),
-        ({"tolerations": [GPU | {"effect": "NoExecute"}]}, [GPU], False),
-        ({}, [{"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}], True),
-        ({}, [{"key": "node.kubernetes.io/network-unavailable", "effect": "NoSchedule"}], False),
-        ({"hostNetwork": True}, [{"key": "node.kubernetes.io/network-unavailable", "effect": "NoSchedule"}], True),
-    ],
-)
-def test_placement(spec, taints, runs):
-    site = parse_site(encoded(node("a", labels={"zone": "1"}, taints=taints)))
-    assert (parse_daemon(encoded(daemon_set(**spec))).placement.why_not(site) is None) == runs
 
 
 def row(fake, *args):

@@ -10,14 +10,16 @@ from hypothesis import strategies as st
 from yarl import URL
 
 from agent.cli import flags, from_vpa
-from agent.cli.daemons import Daemon, parse_daemon, parse_pod_template
 from agent.cli.doctor.cluster import Occupant, parse_occupant
 from agent.cli.doctor.surroundings import Budget, parse_budget
 from agent.cli.main import main
 from agent.cli.overhead.subject import add_subject_arguments
-from agent.cli.placement import Site, parse_site
+from agent.kube.decoders.daemon_sets import parse_daemon_set, parse_pod_template
+from agent.kube.decoders.nodes import parse_tainted_node
 from agent.kube.decoders.policies import parse_policy
+from agent.model.daemon_set import DaemonSet
 from agent.model.errors import UserError
+from agent.model.node import TaintedNode
 from agent.replay.input.prometheus import client as prometheus
 from tests.cli.fake_cluster import daemon_set
 from tests.kube import objects
@@ -170,9 +172,9 @@ def budget():
 @pytest.mark.parametrize(
     ("parse", "build", "kind"),
     [
-        (parse_daemon, placed_daemon_set, Daemon),
-        (parse_pod_template, pod_template, Daemon),
-        (parse_site, objects.node, Site),
+        (parse_daemon_set, placed_daemon_set, DaemonSet),
+        (parse_pod_template, pod_template, DaemonSet),
+        (parse_tainted_node, objects.node, TaintedNode),
         (parse_occupant, objects.pod, Occupant),
         (parse_budget, budget, Budget),
     ],

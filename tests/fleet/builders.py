@@ -6,8 +6,8 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from agent.fleet.state import Fleet
-from agent.kube.decoders.daemon_sets import DaemonSet
 from agent.kube.decoders.quotas import Quota
+from agent.model.daemon_set import DaemonSet
 from agent.model.namespace import LimitRange, LimitRule
 from agent.model.node import Node
 from agent.model.pod import TEMPLATE_ANNOTATION, Container, Pod, Workload
@@ -60,9 +60,8 @@ def policy(container=None, **fields):
     return replace(Policy(namespace="ns", name="logs", target=LOGS, generation=1, containers=containers), **fields)
 
 
-def daemon_set(**fields):
-    requests = pod().requests(fields.get("template"))
-    return replace(DaemonSet(template=sizes(100), requests=requests, desired=3, scheduled=3, ready=3), **fields)
+def daemon_set(template=None, **fields):
+    return replace(DaemonSet(workload=LOGS, pod=pod(template), desired=3, scheduled=3, ready=3), **fields)
 
 
 def entry(**fields):

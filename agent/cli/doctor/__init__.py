@@ -5,7 +5,6 @@ import sys
 from argparse import ArgumentParser, Namespace
 from itertools import starmap
 
-from agent.cli.daemons import list_daemons
 from agent.cli.doctor.cluster import check_cluster
 from agent.cli.doctor.findings import Finding, Level, Verdict
 from agent.cli.doctor.starter import starter_policy, starter_yaml, with_names
@@ -21,7 +20,7 @@ from agent.cli.kubectl import (
     console,
     print_document,
 )
-from agent.cli.listing import Lister, resource_of
+from agent.cli.listing import Lister, list_daemon_sets, resource_of
 from agent.cli.wording import some
 from agent.kube import paths
 from agent.model.errors import UserError
@@ -68,7 +67,7 @@ async def _find_starters(args: Namespace) -> list[tuple[Verdict, str]]:
 
 async def _examine(lister: Lister, args: Namespace) -> tuple[Surroundings, list[Verdict]]:
     namespace = None if args.all_namespaces else args.namespace
-    daemons = [daemon for daemon in await list_daemons(lister, namespace) if not daemon.is_agent]
+    daemons = [daemon for daemon in await list_daemon_sets(lister, namespace) if not daemon.is_agent]
     if missing := set(args.names) - {daemon.owner.name for daemon in daemons}:
         raise UserError(f"there is no DaemonSet named {some(missing)}; check the name and --namespace")
     surroundings = await read_surroundings(lister, namespace)

@@ -5,21 +5,23 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from agent.cli.daemons import Daemon, parse_daemon
 from agent.cli.doctor.autoscaler import check_autoscaler
 from agent.cli.doctor.findings import Finding, Level
 from agent.cli.doctor.permissions import check_agents, check_installer, check_user
 from agent.cli.doctor.surroundings import Surroundings
 from agent.cli.doctor.webhooks import check_webhooks
-from agent.cli.listing import AGENT_LABELS, AGENT_SELECTOR, UNFINISHED, Lister, collection, resource_of
-from agent.cli.placement import Site
+from agent.cli.listing import AGENT_SELECTOR, UNFINISHED, Lister, resource_of
 from agent.cli.wording import count, some
 from agent.kube import paths
 from agent.kube.decoders.control import parse_control
+from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.kube.decoders.pod_shapes import PodObject
 from agent.kube.decoders.reports import parse_report
 from agent.kube.decoding import Shape, decode
+from agent.kube.paths import collection
 from agent.model.control import CONTROL_NAME, Control
+from agent.model.daemon_set import AGENT_LABELS, DaemonSet
+from agent.model.node import TaintedNode
 from agent.model.report import NodeReport
 
 
@@ -61,7 +63,7 @@ async def check_cluster(lister: Lister, around: Surroundings, home: str) -> list
     findings = [*check_versions(version, sites), check_resizing(served, sites, occupants)]
 
     agents = await lister.list(
-        collection("/apis/apps/v1", home, "daemonsets"), parse_daemon, labelSelector=AGENT_SELECTOR
+        collection("/apis/apps/v1", home, "daemonsets"), parse_daemon_set, labelSelector=AGENT_SELECTOR
     )
     reports = await lister.list(paths.REPORTS, parse_report)
     if agents:
@@ -79,7 +81,7 @@ async def check_cluster(lister: Lister, around: Surroundings, home: str) -> list
     return findings + [Finding("Unchecked", Level.WARNING, gap) for gap in lister.gaps]
 
 
-def check_versions(server: str, sites: list[Site]) -> Iterator[Finding]:
+def check_versions(server: str, sites: list[TaintedNode]) -> Iterator[Finding]:
     check, match = "Kubernetes", re.match(r"v?([0-9]+)\.([0-9]+)", server)
     if match and (int(match[1]), int(match[2])) < (1, 33):
         yield Finding(check, Level.PROBLEM, f"the API server is {server}; upgrade to 1.33 or later")
@@ -93,7 +95,7 @@ def check_versions(server: str, sites: list[Site]) -> Iterator[Finding]:
         yield Finding(check, Level.NOTE, message, nodes=rising)
 
 
-def check_resizing(served: bool, sites: list[Site], occupants: list[Occupant]) -> Finding:
+def check_resizing(served: bool, sites: list[TaintedNode], occupants: list[Occupant]) -> Finding:
     check, remedy = "Resizing", "enable the feature gate InPlacePodVerticalScaling"
     if not served:
         return Finding(check, Level.PROBLEM, f"the API server has no pods/resize; {remedy}")
@@ -105,7 +107,7 @@ def check_resizing(served: bool, sites: list[Site], occupants: list[Occupant]) -
     return Finding(check, Level.OK, "the API server has pods/resize")
 
 
-def check_pod_slots(sites: list[Site], occupants: list[Occupant]) -> Finding:
+def check_pod_slots(sites: list[TaintedNode], occupants: list[Occupant]) -> Finding:
     pods, served = Counter(each.node for each in occupants), {each.node for each in occupants if each.is_agent}
     nodes = (site.node for site in sites if site.node.name not in served)
     if full := tuple(node.name for node in nodes if 0 < node.max_pods <= pods[node.name]):
@@ -115,13 +117,13 @@ def check_pod_slots(sites: list[Site], occupants: list[Occupant]) -> Finding:
 
 
 async def _check_installation(
-    lister: Lister, agent: Daemon, sites: list[Site], reports: list[NodeReport]
+    lister: Lister, agent: DaemonSet, sites: list[TaintedNode], reports: list[NodeReport]
 ) -> list[Finding]:
     home, check = agent.workload.namespace, "Installation"
     findings = []
     if missing := lister.unserved & {resource_of(paths.REPORTS), resource_of(paths.POLICIES)}:
         findings.append(Finding(check, Level.PROBLEM, f"no CRD for {some(missing)}; apply the chart's crds/"))
-    ready = f"{agent.ready} of {count(agent.desired or 0, 'agent')} Ready in namespace {home}"
+    ready = f"{agent.ready} of {count(agent.desired, 'agent')} Ready in namespace {home}"
     if agent.ready and agent.ready == agent.desired:
         findings.append(Finding(check, Level.OK, ready))
     else:
@@ -137,6 +139,5 @@ async def _check_installation(
     if switch and switch[0] != Control.RUNNING:
         findings.append(Finding(check, Level.WARNING, f"the fleet is {switch[0]}; `daemonfit resume` ends that"))
 
-    account = agent.template["spec"].get("serviceAccountName", "default")
-    findings += [await check_user(lister.client, home), await check_agents(lister.client, home, account)]
+    findings += [await check_user(lister.client, home), await check_agents(lister.client, home, agent.service_account)]
     return findings + ([webhooks] if (webhooks := await check_webhooks(lister)) else [])

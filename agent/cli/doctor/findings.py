@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from agent.cli.daemons import Daemon
+from agent.model.daemon_set import DaemonSet
 from agent.model.pod import Pod
 from agent.model.policy import Policy
 
@@ -39,7 +39,7 @@ class Finding(Struct, frozen=True):
 
 
 class Verdict(Struct, frozen=True, kw_only=True):
-    daemon: Daemon
+    daemon: DaemonSet
     pod: Pod
     """As it would be admitted."""
     policy: Policy | None
@@ -51,7 +51,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
         return {
             "namespace": self.daemon.workload.namespace,
             "name": self.daemon.workload.name,
-            "pods": self.daemon.desired,
+            "pods": self.daemon.desired if self.daemon.has_status else None,
             "qosClass": self.pod.qos(),
             "policy": self.policy and self.policy.name,
             "inPlace": self.in_place,

@@ -2,13 +2,15 @@
 
 from msgspec import Struct
 
-from agent.cli.listing import Lister, collection, policies_in
-from agent.cli.placement import Site, parse_site
+from agent.cli.listing import Lister, policies_in
 from agent.kube import paths
 from agent.kube.decoders.namespaces import parse_limit_range
+from agent.kube.decoders.nodes import parse_tainted_node
 from agent.kube.decoders.policies import parse_policy, parse_vpa
 from agent.kube.decoding import Metadata, Shape, decode
+from agent.kube.paths import collection
 from agent.model.namespace import LimitRange
+from agent.model.node import TaintedNode
 from agent.model.policy import Policy, Vpa
 from agent.model.selector import Requirement, selects
 
@@ -43,7 +45,7 @@ class Budget(Shape, frozen=True):
 
 
 class Surroundings(Struct, frozen=True, kw_only=True):
-    sites: list[Site] = []
+    sites: list[TaintedNode] = []
     policies: list[Policy] = []
     vpas: list[Vpa] = []
     limit_ranges: list[LimitRange] = []
@@ -56,7 +58,7 @@ def parse_budget(raw: bytes) -> Budget:
 
 async def read_surroundings(lister: Lister, namespace: str | None) -> Surroundings:
     return Surroundings(
-        sites=await lister.list(paths.NODES, parse_site),
+        sites=await lister.list(paths.NODES, parse_tainted_node),
         policies=await lister.list(policies_in(namespace), parse_policy),
         vpas=await lister.list(paths.vpas(namespace), parse_vpa),
         limit_ranges=await lister.list(paths.limit_ranges(namespace), parse_limit_range),

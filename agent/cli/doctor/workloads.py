@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from agent.cli.daemons import Daemon, with_defaults
 from agent.cli.doctor.findings import Finding, Fix, InPlace, Level, Verdict
 from agent.cli.doctor.surroundings import Budget, Surroundings
 from agent.cli.wording import count, some
-from agent.model.pod import SYSTEM_CRITICAL_CLASSES, Container, Pod, QoS
+from agent.model.daemon_set import DaemonSet
+from agent.model.pod import Container, Pod, QoS, with_defaults
 from agent.model.policy import Policy, UpdateMode, governing
 from agent.model.quantity import MEMORY, RESOURCES, describe_quantity
 from agent.model.reason import Reason
@@ -21,7 +21,7 @@ _IN_PART = (Reason.QOS_CLASS, Reason.RESTART_REQUIRED, Reason.KUBERNETES_VERSION
 _UPDATE_POLICY = "in the policy's spec.updatePolicy"
 
 
-def examine(daemon: Daemon, around: Surroundings) -> Verdict:
+def examine(daemon: DaemonSet, around: Surroundings) -> Verdict:
     namespace = daemon.workload.namespace
     pod = with_defaults(
         daemon.pod, (r for each in around.limit_ranges if each.namespace == namespace for r in each.rules)
@@ -54,7 +54,7 @@ def examine(daemon: Daemon, around: Surroundings) -> Verdict:
     )
 
 
-def _rivals(daemon: Daemon, policy: Policy | None, around: Surroundings) -> Iterator[Finding]:
+def _rivals(daemon: DaemonSet, policy: Policy | None, around: Surroundings) -> Iterator[Finding]:
     workload = daemon.workload
     acts = policy is not None and policy.mode != UpdateMode.OFF
     if policy and policy.error:
@@ -74,7 +74,7 @@ def _rivals(daemon: Daemon, policy: Policy | None, around: Surroundings) -> Iter
             )
 
 
-def _shape(daemon: Daemon, pod: Pod, policy: Policy) -> Iterator[Finding]:
+def _shape(daemon: DaemonSet, pod: Pod, policy: Policy) -> Iterator[Finding]:
     if daemon.placement.is_for_windows:
         yield Finding(WINDOWS, Level.WARNING, "Kubernetes cannot resize Windows pods")
     elif pod.pod_level:
@@ -86,11 +86,11 @@ def _shape(daemon: Daemon, pod: Pod, policy: Policy) -> Iterator[Finding]:
         yield _best_effort(daemon, pod, policy)
     elif pod.qos() == QoS.GUARANTEED:
         yield _guaranteed(pod, policy)
-    if daemon.template["spec"].get("priorityClassName") in SYSTEM_CRITICAL_CLASSES:
+    if daemon.critical:
         yield Finding(Reason.CRITICAL_FLOOR, Level.NOTE, REMEDIES[Reason.CRITICAL_FLOOR])
 
 
-def _best_effort(daemon: Daemon, pod: Pod, policy: Policy) -> Finding:
+def _best_effort(daemon: DaemonSet, pod: Pod, policy: Policy) -> Finding:
     first = pod.sized_containers[-1].name
     fixes = [Fix(f"in container {first}", ("resources:", "  requests: {cpu: 10m, memory: 32Mi}"))]
     message = "a pod without requests cannot be resized"
@@ -154,7 +154,7 @@ def _container(container: Container, policy: Policy) -> Iterator[Finding]:
         )
 
 
-def _budgets(daemon: Daemon, budgets: list[Budget]) -> Iterator[Finding]:
+def _budgets(daemon: DaemonSet, budgets: list[Budget]) -> Iterator[Finding]:
     effect = "resizing in place works, but no Ready pod can be evicted"
     if len(budgets) > 1:
         names = some(budget.metadata.name for budget in budgets)

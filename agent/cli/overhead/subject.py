@@ -8,12 +8,12 @@ from functools import partial
 from msgspec import Struct
 
 from agent.cli.kubectl import add_repeatable_argument
-from agent.cli.placement import Site, Taint, parse_site
 from agent.cli.wording import some
 from agent.kube import paths
 from agent.kube.client import Client
+from agent.kube.decoders.nodes import parse_tainted_node
 from agent.model.errors import UserError
-from agent.model.node import DISRUPTION_TAINTS, INSTANCE_TYPE_LABEL, Node
+from agent.model.node import DISRUPTION_TAINTS, INSTANCE_TYPE_LABEL, Node, Taint, TaintedNode
 from agent.model.quantity import CPU, MEMORY, RESOURCES, Resource, parse_quantity
 
 NO_SUCH_NODE = "daemonfit-overhead.invalid"
@@ -32,7 +32,7 @@ _DRIVER_TAINT = "/agent-not-ready"
 
 class Subject(Struct, frozen=True, kw_only=True):
     title: str
-    site: Site
+    site: TaintedNode
     live: bool = False
     peers: frozenset[str] = frozenset()
     """The nodes of its instance type, unless a flag makes it unlike them."""
@@ -64,18 +64,18 @@ def check_subject_arguments(args: Namespace) -> None:
 
 async def find_subject(client: Client, args: Namespace) -> Subject:
     if args.node:
-        site = parse_site(await client.get(paths.node(args.node.removeprefix("node/"))))
+        site = parse_tainted_node(await client.get(paths.node(args.node.removeprefix("node/"))))
         return Subject(title=f"node {site.node.name}", site=site, live=True)
-    return imagine(await client.list(paths.NODES, parse_site) if args.instance_type else [], args)
+    return imagine(await client.list(paths.NODES, parse_tainted_node) if args.instance_type else [], args)
 
 
-def imagine(sites: list[Site], args: Namespace) -> Subject:
+def imagine(sites: list[TaintedNode], args: Namespace) -> Subject:
     """A new node. One of a known type gets the labels and lasting taints of that type's newest Ready node."""
     peers = [s for s in sites if s.node.labels.get(INSTANCE_TYPE_LABEL) == args.instance_type and s.node.allocatable]
     if not peers and not (args.cpu and args.memory):
         known = some({kind for site in sites if (kind := site.node.labels.get(INSTANCE_TYPE_LABEL))}) or "none"
         raise UserError(f"no node is of type {args.instance_type} (known: {known}); add --cpu and --memory")
-    blank = Site(Node(name="", allocatable={}, labels=_USUAL_LABELS, max_pods=DEFAULT_MAX_PODS))
+    blank = TaintedNode(Node(name="", allocatable={}, labels=_USUAL_LABELS, max_pods=DEFAULT_MAX_PODS))
     model = max(peers, key=lambda site: (site.node.ready, site.node.created_at), default=blank)
     labels = model.node.labels | {"kubernetes.io/hostname": NO_SUCH_NODE}
     labels |= ({INSTANCE_TYPE_LABEL: args.instance_type} if args.instance_type else {}) | dict(args.label)
@@ -90,7 +90,7 @@ def imagine(sites: list[Site], args: Namespace) -> Subject:
         raise UserError(f"--pods {args.pods} is above the node's {node.max_pods} pod slots; raise --max-pods")
     title = f"a new {args.instance_type or 'node'}" + (f", like {model.node.name}" if peers else "")
     alike = () if args.cpu or args.memory or args.max_pods or args.pods else (site.node.name for site in peers)
-    return Subject(title=title, site=Site(node, taints), peers=frozenset(alike), pods=args.pods)
+    return Subject(title=title, site=TaintedNode(node, taints), peers=frozenset(alike), pods=args.pods)
 
 
 def _lasts(taint: Taint) -> bool:

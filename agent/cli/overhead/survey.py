@@ -7,20 +7,21 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from agent.cli.daemons import Daemon, list_daemons, with_defaults
-from agent.cli.listing import UNFINISHED, Lister
+from agent.cli.listing import UNFINISHED, Lister, list_daemon_sets
 from agent.cli.overhead.subject import Subject
 from agent.cli.wording import count, cpu_and_memory, some
 from agent.fleet.birth.forecast import MAJORITY_PERCENTAGE, at_birth, once_settled, policy_for, why_idle
 from agent.fleet.state import Fleet, find
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
+from agent.kube.daemon_pod import pod_manifest
 from agent.kube.decoders.namespaces import parse_limit_range
 from agent.kube.decoders.pods import parse_pod
 from agent.kube.decoders.policies import parse_policy, parse_vpa
 from agent.kube.decoders.reports import parse_report
 from agent.kube.decoding import Shape
-from agent.model.pod import Pod
+from agent.model.daemon_set import DaemonSet
+from agent.model.pod import Pod, with_defaults
 from agent.model.policy import Autoscaler
 from agent.model.quantity import RESOURCES, Amounts, total
 
@@ -79,7 +80,7 @@ async def survey(lister: Lister, subject: Subject) -> Overhead:
     pods = await lister.list(paths.pods(), parse_pod, fieldSelector=on_node) if subject.live else []
     live = {pod.workload: pod for pod in sorted(pods, key=lambda pod: (not pod.terminating, pod.created_at))}
     daemons, absent = [], []
-    for daemon in await list_daemons(lister, None):
+    for daemon in await list_daemon_sets(lister, None):
         # A NoSchedule taint does not remove a pod that is already there.
         if daemon.workload not in live and (why := daemon.placement.why_not(subject.site)):
             absent.append(Absence(*daemon.workload, why))
@@ -131,19 +132,25 @@ async def _read_fleet(lister: Lister, subject: Subject) -> Fleet:
 
 
 async def _dry_run(
-    client: Client, daemon: Daemon, node: str, revision: str, fleet: Fleet, gate: asyncio.Semaphore
+    client: Client, daemon: DaemonSet, node: str, revision: str, fleet: Fleet, gate: asyncio.Semaphore
 ) -> _Admitted:
     namespace = daemon.workload.namespace
     try:
         async with gate:
-            created = await client.post(paths.pods(namespace), daemon.manifest(node, revision), dryRun="All")
+            created = await client.post(paths.pods(namespace), pod_manifest(daemon, node, revision), dryRun="All")
         return _Admitted(replace(parse_pod(created), workload=daemon.workload), None)
     except (ApiError, ValueError) as error:
         return _Admitted(with_defaults(daemon.pod, fleet.rules(namespace)), str(error))
 
 
 def _row(
-    daemon: Daemon, admitted: _Admitted, others: list[Pod], live: Pod | None, subject: Subject, fleet: Fleet, pods: int
+    daemon: DaemonSet,
+    admitted: _Admitted,
+    others: list[Pod],
+    live: Pod | None,
+    subject: Subject,
+    fleet: Fleet,
+    pods: int,
 ) -> OverheadRow:
     pod, node = admitted.pod, subject.site.node
     birth, birth_basis = pod.requests(), Basis.TEMPLATE if admitted.refusal else Basis.DRY_RUN

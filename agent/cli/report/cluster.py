@@ -2,67 +2,34 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
-
-from msgspec import Raw
+from typing import TypeVar
 
 from agent.fleet.savings.document import OwnCost, Pair
 from agent.fleet.savings.summary import COORDINATOR_REQUESTS, FleetTally
 from agent.fleet.savings.tally import PodTraits
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
-from agent.kube.decoders.pod_shapes import PodMetadata
+from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.kube.decoders.pods import parse_pod
 from agent.kube.decoders.policies import parse_policy
 from agent.kube.decoders.reports import parse_report
-from agent.kube.decoding import Shape, decode
 from agent.model.control import Control
+from agent.model.daemon_set import DaemonSet
 from agent.model.errors import UserError
-from agent.model.pod import SYSTEM_CRITICAL_CLASSES, Workload
+from agent.model.pod import Workload
 from agent.model.quantity import Amounts, total
 from agent.replay.output.wording import count
 
 T = TypeVar("T")
 
-DAEMON_SETS = "/apis/apps/v1/daemonsets"
-AGENT_LABELS = {"app.kubernetes.io/name": "daemonfit", "app.kubernetes.io/component": "agent"}
 COORDINATOR_SELECTOR = "app.kubernetes.io/name=daemonfit,app.kubernetes.io/component=coordinator"
-
-
-class _Template(Shape, frozen=True):
-    spec: Raw
-
-
-class _Spec(Shape, frozen=True):
-    template: _Template
-
-
-class _Status(Shape, frozen=True):
-    current_number_scheduled: int = 0
-
-
-class _Object(Shape, frozen=True):
-    metadata: PodMetadata
-    spec: _Spec
-    status: _Status = _Status()
-
-
-class _Priority(Shape, frozen=True):
-    priority_class_name: str = ""
-
-
-class _DaemonSet(NamedTuple):
-    workload: Workload
-    traits: PodTraits
-    is_agent: bool
-    pods: int
-    requests: Amounts
 
 
 async def read_fleet(client: Client, namespace: str | None) -> FleetTally:
     fleet = FleetTally(namespace)
-    daemon_sets = await _list_if_allowed(fleet, client, DAEMON_SETS, _parse_daemon_set)
-    await _read_reports(fleet, client, None if daemon_sets is None else {d.workload: d.traits for d in daemon_sets})
+    daemon_sets = await _list_if_allowed(fleet, client, paths.DAEMON_SETS, parse_daemon_set)
+    traits = None if daemon_sets is None else {d.workload: PodTraits.of(d.pod, d.critical) for d in daemon_sets}
+    await _read_reports(fleet, client, traits)
     fleet.policies = await _list_if_allowed(fleet, client, paths.POLICIES, parse_policy) or []
     coordinators = await _list_if_allowed(fleet, client, paths.pods(), parse_pod, labelSelector=COORDINATOR_SELECTOR)
     agents = [daemon_set for daemon_set in daemon_sets or () if daemon_set.is_agent]
@@ -119,18 +86,10 @@ async def _list_if_allowed(
         return None
 
 
-def _parse_daemon_set(raw: bytes) -> _DaemonSet:
-    parsed = decode(raw, _Object)
-    metadata, spec = parsed.metadata, parsed.spec.template.spec
-    pod = parse_pod(b'{"spec":%b}' % bytes(spec))
-    traits = PodTraits.of(pod, critical=decode(spec, _Priority).priority_class_name in SYSTEM_CRITICAL_CLASSES)
-    is_agent = AGENT_LABELS.items() <= (metadata.labels or {}).items()
-    workload = Workload(metadata.namespace, metadata.name)
-    return _DaemonSet(workload, traits, is_agent, parsed.status.current_number_scheduled, pod.requests())
-
-
-def _own_cost(agents: list[_DaemonSet], coordinators: list[Amounts]) -> OwnCost:
+def _own_cost(agents: list[DaemonSet], coordinators: list[Amounts]) -> OwnCost:
     """Agents count at their template's size: if a policy resizes them, their own row has the difference."""
-    of_agents = [{r: amount * each.pods for r, amount in each.requests.items()} for each in agents]
+    of_agents = [{r: amount * each.scheduled for r, amount in each.requests.items()} for each in agents]
     requests = total([*of_agents, *coordinators])
-    return OwnCost(agents=sum(each.pods for each in agents), coordinators=len(coordinators), requests=Pair.of(requests))
+    return OwnCost(
+        agents=sum(each.scheduled for each in agents), coordinators=len(coordinators), requests=Pair.of(requests)
+    )

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from agent.fleet.disruption.replacement import replacement_blocker
 from agent.fleet.state import Fleet, find
-from agent.kube.decoders.daemon_sets import DaemonSet
+from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Hold
 from agent.model.node import Node
 from agent.model.pod import Pod

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from agent.fleet.birth.bounded import birth_sizes
 from agent.fleet.birth.pipeline import reported_room
 from agent.fleet.state import Fleet
-from agent.kube.decoders.daemon_sets import DaemonSet
+from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Hold
 from agent.model.namespace import LimitRule
 from agent.model.node import Node
-from agent.model.pod import Pod
+from agent.model.pod import Pod, with_defaults
 from agent.model.policy import Policy
 from agent.model.quantity import RESOURCES, describe_quantity, excess, total
 from agent.model.reason import Reason
@@ -62,13 +62,7 @@ def replacement_blocker(
 
 def _successor(pod: Pod, daemon_set: DaemonSet, rules: Iterable[LimitRule]) -> Pod:
     """The next pod as the webhook would see it: with LimitRange defaults, and without injected containers."""
-    sizes = daemon_set.template
-    for rule in rules:
-        if not rule.per_pod:
-            sizes = {
-                name: Size(rule.default_requests | size.requests, rule.default_limits | size.limits)
-                for name, size in sizes.items()
-            }
+    sizes = with_defaults(daemon_set.pod, rules).spec_sizes
     kept = _keeping(pod, sizes)
     return replace(kept, containers=tuple(replace(c, spec=sizes.get(c.name, c.spec)) for c in kept.containers))
 

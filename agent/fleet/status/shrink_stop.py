@@ -7,7 +7,7 @@ from itertools import islice
 
 from agent.fleet.state import Fleet, Member
 from agent.fleet.status.conditions import Condition, of_type, some_of
-from agent.kube.decoders.daemon_sets import DaemonSet
+from agent.model.daemon_set import DaemonSet
 from agent.model.pod import Workload
 from agent.model.policy import Policy, ShrinkStop
 from agent.model.report import DaemonReport

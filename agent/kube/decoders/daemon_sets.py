@@ -1,66 +1,27 @@
-"""What the coordinator needs to know about a DaemonSet."""
+"""DaemonSets, and the PodTemplates that stand for other daemon controllers."""
 
 import hashlib
 
-from msgspec import Raw, Struct
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
 
-from agent.kube.decoders.pods import parse_pod, parse_revision_template
-from agent.kube.decoding import Metadata, Shape, decode
-from agent.model.node import Node
-from agent.model.quantity import Amounts
-from agent.model.selector import Requirement, selects
-from agent.model.size import Size, Sizes
-
-DAEMON_SETS = "/apis/apps/v1/daemonsets"
-
-
-class DaemonSet(Struct, frozen=True, kw_only=True):
-    template: Sizes
-    requests: Amounts = {}
-    """Of a whole pod, init containers included."""
-    revision: str = ""
-    """A digest of the whole pod template."""
-    node_terms: tuple[tuple[Requirement, ...], ...] = ((),)
-    """A node's labels must meet one of these."""
-    priority_class: str = ""
-    surges: bool = False
-    """A rollout starts each new pod beside the old one."""
-    rolling_out: bool = False
-    desired: int = 0
-    """Nodes that should have a pod."""
-    scheduled: int = 0
-    """Nodes that should have a pod, and do."""
-    ready: int = 0
-
-    def may_run_on(self, node: Node) -> bool:
-        """Taints are left out: to expect a pod that never comes only keeps the others smaller."""
-        return any(selects(term, node.labels) for term in self.node_terms)
-
-
-class _Term(Shape, frozen=True):
-    match_expressions: tuple[Requirement, ...] = ()
-
-
-class _Required(Shape, frozen=True):
-    node_selector_terms: tuple[_Term, ...] = (_Term(),)
-
-
-class _NodeAffinity(Shape, frozen=True):
-    required_during_scheduling_ignored_during_execution: _Required = _Required()
-
-
-class _Affinity(Shape, frozen=True):
-    node_affinity: _NodeAffinity = _NodeAffinity()
+from agent.kube.decoders.owners import target_of
+from agent.kube.decoders.pod_shapes import PodMetadata
+from agent.kube.decoders.pods import parse_pod
+from agent.kube.decoding import Shape, decode
+from agent.model.daemon_set import AGENT_LABELS, DaemonSet, Placement
+from agent.model.pod import DAEMON_POD_KEY, Owner, with_defaults
 
 
 class _PodSpec(Shape, frozen=True):
     priority_class_name: str = ""
-    node_selector: dict[str, str] | None = None
-    affinity: _Affinity = _Affinity()
+    service_account_name: str = "default"
 
 
 class _Template(Shape, frozen=True):
     spec: Raw
+    metadata: PodMetadata = PodMetadata()
 
 
 class _RollingUpdate(Shape, frozen=True):
@@ -86,30 +47,56 @@ class _Status(Shape, frozen=True):
 
 
 class _DaemonSet(Shape, frozen=True):
-    metadata: Metadata
+    metadata: PodMetadata
     spec: _Spec
     status: _Status = _Status()
 
 
-def parse_daemon_set(raw: bytes) -> DaemonSet:
+class _PodTemplate(Shape, frozen=True):
+    metadata: PodMetadata
+    template: Raw
+
+
+def parse_daemon_set(raw: bytes, version: str = "apps/v1") -> DaemonSet:
+    """A list's items do not name their API version."""
     parsed = decode(raw, _DaemonSet)
-    strategy, status = parsed.spec.update_strategy, parsed.status
-    spec = decode(parsed.spec.template, _Template, "spec.template").spec
-    pod, whole = decode(spec, _PodSpec, "spec.template.spec"), parse_pod(b'{"metadata":{},"spec":%b}' % bytes(spec))
-    selector = [Requirement(key, "In", (value,)) for key, value in (pod.node_selector or {}).items()]
-    terms = pod.affinity.node_affinity.required_during_scheduling_ignored_during_execution.node_selector_terms
+    metadata, strategy, status = parsed.metadata, parsed.spec.update_strategy, parsed.status
+    owner = Owner(version, "DaemonSet", metadata.name, metadata.uid, controller=True)
     # Only a pod of an older revision makes a rollout: unready or missing pods may be what a new size cures.
     outdated = status.updated_number_scheduled < status.current_number_scheduled
-    return DaemonSet(
-        # A ControllerRevision's data has the shape of its DaemonSet.
-        template=parse_revision_template(b'{"data":%b}' % raw),
-        requests=whole.requests({each.name: Size(each.spec.limits | each.spec.requests) for each in whole.containers}),
-        revision=hashlib.sha256(parsed.spec.template).hexdigest()[:10],
-        node_terms=tuple((*selector, *term.match_expressions) for term in terms),
-        priority_class=pod.priority_class_name,
+    return replace(
+        _from_template(metadata, owner, parsed.spec.template, "spec.template"),
         surges=strategy.type == "RollingUpdate" and strategy.rolling_update.max_surge not in (0, "0%"),
-        rolling_out=outdated or status.observed_generation < parsed.metadata.generation,
+        rolling_out=outdated or status.observed_generation < metadata.generation,
         desired=status.desired_number_scheduled,
         scheduled=status.current_number_scheduled,
         ready=status.number_ready,
+    )
+
+
+def parse_pod_template(raw: bytes) -> DaemonSet:
+    parsed = decode(raw, _PodTemplate)
+    metadata = parsed.metadata
+    itself = Owner("v1", "PodTemplate", metadata.name, metadata.uid, controller=True)
+    owner = next((owner for owner in metadata.owner_references or () if owner.controller), itself)
+    return replace(_from_template(metadata, owner, parsed.template, "template"), has_status=False)
+
+
+def _from_template(metadata: PodMetadata, owner: Owner, raw: Raw, field: str) -> DaemonSet:
+    template, workload = decode(raw, _Template, field), target_of(metadata.namespace, owner)
+    spec, labels = decode(template.spec, _PodSpec, f"{field}.spec"), template.metadata.labels or {}
+    # Only a daemon's pod has its runtime settings read.
+    marked = {"namespace": metadata.namespace, "annotations": {DAEMON_POD_KEY: "true"}, "ownerReferences": [owner]}
+    pod = parse_pod(msgspec.json.encode({"metadata": marked, "spec": template.spec}))
+    return DaemonSet(
+        workload=workload,
+        pod=with_defaults(replace(pod, workload=workload)),
+        owner=owner,
+        labels=labels,
+        placement=decode(template.spec, Placement, f"{field}.spec"),
+        priority_class=spec.priority_class_name,
+        service_account=spec.service_account_name,
+        is_agent=any(AGENT_LABELS.items() <= each.items() for each in (labels, metadata.labels or {})),
+        raw_template=bytes(raw),
+        revision=hashlib.sha256(raw).hexdigest()[:10],
     )

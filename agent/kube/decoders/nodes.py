@@ -4,7 +4,8 @@ import re
 from sys import intern
 
 from agent.kube.decoding import Metadata, Quantities, Shape, decode, read_amounts, read_time
-from agent.model.node import Node
+from agent.kube.sharing import shared_names
+from agent.model.node import Node, Taint, TaintedNode
 from agent.model.quantity import parse_number
 
 _VERSION = re.compile(r"v?([0-9]{1,4})\.([0-9]{1,4})(?![0-9])")
@@ -16,13 +17,9 @@ class _Metadata(Metadata, frozen=True):
     deletion_timestamp: str | None = None
 
 
-class _Taint(Shape, frozen=True):
-    key: str
-
-
 class _Spec(Shape, frozen=True):
     unschedulable: bool = False
-    taints: tuple[_Taint, ...] | None = None
+    taints: tuple[Taint, ...] | None = None
 
 
 class _Condition(Shape, frozen=True):
@@ -56,12 +53,16 @@ def parse_node(raw: bytes) -> Node:
         allocatable=read_amounts(node.status.allocatable, "status.allocatable"),
         max_pods=_max_pods(node.status.allocatable),
         labels={intern(key): intern(value) for key, value in (node.metadata.labels or {}).items()},
-        conditions=frozenset(intern(c.type) for c in node.status.conditions or () if c.status == "True"),
-        taints=frozenset(intern(taint.key) for taint in node.spec.taints or ()),
+        conditions=shared_names(c.type for c in node.status.conditions or () if c.status == "True"),
+        taints=shared_names(taint.key for taint in node.spec.taints or ()),
         cordoned=node.spec.unschedulable,
         terminating=node.metadata.deletion_timestamp is not None,
         kubelet_version=_version(node.status.node_info.kubelet_version),
     )
+
+
+def parse_tainted_node(raw: bytes) -> TaintedNode:
+    return TaintedNode(parse_node(raw), decode(raw, _Node).spec.taints or ())
 
 
 def _max_pods(allocatable: Quantities) -> int:

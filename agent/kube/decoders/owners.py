@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from sys import intern
 
-from agent.kube.decoding import Owner
-from agent.model.pod import DAEMON_POD_KEY, Workload
+from agent.model.pod import DAEMON_POD_KEY, Owner, Workload
 
 _EXTENDED_NAME_LABEL = "extendeddaemonset.datadoghq.com/name"
 _NEVER_DAEMONS = ("Deployment", "CronJob", "Node")

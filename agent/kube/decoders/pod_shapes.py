@@ -2,7 +2,8 @@
 
 from msgspec import Raw, field
 
-from agent.kube.decoding import NULL, Metadata, Owner, Quantities, Requirements, Shape
+from agent.kube.decoding import NULL, Metadata, Quantities, Requirements, Shape
+from agent.model.pod import Owner
 
 
 class PodMetadata(Metadata, frozen=True):

@@ -9,9 +9,18 @@ from agent.kube.decoders import pod_shapes as shapes
 from agent.kube.decoders.owners import workload_of
 from agent.kube.decoders.runtime_memory import Variable, heap_bytes, memory_limits_read
 from agent.kube.decoding import Shape, decode, read_amounts, read_size, read_time
-from agent.model.pod import ANNOTATION_PREFIX, DAEMON_POD_KEY, Container, OomKill, Pod, ResizeCondition, Role
+from agent.model.pod import (
+    ANNOTATION_PREFIX,
+    DAEMON_POD_KEY,
+    Container,
+    OomKill,
+    Pod,
+    ResizeCondition,
+    Role,
+    with_defaults,
+)
 from agent.model.quantity import RESOURCES, Resource
-from agent.model.size import Size, Sizes
+from agent.model.size import Sizes
 
 _NO_RESOURCES: frozenset[Resource] = frozenset()
 _NO_STATUS = shapes.ContainerStatus()
@@ -70,12 +79,12 @@ def parse_pod(raw: bytes) -> Pod:
 
 def parse_revision_template(raw: bytes) -> Sizes:
     """The sizes that a pod made from this ControllerRevision starts with."""
-    sizes: Sizes = {}
-    for field, container, role in _each_container(decode(raw, shapes.Revision).data.spec.template.spec):
-        if role != Role.INIT:
-            size = read_size(container.resources, f"data.spec.template.{field}.resources")
-            sizes[container.name] = Size(size.limits | size.requests, size.limits)
-    return sizes
+    containers = tuple(
+        Container(container.name, read_size(container.resources, f"data.spec.template.{field}.resources"))
+        for field, container, role in _each_container(decode(raw, shapes.Revision).data.spec.template.spec)
+        if role != Role.INIT
+    )
+    return with_defaults(Pod(namespace="", name="", uid="", containers=containers)).spec_sizes
 
 
 def _each_container(spec: shapes.PodSpec) -> Iterator[tuple[str, shapes.ContainerSpec, Role]]:

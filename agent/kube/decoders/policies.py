@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from agent.kube.decoders.owners import target_of
 from agent.kube.decoders.policy_fleet import StatedRule, read_fleet_status, read_rules, with_fleet_spec
-from agent.kube.decoding import Metadata, Owner, Quantities, Quantity, Shape, decode, read_amounts, read_time
-from agent.model.pod import Workload
+from agent.kube.decoding import Metadata, Quantities, Quantity, Shape, decode, read_amounts, read_time
+from agent.model.pod import Owner, Workload
 from agent.model.policy import DEFAULT_CONTAINER_POLICY, ContainerPolicy, EvictionRequirement, Policy, UpdateMode, Vpa
 from agent.model.quantity import MEMORY, RESOURCES, Amounts, Resource, format_quantity, parse_number, parse_quantity
 

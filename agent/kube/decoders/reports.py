@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 from msgspec import Raw
 from msgspec.structs import replace
 
-from agent.kube.decoding import Metadata, Owner, Shape, decode
+from agent.kube.decoding import Metadata, Shape, decode
 from agent.kube.sharing import shared_amounts, shared_sizes
+from agent.model.pod import Owner
 from agent.model.report import (
     REPORT_FORMAT,
     DaemonReport,

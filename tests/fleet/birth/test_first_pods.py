@@ -5,6 +5,7 @@ import pytest
 from agent.fleet.birth.first_pod import Site
 from agent.fleet.birth.pipeline import Source, decide_birth, needs_site
 from agent.model.control import Control
+from agent.model.daemon_set import Placement
 from agent.model.pod import SYSTEM_CRITICAL_PRIORITY, QoS, Workload
 from agent.model.policy import Autoscaler, FleetStatus, ShrinkStop, UpdateMode
 from agent.model.quantity import CPU, MEMORY, MI
@@ -74,7 +75,11 @@ CASES = {
     "a withdrawal": (born(ruled(150), reports=without_entry(memory(999), withdrawals=withdrawal())), None),
     "an old node without an agent": (born(ruled(20), on=node()), None),
     "a node that the agent leaves out": (
-        born(ruled(20), agents=OTHER, daemon_sets={str(OTHER): daemon_set(node_terms=(GPUS_ONLY,))}),
+        born(
+            ruled(20),
+            agents=OTHER,
+            daemon_sets={str(OTHER): daemon_set(placement=Placement(node_selector={"gpu": "yes"}))},
+        ),
         None,
     ),
     "an enlarged pod is still stuck": (born(ruled(150), unscheduled=stuck()), None),
@@ -102,7 +107,10 @@ def test_two_daemons_born_at_once_share_the_room():
 
 
 def test_a_daemon_of_other_nodes_takes_no_room():
-    daemon_sets = {str(LOGS): daemon_set(), "ns/gpu": daemon_set(template=sizes(2000), node_terms=(GPUS_ONLY,))}
+    daemon_sets = {
+        str(LOGS): daemon_set(),
+        "ns/gpu": daemon_set(template=sizes(2000), placement=Placement(node_selector={"gpu": "yes"})),
+    }
     assert born(ruled(150), daemon_sets=daemon_sets) == sizes(300, 1500)
 
 

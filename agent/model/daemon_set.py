@@ -1,25 +1,23 @@
-"""Whether the DaemonSet controller gives a node a pod: selectors, affinity and taints."""
+"""A DaemonSet: the pod that it makes, and the nodes that get one."""
 
 from collections.abc import Iterable
 
 from msgspec import Struct, field
 
-from agent.kube.decoders.nodes import parse_node
-from agent.kube.decoding import Shape, decode
-from agent.model.node import Node
+from agent.model.node import Node, Taint, TaintedNode
+from agent.model.pod import SYSTEM_CRITICAL_CLASSES, Owner, Pod, Workload
+from agent.model.quantity import Amounts
 from agent.model.selector import Requirement, selects
+from agent.model.size import Sizes
+
+AGENT_LABELS = {"app.kubernetes.io/name": "daemonfit", "app.kubernetes.io/component": "agent"}
 
 
-class Taint(Shape, frozen=True):
-    key: str
-    value: str = ""
-    effect: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.key}{'=' if self.value else ''}{self.value}:{self.effect}"
+class _Spec(Struct, frozen=True, rename="camel"):
+    """Part of a pod template's spec, in the API's own form."""
 
 
-class Toleration(Shape, frozen=True, omit_defaults=True):
+class Toleration(_Spec, frozen=True, omit_defaults=True):
     key: str = ""
     operator: str = "Equal"
     value: str = ""
@@ -34,14 +32,7 @@ class Toleration(Shape, frozen=True, omit_defaults=True):
         return self.operator == "Exists" or self.value == taint.value
 
 
-class Site(Struct, frozen=True):
-    """A node with its taints in full, which the agent's model does without."""
-
-    node: Node
-    taints: tuple[Taint, ...] = ()
-
-
-class _Term(Shape, frozen=True):
+class _Term(_Spec, frozen=True):
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
 
@@ -54,24 +45,24 @@ class _Term(Shape, frozen=True):
         )
 
 
-class _Required(Shape, frozen=True):
+class _Required(_Spec, frozen=True):
     node_selector_terms: tuple[_Term, ...] = ()
 
 
-class _NodeAffinity(Shape, frozen=True):
+class _NodeAffinity(_Spec, frozen=True):
     required: _Required | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
 
 
-class _Affinity(Shape, frozen=True):
+class _Affinity(_Spec, frozen=True):
     node_affinity: _NodeAffinity = _NodeAffinity()
 
 
-class _System(Shape, frozen=True):
+class _System(_Spec, frozen=True):
     name: str = ""
 
 
-class Placement(Shape, frozen=True):
-    """Part of a pod template's spec."""
+class Placement(_Spec, frozen=True):
+    """Which nodes the DaemonSet controller gives a pod: by name, selector, affinity and taints."""
 
     node_name: str = ""
     node_selector: dict[str, str] = {}
@@ -92,7 +83,7 @@ class Placement(Shape, frozen=True):
         effects = dict.fromkeys(("not-ready", "unreachable"), "NoExecute") | dict.fromkeys(scheduling, "NoSchedule")
         return [Toleration(f"node.kubernetes.io/{key}", "Exists", effect=effect) for key, effect in effects.items()]
 
-    def why_not(self, site: Site) -> str | None:
+    def why_not(self, site: TaintedNode) -> str | None:
         node, required = site.node, self.affinity.node_affinity.required
         if self.node_name not in ("", node.name):
             return f"its nodeName is {self.node_name}"
@@ -110,13 +101,48 @@ def _untolerated(taints: Iterable[Taint], tolerations: list[Toleration]) -> Tain
     return next((taint for taint in binding if not any(each.tolerates(taint) for each in tolerations)), None)
 
 
-class _NodeSpec(Shape, frozen=True):
-    taints: tuple[Taint, ...] = ()
+class DaemonSet(Struct, frozen=True, kw_only=True):
+    """Also another daemon controller, or a PodTemplate that stands for one."""
 
+    workload: Workload
+    pod: Pod
+    """Made from the template, before admission."""
+    owner: Owner = Owner()
+    """The controller, as its pods and a policy refer to it."""
+    labels: dict[str, str] = {}
+    """Of its pods."""
+    placement: Placement = Placement()
+    priority_class: str = ""
+    service_account: str = "default"
+    is_agent: bool = False
+    """It is daemonfit's own."""
+    raw_template: bytes = b""
+    revision: str = ""
+    """A digest of the whole pod template."""
+    surges: bool = False
+    """A rollout starts each new pod beside the old one."""
+    rolling_out: bool = False
+    has_status: bool = True
+    """False for a PodTemplate, which does not know the numbers below."""
+    desired: int = 0
+    """Nodes that should have a pod."""
+    scheduled: int = 0
+    """Nodes that should have a pod, and do."""
+    ready: int = 0
 
-class _Node(Shape, frozen=True):
-    spec: _NodeSpec = _NodeSpec()
+    @property
+    def template(self) -> Sizes:
+        return self.pod.spec_sizes
 
+    @property
+    def requests(self) -> Amounts:
+        """Of a whole pod, init containers included."""
+        return self.pod.requests()
 
-def parse_site(raw: bytes) -> Site:
-    return Site(parse_node(raw), decode(raw, _Node).spec.taints)
+    @property
+    def critical(self) -> bool:
+        return self.priority_class in SYSTEM_CRITICAL_CLASSES
+
+    def may_run_on(self, node: Node) -> bool:
+        """Taints are left out: start-up taints pass, and expecting too many pods only keeps the others smaller."""
+        return self.placement.why_not(TaintedNode(node)) is None
