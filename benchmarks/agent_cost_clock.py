@@ -17,6 +17,7 @@ from agent.daemon import process
 from agent.daemon.node_agent import PASS_PAUSE, Agent
 from agent.host.cgroups import ContainerCgroup
 from agent.model.sample import Memory
+from agent.sizing.state.pod_state import AwaitingKernel
 
 DAY = 86400
 SWING_VARIABLE = "SIMULATED_SWING"
@@ -38,7 +39,7 @@ class HurriedAgent(Agent):
         global skipped
         while True:
             await asyncio.sleep(PASS_PAUSE / 4)
-            resizing = any(daemon.pod and daemon.record.unsettled_since for daemon in self._roster.daemons)
+            resizing = any(daemon.pod and daemon.record.state.within(AwaitingKernel) for daemon in self._roster.daemons)
             if self._sampled and not (self._wake.is_set() or self._tasks._running or resizing):
                 skipped += self._options.settings.sample_interval
                 self._wake.set()

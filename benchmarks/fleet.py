@@ -17,8 +17,7 @@ from fleet_world import DAEMON_PODS, DAEMONS, HOUR, NODES, Daemon, Machine, Usag
 from msgspec.structs import replace
 from traces import print_table
 
-from agent.model.decision import Resize
-from agent.model.node import INSTANCE_TYPE_LABEL, Host, Node
+from agent.model.node import INSTANCE_TYPE_LABEL, Node
 from agent.model.pod import Container, Pod, Workload
 from agent.model.policy import FleetStatus, Policy
 from agent.model.quantity import CPU, GI, MEMORY, MI, round_up
@@ -26,17 +25,15 @@ from agent.model.rule import NodeShape, SizeRule
 from agent.model.sample import Memory, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
+from agent.replay.methods.ideal_pod import IdealPod
 from agent.replay.methods.sizer import Requests
 from agent.replay.methods.vpa import NO_FLOORS, Recommender, VpaSizer
-from agent.sizing.constraints.room import Room
-from agent.sizing.decide import decide
 from agent.sizing.node_rules.learning import Lesson, describe_rule, differs, learn
 from agent.sizing.recommend import advise
-from agent.sizing.situation import Situation
-from agent.sizing.state.record import DaemonRecord, SentResize
 
 NAME = "daemon"
 SETTINGS = Settings(sample_interval=30)
+POLICY = Policy(namespace=NAME, name=NAME, target=Workload(NAME, NAME))
 ROUND = 300
 """Seconds between fits, between VPA's updates, and between samples of a node that is not being scored."""
 START = -3 * HOUR
@@ -53,51 +50,37 @@ Hours = list[list[tuple[float, float]]]
 
 
 class Agent:
-    """The agent's record of one pod, on a node with room, where a resize works at once."""
+    """One pod under the agent's step."""
 
     def __init__(self, machine: Machine, rule: SizeRule | None = None) -> None:
         allocatable = {CPU: machine.cores * 1000, MEMORY: machine.gibibytes * GI}
         labels = {INSTANCE_TYPE_LABEL: machine.kind}
         self.node = Node(name=NAME, allocatable=allocatable, max_pods=machine.max_pods, labels=labels)
         birth = rule and rule.predict(NodeShape.of(self.node, 0, INSTANCE_TYPE_LABEL))
-        self._take(Size({MEMORY: round_up(birth or TEMPLATE, MI)}))
-        self.record = DaemonRecord()
-        self.record.follow(self.pod, machine.born)
-        self.history = self.record.containers[NAME]
+        template = Pod(namespace=NAME, name=NAME, uid=NAME, containers=(Container(NAME, Size({MEMORY: TEMPLATE})),))
+        self.pod = IdealPod(template, POLICY, self.node, machine.born, SETTINGS)
+        self.pod.take({NAME: Size({MEMORY: round_up(birth or TEMPLATE, MI)})})
+        self.history = self.pod.record.containers[NAME]
+
+    @property
+    def size(self) -> Size:
+        return self.pod.sizes[NAME]
 
     def observe(self, now: float, seconds: float, used: int, pods: int) -> None:
-        self.record.note_load(pods, seconds, SETTINGS)
-        sample = Sample(time=now, seconds=seconds, memory=Memory(usage=used, anonymous=used))
-        self.history.observe(sample, self.size, Host(), SETTINGS)
+        self.pod.record.note_load(pods, seconds, SETTINGS)
+        self.pod.observe(NAME, Sample(time=now, seconds=seconds, memory=Memory(usage=used, anonymous=used)))
 
     def act(self, now: float, pods: int, policy: Policy) -> None:
-        situation = Situation(
-            now=now,
-            pod=self.pod,
-            template={NAME: Size({MEMORY: TEMPLATE})},
-            record=self.record,
-            policy=policy,
-            node=self.node,
-            room=Room(self.node.allocatable),
-            settings=SETTINGS,
-            running_pods=pods,
-            empty=pods <= DAEMON_PODS,
-        )
-        if advise(situation, self.pod.containers[0], self.size, MEMORY).request == self.size.requests[MEMORY]:
-            return  # The rest of a decision takes most of the time, and could only hold.
-        if isinstance(decision := decide(situation).decision, Resize):
-            self.record.resize = SentResize(decision.reason, self.pod.spec_sizes, decision.sizes, now, verified=True)
-            self._take(decision.sizes[NAME])
+        self.pod.policy, load = policy, {"running_pods": pods, "empty": pods <= DAEMON_PODS}
+        advice = advise(self.pod.situation(now, **load), self.pod.pod.containers[0], self.size, MEMORY)
+        if advice.request != self.size.requests[MEMORY]:  # The rest of a step takes most of the time.
+            self.pod.step(now, **load)
 
     def lesson(self, now: float) -> Lesson | None:
         estimate = self.history.memory.estimate(now)
         if estimate is None or self.history.memory.observed_seconds < SETTINGS.warmup:
             return None
-        return Lesson(NodeShape.of(self.node, round(self.record.pods_seen), INSTANCE_TYPE_LABEL), estimate.target)
-
-    def _take(self, size: Size) -> None:
-        container = Container(NAME, size, allocated=size.requests, applied=size, id=NAME, running=True)
-        self.size, self.pod = size, Pod(namespace=NAME, name=NAME, uid=NAME, containers=(container,))
+        return Lesson(NodeShape.of(self.node, round(self.pod.record.pods_seen), INSTANCE_TYPE_LABEL), estimate.target)
 
 
 class Member:
@@ -145,7 +128,7 @@ def simulate(daemon: Daemon, seed: int, hours: int) -> tuple[dict[str, Hours], d
     fleet = machines(seed, START, hours * HOUR)
     recommenders = {machine.kind: Recommender(NO_FLOORS) for machine in fleet}
     members = [Member(m, daemon, f"{seed} {daemon.name} {n}", recommenders[m.kind]) for n, m in enumerate(fleet)]
-    policies = dict.fromkeys((OWN, LIED_TO), Policy(namespace=NAME, name=NAME, target=Workload(NAME, NAME)))
+    policies = dict.fromkeys((OWN, LIED_TO), POLICY)
     writes = dict.fromkeys(policies, 0)
     for now in range(START, (hours + 1) * HOUR + ROUND, ROUND):
         alive = [member for member in members if member.machine.born <= now < member.machine.gone]

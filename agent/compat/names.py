@@ -53,8 +53,40 @@ NAMES: dict[str, dict[str, str]] = {
     "agent.coordinator.trust": {"Trust": "agent.coordinator.webhook.certificate_sync:CertificateSync"},
     "agent.coordinator.visits": {"visit": "agent.coordinator.webhook.node_lookup:look_up_node"},
     "agent.coordinator.webhooks": {"Webhooks": "agent.compat.arguments:Webhooks"},
+    "agent.daemon.actuator": {
+        "BACKOFF_SECONDS": "agent.sizing.outcomes:BACKOFF_SECONDS",
+        "CONFLICTS_UNREPORTED": "agent.sizing.outcomes:CONFLICTS_UNREPORTED",
+        "UNREACHABLE_SECONDS": "agent.sizing.outcomes:UNREACHABLE_SECONDS",
+        "attempt_of": "agent.sizing.outcomes:attempt_of",
+        "is_urgent": "agent.sizing.outcomes:is_urgent",
+    },
+    "agent.daemon.entries": {
+        "entry_for": "agent.compat.node_agent:entry_for",
+        "keep_room": "agent.compat.node_agent:keep_room",
+        "share_out_rest": "agent.compat.node_agent:share_out_rest",
+    },
+    "agent.daemon.lookups": {
+        "Lookups": "agent.compat.node_agent:Lookups",
+        "template_of": "agent.sizing.state.template:template_of",
+    },
     "agent.daemon.options": {"Options": "agent.daemon.options:AgentOptions"},
     "agent.kube.decoding": {"Owner": "agent.model.pod:Owner"},
+    "agent.daemon.reconciler": {
+        "BIRTH_GRACE": "agent.sizing.state.succession:BIRTH_GRACE",
+        "FACTS_FRESH": "agent.sizing.step:FACTS_FRESH",
+        "FACTS_RECHECKED": "agent.sizing.step:FACTS_RECHECKED",
+    },
+    "agent.daemon.roster": {
+        "ENTRY_KEPT": "agent.sizing.state.succession:ENTRY_KEPT",
+        "HISTORY_KEPT": "agent.sizing.state.succession:HISTORY_KEPT",
+        "Roster": "agent.compat.node_agent:Roster",
+    },
+    "agent.daemon.view": {"ClusterView": "agent.compat.node_agent:ClusterView"},
+    "agent.daemon.watchdog": {
+        "REPEAT_GROWTH": "agent.sizing.usage.alarm:REPEAT_GROWTH",
+        "REPEAT_SECONDS": "agent.sizing.usage.alarm:REPEAT_SECONDS",
+        "YOUNG_SECONDS": "agent.sizing.usage.alarm:YOUNG_SECONDS",
+    },
     "agent.kube.pod_shapes": {"Condition": "agent.kube.decoders.pod_shapes:PodCondition"},
     "agent.replay.command": {"Options": "agent.replay.command:ReplayOptions"},
     "agent.replay.reviewed": {
@@ -63,4 +95,9 @@ NAMES: dict[str, dict[str, str]] = {
     },
     "agent.replay.timeline": {"Timeline": "agent.replay.output.timeline:PlotSeries"},
     "agent.sizing.fleet_fit": {"Point": "agent.sizing.node_rules.selection:NodeNeed"},
+    "agent.sizing.record": {
+        "DaemonRecord": "agent.compat.record:DaemonRecord",
+        "STATE_FORMAT": "agent.sizing.state.stored:STATE_FORMAT",
+        "SentResize": "agent.sizing.state.pod_state:SentResize",
+    },
 }

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from agent.host.state import StateFile
-from agent.sizing.state.record import DaemonRecord
+from agent.sizing.state.stored import StoredRecord
 
 log = logging.getLogger(__name__)
 
@@ -16,8 +16,8 @@ AHEAD_SECONDS = 2
 class Checkpoints:
     def __init__(
         self,
-        state: StateFile[DaemonRecord],
-        records: Callable[[], Mapping[str, DaemonRecord]],
+        state: StateFile[StoredRecord],
+        records: Callable[[], Mapping[str, StoredRecord]],
         on_failure: Callable[[], None],
     ) -> None:
         self._state, self._records, self._on_failure = state, records, on_failure

@@ -1,4 +1,4 @@
-"""One DaemonSet on this node, as the running agent knows it."""
+"""One DaemonSet's pod on this node, as the running agent knows it."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -37,3 +37,8 @@ class Daemon:
     notes: list[str] = field(default_factory=list)
     asking_for: Amounts = field(default_factory=dict)
     """The pod's requests in a patch that is on its way."""
+    outgoing: bool = False
+    """A newer pod of the DaemonSet is on the node too, with a Daemon of its own."""
+
+    def __str__(self) -> str:
+        return str(self.workload)

@@ -31,7 +31,8 @@ from agent.host.state import StateFile
 from agent.kube.client import Client
 from agent.model.control import Control
 from agent.model.wire import format_time
-from agent.sizing.state.record import STATE_FORMAT, DaemonRecord
+from agent.sizing.state.pod_state import AwaitingKernel
+from agent.sizing.state.stored import STATE_FORMAT, StoredRecord, load, store
 
 log = logging.getLogger(__name__)
 
@@ -54,14 +55,14 @@ class Agent:
         settings, name = options.settings, options.node_name
 
         self._cgroups = Cgroups(options.cgroup_root)
-        self._state = StateFile(options.state_dir, DaemonRecord, STATE_FORMAT)
+        self._state = StateFile(options.state_dir, StoredRecord, STATE_FORMAT)
         self._view = ClusterView(client, name, self._wake.set, options.namespace)
         self._tasks = Tasks(self._wake.set)
         self._events = EventWriter(client, name)
         self._announcer = Announcer(name, out, self._events, counters, options.dry_run)
         self._roster = Roster(Sampler(self._cgroups, settings), HostReader(self._cgroups), self._announcer)
         self._reporter = Reporter(client, self._view, settings)
-        self._checkpoints = Checkpoints(self._state, self._roster.records, counters.checkpoint_failures.inc)
+        self._checkpoints = Checkpoints(self._state, self._stored_records, counters.checkpoint_failures.inc)
         actuator = Actuator(client, self._view, self._announcer, self._checkpoints)
         lookups = Lookups(client, self._tasks)
         self._reconciler = Reconciler(
@@ -76,7 +77,7 @@ class Agent:
         while not self._state.lock():  # noqa: ASYNC110 (the lock is another process's)
             await asyncio.sleep(1)
         self._acting = True
-        self._roster.restore(self._state.load())
+        self._roster.restore({key: load(stored) for key, stored in self._state.load().items()})
         for problem in self._state.problems:
             log.warning("state: %s", problem)
         mode = ", as a dry run" if self._options.dry_run else ""
@@ -134,6 +135,9 @@ class Agent:
         view, recent = self._view, self._announcer.recent
         return render_page(view.node_name, view.node, self._reconciler.free, self._roster.daemons, recent, notice)
 
+    def _stored_records(self) -> dict[str, StoredRecord]:
+        return {key: store(record) for key, record in self._roster.records().items()}
+
     def _problem(self) -> str | None:
         return (self.why_not_ready() or self._view.doubt) if self._acting else "another agent runs on this node"
 
@@ -144,7 +148,7 @@ class Agent:
             self._last_pass = time.monotonic()
             if sample := self._last_pass >= next_sample:
                 next_sample, samples = max(next_sample, self._last_pass - interval / 2) + interval, samples + 1
-            self._roster.update(self._view.daemon_pods(), self._view.running_pods, sample)
+            self._roster.follow(self._view.pods.items.values(), self._view.running_pods, sample)
             if node := self._view.node:
                 self._reporter.publish(self._reconciler.run(node))
             elif samples % CHECKPOINT_SAMPLES == 1 and sample:
@@ -161,8 +165,8 @@ class Agent:
         """Seconds until a pass is due for a reason that brings no event."""
         now, waits = time.time(), [self._options.settings.sample_interval]
         for daemon in self._roster.daemons:
-            since = daemon.record.unsettled_since
-            if daemon.pod and since is not None and now - since < SETTLING_SECONDS:
+            waiting = daemon.record.state.within(AwaitingKernel)
+            if daemon.pod and waiting and now - waiting.since < SETTLING_SECONDS:
                 waits.append(SETTLING_INTERVAL)
             waits += [backoff.until - now for backoff in daemon.record.backoffs.values() if backoff.until > now]
         return min(waits)

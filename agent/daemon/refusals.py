@@ -1,5 +1,6 @@
 """What the API server's refusals mean, and what a person can do about them."""
 
+import asyncio
 import re
 
 import msgspec
@@ -7,8 +8,25 @@ import msgspec
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
 from agent.model.reason import Reason
+from agent.sizing.outcomes import Failure
 
 _BUDGET_NAME = re.compile(r"disruption budget ([a-z0-9][-.a-z0-9]*)")
+ADVICE_SECONDS = 1
+"""The pod's rescues wait behind this look-up."""
+
+
+def resize_failure(error: ApiError) -> Failure:
+    return _failure(*resize_refusal(error), error)
+
+
+async def eviction_failure(client: Client, namespace: str, error: ApiError) -> Failure:
+    reason, message = await eviction_refusal(client, namespace, error)
+    # A 500 that names its cause is a refusal too.
+    return _failure(reason, message, error, refused=reason != Reason.API_UNAVAILABLE)
+
+
+def _failure(reason: Reason, message: str, error: ApiError, refused: bool = False) -> Failure:
+    return Failure(reason, message, refused or 400 <= error.status < 500, error.status == 409, error.retry_after or 0)
 
 
 def resize_refusal(error: ApiError) -> tuple[Reason, str]:
@@ -48,8 +66,9 @@ async def _budget_advice(client: Client, namespace: str, message: str) -> str:
     if not (named := _BUDGET_NAME.search(message)):
         return ""
     try:
-        spec = msgspec.json.decode(await client.get(paths.disruption_budget(namespace, named[1]))).get("spec", {})
-    except (ApiError, ValueError):
+        async with asyncio.timeout(ADVICE_SECONDS):
+            spec = msgspec.json.decode(await client.get(paths.disruption_budget(namespace, named[1]))).get("spec", {})
+    except (ApiError, TimeoutError, ValueError):
         return ""
     if isinstance(spec.get("minAvailable"), int):
         return ""

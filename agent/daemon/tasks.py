@@ -12,7 +12,8 @@ class Tasks:
 
     def __init__(self, on_done: Callable[[], None]) -> None:
         self._running: dict[Hashable, asyncio.Task[None]] = {}
-        self._on_done = on_done
+        self.wake = on_done
+        """Called when a task ends, and by one that has news before that."""
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._running
@@ -36,4 +37,4 @@ class Tasks:
             await asyncio.sleep(5)  # or the next pass would start it again at once
         finally:
             del self._running[key]
-        self._on_done()
+        self.wake()

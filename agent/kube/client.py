@@ -102,7 +102,10 @@ class Client:
         """`body` holds DeleteOptions, such as a precondition on the UID."""
         return await self._call("DELETE", path, {}, body)
 
-    async def list(self, path: str, parse: Callable[[bytes], T], **params: Param) -> builtins.list[T]:
+    async def list(
+        self, path: str, parse: Callable[[bytes], T], *, queued: Param = True, **params: Param
+    ) -> builtins.list[T]:
+        """A list that is not `queued` does not wait for other look-ups."""
         items: builtins.list[T] = []
 
         def keep(raw: bytes) -> None:
@@ -111,7 +114,7 @@ class Client:
             except ValueError as error:
                 log.warning("skipping an unreadable item of %s: %s", path, error)
 
-        async with self._lookup_slot:
+        async with self._lookup_slot if queued else nullcontext():
             await self.scan(path, keep, params)
         return items
 

@@ -29,8 +29,9 @@ from agent.sizing.recommend import Advice, advise, matters
 from agent.sizing.reference import held_for_autoscaler, is_sampled
 from agent.sizing.rescue import CLIMB_URGENT_SECONDS, climbs_unreported, is_climbing, rescue
 from agent.sizing.restore import restore
-from agent.sizing.setback import MAX_NUDGES, Setback, find_setback, nudge, standing_obstacle, take_back
+from agent.sizing.setback import MAX_NUDGES, Setback, find_setback, nudge, nudges, standing_obstacle, take_back
 from agent.sizing.situation import Situation
+from agent.sizing.state.pod_state import AwaitingGrant
 from agent.sizing.state.record import Attempt, Obstacle
 
 CURED_BY_EVICTION = frozenset({Reason.INFEASIBLE, Reason.STUCK, Reason.KUBERNETES_VERSION, Reason.MODE_RECREATE})
@@ -130,6 +131,7 @@ class _Decider:
             birth = birth if detour else decision.sizes
         elif decision.request:
             birth = decision.request.sizes
+        birth = {} if self.situation.outgoing else birth
         return Plan(decision, self.advice, birth, tuple(significant(self.caps)), self.obstacle)
 
     def _decide(self) -> Decision:
@@ -158,7 +160,7 @@ class _Decider:
             return Hold(backoff.reason, backoff.message) if backoff else undo
         if self.progress == Progress.POD_CGROUP_STALE:
             repair = nudge(situation, in_place_frame(situation, self.birth_frame, None))
-            if isinstance(repair, Resize) and situation.record.nudges < MAX_NUDGES:
+            if isinstance(repair, Resize) and nudges(situation) < MAX_NUDGES:
                 return Hold(backoff.reason, backoff.message) if backoff else repair
             if self.setback is None:
                 return repair
@@ -274,7 +276,8 @@ class _Decider:
         return [change for change in changes(self.current, sizes) if is_worth_a_restart(self.situation, change)]
 
     def _fall_back(self, cause: Hold, sizes: Sizes, frame: Frame, action: Disruption = Disruption.EVICT) -> Decision:
-        request, asked = DisruptionRequest(action, sizes), self.situation.record.request
+        request, asking = DisruptionRequest(action, sizes), self.situation.record.state.within(AwaitingGrant)
+        asked = asking.request if asking else None
         if asked and asked.action == action and asked.sizes.keys() == sizes.keys():
             near = all(abs(c.after - c.before) <= REQUEST_DRIFT * c.before for c in changes(asked.sizes, sizes))
             if near and fit(asked.sizes, frame).sizes == asked.sizes:

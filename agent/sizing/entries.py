@@ -1,33 +1,34 @@
 """Each daemon's entry in the NodeReport, with its share of the room for births."""
 
-from collections.abc import Iterable
-
 from msgspec.structs import replace
 
-from agent.daemon.daemon_state import Daemon
 from agent.model.decision import Decision, Hold
 from agent.model.node import INSTANCE_TYPE_LABEL, Node
-from agent.model.pod import Pod
-from agent.model.quantity import RESOURCES, STEP, Amounts, excess, round_up, total
+from agent.model.pod import Pod, Workload
+from agent.model.quantity import RESOURCES, STEP, Amounts, excess, fits, round_up, total
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport, NodeFacts
 from agent.model.size import Sizes, changes
 from agent.sizing.constraints.room import Ledger
 from agent.sizing.decide import Plan
 from agent.sizing.situation import Situation
+from agent.sizing.state.pod_state import AwaitingGrant
+from agent.sizing.state.record import DaemonRecord
 
 MESSAGE_CHARACTERS = 1000
 BIRTH_DRIFT = 0.1
 
 
-def entry_for(daemon: Daemon, situation: Situation, plan: Plan, decision: Decision, dry_run: bool) -> DaemonReport:
+def entry_of(workload: Workload, situation: Situation, plan: Plan, decision: Decision) -> DaemonReport:
     pod, record, template, policy = situation.pod, situation.record, situation.template, situation.policy
     has_run = any(container.running for container in pod.sized_containers)
-    held, needs, free = pod.reserved(), pod.requests(template), situation.room.free
-    sized_at_birth = daemon.workload.is_daemon_set and not dry_run and plan.birth != template
+    held, free = pod.reserved(), excess(situation.room.free, {})
+    # The newer pod's entry has the DaemonSet's counts.
+    counted = DaemonRecord() if situation.outgoing else record
+    sized_at_birth = workload.is_daemon_set and not situation.dry_run and plan.birth != template
     return DaemonReport(
         namespace=pod.namespace,
-        daemon_set=daemon.workload.name,
+        daemon_set=workload.name,
         pod=pod.name,
         pod_uid=pod.uid,
         revision=pod.revision,
@@ -45,12 +46,12 @@ def entry_for(daemon: Daemon, situation: Situation, plan: Plan, decision: Decisi
         applied=pod.sizes_in_force if has_run else record.report.applied if record.report else {},
         birth=_steady(plan.birth, pod, record.report, decision) if sized_at_birth else {},
         held=held,
-        template_fits=all(needs[resource] <= held[resource] + max(free[resource], 0) for resource in RESOURCES),
+        template_fits=fits(pod.requests(template), total([held, free])),
         reason=str(decision.reason),
         message=decision.message[:MESSAGE_CHARACTERS],
-        request=decision.request if isinstance(decision, Hold) and not dry_run else None,
-        rescues=record.rescues,
-        kills=sum(history.kill_count for history in record.containers.values()),
+        request=decision.request if isinstance(decision, Hold) and not situation.dry_run else None,
+        rescues=counted.rescues,
+        kills=sum(history.kill_count for history in counted.containers.values()),
         failed_after_shrink_at=record.failed_after_shrink_at and float(round(record.failed_after_shrink_at)),
     )
 
@@ -66,27 +67,27 @@ def node_facts(node: Node, running_pods: int, unclaimed: Amounts) -> NodeFacts:
     )
 
 
-def share_out_rest(daemons: Iterable[Daemon], ledger: Ledger) -> None:
+def with_room_for_a_surge(record: DaemonRecord, ledger: Ledger) -> DaemonReport | None:
     """What is still free goes to pods that might be born beside their predecessors, as `maxSurge` has them."""
-    for daemon in daemons:
-        entry, record = daemon.record.report, daemon.record
-        if entry and any(change.after > change.before for change in changes(entry.template, entry.birth)):
-            more = ledger.take(excess(record.birth_requests, entry.spare))
-            record.report = replace(entry, spare=total([entry.spare, more]))
+    entry = record.report
+    if entry is None or not any(change.after > change.before for change in changes(entry.template, entry.birth)):
+        return entry
+    return replace(entry, spare=total([entry.spare, ledger.take(excess(record.birth_requests, entry.spare))]))
 
 
-def keep_room(daemon: Daemon, ledger: Ledger) -> None:
+def with_room_kept(record: DaemonRecord, pod: Pod | None, ledger: Ledger) -> DaemonReport | None:
     """For the successor of a pod that is gone or going."""
-    record = daemon.record
-    if record.report and record.report.reason != Reason.NOT_RUNNING:
-        record.report = replace(record.report, reason=str(Reason.NOT_RUNNING), message="the pod is stopping, or gone")
-    if record.report is None or not record.report.birth:
-        return
-    held = daemon.pod.reserved() if daemon.pod and not daemon.pod.finished else {}
+    entry = record.report
+    if entry and entry.reason != Reason.NOT_RUNNING:
+        entry = replace(entry, reason=str(Reason.NOT_RUNNING), message="the pod is stopping, or gone")
+    if entry is None or not entry.birth:
+        return entry
+    held = pod.reserved() if pod and not pod.finished else {}
     claim = excess(record.birth_requests, held)
     share = ledger.take(claim)
-    if share != claim and record.request is None:
-        record.report = replace(record.report, held=total([held, share]), spare={})
+    if share == claim or record.state.within(AwaitingGrant):
+        return entry
+    return replace(entry, held=total([held, share]), spare={})
 
 
 def _own_need(situation: Situation) -> dict[str, Amounts]:

@@ -10,6 +10,7 @@ from agent.model.report import Disruption, DisruptionRequest, Grant, Refusal
 from agent.model.size import Change, Sizes, changes, describe_changes
 from agent.sizing.recommend import matters
 from agent.sizing.situation import Situation
+from agent.sizing.state.pod_state import AwaitingGrant
 from agent.sizing.state.record import Attempt
 from agent.sizing.usage.history import DAY, WEEK
 
@@ -105,6 +106,8 @@ def fall_back(situation: Situation, policy: Policy, cause: Hold, request: Disrup
 
     if blocker := disruption_blocker(pod, request.sizes, policy, situation.node, request.action):
         return held(blocker.reason, blocker.message)
+    if situation.outgoing:
+        return held(Reason.ROLLING_OUT, "a newer pod on this node is to replace this one")
     if cut := _starved_by(situation, request.sizes):
         return held(Reason.REPLACEMENT_NOT_BETTER, f"{cut} is less than it has needed; raise maxAllowed or maxLimit")
     if record.disrupted_at is not None and now - record.disrupted_at < DAY:
@@ -120,7 +123,8 @@ def fall_back(situation: Situation, policy: Policy, cause: Hold, request: Disrup
         return Evict(cause.reason, message, request.sizes)
     if isinstance(answer, Refusal):
         return held(Reason(answer.reason) if answer.reason in set(Reason) else Reason.REJECTED, answer.message, True)
-    if record.request is None or isinstance(answer, Grant) or now - record.requested_at < ANSWER_SECONDS:
+    asking = record.state.within(AwaitingGrant)
+    if asking is None or isinstance(answer, Grant) or now - asking.since < ANSWER_SECONDS:
         return held(Reason.AWAITING_GRANT, "asking the coordinator for leave to restart the pod", True)
     why = "the coordinator does not answer, and without it a replacement would get the template's size"
     return held(Reason.COORDINATOR_UNAVAILABLE, why, True)

@@ -14,6 +14,7 @@ from agent.sizing.constraints.bounds import Frame, Slot
 from agent.sizing.constraints.fit import fit
 from agent.sizing.progress import Progress, applied_sizes, raise_missing_in_kernel, taken_back, unapplied_resources
 from agent.sizing.situation import Situation
+from agent.sizing.state.pod_state import AwaitingKernel
 from agent.sizing.state.record import Obstacle
 from agent.sizing.usage.history import DAY
 
@@ -35,8 +36,13 @@ class Setback(Struct, frozen=True):
 
 
 def waited(situation: Situation) -> float:
-    since = situation.record.unsettled_since
-    return 0 if since is None else situation.now - since
+    waiting = situation.record.state.within(AwaitingKernel)
+    return situation.now - waiting.since if waiting else 0
+
+
+def nudges(situation: Situation) -> int:
+    waiting = situation.record.state.within(AwaitingKernel)
+    return waiting.nudges if waiting else 0
 
 
 def find_setback(situation: Situation, progress: Progress) -> Setback | None:
@@ -56,7 +62,7 @@ def find_setback(situation: Situation, progress: Progress) -> Setback | None:
         return Setback(Reason.LIMIT_CUT_FAILED, f"the lower limit did not apply{said}")
     if progress == Progress.POD_CGROUP_STALE:
         patience = timeout if pod.ready else min(timeout, STALE_WHILE_DOWN_SECONDS)
-        given_up = situation.record.nudges >= MAX_NUDGES or waited(situation) >= patience
+        given_up = nudges(situation) >= MAX_NUDGES or waited(situation) >= patience
         return _blocking(situation, Reason.POD_CGROUP_STALE, _STALE, (MEMORY,)) if given_up else None
     if min(waited(situation), since_patch) < timeout:
         return None

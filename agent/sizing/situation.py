@@ -43,6 +43,9 @@ class Situation(Struct, frozen=True, kw_only=True):
     """Only daemons run on the node."""
     allowance: Allowance | None = None
     control: Control = Control.RUNNING
+    dry_run: bool = False
+    outgoing: bool = False
+    """A newer pod on the node is to replace this one."""
 
     def container_policy(self, name: str) -> ContainerPolicy:
         return self.policy.for_container(name) if self.policy else DEFAULT_CONTAINER_POLICY

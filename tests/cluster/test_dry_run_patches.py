@@ -20,7 +20,7 @@ from agent.model.reason import Reason
 from agent.model.size import Size
 from agent.model.wire import to_wire
 from agent.sizing.decide import decide
-from agent.sizing.state.record import SentResize
+from agent.sizing.state.pod_state import AwaitingKernel, SentResize
 from agent.sizing.usage.history import HOUR, Shortage
 from tests.sizing import builders
 from tests.sizing.random_pods import random_pod, random_policy, random_rules, random_use
@@ -152,5 +152,5 @@ def after_the_patch(rng, pod, situation, resize):
     history = situation.record.containers[rng.choice(list(resize.sizes))]
     history.climb = Shortage(5 * history.need_bytes + 2**28, builders.NOW)
     yield deferred
-    situation.record.unsettled_since = builders.NOW
+    situation.record.state = AwaitingKernel(builders.NOW)
     yield replace(deferred, now=builders.NOW + HOUR)

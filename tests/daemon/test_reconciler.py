@@ -25,7 +25,8 @@ from agent.model.reason import Reason
 from agent.model.report import Disruption, Grant, NodeReport, ReportStatus
 from agent.model.size import Size
 from agent.model.wire import from_wire
-from agent.sizing.state.record import Obstacle, SentResize
+from agent.sizing.state.pod_state import AwaitingGrant, AwaitingKernel, Evicting, InFlight, SentResize
+from agent.sizing.state.record import Obstacle
 from tests.sizing import builders as build
 
 
@@ -127,7 +128,7 @@ async def grant_eviction(bench, daemon, coordinators_clock=0):
         pod="a",
         pod_uid=daemon.pod.uid,
         action=Disruption.EVICT,
-        sizes=daemon.record.request.sizes,
+        sizes=daemon.record.state.within(AwaitingGrant).request.sizes,
         granted_at=bench.now + coordinators_clock,
         expires_at=bench.now + coordinators_clock + 60,
     )
@@ -178,7 +179,7 @@ async def test_an_eviction_on_its_way_keeps_the_replacements_room(bench):
     bench.watch_brings(application("3026Mi"))
     await grant_eviction(bench, first)
     report = await bench.one_pass()
-    assert first.record.evicting
+    assert first.record.state.within(Evicting)
     assert (bench.patched, second.decision.reason) == ([], Reason.NO_ROOM)
     assert [entry.spare.get(MEMORY, 0) for entry in report.daemons] == [470 * MI, 0]
 
@@ -189,7 +190,7 @@ async def test_nothing_is_taken_back_while_the_watch_is_broken(bench):
     daemon = bench.add(
         build.asking_for(pod, larger, resize_pending=ResizeCondition("Deferred")), "250Mi", pod.spec_sizes
     )
-    daemon.record.unsettled_since = bench.now - 301
+    daemon.record.state = AwaitingKernel(bench.now - 301)
     bench.view.pods.healthy = False
     await bench.one_pass()
     assert (bench.patched, daemon.decision.reason) == ([], Reason.API_UNAVAILABLE)
@@ -237,16 +238,16 @@ async def test_a_resize_whose_answer_was_lost_is_restored_too(bench, status, pat
         bench.now += 60
         await bench.one_pass()
     assert bench.patched == patches
-    assert daemon.record.unanswered is None
+    assert not daemon.record.state.within(InFlight)
 
 
 async def test_a_patch_that_finds_no_room_leaves_an_unanswered_one_in_the_record(bench):
     daemon = bench.add(pod := daemon_pod("a", priority=build.CRITICAL), "450Mi")
     bench.truth["late"] = application("3796Mi", "late")
     grow = Resize(Reason.GROW, "", daemon_pod("a", "500Mi").spec_sizes)
-    daemon.record.unanswered = earlier = SentResize.of(grow, pod, bench.now - 60)
+    daemon.record.state = earlier = daemon.record.state.patch_sent(SentResize.of(grow, pod, bench.now - 60))
     await bench.actuator.resize(daemon, pod, grow)
-    assert (bench.patched, daemon.record.unanswered) == ([], earlier)
+    assert (bench.patched, daemon.record.state) == ([], earlier)
 
 
 async def test_a_resize_that_restarts_is_the_days_even_if_the_pod_is_replaced_meanwhile(bench):

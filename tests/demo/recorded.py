@@ -3,19 +3,15 @@
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import replace
 
 from agent.model.decision import Resize
-from agent.model.node import Host, Node
+from agent.model.node import Node
 from agent.model.pod import Container, Pod, Workload
 from agent.model.policy import Policy
 from agent.model.quantity import CPU, MEMORY, parse_amounts
-from agent.model.sample import KernelLimits, Sample
+from agent.model.sample import Sample
 from agent.model.size import Size
-from agent.sizing.constraints.room import Room, free_room
-from agent.sizing.decide import decide
-from agent.sizing.situation import Situation
-from agent.sizing.state.record import DaemonRecord, SentResize
+from agent.replay.methods.ideal_pod import IdealPod
 from tests.demo.scene import LIMITS, NAME, NODES, REQUESTS, SETTINGS, show_decision, show_pods, step
 
 RECORDING = Path(__file__).with_name("recording.json")
@@ -42,28 +38,16 @@ def run_recorded():
 def _fit(name, samples):
     node = Node(name=name, allocatable={CPU: 2000, MEMORY: NODES[name]})
     policy = Policy(namespace=WORKLOAD.namespace, name=NAME, target=WORKLOAD)
-    main, record, shown = Container("main", TEMPLATE, applied=TEMPLATE, id="main", running=True), DaemonRecord(), None
+    template = Pod(
+        namespace=WORKLOAD.namespace, name=NAME, uid=name, workload=WORKLOAD, containers=(Container("main", TEMPLATE),)
+    )
+    pod, shown = IdealPod(template, policy, node, samples[0].time, SETTINGS), None
     for sample in samples:
-        pod = Pod(namespace=WORKLOAD.namespace, name=NAME, uid=name, workload=WORKLOAD, containers=(main,))
-        record.follow(pod, sample.time)
-        record.containers["main"].observe(sample, main.spec, Host(), SETTINGS)
-        situation = Situation(
-            now=sample.time,
-            pod=pod,
-            template={"main": TEMPLATE},
-            record=record,
-            policy=policy,
-            node=node,
-            room=Room(free_room(node, [pod])),
-            kernel=KernelLimits(main.spec.limits, {"main": main.spec.limits}),
-            settings=SETTINGS,
-        )
-        decision = decide(situation).decision
+        pod.observe("main", sample)
+        decision = pod.step(sample.time).decision
         if isinstance(decision, Resize):
-            record.note_resize(pod, SentResize(decision.reason, pod.spec_sizes, decision.sizes, sample.time))
-            main = replace(main, spec=decision.sizes["main"], applied=decision.sizes["main"])
             show_decision(name, "resize", decision.reason, decision.message)
         elif decision.reason != shown:
             show_decision(name, "hold", decision.reason, decision.message)
         shown = decision.reason
-    return main.spec
+    return pod.sizes["main"]

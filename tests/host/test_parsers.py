@@ -19,7 +19,7 @@ from agent.model.quantity import MI
 from agent.model.sample import Memory, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
-from agent.sizing.state.record import DaemonRecord
+from agent.sizing.state.stored import StoredRecord
 from agent.sizing.usage.history import ContainerHistory
 from tests.host.fake_trees import ID, MOUNTS, POD, UID, Tree
 from tests.model.fuzzing import EDITS, STRIDES, VALUES, edited, seeded, slots, with_each_field
@@ -96,13 +96,13 @@ def record():
     sample = Sample(time=10, seconds=10, cpu_millicores=5, memory=Memory(usage=MI))
     history.observe(sample, Size(), Host(), Settings())
     history.record_kill("old", MI, 5)
-    return DaemonRecord(containers={"main": history}, revision="r1", seen_at=10)
+    return StoredRecord(containers={"main": history}, revision="r1", seen_at=10)
 
 
 @seeded(25)
 @given(VALUES, STRIDES, EDITS)
 def test_any_state_file_gives_records_that_survive_a_checkpoint(tmp_path, value, stride, edits):
-    state = StateFile(tmp_path, DaemonRecord, 1)
+    state = StateFile(tmp_path, StoredRecord, 1)
     whole = state.encode({"ns/logs": record()})
     changed = (json.dumps(each).encode() for each in with_each_field(json.loads(whole), value, stride))
     for content in (edited(whole, edits), *changed):

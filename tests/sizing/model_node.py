@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from agent.model.decision import Decision
 from agent.model.namespace import LimitRule
 from agent.model.node import Host, Node
 from agent.model.pod import OomKill, Pod, QoS, ResizeCondition
@@ -47,8 +48,15 @@ class Daemon:
     sampled: bool = False
     readable: bool = True
     answer: Grant | Refusal | None = None
+    pulling: bool = False
+    """Its image cannot be pulled."""
+    outgoing: bool = False
     plan: Plan | None = None
-    spare: Amounts = field(default_factory=dict)
+    decision: Decision | None = None
+    last_policy: Policy | None = None
+    known_rules: tuple[LimitRule, ...] = ()
+    climbs: dict = field(default_factory=dict)
+    """By container ID: the watchdog's readings, and when they began."""
     notes: list[str] = field(default_factory=list)
     acts: list = field(default_factory=list)
     """The time and the decision of every patch and eviction."""
@@ -61,8 +69,8 @@ class Daemon:
         return self.pod.spec_sizes["main"]
 
     @property
-    def decision(self):
-        return self.plan.decision
+    def measurable(self):
+        return [c for c in self.pod.sized_containers if c.running and self.readable]
 
     @property
     def kernel(self):
@@ -113,6 +121,10 @@ class ModelNode:
             return
         for container in pod.sized_containers:
             daemon.set_container(container.name, applied=container.spec)
+            restarts = any(c.container == container.name and c.resource in container.restarts_on for c in wanted)
+            if restarts and container.running:
+                self._restart(daemon, container)
+                daemon.pod = replace(daemon.pod, ready=False)
         running = {c.name for c in pod.sized_containers if c.running}
         rewritten = any(c.container in running for c in memory_limits) and not self.stale_pod_cgroups
         kept = {} if rewritten or MEMORY not in daemon.pod_cgroup else {MEMORY: daemon.pod_cgroup[MEMORY]}
@@ -121,13 +133,12 @@ class ModelNode:
     def run_containers(self, daemon):
         """Restarts those that have waited, and kills those that need more memory than they may have."""
         left = daemon.pod_cgroup.get(MEMORY, float("inf"))
-        for container in daemon.pod.sized_containers:
-            name, run, count = container.name, container.id, container.restart_count
+        for container in () if daemon.pulling else daemon.pod.sized_containers:
+            name, run = container.name, container.id
             if not container.running:
                 if self.now - container.oom_kill.time < RESTART_DELAY:
                     continue
-                run = f"{daemon.pod.uid}-{name}-{count + 1}"
-                daemon.set_container(name, running=True, id=run, restart_count=count + 1)
+                run = self._restart(daemon, container)
             reading = daemon.uses[name].reading
             needed = reading.anonymous + reading.shared
             if needed > min(container.in_force.limits.get(MEMORY) or left, left):
@@ -136,6 +147,12 @@ class ModelNode:
             else:
                 left -= needed
         daemon.pod = replace(daemon.pod, ready=all(c.running for c in daemon.pod.sized_containers))
+
+    def _restart(self, daemon, container):
+        count = container.restart_count + 1
+        run = f"{daemon.pod.uid}-{container.name}-{count}"
+        daemon.set_container(container.name, running=True, id=run, restart_count=count)
+        return run
 
     def _objection(self, pod, wanted, generation):
         requests, allocatable = pod.requests(), self.node.allocatable

@@ -1,4 +1,4 @@
-"""What must hold for every decision, whatever the pod, the policy and the node."""
+"""What must hold for every pass, whatever the pods, the policies and the node. Each message names its promise."""
 
 from agent.model.control import Control
 from agent.model.decision import Evict, Hold, Resize
@@ -8,17 +8,27 @@ from agent.model.quantity import MEMORY, RESOURCES
 from agent.model.reason import Reason
 from agent.model.report import Disruption, Grant
 from agent.model.size import changes
+from agent.sizing.step import Verified
 from agent.sizing.usage.history import DAY
+from tests.sizing.builders import pod_cgroup_limits
 
 
-def check(situation, plan):
-    decision, pod = plan.decision, situation.pod
-    assert isinstance(decision.reason, Reason)
-    assert decision.message
-    assert situation.record.resize or pod.generation == 1, "a resize is forgotten, so it would never be restored"
+def check(view, daemons, result):
+    _room_is_counted_once(view, result)
+    for daemon, turn in zip(daemons, result.turns, strict=True):
+        _check_decision(turn.situation, turn.decision)
+        _verifies_by_the_kernel(turn)
+        _tells_if_the_template_fits(view, turn)
+        assert turn.record is not daemon.record
+
+
+def _check_decision(situation, decision):
+    pod, record = situation.pod, situation.record
+    assert isinstance(decision.reason, Reason) and decision.message, "named: no reason is given"
+    assert record.resize or pod.generation == 1, "a resize is forgotten, so it would never be restored"
     if isinstance(decision, Hold):
         waiting = pod.resize_pending or pod.resize_in_progress
-        assert not (waiting and decision.reason == Reason.RIGHT_SIZED), "an unfinished resize is passed off as done"
+        assert not (waiting and decision.reason == Reason.RIGHT_SIZED), "verified: an unfinished resize passes as done"
         return
     _acts_only_when_told_to(situation, decision)
     _disrupts_only_under_a_grant(situation, decision)
@@ -31,6 +41,38 @@ def check(situation, plan):
         _shrinks_only_on_evidence(situation, decision)
 
 
+def _free(view):
+    return {r: view.node.allocatable[r] - sum(pod.reserved()[r] for pod in view.pods) for r in RESOURCES}
+
+
+def _room_is_counted_once(view, result):
+    """What the patches take, and what the report offers to births."""
+    for resource, free in _free(view).items():
+        promised = result.report.node.free[resource]
+        for turn in result.turns:
+            pod, policy, decision = turn.situation.pod, turn.situation.policy, turn.decision
+            if not (policy and policy.allow_displacement):
+                sizes = decision.sizes if isinstance(decision, Resize) else {}
+                growth = pod.requests(sizes)[resource] - pod.reserved()[resource] if sizes else 0
+                promised += max(growth, turn.record.report.spare.get(resource, 0))
+        assert promised <= max(free, 0), "room: it is given out twice"
+
+
+def _verifies_by_the_kernel(turn):
+    pod, kernel = turn.situation.pod, turn.situation.kernel
+    if any(isinstance(command, Verified) for command in turn.commands):
+        assert pod.sizes_in_force == pod.spec_sizes, "verified: the status does not show the size"
+        if limit := pod_cgroup_limits(pod).get(MEMORY):
+            assert kernel and abs(kernel.pod[MEMORY] - limit) <= 2**16, "verified: the pod's cgroup has another limit"
+
+
+def _tells_if_the_template_fits(view, turn):
+    pod, free = turn.situation.pod, _free(view)
+    needs, held = pod.requests(turn.situation.template), pod.reserved()
+    if any(needs[r] > held[r] + max(free[r], 0) for r in RESOURCES):
+        assert not turn.record.report.template_fits, "ahead of time: a template that no longer fits is not reported"
+
+
 def _new_changes(pod, sizes):
     """Those that neither the spec nor the status has yet."""
     from_spec = {change[:3] for change in changes(pod.spec_sizes, sizes)}
@@ -40,11 +82,11 @@ def _new_changes(pod, sizes):
 def _acts_only_when_told_to(situation, decision):
     policy = situation.policy
     if situation.control != Control.RUNNING or policy is None:
-        assert situation.control != Control.PAUSED
-        assert isinstance(decision, Resize)
-        assert decision.reason == Reason.RESTORE or decision.takes_back
+        assert situation.control != Control.PAUSED, "told to: it acts in a pause"
+        restores = isinstance(decision, Resize) and (decision.reason == Reason.RESTORE or decision.takes_back)
+        assert restores, "told to: it acts without a policy"
     else:
-        assert policy.mode not in (UpdateMode.OFF, UpdateMode.INITIAL)
+        assert policy.mode not in (UpdateMode.OFF, UpdateMode.INITIAL), "told to: it acts against the updateMode"
         assert policy.mode.evicts if isinstance(decision, Evict) else policy.mode.resizes
 
 
@@ -55,11 +97,12 @@ def _disrupts_only_under_a_grant(situation, decision):
     if isinstance(decision, Resize) and not decision.restarts:
         assert not restarts, "a container restarts without a grant"
         return
-    assert isinstance(grant, Grant)
+    assert isinstance(grant, Grant), "evictions: there is no grant"
     assert grant.action == (Disruption.EVICT if isinstance(decision, Evict) else Disruption.RESTART)
     assert (grant.pod_uid, grant.sizes) == (pod.uid, decision.sizes)
     assert situation.now < grant.expires_at
-    assert situation.now - (situation.record.disrupted_at or 0) >= DAY
+    assert situation.now - (situation.record.disrupted_at or 0) >= DAY, "evictions: twice in a day"
+    assert not situation.outgoing
     assert pod.workload.is_daemon_set
     assert not situation.node.draining
     assert not pod.critical or situation.policy.allow_critical_eviction or pod.down_from_oom
@@ -71,8 +114,10 @@ def _grows_into_free_room(situation, resize):
     for resource in RESOURCES:
         growth = pod.requests(resize.sizes)[resource] - pod.reserved()[resource]
         if growth > 0:
-            assert growth <= room.free[resource] + (room.displaceable.get(resource, 0) if displaces else 0)
-            assert displaces or room.quiet or not pod.critical
+            assert growth <= room.free[resource] + (room.displaceable.get(resource, 0) if displaces else 0), (
+                "room: none is free"
+            )
+            assert displaces or room.quiet or not pod.critical, "room: a critical pod grows while pods arrive"
 
 
 def _keeps_to_the_policy(situation, resize):
@@ -104,14 +149,14 @@ def _shrinks_only_on_evidence(situation, decision):
         history, resource = situation.record.containers[change.container], change.resource
         fresh = now - history.sampled_at.get(resource, 0) <= 3 * settings.sample_interval
         if (resource, change.kind) == (MEMORY, "limit") and isinstance(decision, Resize):
-            assert fresh, "a memory limit is cut blind"
+            assert fresh, "evidence: a memory limit is cut blind"
             assert change.after > history.last_memory.usage
         policy = situation.container_policy(change.container)
         by_order = resource in policy.max_allowed or resource in policy.max_limit or situation.rules
         by_fleet = situation.allowance or situation.sampled
         if not (by_order or by_fleet or decision.reason in (Reason.RESTORE, Reason.POD_CGROUP_STALE)):
-            assert fresh
-            assert pod.ready
-            assert history.evidence_seconds[resource] >= settings.warmup
+            assert fresh, "evidence: it is stale"
+            assert pod.ready, "evidence: the pod is not Ready"
+            assert history.evidence_seconds.get(resource, 0) >= settings.warmup, "evidence: there is too little"
             if (resource, change.kind) == (MEMORY, "limit") and (kill := history.current_kill(now)):
                 assert change.after > kill.amount, "back into the range that failed"

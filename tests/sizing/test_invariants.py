@@ -32,6 +32,8 @@ class Story:
         static = rng.choice([(), (), (CPU,), RESOURCES])
         self.world = World(node=node, static=static, max_share=rng.choice([None] * 4 + [0.3]), check=promises.check)
         self.may_kill_neighbours = False
+        self.filling = False
+        """Applications take whatever room frees up."""
         for index in range(rng.randint(1, 3)):
             pod = random_pod(rng, f"daemon-{index}")
             if min(free_room(node, [*self.world.pods, pod]).values()) >= 0:
@@ -42,13 +44,19 @@ class Story:
     def change_a_daemon(self, rng):
         if not self.world.daemons:
             return
-        daemon = rng.choice(self.world.daemons)
-        match rng.choice(["use"] * 4 + ["policy", "rules", "sampled", "readable", "rollout", "adopt blind"]):
+        chosen = rng.choice(self.world.daemons)
+        daemon, *outgoing = (each for each in self.world.daemons if each.pod.workload == chosen.pod.workload)
+        if outgoing and rng.random() < 0.5:
+            self.world.daemons = [each for each in self.world.daemons if each not in outgoing]
+        match rng.choice(
+            ["use"] * 4
+            + ["policy", "rules", "sampled", "readable", "rollout", "adopt blind", "climb", "climb", "surge"]
+        ):
             case "use":
                 name = rng.choice(list(daemon.uses))
                 daemon.uses[name] = random_use(rng, daemon.pod.spec_sizes[name])
             case "policy":
-                daemon.policy = random_policy(rng) if rng.random() < 0.7 else None
+                self.govern(daemon, random_policy(rng) if rng.random() < 0.7 else None)
             case "rules":
                 daemon.rules = () if daemon.rules else random_rules(rng)
             case "sampled":
@@ -57,18 +65,31 @@ class Story:
                 daemon.readable = not daemon.readable
             case "rollout":
                 self.world.recreate(daemon, revision=str(rng.random()))
+            case "climb":
+                daemon = chosen if chosen in self.world.daemons else daemon
+                name = rng.choice(list(daemon.uses))
+                limit = daemon.pod.spec_sizes[name].limits.get(MEMORY) or 100 * MI
+                daemon.uses[name].memory = limit // 2
+                self.world.climb(daemon, round(limit * rng.choice([0.95, 1.5, 3])), limit * rng.choice([0.2, 1]), name)
+            case "surge":
+                self.world.surge(daemon, starts=rng.random() < 0.5)
             case "adopt blind":
-                daemon.policy, daemon.readable = None, True
+                self.govern(daemon, None)
+                daemon.readable = True
                 daemon.uses = {name: Use() for name in daemon.uses}
                 self.world.recreate(daemon)
                 self.wait(3 * HOUR)
                 daemon.readable = False
                 self.wait(40)
-                daemon.policy = builders.policy()
+                self.govern(daemon, builders.policy())
+
+    def govern(self, daemon, policy):
+        for each in self.world.daemons:
+            each.policy = policy if each.pod.workload == daemon.pod.workload else each.policy
 
     def change_the_node(self, rng):
         world, flip = self.world, rng.random() < 0.6
-        match rng.randrange(14):
+        match rng.randrange(16):
             case 0 | 1:
                 world.fill({CPU: rng.choice([0, 150, 900]), MEMORY: rng.choice([0, 100 * MI, GI])})
             case 2:
@@ -94,19 +115,26 @@ class Story:
                 world.restart_agent(killed=flip)
             case 13:
                 world.answers_lost = flip
+            case 14:
+                world.lookups_down = flip
+            case 15:
+                self.filling = flip
 
     def wait(self, seconds):
         world = self.world
         displacing = any(daemon.policy and daemon.policy.allow_displacement for daemon in world.daemons)
         self.may_kill_neighbours |= displacing or bool(world.unseen)
         world.run(20)
-        world.run(seconds, every=seconds / 4)
+        for _ in range(4):
+            if self.filling and any(amount > 0 for amount in free_room(world.node, world.pods).values()):
+                world.fill({CPU: 0, MEMORY: 0})
+            world.run(seconds / 4, every=seconds / 4)
 
     def check_totals(self):
-        assert self.may_kill_neighbours or not self.world.neighbours_killed
+        assert self.may_kill_neighbours or not self.world.neighbours_killed, "room: a neighbour was killed"
         for daemon in self.world.daemons:
             evicted_at = [time for time, decision in daemon.acts if isinstance(decision, Evict)]
-            assert all(later - earlier >= DAY for earlier, later in pairwise(evicted_at))
+            assert all(later - earlier >= DAY for earlier, later in pairwise(evicted_at)), "evictions: twice in a day"
 
     def check_rest(self):
         """Once nothing changes any more, neither do the sizes."""
@@ -119,8 +147,7 @@ class Story:
             assert len(daemon.acts) - count <= MOST_PATCHES_AT_REST, daemon.acts[count:]
 
 
-@pytest.mark.parametrize("seed", range(STORIES))
-def test_the_promises_hold(seed):
+def tell(seed):
     rng = random.Random(seed)
     story = Story(rng)
     for _ in range(STEPS):
@@ -130,3 +157,9 @@ def test_the_promises_hold(seed):
         story.wait(rng.choice([40, 400, 2 * HOUR, DAY + HOUR]))
         story.check_totals()
     story.check_rest()
+    return story.world
+
+
+@pytest.mark.parametrize("seed", range(STORIES))
+def test_the_promises_hold(seed):
+    tell(seed)

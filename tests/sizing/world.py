@@ -1,40 +1,43 @@
-"""Drives `decide` as the agent does, with default settings, on a model node with a model coordinator."""
+"""The agent's own pass, with default settings, on a model node with a model API server and coordinator."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import msgspec
 from msgspec.structs import replace
 
-from agent.daemon.actuator import BACKOFF_SECONDS, attempt_of
-from agent.daemon.refusals import resize_refusal
+from agent.daemon.refusals import resize_failure
 from agent.fleet.birth.bounded import birth_sizes
 from agent.kube.client import ApiError
 from agent.model.control import Control
 from agent.model.decision import Evict, Hold, Resize
 from agent.model.pod import TEMPLATE_ANNOTATION
-from agent.model.quantity import CPU, MEMORY, RESOURCES, excess, total
+from agent.model.quantity import CPU, MEMORY, fits, total
 from agent.model.reason import Reason
-from agent.model.report import Grant
+from agent.model.report import Grant, ReportSpec
 from agent.model.sample import PodReading, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
-from agent.sizing.constraints.room import Ledger, Room, displaceable_by, free_room
-from agent.sizing.constraints.share import Share, base_of
-from agent.sizing.decide import decide
+from agent.model.wire import to_wire
+from agent.sizing import node_pass, outcomes
+from agent.sizing.constraints.room import displaceable_by, free_room
 from agent.sizing.explain import notes
-from agent.sizing.progress import Progress, progress_of
-from agent.sizing.situation import Situation
-from agent.sizing.state.record import Attempt, Backoff, DaemonRecord, SentResize
+from agent.sizing.state.stored import StoredRecord, load, store
+from agent.sizing.state.succession import Pairing, pair_up
+from agent.sizing.step import Freshness
+from agent.sizing.usage.alarm import note_climb
 from agent.sizing.usage.climb import Climb
-from agent.sizing.usage.kills import killed_at_bytes
+from agent.sizing.usage.kills import note_kill
 from agent.sizing.usage.memory import unreclaimable_bytes
 from tests.sizing import builders, model_api
 from tests.sizing.model_node import Daemon, ModelNode, Use
 
 SETTINGS = Settings()
+WATCHDOG_SECONDS = 0.2
 MOST_PASSES = 12
 _DEFAULT_POLICY = builders.policy()
+_LOOKUPS_DOWN = Freshness(namespace_age=math.inf, problem="503 Service Unavailable")
 
 
 @dataclass(kw_only=True)
@@ -48,13 +51,18 @@ class World(ModelNode):
     api_error: ApiError | None = None
     """The answer to every patch."""
     answers_lost: bool = False
-    """Patches take effect, but the agent hears of that only from the watch."""
-    check: Callable = field(default=lambda situation, plan: None)
+    """Patches and evictions take effect, but the agent hears of that only from the watch."""
+    lookups_down: bool = False
+    """Templates, LimitRanges and VPAs cannot be fetched."""
+    check: Callable = field(default=lambda view, daemons, result: None)
+    report: ReportSpec = field(default_factory=ReportSpec)
+    transitions: set = field(default_factory=set)
+    """The names of each state that a pod was in, and of the next."""
 
     def add(self, pod, use=None, policy=_DEFAULT_POLICY, **fields):
         uses = {c.name: use or Use() for c in pod.sized_containers}
-        daemon = Daemon(pod, pod, policy, uses, builders.pod_cgroup_limits(pod), **fields)
-        self.daemons = sorted([*self.daemons, daemon], key=lambda each: -each.pod.priority)
+        self.daemons.append(daemon := Daemon(pod, pod, policy, uses, builders.pod_cgroup_limits(pod), **fields))
+        daemon.record.follow(pod, self.now)
         return daemon
 
     def fill(self, leaving):
@@ -67,132 +75,186 @@ class World(ModelNode):
     def run(self, seconds, every=SETTINGS.sample_interval):
         """Long quiet stretches can be sampled less often than the agent does."""
         for _ in range(round(seconds / every)):
-            self.now += every
+            self._advance(every)
             for daemon in self.daemons:
-                self.sync(daemon)
-                self.run_containers(daemon)
                 self._sample(daemon, every)
-            assert any(not self._reconcile() for _ in range(MOST_PASSES)), "the agent patches in a loop"
+                self._watch(daemon)
+            self._settle()
+
+    def climb(self, daemon, to, per_second, name="main"):
+        """The container's memory rises steadily, while the watchdog looks on at its own pace."""
+        use = daemon.uses[name]
+        while (used := use.reading.usage) < to:
+            use.memory = min(used + round(per_second * WATCHDOG_SECONDS), to)
+            kills = daemon.kills
+            self._advance(WATCHDOG_SECONDS)
+            if self._watch(daemon) or daemon.kills > kills:
+                self._settle()
 
     def restart_agent(self, killed=False):
         """A killed agent has only what it wrote ahead of its last request."""
         for daemon in self.daemons:
-            saved = daemon.checkpoint if killed else msgspec.json.encode(daemon.record)
-            daemon.record = msgspec.json.decode(saved, type=DaemonRecord)
+            saved = daemon.checkpoint if killed else _saved(daemon.record)
+            daemon.record = load(msgspec.json.decode(saved, type=StoredRecord))
+            daemon.climbs, daemon.last_policy = {}, None
 
     def recreate(self, daemon, wanted=None, revision=None):
         """The DaemonSet controller makes a new pod, and the webhook sizes it."""
+        daemon.template = replace(daemon.template, revision=revision or daemon.template.revision)
+        entry, displaces = daemon.record.report, daemon.policy and daemon.policy.allow_displacement
+        room = [entry.held, entry.spare] if entry else []
+        self._bear(daemon, wanted, total([*room, displaceable_by(daemon.pod, self.pods) if displaces else {}]))
+        if not fits(total(pod.reserved() for pod in self.pods), self.node.allocatable):
+            self.applications = []
+        self._pair_up()
+
+    def surge(self, old, starts=False):
+        """A rollout puts a new pod beside the old one. Unless it `starts`, its image cannot be pulled."""
+        template, uses = replace(old.template, revision=f"{old.template.revision}+"), {n: Use() for n in old.uses}
+        new = Daemon(template, template, old.policy, uses, {}, old.rules, record=old.record, births=old.births + 100)
+        self._bear(new, None, old.record.report.spare if old.record.report else {})
+        if not starts:
+            new.pod, new.pulling = replace(new.pod, ready=False, phase="Pending"), True
+            for container in new.pod.containers:
+                new.set_container(container.name, id=None, running=False)
+        if fits(new.pod.requests(), free_room(self.node, self.pods)):
+            self._pair_up(new)
+            return new
+        return None
+
+    def _bear(self, daemon, wanted, room):
         daemon.births += 1
-        template = daemon.template = replace(daemon.template, revision=revision or daemon.template.revision)
-        sizes, wanted = template.spec_sizes, wanted or (daemon.plan and daemon.plan.birth)
+        template, entry = daemon.template, daemon.record.report
+        sizes, wanted = template.spec_sizes, wanted or (entry and entry.birth)
         if wanted and daemon.policy and self.coordinator_up:
-            displaced = displaceable_by(daemon.pod, self.pods) if daemon.policy.allow_displacement else {}
-            room = total([daemon.pod.reserved(), daemon.spare, displaced])
             sizes = birth_sizes(template, wanted, sizes, daemon.policy, daemon.rules, room, Size())
             if sizes != template.spec_sizes:
-                assert not (why := model_api.invalid(template, sizes, daemon.rules)), why
-        uid, annotations = f"{template.name}-{daemon.births}", {TEMPLATE_ANNOTATION: "{}"}
+                assert not (why := model_api.invalid(template, sizes, daemon.rules)), f"born invalid: {why}"
+        uid, before = f"{template.name}-{daemon.births}", msgspec.json.encode(to_wire(template.spec_sizes)).decode()
+        annotations = {TEMPLATE_ANNOTATION: before} if sizes != template.spec_sizes else {}
         daemon.pod = replace(template, uid=uid, created_at=self.now, annotations=annotations)
         for name, size in sizes.items():
             daemon.set_container(name, spec=size, applied=size, allocated=size.requests, id=f"{uid}-{name}-0")
-        daemon.pod_cgroup, daemon.answer, daemon.spare = builders.pod_cgroup_limits(daemon.pod), None, {}
-        if min(free_room(self.node, self.pods).values()) < 0:
-            self.applications = []
-        daemon.record.follow(daemon.pod, self.now)
+        daemon.pod_cgroup, daemon.answer, daemon.pulling = builders.pod_cgroup_limits(daemon.pod), None, False
+
+    def _pair_up(self, *newcomers):
+        by_uid = {daemon.pod.uid: daemon for daemon in (*self.daemons, *newcomers)}
+        known = [Pairing(d.pod.workload, d.record, d.pod, d.outgoing) for d in self.daemons]
+        self.daemons = []
+        for _, record, pod, outgoing in pair_up(known, [d.pod for d in by_uid.values()], self.now):
+            by_uid[pod.uid].record, by_uid[pod.uid].outgoing = record, outgoing
+            self.daemons.append(by_uid[pod.uid])
+
+    def _advance(self, seconds):
+        self.now += seconds
+        for daemon in self.daemons:
+            self.sync(daemon)
+            self.run_containers(daemon)
+        self._pair_up()
+        for daemon in self.daemons:
+            for container in daemon.pod.sized_containers:
+                kill, history = container.oom_kill, daemon.record.containers[container.name]
+                if kill and kill.container_id not in history.counted_kills:
+                    note_kill(daemon.record, daemon.pod, container, kill, PodReading(daemon.pod_cgroup), self.now)
 
     def _sample(self, daemon, seconds):
-        pod, record = daemon.pod, daemon.record
-        record.follow(pod, self.now)
-        record.template = daemon.template.spec_sizes
-        for container in pod.sized_containers:
-            history, use, size = record.containers[container.name], daemon.uses[container.name], container.in_force
-            if container.running and daemon.readable:
-                history.follow(container.id)
-                cpu = min(use.cpu, size.limits.get(CPU) or use.cpu)
-                sample = Sample(
-                    time=self.now,
-                    seconds=seconds,
-                    cpu_millicores=cpu,
-                    memory=use.reading,
-                    throttled_share=1.0 if cpu < use.cpu else use.throttled_share,
-                    refaulted_bytes=round(use.refaults_per_second * seconds),
-                    memory_stall_share=use.stall_share,
-                )
-                history.observe(sample, size, self.host, SETTINGS, pod.ready)
-                limit = size.limits.get(MEMORY)
-                if limit and (needed := Climb().limit_needed(0, unreclaimable_bytes(use.reading), limit)):
-                    history.record_climb(needed, self.now)
-            if (kill := container.oom_kill) and kill.container_id not in history.counted_kills:
-                amount = killed_at_bytes(pod, container, kill, record, PodReading(daemon.pod_cgroup))
-                history.record_kill(kill.container_id, amount, kill.time)
+        daemon.record.note_load(len(self.pods), seconds, SETTINGS)
+        for container in daemon.measurable:
+            history, use = daemon.record.containers[container.name], daemon.uses[container.name]
+            history.follow(container.id)
+            cpu = min(use.cpu, container.in_force.limits.get(CPU) or use.cpu)
+            sample = Sample(
+                time=self.now,
+                seconds=seconds,
+                cpu_millicores=cpu,
+                memory=use.reading,
+                throttled_share=1.0 if cpu < use.cpu else use.throttled_share,
+                refaulted_bytes=round(use.refaults_per_second * seconds),
+                memory_stall_share=use.stall_share,
+            )
+            history.observe(sample, container.in_force, self.host, SETTINGS, daemon.pod.ready)
+
+    def _watch(self, daemon):
+        """True on an alarm."""
+        alarmed = False
+        for container in daemon.measurable if daemon.policy else ():
+            climb, since = daemon.climbs.setdefault(container.id, (Climb(), self.now))
+            used, limit = (
+                unreclaimable_bytes(daemon.uses[container.name].reading),
+                container.in_force.limits.get(MEMORY),
+            )
+            if limit and (needed := climb.limit_needed(self.now, used, limit)):
+                history = daemon.record.containers[container.name]
+                alarmed |= note_climb(history, needed, used, limit, self.now - since, self.now)
+        return alarmed
+
+    def _settle(self):
+        assert any(not self._reconcile() for _ in range(MOST_PASSES)), "the agent patches in a loop"
 
     def _reconcile(self):
         """One pass. True if it did something. The kubelet hears of its patches only afterwards."""
-        ledger, share, acted = Ledger(free_room(self.node, self.pods)), self._share(), False
-        for daemon in self.daemons:
-            pod, record = daemon.pod, daemon.record
-            record.note_unanswered(pod)
-            situation = self._situation(daemon, ledger, share)
-            record.note_progress(progress_of(pod, situation.kernel) == Progress.DONE, pod.spec_sizes, self.now)
-            record.note_health(pod, self.now)
-            record.note_policy(daemon.policy, self.node, self.now)
-            plan = daemon.plan = decide(situation)
-            self.check(situation, plan)
-            record.obstacle, daemon.notes = plan.obstacle, notes(situation, pod.spec_sizes)
-            record.note_decision(plan.decision, situation.control, self.now)
-            daemon.spare = self._claim(daemon, ledger, share)
-        for daemon in self.daemons:
-            acted |= self._act(daemon, daemon.decision)
+        policies = {d.pod.workload: replace(d.policy, target=d.pod.workload) for d in self.daemons if d.policy}
+        view = node_pass.NodeView(
+            now=self.now,
+            node=self.node,
+            pods=self.pods,
+            policies=policies.values(),
+            host=self.host,
+            quiet=self.quiet,
+            control=self.control,
+            acknowledged=Control(self.report.control),
+            max_daemon_share=self.max_share,
+        )
+        daemons, views = list(self.daemons), [self._view(daemon) for daemon in self.daemons]
+        result = node_pass.node_pass(view, views)
+        for turn in result.turns:
+            if turn.error:
+                raise turn.error
+        self.check(view, views, result)
+        self.report, acted = result.report, False
+        for daemon, turn in zip(daemons, result.turns, strict=True):
+            self._remember(daemon, turn.record)
+            daemon.plan, daemon.decision, daemon.last_policy = turn.plan, turn.decision, turn.situation.policy
+            daemon.notes = notes(turn.situation, daemon.pod.spec_sizes)
+        for daemon, turn in zip(daemons, result.turns, strict=True):
+            for command in turn.commands:
+                acted |= self._execute(daemon, command)
         return acted
 
-    def _share(self):
-        if self.max_share is None:
-            return None
-        cap = {r: int(amount * self.max_share) for r, amount in self.node.allocatable.items()}
-        return Share(cap, map(_base, self.daemons), (daemon.pod.reserved() for daemon in self.daemons))
-
-    def _situation(self, daemon, ledger, share):
-        pod = daemon.pod
-        return Situation(
-            now=self.now,
-            pod=pod,
-            template=daemon.template.spec_sizes,
+    def _view(self, daemon):
+        if not self.lookups_down:
+            daemon.known_rules = daemon.rules
+        return node_pass.DaemonView(
+            workload=daemon.pod.workload,
             record=daemon.record,
-            policy=daemon.policy,
-            node=self.node,
-            host=self.host,
-            room=Room(dict(ledger.free), displaceable_by(pod, self.pods), self.quiet),
-            rules=daemon.rules,
+            pod=daemon.pod,
+            outgoing=daemon.outgoing,
             kernel=daemon.kernel,
             answer=daemon.answer,
             sampled=daemon.sampled,
-            running_pods=len(self.pods),
-            allowance=share and share.allowance(_base(daemon), pod.reserved()),
-            control=self.control,
+            declared=None if self.lookups_down else daemon.template.spec_sizes,
+            rules=daemon.known_rules,
+            freshness=_LOOKUPS_DOWN if self.lookups_down else Freshness(),
+            last_policy=daemon.last_policy,
         )
 
-    def _claim(self, daemon, ledger, share):
-        pod, plan, held = daemon.pod, daemon.plan, daemon.pod.reserved()
-        views = [held, pod.requests(plan.birth) if plan.birth else {}]
-        views += [pod.requests(plan.decision.sizes)] if isinstance(plan.decision, Resize) else []
-        getting = {r: max(view.get(r, 0) for view in views) for r in RESOURCES}
-        if share:
-            unmet = [cap for cap in plan.caps if (cap.reason, cap.kind) == (Reason.DAEMON_SHARE, "request")]
-            wanted = total([pod.requests(plan.birth), *({c.resource: max(c.wanted - c.allowed, 0)} for c in unmet)])
-            share.spend(_base(daemon), held, wanted, getting)
-        return ledger.take(excess(getting, held))
+    def _remember(self, daemon, record):
+        self.transitions.add((daemon.record.state.name, record.state.name))
+        daemon.record = record
 
-    def _act(self, daemon, decision):
-        if isinstance(decision, Hold):
-            return self._answer(daemon, decision.request)
-        daemon.acts.append((self.now, decision))
-        if isinstance(decision, Evict):
-            daemon.record.evicting = True
-            daemon.checkpoint = msgspec.json.encode(daemon.record)
-            self.recreate(daemon, decision.sizes)
-        else:
-            self._patch(daemon, decision)
-        return True
+    def _write_ahead(self, daemon, record):
+        self._remember(daemon, record)
+        daemon.checkpoint = _saved(record)
+
+    def _execute(self, daemon, command):
+        match command:
+            case Hold():
+                return self._answer(daemon, command.request)
+            case Resize() | Evict():
+                daemon.acts.append((self.now, command))
+                (self._patch if isinstance(command, Resize) else self._evict)(daemon, command)
+                return True
+        return False
 
     def _answer(self, daemon, request):
         grant, pod = daemon.answer, daemon.pod
@@ -202,32 +264,31 @@ class World(ModelNode):
         daemon.answer = grant_for(pod, request, self.now)
         return True
 
-    def _patch(self, daemon, resize):
-        pod, record, attempt = daemon.pod, daemon.record, attempt_of(resize)
-        why = model_api.refusal(pod, resize.sizes, self.node.kubelet_version, daemon.rules)
-        assert not why, f"{why}: {resize}"
-        if self.api_error:
-            self._back_off(record, attempt, *resize_refusal(self.api_error))
-            return
-        record.unanswered = SentResize.of(resize, pod, self.now)
-        daemon.checkpoint = msgspec.json.encode(record)
+    def _evict(self, daemon, evict):
+        self._write_ahead(daemon, outcomes.eviction_sent(daemon.record))
         if self.answers_lost:
-            self._back_off(record, attempt, *resize_refusal(ApiError(0, "timed out")))
+            lost = outcomes.Failure(Reason.API_UNAVAILABLE, "timed out", refused=False)
+            self._remember(daemon, outcomes.eviction_failed(daemon.record, lost, self.now, _longest_delay))
         else:
-            if attempt != Attempt.RESIZE:
-                record.backoffs.pop(attempt, None)
-            record.note_resize(pod, record.unanswered)
-        if resize.takes_back and not self.answers_lost:
-            self._back_off(record, Attempt.RESIZE, resize.reason, resize.message)
-        daemon.answer = None if resize.restarts else daemon.answer
-        daemon.pod = builders.asking_for(pod, resize.sizes)
-        self.sync(daemon)
+            self._remember(daemon, outcomes.eviction_accepted(daemon.record, self.now))
+        self.recreate(daemon, evict.sizes)
 
-    def _back_off(self, record, attempt, reason, message):
-        failures = record.backoffs[attempt].failures + 1 if attempt in record.backoffs else 1
-        first, longest = BACKOFF_SECONDS[attempt]
-        until = self.now + min(first * 2 ** (failures - 1), longest)
-        record.backoffs[attempt] = Backoff(reason, message, until, failures)
+    def _patch(self, daemon, resize):
+        pod, error = daemon.pod, self.api_error
+        if why := model_api.refusal(pod, resize.sizes, self.node.kubelet_version, daemon.rules):
+            assert daemon.known_rules != daemon.rules, f"{why}: {resize}"
+            error = ApiError(422, why)
+        self._write_ahead(daemon, outcomes.resize_sent(daemon.record, pod, resize, self.now))
+        if error or self.answers_lost:
+            failure = resize_failure(error or ApiError(0, "timed out"))
+            record = outcomes.resize_failed(daemon.record, resize, failure, self.now, _longest_delay)
+        else:
+            record = outcomes.resize_accepted(daemon.record, pod, resize, resize.sizes, self.now, _longest_delay)
+        self._remember(daemon, record)
+        if not error:
+            daemon.answer = None if resize.restarts else daemon.answer
+            daemon.pod = builders.asking_for(pod, resize.sizes)
+            self.sync(daemon)
 
 
 def grant_for(pod, request, now):
@@ -235,6 +296,9 @@ def grant_for(pod, request, now):
     return Grant(**owner, action=request.action, sizes=request.sizes, granted_at=now, expires_at=now + 60)
 
 
-def _base(daemon):
-    held = daemon.pod.reserved()
-    return base_of(held, daemon.template.requests()) if daemon.policy else held
+def _saved(record):
+    return msgspec.json.encode(store(record))
+
+
+def _longest_delay(failures, first, longest):
+    return min(first * 2 ** (failures - 1), longest)

@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
+import math
 import time
-from collections.abc import Callable, Hashable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from typing import TypeVar
 
-import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agent.daemon.tasks import Tasks
 from agent.kube import paths
@@ -18,53 +18,65 @@ from agent.kube.decoders.namespaces import parse_limit_range
 from agent.kube.decoders.pods import parse_revision_template
 from agent.kube.decoders.policies import parse_vpa
 from agent.model.namespace import LimitRule
-from agent.model.pod import TEMPLATE_ANNOTATION, Pod, Workload
+from agent.model.pod import Pod, Workload
 from agent.model.policy import Vpa
-from agent.model.size import Size, Sizes
-from agent.model.wire import from_wire
-from agent.sizing.state.record import DaemonRecord
+from agent.model.size import Sizes
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+OVERDUE_SECONDS = 1
 
 
 class NamespaceFacts(Struct, frozen=True):
     rules: tuple[LimitRule, ...]
     vpas: tuple[Vpa, ...]
     fetched: float
+    """When both were last listed."""
 
     @property
     def age(self) -> float:
         return time.monotonic() - self.fetched
 
 
+_UNKNOWN = NamespaceFacts((), (), -math.inf)
+
+
 class Lookups:
     def __init__(self, client: Client, tasks: Tasks) -> None:
         self.namespaces: dict[str, NamespaceFacts] = {}
         self._client, self._tasks = client, tasks
+        self._declared: dict[str, Sizes] = {}
+        """By pod UID."""
         self._failures: dict[Hashable, tuple[int, str]] = {}
+        self._overdue: set[Hashable] = set()
 
     def problem(self, workload: Workload) -> str | None:
-        failure = self._failures.get(("template", workload)) or self._failures.get(("namespace", workload.namespace))
-        return failure[1] if failure else None
+        return next((self._failures[key][1] for key in _keys(workload) if key in self._failures), None)
+
+    def is_overdue(self, workload: Workload) -> bool:
+        return not self._overdue.isdisjoint(_keys(workload))
+
+    def declared(self, pod: Pod) -> Sizes | None:
+        """Other daemon controllers keep no revisions."""
+        return self._declared.get(pod.uid) if pod.workload and pod.workload.is_daemon_set else {}
+
+    def keep_templates_of(self, pods: Iterable[Pod | None]) -> None:
+        self._declared = {pod.uid: self._declared[pod.uid] for pod in pods if pod and pod.uid in self._declared}
 
     def fetch_namespace(self, namespace: str) -> None:
         async def fetch() -> None:
-            try:
-                ranges = await self._list(paths.limit_ranges(namespace), parse_limit_range)
-                vpas = await self._list(paths.vpas(namespace), parse_vpa)
-            except ApiError as error:
-                await self._failed(key, f"cannot list the LimitRanges and VPAs of {namespace}: {error}", error)
-                return
+            ranges = await self._list(paths.limit_ranges(namespace), parse_limit_range)
             rules = tuple(rule for limit_range in ranges for rule in limit_range.rules)
+            # A rescue can use these even if the VPAs' API is down.
+            self.namespaces[namespace] = replace(self.namespaces.get(namespace, _UNKNOWN), rules=rules)
+            vpas = await self._list(paths.vpas(namespace), parse_vpa)
             self.namespaces[namespace] = NamespaceFacts(rules, tuple(vpas), time.monotonic())
-            self._failures.pop(key, None)
 
-        key = ("namespace", namespace)
-        self._tasks.start(key, fetch)
+        self._start(("namespace", namespace), fetch, f"list the LimitRanges and VPAs of {namespace}")
 
-    def fetch_template(self, workload: Workload, pod: Pod, record: DaemonRecord) -> None:
+    def fetch_declared(self, workload: Workload, pod: Pod) -> None:
         async def fetch() -> None:
             declared: Sizes = {}
             try:
@@ -74,17 +86,29 @@ class Lookups:
                 log.warning("cannot read the template of %s: %s; using its pod's size", workload, error)
             except ApiError as error:
                 if error.status != 404:
-                    await self._failed(key, f"cannot get the template of {workload}: {error}", error)
-                    return
-            self._failures.pop(key, None)
-            if record.revision == pod.revision:
-                record.template = template_of(pod, declared)
+                    raise
+            self._declared[pod.uid] = declared
 
-        key = ("template", workload)
-        if workload.is_daemon_set:
-            self._tasks.start(key, fetch)
-        else:
-            record.template = pod.spec_sizes
+        self._start(("template", workload), fetch, f"get the template of {workload}")
+
+    def _start(self, key: Hashable, fetch: Callable[[], Awaitable[None]], purpose: str) -> None:
+        def tell_overdue() -> None:
+            self._overdue.add(key)
+            self._tasks.wake()
+
+        async def attempt() -> None:
+            timer = asyncio.get_running_loop().call_later(OVERDUE_SECONDS, tell_overdue)
+            try:
+                await fetch()
+            except ApiError as error:
+                await self._failed(key, f"cannot {purpose}: {error}", error)
+            else:
+                self._failures.pop(key, None)
+            finally:
+                timer.cancel()
+                self._overdue.discard(key)
+
+        self._tasks.start(key, attempt)
 
     async def _list(self, path: str, parse: Callable[[bytes], T]) -> list[T]:
         try:
@@ -98,19 +122,9 @@ class Lookups:
         failures = self._failures.get(key, (0, ""))[0] + 1
         self._failures[key] = (failures, message)
         log.warning("%s", message)
+        self._tasks.wake()
         await asyncio.sleep((error.retry_after or 0) + jittered_delay(failures, 1, 60))
 
 
-def template_of(pod: Pod, declared: Sizes) -> Sizes:
-    """What admission added to the declared sizes, such as LimitRange defaults or a sidecar, counts as template."""
-    created = pod.spec_sizes
-    if pod.generation > 1:
-        # A resize may have added requests, but never adds a limit.
-        created = {name: Size(limits=size.limits) if name in declared else size for name, size in created.items()}
-    with suppress(KeyError, ValueError, RecursionError):
-        created |= from_wire(msgspec.json.decode(pod.annotations[TEMPLATE_ANNOTATION]), Sizes)
-    sizes: Sizes = {}
-    for name in pod.spec_sizes:
-        given = declared.get(name, Size())
-        sizes[name] = Size(created[name].requests | given.requests, created[name].limits | given.limits)
-    return sizes
+def _keys(workload: Workload) -> tuple[Hashable, Hashable]:
+    return ("template", workload), ("namespace", workload.namespace)

@@ -17,7 +17,7 @@ from agent.kube.decoders.reports import parse_report
 from agent.kube.watch import Mirror
 from agent.model.control import Control
 from agent.model.node import Node
-from agent.model.pod import Pod, Workload
+from agent.model.pod import Pod
 from agent.model.quantity import RESOURCES
 from agent.model.report import Grant, NodeReport, Refusal
 
@@ -75,14 +75,6 @@ class ClusterView:
     @property
     def quiet_seconds(self) -> float:
         return time.monotonic() - self._last_arrival
-
-    def daemon_pods(self) -> dict[Workload, Pod]:
-        """Each DaemonSet's current pod, by falling priority. Of two during a surge, that is the newer."""
-        by_age = sorted(
-            self.pods.items.values(), key=lambda pod: (not (pod.terminating or pod.finished), pod.created_at)
-        )
-        current = {pod.workload: pod for pod in by_age if pod.workload}
-        return dict(sorted(current.items(), key=lambda item: (-item[1].priority, item[0])))
 
     def is_sampled(self, pod: Pod) -> bool:
         return self.report is not None and any(each.pod_uid == pod.uid for each in self.report.status.sampled)

@@ -14,7 +14,7 @@ from agent.model.quantity import MEMORY, describe_quantity
 from agent.model.reason import ROUTINE, Reason
 from agent.model.size import Sizes, changes, describe_changes
 from agent.model.wire import format_time, to_wire
-from agent.sizing.state.record import SentResize
+from agent.sizing.state.pod_state import SentResize
 
 RECENT_LINES = 50
 

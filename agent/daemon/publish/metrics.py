@@ -41,7 +41,9 @@ class NodeCollector(Collector):
         self._daemons, self._free, self._dropped_lines = daemons, free, dropped_lines
 
     def collect(self) -> Iterator[Metric]:
-        daemons = [daemon for daemon in self._daemons() if daemon.pod]
+        # Of two pods in a surge, the newer one's figures are given once it runs.
+        ranked = sorted(self._daemons(), key=lambda daemon: (bool(daemon.probes), not daemon.outgoing))
+        daemons = list({daemon.workload: daemon for daemon in ranked if daemon.pod}.values())
         build = GaugeMetricFamily("daemonfit_build_info", "The agent's version.", labels=["version"])
         build.add_metric([__version__], 1)
         yield build

@@ -2,6 +2,8 @@
 
 import logging
 import time
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -14,13 +16,12 @@ from agent.model.node import Host
 from agent.model.pod import Pod, Workload
 from agent.model.sample import KernelLimits
 from agent.sizing.state.record import DaemonRecord
-from agent.sizing.usage.history import DAY, HOUR
+from agent.sizing.state.succession import Pairing, pair_up
 
 log = logging.getLogger(__name__)
 
-HISTORY_KEPT = 8 * DAY
-ENTRY_KEPT = HOUR
-"""How long a DaemonSet without a pod here stays in the report."""
+_OUTGOING = "#"
+"""In a stored record's key, before the UID of a pod that a newer one is to replace."""
 
 
 class Roster:
@@ -33,16 +34,18 @@ class Roster:
         self._clock = Clock()
         self._sampler, self._host_reader, self._announcer = sampler, host_reader, announcer
 
-    def restore(self, records: dict[str, DaemonRecord]) -> None:
-        self.daemons = [Daemon(Workload(*key.partition("/")[::2]), record) for key, record in records.items()]
-        for record in records.values():
+    def restore(self, records: Mapping[str, DaemonRecord]) -> None:
+        self.daemons = []
+        for key, record in records.items():
+            workload, outgoing, _ = key.partition(_OUTGOING)
+            self.daemons.append(Daemon(Workload(*workload.partition("/")[::2]), record, outgoing=bool(outgoing)))
             if (ahead := record.seen_at - time.time()) > 0:
                 record.shift(-ahead)
 
     def records(self) -> dict[str, DaemonRecord]:
-        return {str(daemon.workload): daemon.record for daemon in self.daemons}
+        return {f"{d}{_OUTGOING}{d.record.pod_uid}" if d.outgoing else str(d): d.record for d in self.daemons}
 
-    def update(self, pods: dict[Workload, Pod], running_pods: int, sample: bool) -> None:
+    def follow(self, pods: Iterable[Pod], running_pods: int, sample: bool) -> None:
         now, jump = self._clock.read()
         self.now = now
         if jump:
@@ -51,20 +54,20 @@ class Roster:
                 daemon.record.shift(jump)
         if sample:
             self.host = self._host_reader.read()
-        known = {daemon.workload: daemon for daemon in self.daemons}
-        self.daemons = [known.pop(each) if each in known else Daemon(each, DaemonRecord()) for each in pods]
-        for daemon in self.daemons:
+        known = {id(daemon.record): daemon for daemon in self.daemons}
+        kills = {daemon.workload: daemon.kills for daemon in self.daemons}
+        pairings = pair_up([Pairing(d.workload, d.record, d.pod, d.outgoing) for d in self.daemons], pods, now)
+        self.daemons = []
+        for workload, record, pod, outgoing in pairings:
+            daemon = known.get(id(record)) or Daemon(workload, record, kills=kills.setdefault(workload, Counter()))
+            if not (pod and daemon.pod and pod.uid == daemon.pod.uid):
+                daemon.plan = daemon.decision = None
+            daemon.pod, daemon.outgoing = pod, outgoing
+            self.daemons.append(daemon)
             try:
-                self._follow(daemon, pods[daemon.workload], running_pods, now, sample)
+                self._read(daemon, running_pods, now, sample)
             except Exception:
-                log.exception("cannot sample %s", daemon.workload)
-        for daemon in known.values():
-            daemon.pod, daemon.probes, daemon.plan, daemon.decision = None, {}, None, None
-            absent = now - daemon.record.seen_at
-            if absent > ENTRY_KEPT or not (daemon.record.report and daemon.record.report.birth):
-                daemon.record.report = None
-            if absent < HISTORY_KEPT:
-                self.daemons.append(daemon)
+                log.exception("cannot sample %s", workload)
 
     def find_unreported(self, daemon: Daemon) -> None:
         self._sampler.find_unreported(daemon)
@@ -75,11 +78,10 @@ class Roster:
     def kernel_limits(self, daemon: Daemon, pod: Pod) -> KernelLimits | None:
         return self._sampler.kernel_limits(daemon, pod)
 
-    def _follow(self, daemon: Daemon, pod: Pod, running_pods: int, now: float, sample: bool) -> None:
-        if pod.uid != daemon.record.pod_uid:
-            daemon.plan = daemon.decision = None
-        daemon.pod = pod
-        daemon.record.follow(pod, now)
+    def _read(self, daemon: Daemon, running_pods: int, now: float, sample: bool) -> None:
+        if (pod := daemon.pod) is None:
+            daemon.probes = {}
+            return
         self._sampler.attach(daemon, pod)
         if sample:
             self._sampler.sample(daemon, pod, self.host, running_pods, now)

@@ -16,7 +16,7 @@ from agent.model.sample import KernelLimits, Reading
 from agent.model.settings import Settings
 from agent.sizing.progress import ROUNDING
 from agent.sizing.usage.history import DAY
-from agent.sizing.usage.kills import killed_at_bytes
+from agent.sizing.usage.kills import note_kill
 
 UNREPORTED = ""
 """In place of the ID of a container that the pod's status does not show as running yet."""
@@ -96,9 +96,7 @@ class Sampler:
             unnamed = container.sigkill if found else None
             for kill in _kills(pod, container, unnamed, daemon.probes.get(container.name), now):
                 if kill.container_id not in history.counted_kills:
-                    amount = killed_at_bytes(pod, container, kill, daemon.record, self._cgroups.pod(pod))
-                    history.record_kill(kill.container_id, amount, min(kill.time, now))
-                    yield container.name, amount
+                    yield container.name, note_kill(daemon.record, pod, container, kill, self._cgroups.pod(pod), now)
 
     def _sigkills(self, daemon: Daemon, pod: Pod) -> Sigkills:
         if daemon.sigkills is None or daemon.sigkills.pod_uid != pod.uid:

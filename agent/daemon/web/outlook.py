@@ -4,6 +4,7 @@ from agent.daemon.daemon_state import Daemon
 from agent.model.decision import Hold
 from agent.model.reason import Reason
 from agent.model.settings import Settings
+from agent.sizing.state.pod_state import AwaitingKernel
 from agent.sizing.usage.history import DAY
 
 
@@ -24,8 +25,8 @@ def outlook(daemon: Daemon, settings: Settings, now: float) -> tuple[str, float 
         return "the warm-up ends, and the size follows usage", now + max(settings.warmup - watched, 0)
     if reason == Reason.COOLDOWN and record.resize:
         return "the cooldown ends, and the change is made", record.resize.time + settings.cooldown
-    if reason in (Reason.RESIZING, Reason.DEFERRED) and record.unsettled_since is not None:
-        return "the resize is given up if it has not finished", record.unsettled_since + settings.resize_timeout
+    if reason in (Reason.RESIZING, Reason.DEFERRED) and (waiting := record.state.within(AwaitingKernel)):
+        return "the resize is given up if it has not finished", waiting.since + settings.resize_timeout
     if reason == Reason.EVICTED_RECENTLY and record.disrupted_at is not None:
         return "the pod may be evicted again", record.disrupted_at + DAY
     if decision.request:

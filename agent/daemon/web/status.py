@@ -46,6 +46,7 @@ def daemon_status(daemon: Daemon, pod: Pod, settings: Settings, now: float) -> d
         "policy": policy and {"name": policy.name, "updateMode": policy.mode},
         "decision": decision
         and {"action": type(decision).__name__, "reason": decision.reason, "message": decision.message},
+        "state": daemon.record.state.name,
         "next": {"what": what, "at": at and format_time(at)},
         "templateFits": entry and entry.template_fits,
         "notes": daemon.notes,

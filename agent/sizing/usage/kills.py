@@ -8,6 +8,15 @@ from agent.sizing.state.record import DaemonRecord
 NEAR_LIMIT_SHARE = 0.8
 
 
+def note_kill(
+    record: DaemonRecord, pod: Pod, container: Container, kill: OomKill, kernel: PodReading | None, now: float
+) -> int:
+    """Returns the memory that was not enough."""
+    amount = killed_at_bytes(pod, container, kill, record, kernel)
+    record.containers[container.name].record_kill(kill.container_id, amount, min(kill.time, now))
+    return amount
+
+
 def killed_at_bytes(
     pod: Pod, container: Container, kill: OomKill, record: DaemonRecord, kernel: PodReading | None
 ) -> int:

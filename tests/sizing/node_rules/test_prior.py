@@ -1,20 +1,18 @@
 import pytest
 from msgspec.structs import replace
 
-from agent.model.decision import Resize
-from agent.model.node import Host
 from agent.model.policy import FleetStatus
 from agent.model.quantity import MEMORY, MI
 from agent.model.reason import Reason
 from agent.model.rule import Experience, GroupFactor, NodeShape, SizeRule
 from agent.model.sample import Sample
 from agent.model.settings import Settings
+from agent.replay.methods.ideal_pod import IdealPod
 from agent.sizing.decide import decide
 from agent.sizing.node_rules.prior import rule_floor
-from agent.sizing.state.record import DaemonRecord, SentResize
 from agent.sizing.usage.demand import Estimate
 from agent.sizing.usage.history import HOUR
-from tests.sizing.builders import NOW, anonymous, pod, policy, situation, watched
+from tests.sizing.builders import NOW, anonymous, node, pod, policy, situation, watched
 
 RULE = SizeRule(base=100, per_pod=2)
 STEP_SECONDS = 60
@@ -57,18 +55,12 @@ def test_a_rule_that_knows_too_little_sets_no_floor():
 
 def run(under, pods_by_minute):
     """A daemon of 60Mi + 2Mi per pod, a minute behind its pods. Yields use, the request in force and the decision."""
-    subject, record, load = pod(cpu="10m", memory="200Mi"), DaemonRecord(), pods_by_minute[0]
-    record.follow(subject, NOW)
+    subject, load = IdealPod(pod(cpu="10m", memory="200Mi"), under, node(), NOW), pods_by_minute[0]
     for minute, pods in enumerate(pods_by_minute):
-        now, used, size = NOW + minute * STEP_SECONDS, (60 + 2 * load) * MI, subject.spec_sizes["main"]
-        record.note_load(pods, STEP_SECONDS, Settings())
-        sample = Sample(time=now, seconds=STEP_SECONDS, cpu_millicores=9, memory=anonymous(used))
-        record.containers["main"].observe(sample, size, Host(), Settings())
-        facts = {"now": now, "policy": under, "running_pods": pods, "empty": pods <= 10}
-        decision, load = decide(situation(subject, record, **facts)).decision, pods
-        if isinstance(decision, Resize):
-            record.resize = SentResize(decision.reason, subject.spec_sizes, decision.sizes, now, verified=True)
-            subject = pod(cpu="10m", memory=str(decision.sizes["main"].requests[MEMORY]))
+        now, used, size = NOW + minute * STEP_SECONDS, (60 + 2 * load) * MI, subject.sizes["main"]
+        subject.record.note_load(pods, STEP_SECONDS, Settings())
+        subject.observe("main", Sample(time=now, seconds=STEP_SECONDS, cpu_millicores=9, memory=anonymous(used)))
+        decision, load = subject.step(now, pods, empty=pods <= 10).decision, pods
         yield used, size.requests[MEMORY], decision
 
 

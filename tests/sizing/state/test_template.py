@@ -1,10 +1,10 @@
 import pytest
 from msgspec.structs import replace
 
-from agent.daemon.cluster.lookups import template_of
 from agent.model.pod import TEMPLATE_ANNOTATION
 from agent.model.quantity import CPU, MEMORY, MI
 from agent.model.size import Size
+from agent.sizing.state.template import template_of
 
 DECLARED = {"main": Size({MEMORY: 50 * MI}), "proxy": Size()}
 

@@ -1,0 +1,237 @@
+"""One pass over a node's daemons. It owns the ledger, so that free room is counted once for all of them."""
+
+from collections.abc import Collection, Sequence
+from copy import copy
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agent.model.control import Control
+from agent.model.decision import Decision, Evict, Resize
+from agent.model.namespace import LimitRule
+from agent.model.node import Host, Node
+from agent.model.pod import Pod, Workload
+from agent.model.policy import Policy, Vpa, governing
+from agent.model.quantity import Amounts, excess, total
+from agent.model.reason import Reason
+from agent.model.report import Grant, Refusal, ReportSpec
+from agent.model.sample import KernelLimits
+from agent.model.settings import Settings
+from agent.model.size import Sizes
+from agent.sizing.constraints.room import Ledger, Room, displaceable_by, free_room
+from agent.sizing.constraints.share import Share, base_of
+from agent.sizing.decide import Plan
+from agent.sizing.entries import entry_of, node_facts, with_room_for_a_surge, with_room_kept
+from agent.sizing.situation import Situation
+from agent.sizing.state.pod_state import Evicting
+from agent.sizing.state.record import Attempt, DaemonRecord
+from agent.sizing.state.succession import BIRTH_GRACE
+from agent.sizing.state.template import template_of
+from agent.sizing.step import Command, Freshness, LookUp, step
+
+
+class NodeView(Struct, frozen=True, kw_only=True):
+    now: float
+    node: Node
+    pods: Collection[Pod]
+    """All that are bound to the node."""
+    policies: Collection[Policy] = ()
+    host: Host = Host()
+    quiet: bool = True
+    """No pod has arrived lately."""
+    control: Control = Control.RUNNING
+    acknowledged: Control = Control.RUNNING
+    """The state of the fleet's switch in the last report."""
+    settings: Settings = Settings()
+    dry_run: bool = False
+    max_daemon_share: float | None = None
+
+
+class DaemonView(Struct, frozen=True, kw_only=True):
+    workload: Workload
+    record: DaemonRecord
+    pod: Pod | None
+    outgoing: bool = False
+    kernel: KernelLimits | None = None
+    answer: Grant | Refusal | None = None
+    sampled: bool = False
+    declared: Sizes | None = None
+    """The sizes in the pod's ControllerRevision, once that has been looked up."""
+    rules: tuple[LimitRule, ...] = ()
+    vpas: tuple[Vpa, ...] = ()
+    freshness: Freshness = Freshness()
+    busy: bool = False
+    """A request for it is on its way, and the next step waits for the answer."""
+    asking_for: Amounts = {}
+    """The pod's requests, if that is a patch."""
+    last_policy: Policy | None = None
+    last_control: Control | None = None
+    """Under which its standing decision was made, if it has one."""
+
+
+class Turn(Struct, kw_only=True):
+    """What a pass made of one daemon."""
+
+    record: DaemonRecord
+    situation: Situation | None = None
+    """None without a step: the pod is leaving, or busy."""
+    plan: Plan | None = None
+    decision: Decision | None = None
+    commands: tuple[Command, ...] = ()
+    error: Exception | None = None
+    """A bug that one daemon ran into, and that must not stop the others."""
+
+
+class NodePass(Struct, frozen=True):
+    turns: list[Turn]
+    """In the order of the daemons."""
+    report: ReportSpec
+    free: Amounts
+    """What no pod requests."""
+
+
+def node_pass(view: NodeView, daemons: Sequence[DaemonView]) -> NodePass:
+    """`daemons` get room in their order."""
+    return _Pass(view, daemons).run()
+
+
+class _Pass:
+    def __init__(self, view: NodeView, daemons: Sequence[DaemonView]) -> None:
+        self.view, self.daemons = view, daemons
+        self.pods = [pod for pod in view.pods if not pod.finished]
+        self.free = free_room(view.node, self.pods)
+        on_their_way = total(map(_growth, daemons))
+        self.ledger = Ledger({resource: amount - on_their_way[resource] for resource, amount in self.free.items()})
+        self.share = self._share(on_their_way)
+
+    def run(self) -> NodePass:
+        view, ledger = self.view, self.ledger
+        turns = [(daemon, Turn(record=copy(daemon.record))) for daemon in self.daemons]
+        leaving = [(daemon, turn) for daemon, turn in turns if _is_leaving(daemon, view.now)]
+        staying = [(d, d.pod, turn) for d, turn in turns if d.pod and not _is_leaving(d, view.now)]
+
+        def keep_room(expected: bool) -> None:
+            for daemon, turn in leaving:
+                if (view.now - daemon.record.seen_at < BIRTH_GRACE) == expected:
+                    turn.record.report = with_room_kept(turn.record, daemon.pod, ledger)
+
+        keep_room(expected=True)
+        for daemon, pod, _ in staying:
+            if daemon.busy:
+                ledger.take(excess(excess(daemon.record.birth_requests, pod.reserved()), _growth(daemon)))
+        for daemon, pod, turn in staying:
+            try:
+                if not daemon.busy:
+                    self._take_turn(daemon, pod, turn)
+            except Exception as error:
+                turn.error = error
+        keep_room(expected=False)
+        for daemon, _, turn in staying:
+            if not daemon.busy:
+                turn.record.report = with_room_for_a_surge(turn.record, ledger)
+
+        # A pause is acknowledged only once nothing that was decided before it is still under way.
+        behind = any(not turn.decision and d.last_control not in (None, view.control) for d, _, turn in staying)
+        in_order = sorted(turns, key=lambda each: (each[0].workload, each[0].outgoing))
+        report = ReportSpec(
+            dry_run=view.dry_run,
+            control=str(view.acknowledged if behind else view.control),
+            node=node_facts(view.node, len(self.pods), ledger.free),
+            daemons=tuple(turn.record.report for _, turn in in_order if turn.record.report),
+        )
+        return NodePass([turn for _, turn in turns], report, self.free)
+
+    def _take_turn(self, daemon: DaemonView, pod: Pod, turn: Turn) -> None:
+        situation = self._situation(daemon, pod, turn.record)
+        policy, known = situation.policy, daemon.last_policy
+        edited = policy and (
+            not known or known.generation != policy.generation or (situation.rival and known != policy)
+        )
+        if edited and known:
+            turn.record.end_backoff(Attempt.RESIZE)
+
+        taken = step(situation, daemon.freshness)
+        record, plan, decision = taken.record, taken.plan, taken.decision
+        situation = replace(situation, record=record)
+        if decision is None:
+            self._claim_room(situation, daemon, plan, plan.decision)
+        else:
+            entry = entry_of(daemon.workload, situation, plan, decision)
+            record.birth_requests = pod.requests(entry.birth) if entry.birth else {}
+            share = self._claim_room(situation, daemon, plan, decision)
+            if entry.request or isinstance(decision, Evict):
+                share = excess(record.birth_requests, entry.held)  # A displacing replacement gets what others hold now.
+            record.report = replace(entry, spare={r: amount for r, amount in share.items() if amount and entry.birth})
+        turn.record, turn.situation, turn.plan, turn.decision = record, situation, plan, decision
+        turn.commands = (LookUp.NAMESPACE, *taken.commands) if edited else taken.commands
+
+    def _situation(self, daemon: DaemonView, pod: Pod, record: DaemonRecord) -> Situation:
+        view = self.view
+        policy, rival = governing(daemon.workload, view.policies, daemon.vpas)
+        # Each rescue would otherwise raise the ceiling for the next, for as long as the template is unknown.
+        first_seen = record.report.template if record.report and record.report.pod_uid == pod.uid else None
+        if record.template is None and daemon.declared is not None:
+            record.template = template_of(pod, daemon.declared, first_seen)
+        displaceable = displaceable_by(pod, self.pods) if policy and policy.allow_displacement else {}
+        return Situation(
+            now=view.now,
+            pod=pod,
+            template=record.template or template_of(pod, {}, first_seen),
+            record=record,
+            policy=policy,
+            rival=rival,
+            node=view.node,
+            host=view.host,
+            room=Room(dict(self.ledger.free), displaceable, view.quiet),
+            rules=daemon.rules,
+            kernel=daemon.kernel,
+            answer=daemon.answer,
+            sampled=daemon.sampled,
+            running_pods=len(self.pods),
+            empty=all(other.workload or other.critical for other in self.pods),
+            allowance=self.share.allowance(self._base(daemon, pod), pod.reserved()) if self.share else None,
+            control=view.control,
+            settings=view.settings,
+            dry_run=view.dry_run,
+            outgoing=daemon.outgoing,
+        )
+
+    def _claim_room(self, situation: Situation, daemon: DaemonView, plan: Plan, decision: Decision) -> Amounts:
+        """The running pod and its successor are never there together, so they claim the same room."""
+        pod = situation.pod
+        held = pod.reserved()
+        views = [held, situation.record.birth_requests, pod.requests(plan.birth) if plan.birth else {}]
+        views += [pod.requests(decision.sizes)] if isinstance(decision, Resize) else []
+        getting = {resource: max(view.get(resource, 0) for view in views) for resource in held}
+        if self.share:
+            unmet = [cap for cap in plan.caps if (cap.reason, cap.kind) == (Reason.DAEMON_SHARE, "request")]
+            wanted = total([pod.requests(plan.birth), *({c.resource: max(c.wanted - c.allowed, 0)} for c in unmet)])
+            self.share.spend(self._base(daemon, pod), held, wanted, getting)
+        return self.ledger.take(excess(getting, held))
+
+    def _share(self, on_their_way: Amounts) -> Share | None:
+        if (fraction := self.view.max_daemon_share) is None:
+            return None
+        present = [(daemon, daemon.pod) for daemon in self.daemons if daemon.pod and not daemon.pod.finished]
+        cap = {resource: int(amount * fraction) for resource, amount in self.view.node.allocatable.items()}
+        bases = (self._base(*each) for each in present)
+        return Share(cap, bases, [on_their_way, *(pod.reserved() for _, pod in present)])
+
+    def _base(self, daemon: DaemonView, pod: Pod) -> Amounts:
+        """What the daemon keeps, whoever else wants room."""
+        policy, _ = governing(daemon.workload, self.view.policies, ())
+        if policy is None or daemon.record.template is None:
+            return pod.reserved()
+        return base_of(pod.reserved(), pod.requests(daemon.record.template))
+
+
+def _is_leaving(daemon: DaemonView, now: float) -> bool:
+    """A pod on its way out looks unhealthy, so what was reported for its successor stays as it is."""
+    pod, disrupted_at = daemon.pod, daemon.record.disrupted_at
+    lately = disrupted_at is not None and abs(now - disrupted_at) < BIRTH_GRACE
+    return pod is None or pod.terminating or pod.finished or (lately and bool(daemon.record.state.within(Evicting)))
+
+
+def _growth(daemon: DaemonView) -> Amounts:
+    """What a patch that is on its way will take."""
+    return excess(daemon.asking_for, daemon.pod.reserved()) if daemon.pod and daemon.asking_for else {}

@@ -1,0 +1,38 @@
+"""Notices a pod that fails soon after it was shrunk, or born smaller than its template."""
+
+from msgspec.structs import replace
+
+from agent.model.pod import TEMPLATE_ANNOTATION, Pod
+from agent.model.reason import Reason
+from agent.model.size import Sizes, changes
+from agent.sizing.state.pod_state import SentResize, Settled
+from agent.sizing.state.record import DaemonRecord, Shrink
+from agent.sizing.usage.history import HOUR
+
+_BY_USAGE = (Reason.GROW, Reason.SHRINK, Reason.REFERENCE)
+
+
+def shrink_after(resize: SentResize, pod: Pod, shrink: Shrink | None) -> Shrink | None:
+    """What to hold the pod's health against. A restart that the resize itself calls for is no failure."""
+    if (resize.reason in _BY_USAGE or resize.restarts) and _shrinks(resize.before, resize.after):
+        # A restart that an earlier resize called for may be still to come.
+        shrink = Shrink(resize.time, max(pod.restart_count, shrink.restart_count if shrink else 0), pod.ready)
+    changed = {(change.container, change.resource) for change in changes(resize.before, resize.after)}
+    restarting = sum(any((c.name, r) in changed for r in c.restarts_on) for c in pod.sized_containers)
+    return Shrink(shrink.time, shrink.restart_count + restarting, ready=False) if shrink and restarting else shrink
+
+
+def note_health(record: DaemonRecord, pod: Pod, now: float) -> None:
+    if record.shrink is None and record.resize is None and TEMPLATE_ANNOTATION in pod.annotations and record.template:
+        record.shrink = Shrink(pod.created_at, 0, ready=False) if _shrinks(record.template, pod.spec_sizes) else None
+    shrink = record.shrink
+    if shrink is None or now - shrink.time >= HOUR or (record.failed_after_shrink_at or 0) >= shrink.time:
+        return
+    if pod.restart_count > shrink.restart_count or (shrink.ready and not pod.ready):
+        record.failed_after_shrink_at = now
+    elif record.resize and record.resize.restarts and pod.restart_count == shrink.restart_count:
+        record.shrink = replace(shrink, ready=shrink.ready or (pod.ready and bool(record.state.within(Settled))))
+
+
+def _shrinks(before: Sizes, after: Sizes) -> bool:
+    return any(change.after < change.before for change in changes(before, after))

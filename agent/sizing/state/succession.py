@@ -1,0 +1,79 @@
+"""Which record goes with which pod. In a surge a DaemonSet has two pods on a node, and each needs its own."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
+from typing import NamedTuple
+
+from agent.model.pod import Pod, Workload
+from agent.sizing.state.record import DaemonRecord
+from agent.sizing.usage.history import DAY, HOUR
+
+HISTORY_KEPT = 8 * DAY
+ENTRY_KEPT = HOUR
+"""How long a DaemonSet without a pod here stays in the report."""
+BIRTH_GRACE = 120
+"""How long a pod's replacement is waited for."""
+
+
+class Pairing(NamedTuple):
+    workload: Workload
+    record: DaemonRecord
+    pod: Pod | None = None
+    outgoing: bool = False
+    """A newer pod is to replace this one. It is sized for as long as it runs, and has no successor of its own."""
+
+
+def pair_up(known: Iterable[Pairing], pods: Iterable[Pod], now: float) -> list[Pairing]:
+    """By falling priority, which is the order in which they get room. Each record has followed its pod."""
+    records: defaultdict[Workload, list[Pairing]] = defaultdict(list)
+    present: defaultdict[Workload, list[Pod]] = defaultdict(list)
+    for pairing in known:
+        records[pairing.workload].append(pairing)
+    for pod in pods:
+        if pod.workload:
+            present[pod.workload].append(pod)
+    pairings = (each for w in sorted({*records, *present}) for each in _pair(w, records[w], present[w], now))
+    return sorted(pairings, key=lambda each: (each.pod is None, -each.pod.priority if each.pod else 0))
+
+
+def _pair(workload: Workload, known: list[Pairing], pods: list[Pod], now: float) -> Iterator[Pairing]:
+    running = {pod.uid: pod for pod in pods if not (pod.terminating or pod.finished)}
+    main = next((each.record for each in known if not each.outgoing), None) or DaemonRecord()
+    outgoing = {e.record.pod_uid: e.record for e in known if e.outgoing and e.record.pod_uid in running}
+
+    def recency(pod: Pod) -> tuple[bool, float, bool]:
+        """Creation times are whole seconds."""
+        return pod.uid in running, pod.created_at, pod.uid in running and pod.uid != main.pod_uid
+
+    newest = max((pod for pod in pods if pod.uid not in outgoing), key=recency, default=None)
+    for uid in [uid for uid, pod in running.items() if pod is not newest and uid not in outgoing]:
+        outgoing[uid], main = (main, deepcopy(main)) if uid == main.pod_uid else (deepcopy(main), main)
+    if newest is None and outgoing and now - main.seen_at >= BIRTH_GRACE:  # The rollout was undone.
+        newest = max((running[uid] for uid in outgoing), key=recency)
+        disrupted_at, main = main.disrupted_at, outgoing.pop(newest.uid)
+        main.disrupted_at = disrupted_at
+
+    if newest:
+        main.follow(newest, now)
+    elif now - main.seen_at > ENTRY_KEPT or not (main.report and main.report.birth):
+        main.report = None
+    if now - main.seen_at < HISTORY_KEPT:
+        yield Pairing(workload, main, newest)
+    for uid, record in outgoing.items():
+        record.follow(running[uid], now)
+        if newest and not any(container.id for container in newest.sized_containers):
+            _keep_up_with(record, main)
+        yield Pairing(workload, record, running[uid], outgoing=True)
+
+
+def _keep_up_with(predecessor: DaemonRecord, waiting: DaemonRecord) -> None:
+    """A rollout can stall for days, and the new pod should then start from what the old one has been through."""
+    for name, own in waiting.containers.items():
+        theirs = predecessor.containers.get(name)
+        if theirs and theirs.sampled_at != own.sampled_at and not own.kill_is_of_this_revision:
+            history = waiting.containers[name] = deepcopy(theirs)
+            history.start_revision()
+            # The kernel shows a climb before the status shows the container.
+            history.climb = max(filter(None, (own.climb, theirs.climb)), key=lambda climb: climb.time, default=None)
+    waiting.rescues = max(waiting.rescues, predecessor.rescues)

@@ -1,0 +1,162 @@
+"""One step for one pod: its record, what is observed and the time go in; a new record and commands come out."""
+
+import math
+from copy import copy
+from enum import Enum, auto
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agent.model.control import Control
+from agent.model.decision import Decision, Evict, Hold, Resize
+from agent.model.node import Node
+from agent.model.pod import Pod
+from agent.model.policy import Policy, UpdateMode
+from agent.model.reason import Reason
+from agent.model.size import Sizes
+from agent.sizing.decide import Plan, decide
+from agent.sizing.outcomes import is_urgent, note_resize
+from agent.sizing.progress import Progress, progress_of
+from agent.sizing.situation import Situation
+from agent.sizing.state.health import note_health
+from agent.sizing.state.pod_state import InFlight, SentResize
+from agent.sizing.state.record import Attempt, DaemonRecord
+from agent.sizing.usage.history import HOUR
+
+FACTS_FRESH = 5
+"""LimitRanges and VPAs are looked up again before a change if they are older than this."""
+FACTS_RECHECKED = 600
+
+
+class Freshness(Struct, frozen=True, kw_only=True):
+    """How current the facts in a situation are. By default, entirely."""
+
+    doubt: str | None = None
+    """Why the free room, or the policy, may not be what the situation says."""
+    namespace_age: float = 0
+    """Of the LimitRanges and VPAs; infinite until they have been listed."""
+    problem: str | None = None
+    """Why a look-up has failed."""
+    overdue: bool = False
+    """A look-up has taken longer than a healthy API server needs."""
+
+
+class LookUp(Enum):
+    TEMPLATE = auto()
+    NAMESPACE = auto()
+
+
+class WentThrough(Struct, frozen=True):
+    """To be told: the pod shows a patch that got no answer."""
+
+    resize: SentResize
+
+
+class Verified(Struct, frozen=True):
+    """To be told: the status and the kernel confirm a resize."""
+
+    resize: SentResize
+
+
+Command = LookUp | WentThrough | Verified | Resize | Evict | Hold
+"""A Hold is to be told. Whoever sends a Resize or an Evict takes the record through `outcomes`."""
+
+
+class Step(Struct, frozen=True):
+    record: DaemonRecord
+    plan: Plan
+    decision: Decision | None
+    """The plan's, unless the facts are too old for it. None waits for a look-up."""
+    commands: tuple[Command, ...]
+
+
+_CURRENT = Freshness()
+
+
+def step(situation: Situation, freshness: Freshness = _CURRENT) -> Step:
+    """The situation's record has followed its pod and taken in the latest readings. It is left as it is."""
+    pod, now, record = situation.pod, situation.now, copy(situation.record)
+    situation, commands = replace(situation, record=record), list[Command]()
+    if sent := note_unanswered(record, pod):
+        commands.append(WentThrough(sent))
+    if finished := note_progress(record, progress_of(pod, situation.kernel) == Progress.DONE, pod.spec_sizes, now):
+        commands.append(Verified(finished))
+    note_health(record, pod, now)
+    note_policy(record, situation.policy, situation.node, now)
+
+    plan = decide(situation)
+    decision, look_ups = _vet(situation, plan.decision, freshness)
+    commands += look_ups
+    if decision:
+        record.obstacle = plan.obstacle
+        note_decision(record, decision, situation.control, now)
+        commands.append(decision)
+    return Step(record, plan, decision, tuple(commands))
+
+
+def _vet(situation: Situation, decision: Decision, freshness: Freshness) -> tuple[Decision | None, list[LookUp]]:
+    """Holds back a decision that rests on facts which may be out of date."""
+    look_ups = [LookUp.TEMPLATE] if situation.record.template is None else []
+    urgent = isinstance(decision, Resize) and is_urgent(decision)
+    acts = not (isinstance(decision, Hold) or urgent or situation.dry_run)
+    if acts and freshness.doubt:
+        return Hold(Reason.API_UNAVAILABLE, freshness.doubt), look_ups
+
+    age, waits = freshness.namespace_age, bool(look_ups)
+    if situation.policy or not isinstance(decision, Hold):
+        outdated = age == math.inf or (acts and age > FACTS_FRESH)
+        recheck = min(FACTS_RECHECKED, max(2 * situation.settings.cooldown, FACTS_FRESH))
+        if outdated or (decision.reason in (Reason.CONFLICT, Reason.LIMIT_RANGE) and age > recheck):
+            look_ups.append(LookUp.NAMESPACE)
+        waits = waits or outdated
+    if not waits or _cannot_wait(decision, freshness):
+        return decision, look_ups
+    return Hold(Reason.API_UNAVAILABLE, freshness.problem) if freshness.problem else None, look_ups
+
+
+def _cannot_wait(decision: Decision, freshness: Freshness) -> bool:
+    """A rescue goes by what is known. After a kill there is time for a look-up, but only for a prompt one."""
+    if not isinstance(decision, Resize):
+        return False
+    after_kill = decision.reason in (Reason.OOM_KILLED, Reason.POD_CGROUP_STALE)
+    return decision.reason == Reason.RESCUE or (after_kill and (freshness.overdue or freshness.problem is not None))
+
+
+def note_unanswered(record: DaemonRecord, pod: Pod) -> SentResize | None:
+    """Returns the patch without an answer, once the pod shows that it went through."""
+    state = record.state
+    if not (isinstance(state, InFlight) and state.patch.after == pod.spec_sizes):
+        return None
+    note_resize(record, pod, state.patch)
+    return state.patch
+
+
+def note_progress(record: DaemonRecord, done: bool, sizes: Sizes, now: float) -> SentResize | None:
+    """Returns the resize that this confirms, if there is one to tell of."""
+    record.state = record.state.size_confirmed() if done else record.state.size_unconfirmed(now)
+    if not done or record.resize is None or record.resize.verified:
+        return None
+    record.resize = replace(record.resize, verified=True)
+    if record.resize.undoes or record.resize.after != sizes:
+        return None
+    record.end_backoff(Attempt.RESIZE)
+    return record.resize
+
+
+def note_policy(record: DaemonRecord, policy: Policy | None, node: Node, now: float) -> None:
+    """A policy that is turned off or spoilt still holds its pods: only one that lets go of them has them restored."""
+    governed = policy is not None and policy.covers(node) and (policy.mode != UpdateMode.OFF or record.governed)
+    if governed or record.governed:
+        record.governed_at = now
+    record.governed = governed
+
+
+def note_decision(record: DaemonRecord, decision: Decision, control: Control, now: float) -> None:
+    # Restoring is tried once: without a policy, later changes to the pod are somebody else's.
+    settled = decision.reason == Reason.NOT_RESTORED and not record.backing_off(Attempt.RESIZE, now)
+    over = decision.reason == Reason.RESTORED or settled or now - (record.governed_at or now) > HOUR
+    if over and not record.governed and control == Control.RUNNING:
+        record.governed_at = None
+    if isinstance(decision, Hold):
+        state = record.state
+        record.state = state.grant_asked(decision.request, now) if decision.request else state.request_dropped()

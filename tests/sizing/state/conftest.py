@@ -1,0 +1,3 @@
+from tests.daemon.conftest import pod
+
+__all__ = ["pod"]
