@@ -2,7 +2,19 @@
 
 import pytest
 
-from tests.cluster.kit import container, daemon_set, fill, hold, memory, millicores, policy, restarts, stays, uid
+from tests.cluster.kit import (
+    container,
+    daemon_set,
+    fill,
+    hold,
+    mebibytes,
+    memory,
+    millicores,
+    policy,
+    restarts,
+    stays,
+    uid,
+)
 from tests.testbed import wait_for
 
 pytestmark = pytest.mark.cluster
@@ -141,6 +153,8 @@ def test_a_resize_that_restarts_needs_leave(daemonfit, space):
     space.apply(policy(update={"allowContainerRestart": True} | ALONE))
     pod = space.pod("large", where=lambda pod: memory(pod) > 150)
     assert (uid(pod), restarts(pod)) == (uid(first), 1)
+    wait_for(lambda: mebibytes(daemonfit.entry("large", space)["applied"]["main"]["requests"]) > 150, 60, "the report")
+    assert "failedAfterShrinkAt" not in daemonfit.entry("large", space), "the restart followed a shrink of its CPU"
 
 
 @pytest.fixture

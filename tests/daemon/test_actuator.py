@@ -59,3 +59,10 @@ def test_a_refused_resize_is_named(error, reason):
 )
 async def test_a_refused_eviction_is_named(error, reason):
     assert (await eviction_refusal(None, "logging", error))[0] == reason
+
+
+def test_a_rescue_does_not_send_the_requests_again(pod):
+    """It carries no version, so it would undo a change that the watch has not brought yet."""
+    raised = pod.spec_sizes["main"].replacing(MEMORY, None, 400 * MI)
+    patch = resize_patch(pod, pod.spec_sizes | {"main": raised}, guard_version=False)
+    assert patch["spec"] == {"containers": [{"name": "main", "resources": {"limits": {"memory": "400Mi"}}}]}

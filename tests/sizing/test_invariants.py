@@ -47,7 +47,7 @@ class Story:
         chosen = rng.choice(self.world.daemons)
         daemon, *outgoing = (each for each in self.world.daemons if each.pod.workload == chosen.pod.workload)
         if outgoing and rng.random() < 0.5:
-            self.world.daemons = [each for each in self.world.daemons if each not in outgoing]
+            self.world.delete(outgoing[0])
         match rng.choice(
             ["use"] * 4
             + ["policy", "rules", "sampled", "readable", "rollout", "adopt blind", "climb", "climb", "surge"]
@@ -157,7 +157,6 @@ def tell(seed):
         story.wait(rng.choice([40, 400, 2 * HOUR, DAY + HOUR]))
         story.check_totals()
     story.check_rest()
-    return story.world
 
 
 @pytest.mark.parametrize("seed", range(STORIES))

@@ -56,8 +56,7 @@ class World(ModelNode):
     """Templates, LimitRanges and VPAs cannot be fetched."""
     check: Callable = field(default=lambda view, daemons, result: None)
     report: ReportSpec = field(default_factory=ReportSpec)
-    transitions: set = field(default_factory=set)
-    """The names of each state that a pod was in, and of the next."""
+    podless: list[Pairing] = field(default_factory=list)
 
     def add(self, pod, use=None, policy=_DEFAULT_POLICY, **fields):
         uses = {c.name: use or Use() for c in pod.sized_containers}
@@ -122,6 +121,11 @@ class World(ModelNode):
             return new
         return None
 
+    def delete(self, daemon):
+        """Its pod goes, and nothing replaces it."""
+        self.daemons.remove(daemon)
+        self.podless.append(Pairing(daemon.pod.workload, daemon.record, None, daemon.outgoing))
+
     def _bear(self, daemon, wanted, room):
         daemon.births += 1
         template, entry = daemon.template, daemon.record.report
@@ -139,9 +143,10 @@ class World(ModelNode):
 
     def _pair_up(self, *newcomers):
         by_uid = {daemon.pod.uid: daemon for daemon in (*self.daemons, *newcomers)}
-        known = [Pairing(d.pod.workload, d.record, d.pod, d.outgoing) for d in self.daemons]
-        self.daemons = []
-        for _, record, pod, outgoing in pair_up(known, [d.pod for d in by_uid.values()], self.now):
+        known = [*(Pairing(d.pod.workload, d.record, d.pod, d.outgoing) for d in self.daemons), *self.podless]
+        pairings = pair_up(known, [d.pod for d in by_uid.values()], self.now)
+        self.daemons, self.podless = [], [each for each in pairings if each.pod is None]
+        for _, record, pod, outgoing in (each for each in pairings if each.pod):
             by_uid[pod.uid].record, by_uid[pod.uid].outgoing = record, outgoing
             self.daemons.append(by_uid[pod.uid])
 
@@ -213,7 +218,7 @@ class World(ModelNode):
         self.check(view, views, result)
         self.report, acted = result.report, False
         for daemon, turn in zip(daemons, result.turns, strict=True):
-            self._remember(daemon, turn.record)
+            daemon.record = turn.record
             daemon.plan, daemon.decision, daemon.last_policy = turn.plan, turn.decision, turn.situation.policy
             daemon.notes = notes(turn.situation, daemon.pod.spec_sizes)
         for daemon, turn in zip(daemons, result.turns, strict=True):
@@ -238,12 +243,8 @@ class World(ModelNode):
             last_policy=daemon.last_policy,
         )
 
-    def _remember(self, daemon, record):
-        self.transitions.add((daemon.record.state.name, record.state.name))
-        daemon.record = record
-
     def _write_ahead(self, daemon, record):
-        self._remember(daemon, record)
+        daemon.record = record
         daemon.checkpoint = _saved(record)
 
     def _execute(self, daemon, command):
@@ -268,9 +269,9 @@ class World(ModelNode):
         self._write_ahead(daemon, outcomes.eviction_sent(daemon.record))
         if self.answers_lost:
             lost = outcomes.Failure(Reason.API_UNAVAILABLE, "timed out", refused=False)
-            self._remember(daemon, outcomes.eviction_failed(daemon.record, lost, self.now, _longest_delay))
+            daemon.record = outcomes.eviction_failed(daemon.record, lost, self.now, _longest_delay)
         else:
-            self._remember(daemon, outcomes.eviction_accepted(daemon.record, self.now))
+            daemon.record = outcomes.eviction_accepted(daemon.record, self.now)
         self.recreate(daemon, evict.sizes)
 
     def _patch(self, daemon, resize):
@@ -284,7 +285,7 @@ class World(ModelNode):
             record = outcomes.resize_failed(daemon.record, resize, failure, self.now, _longest_delay)
         else:
             record = outcomes.resize_accepted(daemon.record, pod, resize, resize.sizes, self.now, _longest_delay)
-        self._remember(daemon, record)
+        daemon.record = record
         if not error:
             daemon.answer = None if resize.restarts else daemon.answer
             daemon.pod = builders.asking_for(pod, resize.sizes)

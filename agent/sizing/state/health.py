@@ -17,9 +17,12 @@ def shrink_after(resize: SentResize, pod: Pod, shrink: Shrink | None) -> Shrink 
     if (resize.reason in _BY_USAGE or resize.restarts) and _shrinks(resize.before, resize.after):
         # A restart that an earlier resize called for may be still to come.
         shrink = Shrink(resize.time, max(pod.restart_count, shrink.restart_count if shrink else 0), pod.ready)
-    changed = {(change.container, change.resource) for change in changes(resize.before, resize.after)}
-    restarting = sum(any((c.name, r) in changed for r in c.restarts_on) for c in pod.sized_containers)
-    return Shrink(shrink.time, shrink.restart_count + restarting, ready=False) if shrink and restarting else shrink
+    restarting = _restarted_by(pod, resize.before, resize.after)
+    if not (shrink and restarting):
+        return shrink
+    # After a lost answer, the pod may show the restart already.
+    to_come = _restarted_by(pod, pod.sizes_in_force, resize.after) | {c.name for c in pod.containers if not c.running}
+    return Shrink(shrink.time, max(pod.restart_count, shrink.restart_count) + len(restarting & to_come), ready=False)
 
 
 def note_health(record: DaemonRecord, pod: Pod, now: float) -> None:
@@ -32,6 +35,11 @@ def note_health(record: DaemonRecord, pod: Pod, now: float) -> None:
         record.failed_after_shrink_at = now
     elif record.resize and record.resize.restarts and pod.restart_count == shrink.restart_count:
         record.shrink = replace(shrink, ready=shrink.ready or (pod.ready and bool(record.state.within(Settled))))
+
+
+def _restarted_by(pod: Pod, before: Sizes, after: Sizes) -> set[str]:
+    restarts_on = {container.name: container.restarts_on for container in pod.containers}
+    return {c.container for c in changes(before, after) if c.resource in restarts_on.get(c.container, ())}
 
 
 def _shrinks(before: Sizes, after: Sizes) -> bool:

@@ -71,7 +71,8 @@ def _keep_up_with(predecessor: DaemonRecord, waiting: DaemonRecord) -> None:
     """A rollout can stall for days, and the new pod should then start from what the old one has been through."""
     for name, own in waiting.containers.items():
         theirs = predecessor.containers.get(name)
-        if theirs and theirs.sampled_at != own.sampled_at and not own.kill_is_of_this_revision:
+        is_ahead = theirs and (theirs.sampled_at, theirs.kill) != (own.sampled_at, own.kill)
+        if theirs and is_ahead and not own.kill_is_of_this_revision:
             history = waiting.containers[name] = deepcopy(theirs)
             history.start_revision()
             # The kernel shows a climb before the status shows the container.

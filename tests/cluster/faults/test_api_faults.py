@@ -6,7 +6,7 @@ import pytest
 
 from tests.cluster.faults.proxy import ErrorEvent
 from tests.cluster.faults.scene import NODE, oversized, shrunk
-from tests.cluster.kit import agent_token, memory, policy, stays
+from tests.cluster.kit import agent_token, climb, container, daemon_set, memory, policy, restarts, stays
 from tests.testbed import wait_for
 
 pytestmark = pytest.mark.cluster
@@ -105,3 +105,15 @@ def test_the_refusal_of_kubernetes_1_36_is_understood(daemonfit, space, proxy, a
     wait_for(lambda: agent.reason(space) == "NodeCapacity", 30, "the refusal to be named")
     stays(lambda: sum(call.is_resize for call in proxy.calls) == 1, 3, "the back-off")
     assert daemonfit.writes(space) == []
+
+
+def test_a_rescue_does_not_wait_for_look_ups_that_fail(space, proxy, agent):
+    space.apply(daemon_set([NODE], container("sleep inf", {"memory": "32Mi"}, {"memory": "128Mi"})), policy())
+    pod = space.pod(NODE)
+    proxy.before = lambda call: 503 if "autoscaling.k8s.io" in call.path or "controllerrevisions" in call.path else None
+    agent.start_ready()
+    wait_for(lambda: agent.reason(space) == "ApiUnavailable", 60, "the look-ups to fail")
+    space.run_in(pod, climb(90, per_second=25))
+    rescued = space.pod(NODE, where=lambda pod: memory(pod, "limits") > 128, timeout=60)
+    assert (restarts(rescued), memory(rescued)) == (0, 32)
+    assert b"requests" not in next(call.body for call in proxy.calls if call.is_resize)

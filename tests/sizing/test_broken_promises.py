@@ -1,0 +1,52 @@
+"""The stories can fail: each promise is broken in turn, in the product's own code, and a story must notice."""
+
+import math
+
+import pytest
+
+from agent.model.decision import Hold
+from agent.model.reason import Reason
+from agent.sizing import decide, entries, fallback, outcomes, progress, recommend
+from agent.sizing.constraints import frames, room
+from tests.sizing import builders, world
+from tests.sizing.test_invariants import STORIES, tell
+
+BEFORE = {"take": room.Ledger.take, "birth": world.birth_sizes}
+
+
+def take_and_keep(ledger, wanted):
+    return BEFORE["take"](room.Ledger(ledger.free), wanted)
+
+
+def ignoring_limit_ranges(pod, wanted, template, policy, rules, *rest):
+    return BEFORE["birth"](pod, wanted, template, policy, (), *rest)
+
+
+BLIND = [(progress, "_pod_limit_is_low", lambda *_: False), (progress, "_kernel_agrees", lambda *_: True)]
+BREAKS = {
+    "it acts without a policy": ("told to", 0, [(decide, "applying", lambda given, *_: given or builders.policy())]),
+    "it grows into room that is taken": ("room", 7, [(frames, "budget", lambda pod, node, *_: node.allocatable)]),
+    "it counts free room for each daemon": ("room", 0, [(room.Ledger, "take", take_and_keep)]),
+    "it evicts in a loop": ("evictions", 46, [(fallback, "DAY", 0)]),
+    "it shrinks on stale data": ("evidence", 13, [(recommend, "STALE_INTERVALS", math.inf)]),
+    "it shrinks on too little": ("evidence", 7, [(recommend, "_why_not_shrink", lambda *_: None)]),
+    "it does not ask the kernel": ("verified", 0, BLIND),
+    "it holds in silence": ("named", 0, [(decide, "why_unchanged", lambda *_: Hold(Reason.RIGHT_SIZED, ""))]),
+    "it forgets a resize when it dies": ("a resize is forgotten", 2, [(outcomes, "resize_sent", lambda r, *_: r)]),
+    "it hides that the template no longer fits": ("ahead of time", 7, [(entries, "fits", lambda *_: True)]),
+    "a pod is born invalid": ("born invalid", 20, [(world, "birth_sizes", ignoring_limit_ranges)]),
+}
+"""How the failure's message starts, the story to try first (which only saves time), and the patches."""
+
+
+@pytest.mark.parametrize(("promise", "first", "patches"), BREAKS.values(), ids=BREAKS)
+def test_a_story_fails_when(monkeypatch, promise, first, patches):
+    for patch in patches:
+        monkeypatch.setattr(*patch)
+    for seed in (*range(first, STORIES), *range(first)):
+        try:
+            tell(seed)
+        except AssertionError as failure:
+            if str(failure).startswith(promise):
+                return
+    pytest.fail(f"no story broke the promise {promise!r}")
