@@ -14,8 +14,9 @@ from msgspec.structs import replace
 
 from agent.fleet.autoscaler.sample_log import POOL_LABELS
 from agent.fleet.autoscaler.sampling import Sampling
-from agent.fleet.birth.first_pod import Site
-from agent.fleet.birth.pipeline import decide_birth
+from agent.fleet.birth.origins import Birth
+from agent.fleet.birth.pipeline import birth_of
+from agent.fleet.birth.site import Site
 from agent.fleet.state import Fleet
 from agent.fleet.status.learning import learn_model, readings_of
 from agent.model.daemon_set import DaemonSet
@@ -92,8 +93,8 @@ class Daemonfit(Resizer):
         allocatable, labels = {CPU: machine.size // 2, MEMORY: machine.size * MI}, {POOL_LABELS[0]: str(machine.size)}
         node = Node(name=machine.name, allocatable=allocatable, created_at=machine.registered_at, labels=labels)
         self._fleet.nodes[node.name] = node
-        born = decide_birth(self._pod(machine, sizes(TEMPLATE), now), self._fleet, now, Site.listed(node, []))
-        given = born.sizes if born else sizes(TEMPLATE)
+        born = birth_of(self._pod(machine, sizes(TEMPLATE), now), self._fleet, now, Site.listed(node, []))
+        given = born.sizes if isinstance(born, Birth) else sizes(TEMPLATE)
         self._sampling.note_birth(self._pod(machine, given, now))
         return given["main"].requests[MEMORY] // MI
 

@@ -7,7 +7,7 @@ from agent.coordinator.mirrors import Mirrors
 from agent.coordinator.telemetry import Telemetry
 from agent.coordinator.webhook import server
 from agent.coordinator.writers import policy_writer
-from agent.fleet.birth.first_pod import Site
+from agent.fleet.birth.site import Site
 from agent.fleet.state import Fleet
 from agent.kube.client import Client
 from agent.replay.methods.one_size import OneSizeSizer, WorkloadSize

@@ -16,6 +16,11 @@ NAMES: dict[str, dict[str, str]] = {
         "Cap": "agent.cli.explain.account:CapAccount",
         "Verdict": "agent.cli.explain.account:DecisionAccount",
     },
+    "agent.cli.overhead.forecast": {
+        "at_birth": "agent.compat.births:at_birth",
+        "once_settled": "agent.compat.births:once_settled",
+        "policy_for": "agent.compat.births:policy_for",
+    },
     "agent.cli.overhead.survey": {"Row": "agent.cli.overhead.survey:OverheadRow"},
     "agent.cli.placement": {
         "Placement": "agent.model.daemon_set:Placement",
@@ -34,11 +39,18 @@ NAMES: dict[str, dict[str, str]] = {
     },
     "agent.cli.report.fleet": {"Fleet": "agent.fleet.savings.summary:FleetTally"},
     "agent.cli.report.tally": {"Tally": "agent.fleet.savings.tally:DaemonSetTally"},
+    "agent.coordinator.births": {
+        "Birth": "agent.compat.births:Birth",
+        "QUOTA_LAG_SECONDS": "agent.fleet.birth.wish:QUOTA_LAG_SECONDS",
+        "decide_birth": "agent.compat.births:decide_birth",
+        "reported_room": "agent.fleet.birth.wish:reported_room",
+    },
     "agent.coordinator.daemon_set": {
         "DAEMON_SETS": "agent.kube.paths:DAEMON_SETS",
         "DaemonSet": "agent.compat.daemon_sets:DaemonSet",
         "parse_daemon_set": "agent.compat.daemon_sets:parse_daemon_set",
     },
+    "agent.coordinator.first_birth": {"first_sizes": "agent.compat.births:first_sizes"},
     "agent.coordinator.garbage": {"Collector": "agent.coordinator.cache_freezer:CacheFreezer"},
     "agent.coordinator.learning": {"Reading": "agent.fleet.status.learning:NeedReading"},
     "agent.coordinator.policy_writer": {"PolicyWriter": "agent.compat.arguments:PolicyWriter"},
@@ -94,6 +106,7 @@ NAMES: dict[str, dict[str, str]] = {
         "Reviewer": "agent.replay.methods.one_size:WorkloadSize",
     },
     "agent.replay.timeline": {"Timeline": "agent.replay.output.timeline:PlotSeries"},
+    "agent.sizing.birth": {"birth_sizes": "agent.compat.births:birth_sizes"},
     "agent.sizing.fleet_fit": {"Point": "agent.sizing.node_rules.selection:NodeNeed"},
     "agent.sizing.record": {
         "DaemonRecord": "agent.compat.record:DaemonRecord",

@@ -13,12 +13,15 @@ from agent.model.decision import Hold
 from agent.model.namespace import LimitRange, LimitRule
 from agent.model.node import Node
 from agent.model.pod import Pod, Workload
-from agent.model.policy import Policy, UpdateMode, Vpa, governing
+from agent.model.policy import Policy, Vpa, applying, governing
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport, Grant, NodeReport, Refusal, Sampled, Withdrawal
 from agent.model.size import Size
 
 Entry = TypeVar("Entry", DaemonReport, Grant, Refusal, Sampled, Withdrawal)
+
+PAUSED = Hold(Reason.PAUSED, "the fleet is paused; `daemonfit resume` ends that")
+DRY_RUN = Hold(Reason.REJECTED, "the node's agent runs with --dry-run")
 
 
 class Member(NamedTuple):
@@ -53,6 +56,10 @@ class Fleet(Struct, frozen=True, kw_only=True):
     @property
     def paused(self) -> bool:
         return any(state != Control.RUNNING for state in self.control.values())
+
+    @property
+    def only_dry_runs(self) -> bool:
+        return bool(self.reports) and all(report.spec.dry_run for report in self.reports.values())
 
     def index(self, old: NodeReport | None, new: NodeReport | None) -> None:
         """Of several entries for one DaemonSet, the first counts."""
@@ -94,32 +101,18 @@ class Fleet(Struct, frozen=True, kw_only=True):
     def daemon_set(self, workload: Workload) -> DaemonSet | None:
         return self.daemon_sets.get(str(workload))
 
-    def policy(self, workload: Workload) -> Policy | Hold:
-        """The policy to follow, or why there is none."""
-        policy, rival = governing(workload, self.policies.values(), self.vpas.values())
-        if policy is None:
-            return Hold(Reason.NO_POLICY, "no SizingPolicy targets this DaemonSet")
-        if policy.error:
-            return Hold(Reason.INVALID_POLICY, f"SizingPolicy {policy.name}: {policy.error}")
-        if policy.mode == UpdateMode.OFF:
-            return Hold(Reason.MODE_OFF, "updateMode is Off")
-        if rival:
-            return Hold(Reason.CONFLICT, f"{rival} also sizes this DaemonSet; remove one, or set it to Off")
-        return policy
+    def policy(self, workload: Workload, node: Node | None = None, pod: Pod | None = None) -> Policy | Hold:
+        """The policy to follow, or why there is none. What is not given is not checked."""
+        return applying(*governing(workload, self.policies.values(), self.vpas.values()), node, pod)
 
-    def policy_on(self, workload: Workload, node: Node | None) -> Policy | Hold:
-        """The policy for births and grants. Without a node, its choice of nodes is not checked."""
+    def policy_on(self, workload: Workload, node: Node | None, pod: Pod | None = None) -> Policy | Hold:
+        """The policy for births and grants."""
         if not workload.is_daemon_set:
             return Hold(Reason.IN_PLACE_ONLY, "pods of other daemon controllers are only resized in place")
-        policy = self.policy(workload)
-        if node and isinstance(policy, Policy) and not policy.covers(node):
-            return Hold(Reason.NOT_SELECTED, "the policy's nodeSelector or nodePercentage leaves this node out")
-        return policy
+        return self.policy(workload, node, pod)
 
     def policy_to_disrupt(self, workload: Workload, node: str) -> Policy | Hold:
-        if self.paused:
-            return Hold(Reason.PAUSED, "the fleet is paused; `daemonfit resume` ends that")
-        return self.policy_on(workload, self.nodes.get(node))
+        return PAUSED if self.paused else self.policy_on(workload, self.nodes.get(node))
 
     def rules(self, namespace: str) -> tuple[LimitRule, ...]:
         return tuple(rule for each in self.limit_ranges.values() if each.namespace == namespace for rule in each.rules)

@@ -5,9 +5,11 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
+from agent.fleet.birth.pipeline import birth_of
 from agent.fleet.state import Fleet
 from agent.kube.decoders.quotas import Quota
 from agent.model.daemon_set import DaemonSet
+from agent.model.decision import Hold
 from agent.model.namespace import LimitRange, LimitRule
 from agent.model.node import Node
 from agent.model.pod import TEMPLATE_ANNOTATION, Container, Pod, Workload
@@ -113,6 +115,12 @@ def quota(requests=None, limits=None, scopes=()):
 
 def limit_range(**rule):
     return LimitRange("ns", "range", (LimitRule(**rule),))
+
+
+def sized(newborn, known, now=NOW, site=None):
+    """The sizes that the webhook gives, or None if it leaves the pod as it is."""
+    birth = birth_of(newborn, known, now, site)
+    return None if isinstance(birth, Hold) or birth.sizes == newborn.spec_sizes else birth.sizes
 
 
 def fleet(agents=LOGS, share=None, **given):

@@ -3,14 +3,14 @@
 import pytest
 from msgspec.structs import replace
 
-from agent.fleet.birth.bounded import birth_sizes
+from agent.fleet.birth.pipeline import fulfil
+from agent.fleet.birth.wish import Source, Wish
 from agent.model.decision import Hold, Resize
 from agent.model.namespace import LimitRule
 from agent.model.pod import Role
 from agent.model.policy import ContainerPolicy, EvictionRequirement, UpdateMode
 from agent.model.quantity import CPU, MEMORY, MI
 from agent.model.reason import Reason
-from agent.model.size import Size
 from agent.sizing.constraints.room import Room
 from agent.sizing.decide import decide
 from tests.sizing.builders import CRITICAL, NOW, amounts, container, node, pod, policy, situation, size, watched
@@ -207,13 +207,13 @@ BIRTHS = {
 @pytest.mark.parametrize(("then", "now", "wanted", "born"), BIRTHS.values(), ids=BIRTHS)
 def test_birth(then, now, wanted, born):
     reported = [{"main": size(memory=each)} for each in (wanted, then)]
-    sizes = birth_sizes(pod(memory=now), *reported, policy(), (), amounts(memory="1Gi"), Size())
+    sizes = fulfil(pod(memory=now), Wish(Source.REPORT, *reported, amounts(memory="1Gi")), policy()).sizes
     assert sizes == {"main": size(memory=born)}
 
 
 def test_a_birth_leaves_room_for_a_heap_that_the_report_did_not_know():
     subject, wanted = pod(container(memory="100Mi/1Gi", heap_bytes=400 * MI)), {"main": size(memory="100Mi/150Mi")}
-    sizes = birth_sizes(subject, wanted, subject.spec_sizes, policy(**BELOW), (), {}, Size())
+    sizes = fulfil(subject, Wish(Source.REPORT, wanted, subject.spec_sizes, {}), policy(**BELOW)).sizes
     assert sizes == {"main": size(memory="100Mi/500Mi")}
 
 

@@ -8,7 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from agent.daemon.refusals import resize_failure
-from agent.fleet.birth.bounded import birth_sizes
+from agent.fleet.birth.pipeline import fulfil
+from agent.fleet.birth.wish import Source, Wish
 from agent.kube.client import ApiError
 from agent.model.control import Control
 from agent.model.decision import Evict, Hold, Resize
@@ -131,7 +132,7 @@ class World(ModelNode):
         template, entry = daemon.template, daemon.record.report
         sizes, wanted = template.spec_sizes, wanted or (entry and entry.birth)
         if wanted and daemon.policy and self.coordinator_up:
-            sizes = birth_sizes(template, wanted, sizes, daemon.policy, daemon.rules, room, Size())
+            sizes = fulfil(template, Wish(Source.REPORT, wanted, sizes, room), daemon.policy, daemon.rules).sizes
             if sizes != template.spec_sizes:
                 assert not (why := model_api.invalid(template, sizes, daemon.rules)), f"born invalid: {why}"
         uid, before = f"{template.name}-{daemon.births}", msgspec.json.encode(to_wire(template.spec_sizes)).decode()

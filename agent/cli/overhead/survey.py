@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from agent.cli.listing import UNFINISHED, Lister, list_daemon_sets
 from agent.cli.overhead.subject import Subject
 from agent.cli.wording import count, cpu_and_memory, some
-from agent.fleet.birth.forecast import MAJORITY_PERCENTAGE, at_birth, once_settled, policy_for, why_idle
+from agent.fleet.birth.forecast import MAJORITY_PERCENTAGE, first_requests, joined_by, settled_requests, why_idle
 from agent.fleet.state import Fleet, find
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
@@ -154,8 +154,8 @@ def _row(
 ) -> OverheadRow:
     pod, node = admitted.pod, subject.site.node
     birth, birth_basis = pod.requests(), Basis.TEMPLATE if admitted.refusal else Basis.DRY_RUN
-    policy = policy_for(pod, node, fleet)
-    if policy and (ruled := at_birth(pod, policy, others, node, fleet)) != birth:
+    joined = joined_by(node, fleet)
+    if (ruled := first_requests(pod, others, node, joined)) != birth:
         birth, birth_basis = ruled, Basis.TEMPLATE_AND_RULE if admitted.refusal else Basis.DRY_RUN_AND_RULE
 
     entries = (find(r.spec.daemons, daemon.workload) for name, r in fleet.reports.items() if name in subject.peers)
@@ -164,7 +164,7 @@ def _row(
         settled, settled_basis = live.requests(live.sizes_in_force), Basis.LIVE
     elif peers:
         settled, settled_basis = {r: median_high(each[r] for each in peers) for r in RESOURCES}, Basis.PEERS
-    elif policy and (forecast := once_settled(pod, policy, others, node, fleet, pods)):
+    elif forecast := settled_requests(pod, others, node, joined, pods):
         settled, settled_basis = forecast, Basis.RULE
     else:
         settled, settled_basis = birth, Basis.BIRTH

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 
-from agent.fleet.birth.first_pod import Site
+from agent.fleet.birth.site import Site
 from agent.fleet.state import Fleet
 from agent.kube import paths
 from agent.kube.client import ApiError, Client

@@ -10,10 +10,11 @@ from aiohttp import web
 from agent.coordinator.telemetry import Telemetry
 from agent.coordinator.webhook import admission
 from agent.coordinator.webhook.admission import Json, Request
-from agent.fleet.birth.first_pod import Site
-from agent.fleet.birth.pipeline import decide_birth, needs_site
+from agent.fleet.birth.pipeline import birth_of, needs_site
+from agent.fleet.birth.site import Site
 from agent.fleet.disruption.evictions import Eviction, eviction_denial
 from agent.fleet.state import Fleet
+from agent.model.decision import Hold
 from agent.model.size import describe_changes
 
 log = logging.getLogger(__name__)
@@ -57,8 +58,8 @@ class Webhooks:
         if fleet is None:
             return None
         site = await self._look_up_node(pod.node) if pod.node and needs_site(pod, fleet, time.time()) else None
-        birth = decide_birth(pod, fleet, time.time(), site)
-        if birth is None:
+        birth = birth_of(pod, fleet, time.time(), site)
+        if isinstance(birth, Hold) or birth.sizes == pod.spec_sizes:
             return None
         patch = admission.sizing_patch(request, pod.spec_sizes, birth.sizes)
         if not request.dry_run:

@@ -12,7 +12,7 @@ from agent.kube import paths
 from agent.kube.backoff import jittered_delay
 from agent.kube.client import ApiError, Client
 from agent.model.node import Node
-from agent.model.quantity import Resource, excess
+from agent.model.quantity import Resource, fits
 from agent.model.report import DaemonReport, ReportSpec
 from agent.model.settings import Settings
 from agent.model.wire import to_wire
@@ -76,10 +76,10 @@ class Reporter:
 
 def is_urgent(stored: ReportSpec, spec: ReportSpec) -> bool:
     """The coordinator would act wrongly on the stored one, or a person would be misled."""
-    if _essence(stored) != _essence(spec) or any(excess(stored.node.free, spec.node.free).values()):
+    if _essence(stored) != _essence(spec) or not fits(stored.node.free, spec.node.free):
         return True
     return any(
-        any(excess(old.spare, new.spare).values()) or _figures(old).keys() != _figures(new).keys()
+        not fits(old.spare, new.spare) or _figures(old).keys() != _figures(new).keys()
         for old, new in zip(stored.daemons, spec.daemons, strict=True)
     )
 

@@ -1,59 +1,89 @@
-"""Sizes on a node that does not exist, by the code that the webhook uses for one that does."""
+"""What the webhook would do, asked without a cluster or about a node that does not exist."""
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from agent.fleet.autoscaler.sample_log import NEW_NODE_SECONDS
-from agent.fleet.birth.first_pod import Site, first_sizes
+from agent.fleet.birth.first_pod import first_wish
+from agent.fleet.birth.origins import Birth
+from agent.fleet.birth.pipeline import birth_of, fulfil
+from agent.fleet.birth.site import Site
 from agent.fleet.state import Fleet
 from agent.model.control import Control
+from agent.model.namespace import LimitRange, LimitRule
 from agent.model.node import Node
 from agent.model.pod import Pod
 from agent.model.policy import Policy, UpdateMode
-from agent.model.quantity import RESOURCES, Amounts, excess, total
+from agent.model.quantity import RESOURCES, Amounts
+from agent.model.report import DaemonReport, NodeReport, ReportSpec
 from agent.model.rule import NodeShape
-from agent.model.selector import selects
+from agent.model.size import Sizes
 
 MAJORITY_PERCENTAGE = 50
 
 
-def policy_for(pod: Pod, node: Node, fleet: Fleet) -> Policy | None:
-    """A canary draws nodes by name, and this one has none yet, so it stands for the majority."""
-    policy = fleet.policy(pod.workload) if pod.workload and not pod.pod_level and not why_idle(fleet) else None
-    if not isinstance(policy, Policy) or policy.node_percentage < MAJORITY_PERCENTAGE:
-        return None
-    return policy if selects(policy.node_selector, node.labels) else None
+def born_on(
+    node: Node,
+    pod: Pod,
+    policy: Policy,
+    report: NodeReport | DaemonReport | None,
+    now: float,
+    rules: tuple[LimitRule, ...] = (),
+    cluster: Fleet | None = None,
+) -> Sizes:
+    """For simulations. Without a report the node is empty. `cluster` may add DaemonSets, quotas or a pause."""
+    if isinstance(report, DaemonReport):
+        report = NodeReport(name=node.name, spec=ReportSpec(daemons=(report,)))
+    fleet = replace(
+        cluster or Fleet(),
+        policies={policy.name: replace(policy, target=pod.workload)},
+        limit_ranges={"": LimitRange(pod.namespace, "", rules)},
+        reports={node.name: report} if report else {},
+        nodes={node.name: node},
+    )
+    birth = birth_of(replace(pod, node=node.name), fleet, now, None if report else _imagined(node, ()))
+    return birth.sizes if isinstance(birth, Birth) else pod.spec_sizes
 
 
 def why_idle(fleet: Fleet) -> str | None:
     """Why no new node's pods are sized at present."""
-    specs = [report.spec for report in fleet.reports.values()]
-    if specs and all(spec.dry_run for spec in specs):
+    if fleet.only_dry_runs:
         return "Every agent runs with --dry-run"
     # An agent that is down still shows the state that it last followed.
-    return "The fleet is paused" if 2 * sum(spec.control != Control.RUNNING for spec in specs) > len(specs) else None
+    paused = sum(report.spec.control != Control.RUNNING for report in fleet.reports.values())
+    return "The fleet is paused" if 2 * paused > len(fleet.reports) else None
 
 
-def at_birth(pod: Pod, policy: Policy, others: Sequence[Pod], node: Node, fleet: Fleet) -> Amounts:
-    """Only the daemons are there yet. Another controller's pods are never sized at birth."""
-    if pod.workload is None or not pod.workload.is_daemon_set:
-        return pod.requests()
-    return _requests(pod, policy, others, node, fleet, len(others) + 1, now=node.created_at)
+def joined_by(node: Node, fleet: Fleet) -> Fleet:
+    """The fleet with that node. A canary draws nodes by name, and this one has none yet, so it goes with most."""
+    policies = {
+        key: replace(policy, node_percentage=100 if policy.node_percentage >= MAJORITY_PERCENTAGE else 0)
+        for key, policy in fleet.policies.items()
+    }
+    return replace(fleet, policies={} if why_idle(fleet) else policies, nodes={node.name: node}, reports={})
 
 
-def once_settled(
-    pod: Pod, policy: Policy, others: Sequence[Pod], node: Node, fleet: Fleet, pods: int
-) -> Amounts | None:
-    """None where no rule says anything about such a node."""
+def first_requests(pod: Pod, others: Sequence[Pod], node: Node, fleet: Fleet) -> Amounts:
+    """When only the daemons are there yet. `fleet` is `joined_by` the node."""
+    birth = birth_of(replace(pod, node=node.name), fleet, node.created_at, _imagined(node, others))
+    return pod.requests(birth.sizes if isinstance(birth, Birth) else None)
+
+
+def settled_requests(pod: Pod, others: Sequence[Pod], node: Node, fleet: Fleet, pods: int) -> Amounts | None:
+    """Once the node runs so many pods. None where no rule says anything about it."""
+    policy = fleet.policy(pod.workload, node, pod) if pod.workload else None
+    if pod.workload is None or not isinstance(policy, Policy) or policy.mode == UpdateMode.INITIAL:
+        return None
     shape = NodeShape.of(node, pods, policy.group_label)
     rules = (policy.rule_for(name, resource) for name in pod.spec_sizes for resource in RESOURCES)
-    if policy.mode == UpdateMode.INITIAL or not any(rule and rule.predict(shape) for rule in rules):
+    if not any(rule and rule.predict(shape) for rule in rules):
         return None
-    return _requests(pod, policy, others, node, fleet, pods, now=node.created_at + NEW_NODE_SECONDS)
+    site, now = replace(_imagined(node, others), pods=pods - 1), node.created_at + NEW_NODE_SECONDS
+    # Not `birth_of`: the agent brings another controller's pods to the rule too.
+    wish = first_wish(pod, pod.workload, policy, site, fleet, now)
+    return pod.requests(fulfil(pod, wish, policy, fleet.rules(pod.namespace)).sizes if wish.sizes else None)
 
 
-def _requests(
-    pod: Pod, policy: Policy, others: Sequence[Pod], node: Node, fleet: Fleet, pods: int, now: float
-) -> Amounts:
-    held = total(other.requests() for other in others)
-    site = Site(node, excess(node.allocatable, held), pods - 1, frozenset(), held)
-    return pod.requests(first_sizes(pod, pod.workload, policy, site, fleet, now)) if pod.workload else pod.requests()
+def _imagined(node: Node, pods: Sequence[Pod]) -> Site:
+    return replace(Site.listed(node, pods), imagined=True)

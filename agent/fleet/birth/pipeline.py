@@ -1,39 +1,83 @@
-"""The size that the webhook gives a new DaemonSet pod."""
+"""The size of a new DaemonSet pod. Whatever gives or predicts one calls this.
 
-from enum import StrEnum
+applies -> wish -> template edits -> caps -> bounds -> room -> surge
+"""
 
-from msgspec import Struct
+from functools import partial
 
-from agent.fleet.birth.bounded import birth_sizes
-from agent.fleet.birth.first_pod import Site, first_sizes, is_bought, is_new
+from agent.fleet.birth.bounded import after_template_edits, fit_birth
+from agent.fleet.birth.first_pod import first_wish, is_new
+from agent.fleet.birth.origins import Birth, Origin, Stage
 from agent.fleet.birth.recovery import was_unplaced
 from agent.fleet.birth.request_bounds import capped
+from agent.fleet.birth.site import Site
 from agent.fleet.birth.surge import beside_old_pod
-from agent.fleet.state import Fleet, find
+from agent.fleet.birth.wish import Source, Wish, is_surging, replacement_wish
+from agent.fleet.state import DRY_RUN, PAUSED, Fleet, find
 from agent.model.decision import Hold
-from agent.model.pod import Pod, QoS, Workload
+from agent.model.namespace import LimitRule
+from agent.model.pod import Pod
 from agent.model.policy import Policy
-from agent.model.quantity import RESOURCES, Amounts, excess, total
-from agent.model.report import DaemonReport, Disruption, NodeReport
-from agent.model.size import Size, Sizes
-from agent.sizing.recommend import MIN_REQUEST
+from agent.model.quantity import fits, total
+from agent.model.reason import Reason
+from agent.model.report import DaemonReport, NodeReport
+from agent.model.size import Change, Size
+from agent.sizing.constraints.fit import Fitted
 
-QUOTA_LAG_SECONDS = 60
-"""How long past a grant's expiry a quota may still count the evicted pod."""
-
-
-class Source(StrEnum):
-    REPORT = "NodeReport"
-    GRANT = "Grant"
-    WITHDRAWAL = "Withdrawal"
-    RULE = "Rule"
-    AUTOSCALER = "Autoscaler"
-    BEST_EFFORT = "BestEffort"
+_NO_AGENT = Hold(Reason.NO_DATA, "the node has no report, and no agent is expected there")
+_NO_WISH = Hold(Reason.NO_DATA, "neither the node's report nor a rule has a size for it")
+_WITHDRAWN = Hold(Reason.NO_ROOM, "an enlarged pod could not be scheduled on this node")
 
 
-class Birth(Struct, frozen=True):
-    sizes: Sizes
-    source: Source
+def birth_of(pod: Pod, fleet: Fleet, now: float, site: Site | None = None) -> Birth | Hold:
+    """`pod` has its template's sizes, and a Hold leaves them. Give a `site` where `needs_site` asks for one."""
+    report = fleet.report_of(pod.node or "")
+    node = fleet.nodes.get(pod.node or "") or (site.node if site else None)
+    if pod.workload is None or node is None:
+        return Hold(Reason.NOT_RUNNING, "it is not a daemon's pod for a known node")
+    policy = fleet.policy_on(pod.workload, node, pod)
+    if isinstance(policy, Hold):
+        return policy
+    entry = find(report.spec.daemons, pod.workload) if report else None
+    template_fits = not (report and entry) or _template_fits(pod, report, entry, fleet)
+    if hold := standing_back(bool(report and report.spec.dry_run), fleet.paused, template_fits):
+        return hold
+
+    if report and entry:
+        wish = replacement_wish(pod, policy, report, entry, fleet, now)
+    elif was_unplaced(pod, fleet) or (report and find(report.status.withdrawals, pod.workload)):
+        return _WITHDRAWN
+    elif report:
+        wish = first_wish(pod, pod.workload, policy, Site.reported(node, report), fleet, now)
+    elif site and (site.imagined or fleet.expects_agent(node)):
+        wish = first_wish(pod, pod.workload, policy, site, fleet, now)
+    else:
+        return _NO_AGENT
+    if not wish.sizes:
+        return _WITHDRAWN if wish.source == Source.WITHDRAWAL else _NO_WISH
+    return fulfil(pod, wish, policy, fleet.rules(pod.namespace))
+
+
+def fulfil(pod: Pod, wish: Wish, policy: Policy, rules: tuple[LimitRule, ...] = ()) -> Birth:
+    """The stages from the wish on."""
+    template = pod.spec_sizes
+    wished = {name: _laid_over(size, wish.sizes.get(name, size)) for name, size in template.items()}
+    birth = Birth(template, wish.source).then(wished, Origin(Stage.WISH, wish.source))
+    birth = birth.then(after_template_edits(wish.sizes, wish.template, template), Origin(Stage.TEMPLATE_EDIT))
+    policy = capped(policy, wish.caps)
+    fitted = fit_birth(pod, birth.sizes, policy, rules, wish.room, wish.quota)
+    birth = birth.then(fitted.sizes, partial(_what_held, fitted, wish))
+    if wish.beside:
+        squeezed = beside_old_pod(pod, birth.sizes, wish.beside, policy, rules, wish.quota)
+        birth = birth.then(squeezed, Origin(Stage.SURGE))
+    return birth
+
+
+def standing_back(dry_run: bool, paused: bool, template_fits: bool) -> Hold | None:
+    """Why a policy that applies sizes no new pod. A pause must not cost a node its daemon."""
+    if dry_run:
+        return DRY_RUN
+    return PAUSED if paused and template_fits else None
 
 
 def needs_site(pod: Pod, fleet: Fleet, now: float) -> bool:
@@ -41,89 +85,28 @@ def needs_site(pod: Pod, fleet: Fleet, now: float) -> bool:
     if pod.workload is None or pod.node is None or fleet.paused or fleet.report_of(pod.node):
         return False
     node = fleet.nodes.get(pod.node)
-    only_dry_runs = bool(fleet.reports) and all(report.spec.dry_run for report in fleet.reports.values())
     governed = isinstance(fleet.policy_on(pod.workload, node), Policy)
-    return governed and not only_dry_runs and (node is None or is_new(node, now))
-
-
-def decide_birth(pod: Pod, fleet: Fleet, now: float, site: Site | None = None) -> Birth | None:
-    """None leaves the pod as it is. `site` describes a node without a report."""
-    report = fleet.report_of(pod.node or "")
-    node = fleet.nodes.get(pod.node or "") or (site.node if site else None)
-    if pod.workload is None or pod.pod_level or node is None or (report and report.spec.dry_run):
-        return None
-    policy = fleet.policy_on(pod.workload, node)
-    if isinstance(policy, Hold):
-        return None
-    if report and (entry := find(report.spec.daemons, pod.workload)):
-        if fleet.paused and _template_fits(pod, report, entry, fleet):
-            return None
-        birth = _replacement(pod, pod.workload, policy, report, entry, fleet, now)
-    else:
-        site = Site.reported(node, report) if report else site
-        if site is None or fleet.paused or (report and find(report.status.withdrawals, pod.workload)):
-            return None
-        if was_unplaced(pod, fleet) or not (report or fleet.expects_agent(node)):
-            return None
-        birth = Birth(first_sizes(pod, pod.workload, policy, site, fleet, now), _first_source(pod, policy, site, now))
-    return birth if birth and birth.sizes != pod.spec_sizes else None
-
-
-def _is_surging(pod: Pod, entry: DaemonReport, fleet: Fleet) -> bool:
-    daemon_set = fleet.daemon_set(entry.workload)
-    return daemon_set is not None and daemon_set.surges and pod.revision != entry.revision
+    return governed and not fleet.only_dry_runs and (node is None or is_new(node, now))
 
 
 def _template_fits(pod: Pod, report: NodeReport, entry: DaemonReport, fleet: Fleet) -> bool:
     """The agent counts on the old pod's room, which a surge does not free."""
-    if _is_surging(pod, entry, fleet):
-        return not any(excess(pod.requests(), total([entry.spare, report.spec.node.free])).values())
+    if is_surging(pod, entry, fleet):
+        return fits(pod.requests(), total([entry.spare, report.spec.node.free]))
     return entry.template_fits
 
 
-def _first_source(pod: Pod, policy: Policy, site: Site, now: float) -> Source:
-    if is_bought(site.node, policy, now):
-        return Source.AUTOSCALER
-    ruled = any(policy.rule_for(name, resource) for name in pod.spec_sizes for resource in RESOURCES)
-    return Source.RULE if ruled else Source.BEST_EFFORT
+def _laid_over(template: Size, wanted: Size) -> Size:
+    return Size(template.requests | wanted.requests, template.limits | wanted.limits)
 
 
-def _replacement(
-    pod: Pod, workload: Workload, policy: Policy, report: NodeReport, entry: DaemonReport, fleet: Fleet, now: float
-) -> Birth | None:
-    surging, quota = _is_surging(pod, entry, fleet), fleet.quota(pod)
-    room = entry.spare if surging else reported_room(entry)
-    grant = find(report.status.grants, workload)
-    if withdrawal := find(report.status.withdrawals, workload):
-        source, wanted = Source.WITHDRAWAL, withdrawal.sizes
-        # Or else minAllowed would enlarge the pod to the size that got stuck.
-        room = {resource: min(room.get(resource, 0), most) for resource, most in pod.requests(wanted).items()}
-    elif grant and grant.action == Disruption.EVICT and grant.completed_at is None and grant.pod_uid == entry.pod_uid:
-        source, wanted = Source.GRANT, grant.sizes
-        if grant.used_at is not None:
-            room, surging = reported_room(entry), False  # The old pod was evicted, so it does not stay for a surge.
-        # The grant was checked against the quota without the old pod, and against the pods that it may displace.
-        if now < grant.expires_at + QUOTA_LAG_SECONDS:
-            quota = Size(_raised(quota.requests, pod.requests(wanted)), _raised(quota.limits, pod.limits(wanted)))
-        if policy.allow_displacement:
-            room = _raised(total([room]), pod.requests(wanted))
-    else:
-        source, wanted = Source.REPORT, entry.birth
-        if not wanted and pod.qos() == QoS.BEST_EFFORT:
-            source, wanted = Source.BEST_EFFORT, dict.fromkeys(pod.spec_sizes, Size(MIN_REQUEST))
-            room = total([room, report.spec.node.free])
-            policy = capped(policy, dict.fromkeys(wanted, MIN_REQUEST))  # That room is not this daemon's alone.
-    if not wanted:
-        return None
-    rules = fleet.rules(pod.namespace)
-    sizes = birth_sizes(pod, wanted, entry.template, policy, rules, room, quota)
-    return Birth(beside_old_pod(pod, sizes, entry, policy, rules, quota) if surging else sizes, source)
-
-
-def reported_room(entry: DaemonReport) -> Amounts:
-    """What the node's agent keeps for a pod that takes the place of the current one."""
-    return total([entry.held, entry.spare])
-
-
-def _raised(bounds: Amounts, to: Amounts) -> Amounts:
-    return {resource: max(bound, to[resource]) for resource, bound in bounds.items()}
+def _what_held(fitted: Fitted, wish: Wish, change: Change) -> Origin:
+    """Caps, bounds and room are met in one fit, because each can move what another has set."""
+    cap = next((each for each in fitted.caps if (each.container, each.resource, each.kind) == change[:3]), None)
+    if cap is None:
+        return Origin(Stage.BOUNDS)
+    if cap.reason in (Reason.NO_ROOM, Reason.QUOTA):
+        return Origin(Stage.ROOM, cap.reason)
+    if cap.reason == Reason.MAX_ALLOWED and cap.allowed == wish.caps.get(cap.container, {}).get(cap.resource):
+        return Origin(Stage.CAPS, wish.source)
+    return Origin(Stage.BOUNDS, cap.reason)

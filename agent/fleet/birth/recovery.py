@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from agent.fleet.state import Fleet, find
 from agent.model.pod import TEMPLATE_ANNOTATION, Pod
-from agent.model.quantity import excess
+from agent.model.quantity import fits
 from agent.model.report import NodeReport, Withdrawal
 from agent.model.size import Sizes
 from agent.model.wire import from_wire
@@ -44,7 +44,7 @@ def withdraw(pod: Pod, report: NodeReport, now: float) -> Withdrawal | None:
         return None
     sizes = entry.applied if entry and not earlier else {}
     stuck, last = pod.requests(), pod.requests(sizes)
-    smaller = last != stuck and not any(excess(last, stuck).values())
+    smaller = last != stuck and fits(last, stuck)
     return Withdrawal(
         namespace=pod.namespace,
         daemon_set=pod.workload.name,
@@ -77,4 +77,4 @@ def _is_enlarged(pod: Pod) -> bool:
         template = from_wire(json.loads(pod.annotations[TEMPLATE_ANNOTATION]), Sizes)
     except (KeyError, ValueError, OverflowError, RecursionError):
         return False
-    return any(excess(pod.requests(), pod.requests(template)).values())
+    return not fits(pod.requests(), pod.requests(template))

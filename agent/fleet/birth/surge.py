@@ -1,7 +1,7 @@
 """Keeps a pod that daemonfit has grown from stalling a `maxSurge` rollout."""
 
 from agent.fleet.autoscaler.sample_log import Requests
-from agent.fleet.birth.bounded import birth_sizes
+from agent.fleet.birth.bounded import fit_birth
 from agent.fleet.birth.request_bounds import capped
 from agent.model.namespace import LimitRule
 from agent.model.pod import Pod, QoS
@@ -30,7 +30,7 @@ def beside_old_pod(
         for name, size in sizes.items()
     }
     some = {name: {r: max(amount, STEP[r]) for r, amount in amounts.items()} for name, amounts in most.items()}
-    squeezed = birth_sizes(pod, sizes, pod.spec_sizes, capped(policy, some), rules, needs, quota)
+    squeezed = fit_birth(pod, sizes, capped(policy, some), rules, needs, quota).sizes
     # On a node with nothing left, the scheduler passes only a request of zero.
     bare = {
         name: Size(size.requests | {r: 0 for r, amount in most[name].items() if not amount}, size.limits)

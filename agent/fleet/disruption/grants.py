@@ -6,7 +6,7 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from agent.fleet.disruption.replacement import replacement_blocker
-from agent.fleet.state import Fleet, find
+from agent.fleet.state import DRY_RUN, Fleet, find
 from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Hold
 from agent.model.node import Node
@@ -71,7 +71,7 @@ def screen(ask: Ask, fleet: Fleet, holders: Collection[str], now: float) -> Hold
     if daemon_set is None:
         return Hold(Reason.NOT_RUNNING, "the DaemonSet is gone, so nothing would replace the pod")
     if ask.report.spec.dry_run:
-        return Hold(Reason.REJECTED, "the node's agent runs with --dry-run")
+        return DRY_RUN
     earlier = find(ask.report.status.grants, workload)
     if earlier and earlier.used_at is not None and now - earlier.used_at < DAY:
         return Hold(Reason.EVICTED_RECENTLY, "this daemon has had its one restart of the day on this node")
@@ -85,15 +85,14 @@ def screen(ask: Ask, fleet: Fleet, holders: Collection[str], now: float) -> Hold
 def verify(ask: Ask, fleet: Fleet, inspection: Inspection) -> Hold | None:
     """The other conditions, for an ask that has passed `screen`."""
     entry, request, node = ask.entry, ask.request, inspection.node
-    policy, daemon_set = fleet.policy_on(entry.workload, node), fleet.daemon_sets[str(entry.workload)]
+    claimed = (entry.pod_uid, entry.pod, entry.workload)
+    living = (pod for pod in inspection.pods if not (pod.terminating or pod.finished))
+    pod = next((pod for pod in living if (pod.uid, pod.name, pod.workload) == claimed), None)
+    policy, daemon_set = fleet.policy_on(entry.workload, node, pod), fleet.daemon_sets[str(entry.workload)]
     if isinstance(policy, Hold):
         return policy
-    claimed = (entry.pod_uid, entry.pod, entry.workload)
-    pod = next((pod for pod in inspection.pods if (pod.uid, pod.name, pod.workload) == claimed), None)
-    if pod is None or pod.terminating or pod.finished:
+    if pod is None:
         return Hold(Reason.NOT_RUNNING, "that pod of that DaemonSet does not run on this node")
-    if pod.pod_level:
-        return Hold(Reason.POD_LEVEL_RESOURCES, "the pod sets spec.resources; give its containers resources instead")
     if not request.sizes or not request.sizes.keys() <= pod.spec_sizes.keys():
         return Hold(Reason.REJECTED, "the sizes asked for are not those of the pod's containers")
     if blocker := disruption_blocker(pod, request.sizes, policy, node, request.action):

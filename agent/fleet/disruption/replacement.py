@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from agent.fleet.birth.bounded import birth_sizes
-from agent.fleet.birth.pipeline import reported_room
+from agent.fleet.birth.pipeline import fulfil
+from agent.fleet.birth.wish import Source, Wish, reported_room
 from agent.fleet.state import Fleet
 from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Hold
@@ -13,7 +13,7 @@ from agent.model.namespace import LimitRule
 from agent.model.node import Node
 from agent.model.pod import Pod, with_defaults
 from agent.model.policy import Policy
-from agent.model.quantity import RESOURCES, describe_quantity, excess, total
+from agent.model.quantity import RESOURCES, describe_quantity, excess, fits, total
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport
 from agent.model.size import Change, Size, Sizes, changes
@@ -40,9 +40,10 @@ def replacement_blocker(
         {resource: amount + limits[resource] for resource, amount in left.limits.items()},
     )
 
-    born = birth_sizes(successor, wanted, entry.template, policy, rules, room, quota)
+    wish = Wish(Source.GRANT, wanted, entry.template, room, quota)
+    born = fulfil(successor, wish, policy, rules).sizes
     if short := _shortfall(pod, wanted, born):
-        without_quota = birth_sizes(successor, wanted, entry.template, policy, rules, room, Size())
+        without_quota = fulfil(successor, replace(wish, quota=Size()), policy, rules).sizes
         gets = (
             f"{short.container} would start with a {short.resource} {short.kind} of "
             f"{describe_quantity(short.resource, short.after)}, not {describe_quantity(short.resource, short.before)}"
@@ -52,10 +53,11 @@ def replacement_blocker(
         return Hold(Reason.QUOTA, f"{gets}; raise the namespace's ResourceQuota")
     # A birth is never cut below the template, which may itself be too large by now.
     requests = successor.requests(born)
-    if any(excess(requests, real_room).values()):
+    if not fits(requests, real_room):
         return Hold(Reason.REPLACEMENT_NOT_BETTER, "the replacement would not fit on the node")
-    over_requests = any(requests[resource] > most for resource, most in quota.requests.items())
-    if over_requests or any(successor.limits(born)[resource] > most for resource, most in quota.limits.items()):
+    limits = successor.limits(born)
+    # A quota bounds only what it names.
+    if not (fits(requests, requests | quota.requests) and fits(limits, limits | quota.limits)):
         return Hold(Reason.QUOTA, "the namespace's ResourceQuota would refuse the replacement; raise it")
     return None
 

@@ -3,13 +3,14 @@
 from msgspec import Raw, Struct
 
 from agent.fleet.autoscaler.skew import Skew
-from agent.fleet.state import Fleet, Member
+from agent.fleet.state import PAUSED, Fleet, Member
 from agent.fleet.status import shrink_stop
 from agent.fleet.status.conditions import Condition, dated, of_type
 from agent.fleet.status.learning import Model, describe_model
 from agent.kube.decoding import Shape, decode
+from agent.model.decision import Hold
 from agent.model.pod import Workload
-from agent.model.policy import Autoscaler, FleetStatus, Policy, UpdateMode, governing
+from agent.model.policy import Autoscaler, FleetStatus, Policy, applying, governing
 from agent.model.reason import Reason
 
 COUNTS_SECONDS = 600
@@ -130,18 +131,17 @@ def _ready(policy: Policy, fleet: Fleet, census: Census) -> Condition:
         return Condition("Ready", "False", "TargetNotFound", f"there is no DaemonSet {target}")
     if not target.is_daemon_set and not census.nodes:
         return Condition("Ready", "False", "TargetNotFound", f"no agent reports a daemon pod of {target}")
-    if policy.mode == UpdateMode.OFF:
-        return Condition("Ready", "True", Reason.MODE_OFF.value, "recommending only")
     first, rival = governing(target, fleet.policies.values(), fleet.vpas.values())
-    other = f"SizingPolicy {first.name}" if first and first.name != policy.name else rival
-    if other:
-        message = f"{other} also sizes this DaemonSet; remove one, or set it to Off"
-        return Condition("Ready", "False", Reason.CONFLICT.value, message)
+    hold = applying(policy, f"SizingPolicy {first.name}" if first and first.name != policy.name else rival)
+    if isinstance(hold, Hold):
+        if hold.reason == Reason.MODE_OFF:
+            return Condition("Ready", "True", hold.reason.value, "recommending only")
+        return Condition("Ready", "False", hold.reason.value, hold.message)
     if not target.is_daemon_set and not policy.mode.resizes:
         message = f"pods of {target} can only be resized in place, which updateMode {policy.mode} never does"
         return Condition("Ready", "False", Reason.IN_PLACE_ONLY.value, message)
     if fleet.paused:
-        return Condition("Ready", "True", Reason.PAUSED.value, "the fleet is paused; `daemonfit resume` ends that")
+        return Condition("Ready", "True", PAUSED.reason.value, PAUSED.message)
     if not target.is_daemon_set:
         message = f"resizing the pods of {target} in place; they are neither evicted nor sized at birth"
         return Condition("Ready", "True", Reason.IN_PLACE_ONLY.value, message)

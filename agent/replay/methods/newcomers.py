@@ -4,14 +4,14 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from agent.model.quantity import GI, RESOURCES, STEP, Amounts, Resource, round_up
+from agent.fleet.birth.first_pod import ruled_requests
+from agent.model.quantity import GI, RESOURCES, Amounts, Resource
 from agent.model.rule import NodeShape, SizeRule
 from agent.replay.input.rows import NodeSize
 from agent.replay.input.trace import Trace
 from agent.replay.methods.daemonfit import DaemonfitSizer
 from agent.replay.methods.sizer import HOUR
 from agent.sizing.node_rules.learning import Lesson, differs, learn
-from agent.sizing.recommend import MIN_REQUEST
 
 RELEARN_SECONDS = HOUR
 """So that instances that leave have taught before they go. One that is silent for this long has left."""
@@ -37,8 +37,7 @@ class _Peers:
                 self._rules[resource] = rule
 
     def birth(self, shape: NodeShape) -> Amounts:
-        predicted = {resource: rule.predict(shape) for resource, rule in self._rules.items() if rule}
-        return {r: round_up(max(amount, MIN_REQUEST[r]), STEP[r]) for r, amount in predicted.items() if amount}
+        return ruled_requests(self._rules, shape)
 
 
 class Newcomers:

@@ -5,7 +5,8 @@ from itertools import starmap
 
 from msgspec.structs import replace
 
-from agent.fleet.birth.bounded import birth_sizes
+from agent.fleet.birth.pipeline import fulfil
+from agent.fleet.birth.wish import Source, Wish
 from agent.fleet.savings.tally import PodTraits
 from agent.model.decision import Resize
 from agent.model.node import Node
@@ -59,7 +60,9 @@ class ReplayedDaemon:
             replace(ideal.pod, name=name, uid=uid, revision=uid, created_at=now, containers=containers), now
         )
         if birth:
-            ideal.take(birth_sizes(ideal.pod, birth, earlier, ideal.policy, (), ideal.node.allocatable, Size()))
+            ideal.take(
+                fulfil(ideal.pod, Wish(Source.REPORT, birth, earlier, ideal.node.allocatable), ideal.policy).sizes
+            )
         self.template = template
         self._now, self._decided_at = now, -math.inf
 

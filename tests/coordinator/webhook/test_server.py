@@ -9,7 +9,7 @@ from aiohttp.test_utils import TestClient, TestServer
 from agent.coordinator.telemetry import Telemetry
 from agent.coordinator.webhook.admission import NODE_NAME_EXTRA
 from agent.coordinator.webhook.server import MAX_BODY_BYTES, Webhooks
-from agent.fleet.birth.first_pod import Site
+from agent.fleet.birth.site import Site
 from agent.model.quantity import MEMORY, MI
 from agent.model.rule import SizeRule
 from agent.model.size import Size

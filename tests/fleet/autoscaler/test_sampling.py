@@ -5,14 +5,13 @@ from agent.coordinator.autoscaler import NODE_POOLS, STATUS_MAP, detect_autoscal
 from agent.fleet.autoscaler.sample_log import POOL_LABELS
 from agent.fleet.autoscaler.sampling import Sampling
 from agent.fleet.autoscaler.skew import SkewCause
-from agent.fleet.birth.pipeline import decide_birth
 from agent.kube.client import ApiError
 from agent.model.policy import Autoscaler, FleetStatus, UpdateMode
 from agent.model.quantity import MEMORY, MI
 from agent.model.report import Sampled
 from agent.model.size import Size
 from tests.coordinator.fake_api import FakeApi
-from tests.fleet.builders import LOGS, NOW, daemon_set, entry, fleet, node, pod, policy, report, sizes
+from tests.fleet.builders import LOGS, NOW, daemon_set, entry, fleet, node, pod, policy, report, sized, sizes
 
 KARPENTER = policy(fleet=FleetStatus(autoscaler=Autoscaler.KARPENTER))
 GROUPED = policy(fleet=FleetStatus(autoscaler=Autoscaler.CLUSTER_AUTOSCALER))
@@ -92,7 +91,7 @@ def test_an_emptied_group_keeps_its_last_sample():
 
 def test_a_replacement_gets_its_nodes_size_whatever_is_sampled():
     _, known = surveyed(KARPENTER, running("a", 50), nodes=node(created_at=NOW - 60))
-    assert decide_birth(pod(), known, NOW).sizes == sizes(400)
+    assert sized(pod(), known) == sizes(400)
 
 
 GUARANTEED = {"main": Size(*[sizes(300)["main"].requests] * 2)}

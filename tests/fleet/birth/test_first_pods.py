@@ -2,8 +2,9 @@
 
 import pytest
 
-from agent.fleet.birth.first_pod import Site
-from agent.fleet.birth.pipeline import Source, decide_birth, needs_site
+from agent.fleet.birth.pipeline import birth_of, needs_site
+from agent.fleet.birth.site import Site
+from agent.fleet.birth.wish import Source
 from agent.model.control import Control
 from agent.model.daemon_set import Placement
 from agent.model.pod import SYSTEM_CRITICAL_PRIORITY, QoS, Workload
@@ -24,6 +25,7 @@ from tests.fleet.builders import (
     pod,
     policy,
     report,
+    sized,
     sizes,
     stuck,
     withdrawal,
@@ -47,8 +49,7 @@ def application(mib):
 def born(policies, newborn=None, on=NEW, pods=(), **cluster):
     known = fleet(**{"policies": policies, "reports": None, "nodes": on} | cluster)
     newborn = newborn or pod()
-    birth = decide_birth(newborn, known, NOW, Site.listed(on, pods) if needs_site(newborn, known, NOW) else None)
-    return birth and birth.sizes
+    return sized(newborn, known, NOW, Site.listed(on, pods) if needs_site(newborn, known, NOW) else None)
 
 
 def without_entry(free, **more):
@@ -123,7 +124,7 @@ def test_best_effort_gets_requests_with_or_without_an_entry():
     least = {"main": Size({CPU: 1} | memory(8))}
     assert born(policy(), BEST_EFFORT) == least
     known = report(entry(birth={}, template={}, held={}, spare={}), facts=NodeFacts(free={CPU: 512} | memory(512)))
-    birth = decide_birth(BEST_EFFORT, fleet(reports=known), NOW)
+    birth = birth_of(BEST_EFFORT, fleet(reports=known), NOW)
     assert (birth.sizes, birth.source) == (least, Source.BEST_EFFORT)
 
 
@@ -135,8 +136,7 @@ def bought(subject, seen, newborn=None):
     known, newborn = fleet(policies=subject, reports=None, nodes=NEW), newborn or pod()
     for ago in sorted(seen, reverse=True):
         known.samples.note(LOGS, {"": [{"main": seen[ago]}]}, NOW - 60 * ago)
-    birth = decide_birth(newborn, known, NOW, Site.listed(NEW, []))
-    return birth.sizes if birth else newborn.spec_sizes
+    return sized(newborn, known, NOW, Site.listed(NEW, [])) or newborn.spec_sizes
 
 
 def steady(mib):

@@ -1,9 +1,11 @@
 import pytest
 
-from agent.fleet.birth.pipeline import Birth, Source, decide_birth
+from agent.fleet.birth.pipeline import birth_of
+from agent.fleet.birth.wish import Source
 from agent.model.control import Control
-from agent.model.pod import Workload
+from agent.model.pod import Container, Workload
 from agent.model.policy import UpdateMode, Vpa
+from agent.model.quantity import CPU
 from agent.model.report import Disruption, NodeFacts
 from agent.model.size import Size
 from tests.fleet.builders import (
@@ -19,9 +21,16 @@ from tests.fleet.builders import (
     policy,
     quota,
     report,
+    sized,
     sizes,
     withdrawal,
 )
+
+
+def outcome(newborn, cluster):
+    birth = birth_of(newborn, cluster, NOW)
+    return birth.sizes, birth.source
+
 
 KRUISE = Workload("ns", "daemonset.apps.kruise.io/logs")
 UNCHANGED = {
@@ -52,7 +61,7 @@ UNCHANGED = {
 
 @pytest.mark.parametrize("case", UNCHANGED)
 def test_the_pod_is_left_alone(case):
-    assert decide_birth(*UNCHANGED[case], NOW) is None
+    assert sized(*UNCHANGED[case]) is None
 
 
 SURGING = daemon_set(surges=True)
@@ -94,7 +103,7 @@ SIZED = {
 @pytest.mark.parametrize("case", SIZED)
 def test_the_pod_gets_its_nodes_size_within_bounds(case):
     newborn, cluster, expected = SIZED[case]
-    assert decide_birth(newborn, cluster, NOW) == Birth(expected, Source.REPORT)
+    assert outcome(newborn, cluster) == (expected, Source.REPORT)
 
 
 @pytest.mark.parametrize(
@@ -110,27 +119,35 @@ def test_the_pod_gets_its_nodes_size_within_bounds(case):
 def test_a_surge_beside_a_grown_pod_starts_in_the_room_that_is_left(spare, cluster, expected):
     """The new pod must start beside the old one, whatever daemonfit made of that one."""
     grown = report(entry(held=sizes(400)["main"].requests, spare=memory(spare)))
-    birth = decide_birth(pod(revision="r2"), fleet(daemon_sets=SURGING, reports=grown, **cluster), NOW)
-    assert (birth.sizes if birth else sizes(100)) == sizes(expected)
+    birth = sized(pod(revision="r2"), fleet(daemon_sets=SURGING, reports=grown, **cluster))
+    assert (birth or sizes(100)) == sizes(expected)
+
+
+def test_a_best_effort_pods_cap_holds_in_a_surge():
+    known = report(entry(birth={}, template={}, held=memory(50), spare={CPU: 500}), facts=NodeFacts(free=memory(512)))
+    cluster = fleet(daemon_sets=SURGING, reports=known, policies=policy({"min_allowed": {CPU: 50}}))
+    containers = (Container("main", Size()), Container("second", Size()))
+    given = sized(pod(revision="r2", containers=containers), cluster)
+    assert [size.requests.get(CPU) for size in given.values()] == [1, 1]
 
 
 def test_a_surge_never_squeezes_a_guaranteed_pod():
     template, grown = ({"main": Size(*[sizes(mib)["main"].requests] * 2)} for mib in (100, 400))
     known = report(entry(template=template, birth=grown, held=grown["main"].requests, spare={}))
     cluster = fleet(daemon_sets=SURGING, reports=known, policies=policy({"allow_limits_below_template": True}))
-    assert decide_birth(pod(template, revision="r2"), cluster, NOW) is None
+    assert sized(pod(template, revision="r2"), cluster, NOW) is None
 
 
 @pytest.mark.parametrize(("free", "expected"), [(64, sizes(40)), (128, None)])
 def test_while_paused_a_surge_is_sized_if_the_template_does_not_fit_beside_the_old_pod(free, expected):
     known = report(entry(birth=sizes(40), spare={}), facts=NodeFacts(free=sizes(free)["main"].requests))
-    birth = decide_birth(pod(revision="r2"), fleet(daemon_sets=SURGING, reports=known, control=Control.PAUSED), NOW)
-    assert (birth and birth.sizes) == expected
+    birth = sized(pod(revision="r2"), fleet(daemon_sets=SURGING, reports=known, control=Control.PAUSED))
+    assert birth == expected
 
 
 def test_an_open_grant_outranks_the_report():
     cluster = fleet(reports=report(grants=grant(sizes=sizes(300))))
-    assert decide_birth(pod(), cluster, NOW) == Birth(sizes(300), Source.GRANT)
+    assert outcome(pod(), cluster) == (sizes(300), Source.GRANT)
 
 
 def test_a_withdrawal_outranks_the_grant_and_min_allowed():
@@ -138,13 +155,13 @@ def test_a_withdrawal_outranks_the_grant_and_min_allowed():
         reports=report(grants=grant(), withdrawals=withdrawal(sizes=sizes(150))),
         policies=policy({"min_allowed": memory(400)}),
     )
-    assert decide_birth(pod(), cluster, NOW) == Birth(sizes(150), Source.WITHDRAWAL)
+    assert outcome(pod(), cluster) == (sizes(150), Source.WITHDRAWAL)
 
 
 def test_a_quota_that_still_counts_the_evicted_pod_is_overlooked_only_briefly():
     cluster = fleet(reports=report(grants=grant()), quotas=quota(memory(300)))
-    assert decide_birth(pod(), cluster, NOW).sizes == sizes(400)
-    assert decide_birth(pod(), cluster, NOW + 600).sizes == sizes(300)
+    assert sized(pod(), cluster, NOW) == sizes(400)
+    assert sized(pod(), cluster, NOW + 600) == sizes(300)
 
 
 @pytest.mark.parametrize(("allowed", "expected"), [(True, 400), (False, 150)])
@@ -152,4 +169,4 @@ def test_a_grant_goes_beyond_the_free_room_only_with_displacement(allowed, expec
     cluster = fleet(
         reports=report(entry(spare=memory(50)), grants=grant()), policies=policy(allow_displacement=allowed)
     )
-    assert decide_birth(pod(), cluster, NOW).sizes == sizes(expected)
+    assert sized(pod(), cluster, NOW) == sizes(expected)

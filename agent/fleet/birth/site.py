@@ -1,0 +1,47 @@
+"""The room on a node, for a pod that is about to be born there."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from agent.model.node import Node
+from agent.model.pod import Pod, Workload
+from agent.model.quantity import RESOURCES, Amounts, excess, total
+from agent.model.report import NodeReport
+
+
+class Site(Struct, frozen=True):
+    """What is known of the node."""
+
+    node: Node
+    free: Amounts
+    pods: int
+    present: frozenset[Workload | None]
+    """The daemons that `free` and `pods` already count."""
+    held_by_daemons: Amounts
+    imagined: bool = False
+    """The node is a forecast's, and is taken to get an agent."""
+
+    def for_daemons(self, share: float | None) -> Amounts:
+        """The free room that the cap on the daemons' share leaves them."""
+        if share is None:
+            return self.free
+        cap = {resource: int(amount * share) for resource, amount in self.node.allocatable.items()}
+        return {r: min(left, self.free.get(r, 0)) for r, left in excess(cap, self.held_by_daemons).items()}
+
+    @classmethod
+    def reported(cls, node: Node, report: NodeReport) -> "Site":
+        facts = report.spec.node
+        free = {r: min(facts.free.get(r, 0), node.allocatable.get(r, 0)) for r in RESOURCES}
+        present = frozenset(entry.workload for entry in report.spec.daemons)
+        return cls(
+            node, free, min(facts.running_pods, node.max_pods), present, total(e.held for e in report.spec.daemons)
+        )
+
+    @classmethod
+    def listed(cls, node: Node, pods: Sequence[Pod] | None) -> "Site":
+        """None stands for pods that could not be listed."""
+        living = [pod for pod in pods or () if not pod.finished]
+        free = excess(node.allocatable, total(pod.reserved() for pod in living)) if pods is not None else {}
+        present = frozenset(pod.workload for pod in living if not pod.terminating)
+        return cls(node, free, len(living), present, total(pod.reserved() for pod in living if pod.workload))

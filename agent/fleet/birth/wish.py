@@ -1,0 +1,94 @@
+"""The size that is wanted for a new pod, by whom, and the room that goes with it."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agent.fleet.autoscaler.sample_log import Requests
+from agent.fleet.state import Fleet, find
+from agent.model.pod import Pod, QoS
+from agent.model.policy import Policy
+from agent.model.quantity import Amounts, total
+from agent.model.report import DaemonReport, Disruption, Grant, NodeReport
+from agent.model.size import Size, Sizes
+from agent.sizing.recommend import MIN_REQUEST
+
+QUOTA_LAG_SECONDS = 60
+"""How long past a grant's expiry a quota may still count the evicted pod."""
+
+
+class Source(StrEnum):
+    REPORT = "NodeReport"
+    GRANT = "Grant"
+    WITHDRAWAL = "Withdrawal"
+    RULE = "Rule"
+    AUTOSCALER = "Autoscaler"
+    BEST_EFFORT = "BestEffort"
+
+
+class Wish(Struct, frozen=True):
+    source: Source
+    sizes: Sizes
+    """They may come from a report, and are not trusted."""
+    template: Sizes
+    """As it was when the wish was made."""
+    room: Amounts
+    """The most that the whole pod may request if it is enlarged."""
+    quota: Size = Size()
+    """What ResourceQuotas leave it."""
+    caps: Requests = {}
+    """The most that each container may request, for this birth alone."""
+    beside: DaemonReport | None = None
+    """The old pod, if a surge keeps it running."""
+
+
+def replacement_wish(
+    pod: Pod, policy: Policy, report: NodeReport, entry: DaemonReport, fleet: Fleet, now: float
+) -> Wish:
+    """The first source that has something to say decides. Without sizes, it wants the template's."""
+    beside = entry if is_surging(pod, entry, fleet) else None
+    room = entry.spare if beside else reported_room(entry)
+    wish = Wish(Source.REPORT, entry.birth, entry.template, room, fleet.quota(pod), beside=beside)
+    if withdrawal := find(report.status.withdrawals, entry.workload):
+        # Or else minAllowed would enlarge the pod to the size that got stuck.
+        room = {resource: min(room.get(resource, 0), most) for resource, most in pod.requests(withdrawal.sizes).items()}
+        return replace(wish, source=Source.WITHDRAWAL, sizes=withdrawal.sizes, room=room)
+    grant = find(report.status.grants, entry.workload)
+    if grant and grant.action == Disruption.EVICT and grant.completed_at is None and grant.pod_uid == entry.pod_uid:
+        return _granted(wish, grant, pod, policy, entry, now)
+    if not entry.birth and pod.qos() == QoS.BEST_EFFORT:
+        return replace(
+            wish,
+            source=Source.BEST_EFFORT,
+            sizes=dict.fromkeys(pod.spec_sizes, Size(MIN_REQUEST)),
+            room=total([room, report.spec.node.free]),
+            caps=dict.fromkeys(pod.spec_sizes, MIN_REQUEST),  # That room is not this daemon's alone.
+        )
+    return wish
+
+
+def is_surging(pod: Pod, entry: DaemonReport, fleet: Fleet) -> bool:
+    daemon_set = fleet.daemon_set(entry.workload)
+    return daemon_set is not None and daemon_set.surges and pod.revision != entry.revision
+
+
+def reported_room(entry: DaemonReport) -> Amounts:
+    """What the node's agent keeps for a pod that takes the place of the current one."""
+    return total([entry.held, entry.spare])
+
+
+def _granted(wish: Wish, grant: Grant, pod: Pod, policy: Policy, entry: DaemonReport, now: float) -> Wish:
+    room, quota, beside, needs = wish.room, wish.quota, wish.beside, pod.requests(grant.sizes)
+    if grant.used_at is not None:
+        room, beside = reported_room(entry), None  # The old pod was evicted, so it does not stay for a surge.
+    # The grant was checked against the quota without the old pod, and against the pods that it may displace.
+    if now < grant.expires_at + QUOTA_LAG_SECONDS:
+        quota = Size(_raised(quota.requests, needs), _raised(quota.limits, pod.limits(grant.sizes)))
+    if policy.allow_displacement:
+        room = _raised(total([room]), needs)
+    return Wish(Source.GRANT, grant.sizes, entry.template, room, quota, beside=beside)
+
+
+def _raised(bounds: Amounts, to: Amounts) -> Amounts:
+    return {resource: max(bound, to[resource]) for resource, bound in bounds.items()}
