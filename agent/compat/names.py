@@ -53,7 +53,9 @@ NAMES: dict[str, dict[str, str]] = {
     "agent.coordinator.first_birth": {"first_sizes": "agent.compat.births:first_sizes"},
     "agent.coordinator.garbage": {"Collector": "agent.coordinator.cache_freezer:CacheFreezer"},
     "agent.coordinator.learning": {"Reading": "agent.fleet.status.learning:NeedReading"},
+    "agent.coordinator.policy_status": {"parse_policy_status": "agent.kube.decoders.statuses:parse_policy_status"},
     "agent.coordinator.policy_writer": {"PolicyWriter": "agent.compat.arguments:PolicyWriter"},
+    "agent.coordinator.quota": {"left_for": "agent.fleet.birth.quota:left_for"},
     "agent.coordinator.report_writer": {"VISITS_PER_PASS": "agent.coordinator.writers.report_writer:REPORTS_PER_PASS"},
     "agent.coordinator.service": {
         "Options": "agent.coordinator.service:CoordinatorOptions",

@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 from agent.fleet.birth.recovery import note_departure
 from agent.fleet.state import Fleet
 from agent.fleet.status.conditions import Condition
-from agent.fleet.status.policy_status import PolicyStatus, parse_policy_status
+from agent.fleet.status.policy_status import PolicyStatus
 from agent.fleet.status.report_conditions import report_conditions
 from agent.kube import paths
 from agent.kube.client import Client
@@ -23,6 +23,7 @@ from agent.kube.decoders.pods import parse_pod
 from agent.kube.decoders.policies import parse_policy, parse_vpa
 from agent.kube.decoders.quotas import QUOTAS, parse_quota
 from agent.kube.decoders.reports import parse_report
+from agent.kube.decoders.statuses import parse_conditions, parse_policy_status
 from agent.kube.decoding import NULL, Metadata, Shape, decode
 from agent.kube.watch import Mirror
 from agent.model.pod import Pod, Workload
@@ -123,16 +124,8 @@ class _WithoutSpec(Shape, frozen=True):
     status: msgspec.Raw = NULL
 
 
-class _Conditions(Shape, frozen=True):
-    conditions: tuple[Condition, ...] = ()
-
-
 def _parse_stored_report(raw: bytes) -> StoredReport:
-    try:
-        conditions = decode(decode(raw, _WithoutSpec).status, _Conditions).conditions
-    except ValueError:
-        conditions = ()
-    return StoredReport(**asdict(parse_report_keeping_status(raw)), conditions=conditions)
+    return StoredReport(**asdict(parse_report_keeping_status(raw)), conditions=parse_conditions(raw))
 
 
 def parse_report_keeping_status(raw: bytes) -> NodeReport:

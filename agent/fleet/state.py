@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 from msgspec import Struct, field
 
 from agent.fleet.autoscaler.sample_log import SampleLog
-from agent.kube.decoders.quotas import Quota, left_for
+from agent.fleet.birth.quota import Quota, left_for
 from agent.model.control import Control
 from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Hold

@@ -5,10 +5,12 @@ from hypothesis import given
 
 from agent.coordinator.mirrors import parse_report_keeping_status
 from agent.coordinator.webhook import admission
-from agent.fleet.status.policy_status import PolicyStatus, parse_policy_status
+from agent.fleet.birth.quota import Quota, left_for
+from agent.fleet.status.policy_status import PolicyStatus
 from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.kube.decoders.pods import parse_pod
-from agent.kube.decoders.quotas import Quota, left_for, parse_quota
+from agent.kube.decoders.quotas import parse_quota
+from agent.kube.decoders.statuses import parse_policy_status
 from agent.model.daemon_set import DaemonSet
 from agent.model.pod import Pod
 from agent.model.quantity import CPU, MEMORY

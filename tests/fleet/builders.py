@@ -6,8 +6,8 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from agent.fleet.birth.pipeline import birth_of
+from agent.fleet.birth.quota import Quota
 from agent.fleet.state import Fleet
-from agent.kube.decoders.quotas import Quota
 from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Hold
 from agent.model.namespace import LimitRange, LimitRule

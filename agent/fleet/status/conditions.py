@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from agent.kube.decoding import Shape
 from agent.model.wire import format_time
 
 NAMES_SHOWN = 3
 
 
-class Condition(Shape, frozen=True):
+class Condition(Struct, frozen=True, rename="camel", gc=False):
     type: str
     status: str
     reason: str

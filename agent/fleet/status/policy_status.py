@@ -1,13 +1,12 @@
 """A SizingPolicy's status. Every agent hears each write, so it holds only what changes slowly."""
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from agent.fleet.autoscaler.skew import Skew
 from agent.fleet.state import PAUSED, Fleet, Member
 from agent.fleet.status import shrink_stop
 from agent.fleet.status.conditions import Condition, dated, of_type
 from agent.fleet.status.learning import Model, describe_model
-from agent.kube.decoding import Shape, decode
 from agent.model.decision import Hold
 from agent.model.pod import Workload
 from agent.model.policy import Autoscaler, FleetStatus, Policy, applying, governing
@@ -21,7 +20,7 @@ MODEL_SECONDS_PER_NODE = 2
 SKEWED = "SampleSkewed"
 
 
-class PolicyStatus(Shape, frozen=True):
+class PolicyStatus(Struct, frozen=True, rename="camel"):
     """Without `fleet`, which is read with the policy."""
 
     observed_generation: int = 0
@@ -44,17 +43,6 @@ class Findings(Struct, frozen=True, kw_only=True):
     model: Model | None = None
     autoscaler: Autoscaler | None = None
     skew: Skew | None = None
-
-
-class _Object(Shape, frozen=True):
-    status: Raw = Raw(b"{}")
-
-
-def parse_policy_status(raw: bytes) -> PolicyStatus:
-    try:
-        return decode(decode(raw, _Object).status, PolicyStatus)
-    except ValueError:
-        return PolicyStatus()
 
 
 def take_census(fleet: Fleet, workload: Workload) -> Census:
