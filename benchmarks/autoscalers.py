@@ -12,12 +12,12 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from agent.coordinator.live_fleet import LiveFleet
+from agent.coordinator.surveyor import Sampling
 from agent.fleet.autoscaler.sample_log import POOL_LABELS
-from agent.fleet.autoscaler.sampling import Sampling
 from agent.fleet.birth.origins import Birth
 from agent.fleet.birth.pipeline import birth_of
 from agent.fleet.birth.site import Site
-from agent.fleet.state import Fleet
 from agent.fleet.status.learning import learn_model, readings_of
 from agent.model.daemon_set import DaemonSet
 from agent.model.node import Node
@@ -81,7 +81,7 @@ class Daemonfit(Resizer):
     def __init__(self, autoscaler: Autoscaler, learned: bool) -> None:
         status = FleetStatus(autoscaler=autoscaler)
         self._policy = Policy(namespace="logging", name="p", target=WORKLOAD, learned_reference=learned, fleet=status)
-        self._fleet = Fleet(
+        self._fleet = LiveFleet(
             agents=WORKLOAD,  # Any DaemonSet that runs on every node will do.
             policies={"p": self._policy},
             daemon_sets={str(WORKLOAD): DAEMON_SET},

@@ -8,10 +8,11 @@ from collections.abc import Callable
 import msgspec
 
 from agent.coordinator.learner import Job, fit_models
+from agent.coordinator.live_fleet import LiveFleet
+from agent.coordinator.surveyor import Sampling
 from agent.coordinator.telemetry import Telemetry
-from agent.fleet.autoscaler.sampling import Sampling
+from agent.fleet.autoscaler.sampling import SampleSurvey
 from agent.fleet.autoscaler.skew import Skew
-from agent.fleet.state import Fleet
 from agent.fleet.status.learning import Model, readings_of
 from agent.fleet.status.policy_status import Census, Findings, take_census
 from agent.model.pod import Workload
@@ -27,7 +28,7 @@ REST_PER_CPU_SECOND = 50
 
 
 class FleetAnalysis:
-    def __init__(self, fleet: Fleet, sampling: Sampling, telemetry: Telemetry, leads: Callable[[], bool]) -> None:
+    def __init__(self, fleet: LiveFleet, sampling: Sampling, telemetry: Telemetry, leads: Callable[[], bool]) -> None:
         self.autoscaler: Autoscaler | None = None
         self._fleet = fleet
         self._sampling = sampling
@@ -72,7 +73,8 @@ class FleetAnalysis:
         # Under updateMode Off too, so that the sample is marked before an agent first acts.
         firsts = (governing(each, fleet.policies.values(), ())[0] for each in targets if each.is_daemon_set)
         followed = [policy for policy in firsts if policy and not policy.error]
-        spent = await _cpu_seconds(lambda: self._sampling.survey(fleet, followed, now))
+        survey, spent = await asyncio.to_thread(_timed, self._sampling.prepare(fleet, followed, now))
+        self._sampling.adopt(survey, fleet)
         if self._leads():
             self._audit_skews()
         return _rest(spent, SURVEY_SECONDS)
@@ -124,13 +126,10 @@ class FleetAnalysis:
         self._audited = skews
 
 
-async def _cpu_seconds(work: Callable[[], None]) -> float:
-    def timed() -> float:
-        started = time.thread_time()
-        work()
-        return time.thread_time() - started
-
-    return await asyncio.to_thread(timed)
+def _timed(work: Callable[[], SampleSurvey]) -> tuple[SampleSurvey, float]:
+    """With the CPU seconds that it took."""
+    started = time.thread_time()
+    return work(), time.thread_time() - started
 
 
 def _rest(spent: float, bounds: tuple[float, float]) -> float:

@@ -8,8 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict, replace
 
-from agent.fleet.birth.recovery import note_departure
-from agent.fleet.state import Fleet
+from agent.coordinator.live_fleet import LiveFleet
 from agent.fleet.status.conditions import Condition
 from agent.fleet.status.policy_status import PolicyStatus
 from agent.fleet.status.report_conditions import report_conditions
@@ -72,7 +71,7 @@ class Mirrors:
             nodes,
             control,
         ]
-        self.fleet = Fleet(
+        self.fleet = LiveFleet(
             policies=self._specs,
             vpas=vpas.items,
             daemon_sets=daemon_sets.items,
@@ -105,7 +104,7 @@ class Mirrors:
         if new and not old:
             self._on_birth(new)
         elif old and not new:
-            note_departure(old, self.fleet, time.time())
+            self.fleet.note_departure(old, time.time())
 
     def _report_changed(self, old: StoredReport | None, new: StoredReport | None) -> None:
         self.fleet.index(old, new)

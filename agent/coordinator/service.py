@@ -22,6 +22,7 @@ from agent.coordinator.autoscaler import detect_autoscaler
 from agent.coordinator.cache_freezer import CacheFreezer
 from agent.coordinator.lease import Lease
 from agent.coordinator.mirrors import Mirrors
+from agent.coordinator.surveyor import Sampling
 from agent.coordinator.telemetry import Telemetry
 from agent.coordinator.webhook.certificate_sync import CertificateSync
 from agent.coordinator.webhook.node_lookup import look_up_node
@@ -29,7 +30,6 @@ from agent.coordinator.webhook.server import Webhooks
 from agent.coordinator.writers.condition_writer import ConditionWriter
 from agent.coordinator.writers.policy_writer import PolicyWriter
 from agent.coordinator.writers.report_writer import ReportWriter
-from agent.fleet.autoscaler.sampling import Sampling
 from agent.host.output import LineWriter
 from agent.kube.backoff import jittered_delay
 from agent.kube.client import ApiError, Client

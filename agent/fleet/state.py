@@ -48,10 +48,10 @@ class Fleet(Struct, frozen=True, kw_only=True):
     max_daemon_share: float | None = None
     agents: Workload | None = None
     """daemonfit's own DaemonSet."""
-    unplaced: dict[tuple[str | None, Workload | None], float] = {}
+    unplaced: Mapping[tuple[str | None, Workload | None], float] = {}
     """When an enlarged pod that had been unschedulable was last seen, by node and DaemonSet."""
-    entries: dict[Workload, dict[str, DaemonReport]] = {}
-    """Those of `reports`, by DaemonSet and node. `index` keeps them."""
+    entries: Mapping[Workload, Mapping[str, DaemonReport]] = {}
+    """Those of `reports`, by DaemonSet and node. Of several entries for one DaemonSet, the first."""
 
     @property
     def paused(self) -> bool:
@@ -61,21 +61,9 @@ class Fleet(Struct, frozen=True, kw_only=True):
     def only_dry_runs(self) -> bool:
         return bool(self.reports) and all(report.spec.dry_run for report in self.reports.values())
 
-    def index(self, old: NodeReport | None, new: NodeReport | None) -> None:
-        """Of several entries for one DaemonSet, the first counts."""
-        kept = {entry.workload: entry for entry in reversed(new.spec.daemons)} if new else {}
-        if new:
-            for workload, entry in kept.items():
-                self.entries.setdefault(workload, {})[new.name] = entry
-        if old:
-            for workload in {entry.workload for entry in old.spec.daemons} - kept.keys():
-                del self.entries[workload][old.name]
-                if not self.entries[workload]:
-                    del self.entries[workload]
-
     def entries_of(self, workload: Workload) -> list[tuple[str, DaemonReport]]:
-        """With their nodes' names. A copy, and so safe beside the event loop."""
-        return list(self.entries.get(workload, {}).copy().items())
+        """With their nodes' names."""
+        return list(self.entries.get(workload, {}).items())
 
     def members(self, entries: Iterable[tuple[str, DaemonReport]]) -> list[Member]:
         members: list[Member] = []

@@ -5,9 +5,9 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
+from agent.coordinator.live_fleet import LiveFleet
 from agent.fleet.birth.pipeline import birth_of
 from agent.fleet.birth.quota import Quota
-from agent.fleet.state import Fleet
 from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Hold
 from agent.model.namespace import LimitRange, LimitRule
@@ -132,7 +132,7 @@ def fleet(agents=LOGS, share=None, **given):
         items = value if isinstance(value, list) else [value] if value else []
         collections[kind] = value if isinstance(value, dict) else {keys.get(kind, id)(item): item for item in items}
     collections["nodes"] = {name: node(name) for name in collections["reports"]} | collections["nodes"]
-    known = Fleet(**collections, agents=agents, max_daemon_share=share)
+    known = LiveFleet(**collections, agents=agents, max_daemon_share=share)
     for each in known.reports.values():
         known.index(None, each)
     return known

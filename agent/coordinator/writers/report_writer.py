@@ -10,10 +10,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agent.coordinator.mirrors import Mirrors
+from agent.coordinator.surveyor import Sampling
 from agent.coordinator.telemetry import Telemetry
 from agent.coordinator.writers.arbiter import Arbiter
 from agent.coordinator.writers.report_audit import audit_changes
-from agent.fleet.autoscaler.sampling import Sampling
 from agent.fleet.birth import recovery
 from agent.fleet.disruption.grants import asks_in, slots
 from agent.fleet.state import find

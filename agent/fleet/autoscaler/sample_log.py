@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterable
 
+from msgspec import Struct
+
 from agent.model.node import Node
 from agent.model.pod import Workload
 from agent.model.policy import Autoscaler
@@ -50,27 +52,24 @@ def least(each: Iterable[Requests]) -> Requests:
     return lowest
 
 
-class SampleLog:
-    """One thread writes while another reads, so a DaemonSet's record is replaced and never changed."""
+class SampleLog(Struct, frozen=True):
+    lows: dict[Workload, dict[str, dict[int, Requests]]] = {}
+    """By pool and minute. An empty pool keeps its last minutes, as Cluster Autoscaler keeps its last sample."""
 
-    def __init__(self) -> None:
-        self._lows: dict[Workload, dict[str, dict[int, Requests]]] = {}
-        """By pool and minute. An empty pool keeps its last minutes, as Cluster Autoscaler keeps its last sample."""
-
-    def note(self, workload: Workload, by_pool: dict[str, list[Requests]], now: float) -> None:
-        pools, this_minute = dict(self._lows.get(workload, {})), _minute(now)
+    def noting(self, workload: Workload, by_pool: dict[str, list[Requests]], now: float) -> "SampleLog":
+        pools, this_minute = dict(self.lows.get(workload, {})), _minute(now)
         oldest = _minute(now - PURCHASE_SECONDS - NEW_NODE_SECONDS)
         for pool, seen in by_pool.items():
             minutes = {minute: lows for minute, lows in pools.get(pool, {}).items() if oldest <= minute <= this_minute}
             pools[pool] = minutes | {this_minute: least([minutes.get(this_minute, {}), *seen])}
-        self._lows[workload] = pools
+        return SampleLog(self.lows | {workload: pools})
 
-    def keep_only(self, workloads: Collection[Workload]) -> None:
-        self._lows = {workload: pools for workload, pools in self._lows.items() if workload in workloads}
+    def only(self, workloads: Collection[Workload]) -> "SampleLog":
+        return SampleLog({workload: pools for workload, pools in self.lows.items() if workload in workloads})
 
     def set_aside(self, workload: Workload, pool: str, registered_at: float, template: Sizes) -> Requests:
         """The least that the autoscaler can have planned with when it bought a node."""
-        pools = self._lows.get(workload, {})
+        pools = self.lows.get(workload, {})
         window = range(_minute(registered_at - PURCHASE_SECONDS), _minute(registered_at) + 1)
         minutes = pools.get(pool, {})
         seen = [minutes[minute] for minute in window if minute in minutes]

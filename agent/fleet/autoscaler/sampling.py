@@ -1,9 +1,12 @@
 """Which pods a node autoscaler samples. Every replica keeps track, because each of them sizes first pods."""
 
-from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
-from agent.fleet.autoscaler.sample_log import PURCHASE_SECONDS, Requests, pool_of, requests_in
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from agent.fleet.autoscaler.sample_log import Requests, SampleLog, pool_of, requests_in
 from agent.fleet.autoscaler.skew import Skew, find_skew
 from agent.fleet.state import Fleet, Member
 from agent.model.node import INSTANCE_TYPE_LABEL
@@ -18,65 +21,67 @@ CANDIDATE_SECONDS = 60
 CLOCK_SLACK_SECONDS = 60
 
 
-class Sampling:
-    def __init__(self, started_at: float) -> None:
-        self.held: dict[str, tuple[Sampled, ...]] | None = None
-        """By node. None until the first survey."""
-        self.skews: dict[Workload, Skew] = {}
-        self._started_at = started_at
-        self._surveyed_at = started_at - PURCHASE_SECONDS
-        self._newborns: deque[Pod] = deque()
-        self._last_born: dict[Workload, Pod] = {}
+class SampleSurvey(Struct, frozen=True, kw_only=True):
+    started_at: float
+    """Of this replica."""
+    taken_at: float
+    held: dict[str, tuple[Sampled, ...]] = {}
+    """By node."""
+    skews: dict[Workload, Skew] = {}
+    log: SampleLog = field(default_factory=SampleLog)
+    last_born: dict[Workload, Pod] = {}
 
-    def note_birth(self, pod: Pod) -> None:
-        """A pod can be sampled long before an agent reports it."""
-        self._newborns.append(pod)
 
-    def survey(self, fleet: Fleet, policies: Sequence[Policy], now: float) -> None:
-        """Brings `held`, `skews` and the fleet's log up to date. It may run beside the event loop."""
-        born: defaultdict[Workload | None, list[Pod]] = defaultdict(list)
-        while self._newborns:
-            pod = self._newborns.popleft()
-            born[pod.workload].append(pod)
-        watched = {p.target: p for p in policies if p.target and p.fleet.autoscaler != Autoscaler.NONE}
-        held: defaultdict[str, tuple[Sampled, ...]] = defaultdict(tuple)
-        skews: dict[Workload, Skew] = {}
-        for workload, policy in sorted(watched.items()):
-            if policy.fleet.autoscaler == Autoscaler.KARPENTER:
-                members = fleet.members(_latest(fleet, workload, self._surveyed_at))
-                sampled = _newest(members, now)
-                self._log_newest(fleet, workload, members, sampled, born[workload], now)
-            else:
-                members = fleet.members(each for each in fleet.entries_of(workload) if each[1].requested)
-                sampled = _first_of_each_group(members, now)
-                _log_every_node(fleet, workload, members, born[workload], now)
-            for node, _, entry in (each for each in sampled if _is_to_be_held(each, policy, fleet, now)):
-                mark = Sampled(namespace=entry.namespace, daemon_set=entry.daemon_set, pod_uid=entry.pod_uid)
-                held[node.name] += (mark,)
-            found = (find_skew(member, policy, self._started_at, now) for member in sampled)
-            if isinstance(fleet.policy(workload), Policy) and (skew := next(filter(None, found), None)):
-                skews[workload] = skew
-        fleet.samples.keep_only(watched)
-        self._last_born = {workload: pod for workload, pod in self._last_born.items() if workload in watched}
-        self.held, self.skews, self._surveyed_at = dict(held), skews, now
+def under_autoscaler(policies: Iterable[Policy]) -> dict[Workload, Policy]:
+    return {p.target: p for p in policies if p.target and p.fleet.autoscaler != Autoscaler.NONE}
 
-    def _log_newest(
-        self, fleet: Fleet, workload: Workload, members: list[Member], newest: list[Member], born: list[Pod], now: float
-    ) -> None:
-        passing = [member for member in members if self._surveyed_at <= member.entry.created_at <= now]
-        seen = [requests_in(member.entry.requested) for member in (*newest, *passing)]
-        if born:
-            self._last_born[workload] = max(born, key=lambda pod: pod.created_at)
-        last = self._last_born.get(workload)
-        if last and last.node in fleet.nodes and all(member.entry.created_at < last.created_at for member in newest):
-            born = [*born, last]
-        if seen := seen + [requests_in(pod.spec_sizes) for pod in born]:
-            fleet.samples.note(workload, {"": seen}, now)
+
+def survey_samples(
+    last: SampleSurvey, fleet: Fleet, watched: Mapping[Workload, Policy], newborns: Sequence[Pod], now: float
+) -> SampleSurvey:
+    """`newborns` are those since the last survey: a pod can be sampled long before an agent reports it."""
+    born: defaultdict[Workload | None, list[Pod]] = defaultdict(list)
+    for pod in newborns:
+        born[pod.workload].append(pod)
+    log = fleet.samples.only(watched)
+    last_born = {workload: pod for workload, pod in last.last_born.items() if workload in watched}
+    held: defaultdict[str, tuple[Sampled, ...]] = defaultdict(tuple)
+    skews: dict[Workload, Skew] = {}
+    for workload, policy in sorted(watched.items()):
+        if policy.fleet.autoscaler == Autoscaler.KARPENTER:
+            members = fleet.members(_latest(fleet, workload, last.taken_at))
+            sampled = _newest(members, now)
+            passing = [member for member in members if last.taken_at <= member.entry.created_at <= now]
+            if born[workload]:
+                last_born[workload] = max(born[workload], key=lambda pod: pod.created_at)
+            unreported = [*born[workload], *_if_still_newest(last_born.get(workload), sampled, fleet)]
+            seen = _in_one_pool([*sampled, *passing], unreported)
+        else:
+            members = fleet.members(each for each in fleet.entries_of(workload) if each[1].requested)
+            sampled = _first_of_each_group(members, now)
+            seen = _by_pool(members, born[workload], fleet)
+        log = log.noting(workload, seen, now)
+        for node, _, entry in (each for each in sampled if _is_to_be_held(each, policy, fleet, now)):
+            held[node.name] += (Sampled(namespace=entry.namespace, daemon_set=entry.daemon_set, pod_uid=entry.pod_uid),)
+        found = (find_skew(member, policy, last.started_at, now) for member in sampled)
+        if isinstance(fleet.policy(workload), Policy) and (skew := next(filter(None, found), None)):
+            skews[workload] = skew
+    return replace(last, taken_at=now, held=dict(held), skews=skews, log=log, last_born=last_born)
+
+
+def _if_still_newest(pod: Pod | None, newest: list[Member], fleet: Fleet) -> list[Pod]:
+    stands = pod and pod.node in fleet.nodes and all(member.entry.created_at < pod.created_at for member in newest)
+    return [pod] if pod and stands else []
+
+
+def _in_one_pool(members: list[Member], born: list[Pod]) -> dict[str, list[Requests]]:
+    seen = [requests_in(member.entry.requested) for member in members] + [requests_in(pod.spec_sizes) for pod in born]
+    return {"": seen} if seen else {}
 
 
 def _latest(fleet: Fleet, workload: Workload, since: float) -> list[tuple[str, DaemonReport]]:
     """The few that are worth a closer look: the newest, and all that were created `since`."""
-    entries, earliest = fleet.entries.get(workload, {}).copy(), 0.0
+    entries, earliest = fleet.entries.get(workload, {}), 0.0
     for name, entry in entries.items():
         if earliest < entry.created_at <= since and entry.requested and name in fleet.nodes:
             earliest = entry.created_at
@@ -105,7 +110,7 @@ def _first_of_each_group(members: list[Member], now: float) -> list[Member]:
     return sampled
 
 
-def _log_every_node(fleet: Fleet, workload: Workload, members: list[Member], born: list[Pod], now: float) -> None:
+def _by_pool(members: list[Member], born: list[Pod], fleet: Fleet) -> dict[str, list[Requests]]:
     """Cluster Autoscaler lists nodes from an unordered cache, so any node of a group may come first."""
     by_pool: defaultdict[str, list[Requests]] = defaultdict(list)
     for member in members:
@@ -113,7 +118,7 @@ def _log_every_node(fleet: Fleet, workload: Workload, members: list[Member], bor
     for pod in born:
         if node := fleet.nodes.get(pod.node or ""):
             by_pool[pool_of(node, Autoscaler.CLUSTER_AUTOSCALER)].append(requests_in(pod.spec_sizes))
-    fleet.samples.note(workload, by_pool, now)
+    return by_pool
 
 
 def _is_to_be_held(member: Member, policy: Policy, fleet: Fleet, now: float) -> bool:

@@ -22,19 +22,11 @@ def is_stuck(pod: Pod, patience: float, now: float) -> bool:
     return waited and pod.workload is not None and not pod.terminating and _is_enlarged(pod)
 
 
-def note_departure(pod: Pod, fleet: Fleet, now: float) -> None:
-    """A node without a report has nowhere to keep a withdrawal, so each replica remembers for itself."""
-    if _is_unplaced(pod):
-        for key in [key for key, at in fleet.unplaced.items() if now - at >= WITHDRAWAL_SECONDS]:
-            del fleet.unplaced[key]
-        fleet.unplaced[pod.node, pod.workload] = now
-
-
 def was_unplaced(newborn: Pod, fleet: Fleet) -> bool:
     """Whether its predecessor was enlarged in vain. This replica may not yet have heard that it is gone."""
     place = (newborn.node, newborn.workload)
     waiting = (pod for pod in fleet.unscheduled.values() if (pod.node, pod.workload) == place)
-    return place in fleet.unplaced or any(map(_is_unplaced, waiting))
+    return place in fleet.unplaced or any(map(is_unplaced, waiting))
 
 
 def withdraw(pod: Pod, report: NodeReport, now: float) -> Withdrawal | None:
@@ -68,7 +60,7 @@ def still_stands(withdrawal: Withdrawal, report: NodeReport, pods: Sequence[Pod]
     return not superseded and now - withdrawal.withdrawn_at < WITHDRAWAL_SECONDS
 
 
-def _is_unplaced(pod: Pod) -> bool:
+def is_unplaced(pod: Pod) -> bool:
     return pod.unschedulable_since is not None and _is_enlarged(pod)
 
 

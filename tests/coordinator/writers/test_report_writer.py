@@ -3,10 +3,10 @@
 import pytest
 
 from agent.coordinator.mirrors import Mirrors
+from agent.coordinator.surveyor import Sampling
 from agent.coordinator.telemetry import Telemetry
 from agent.coordinator.writers.report_writer import ReportWriter
-from agent.fleet.autoscaler.sampling import Sampling
-from agent.fleet.birth.recovery import note_departure, was_unplaced
+from agent.fleet.birth.recovery import was_unplaced
 from agent.kube import paths
 from agent.kube.client import ApiError
 from agent.model.control import Control
@@ -141,6 +141,6 @@ async def test_a_stuck_pod_on_a_node_without_a_report_is_replaced_at_the_templat
     fleet.control.clear()
     await world.wait(5)
     assert world.api.writes.count(path) == 1
-    note_departure(fleet.unscheduled.pop("ns/logs-new"), fleet, world.now)
+    fleet.note_departure(fleet.unscheduled.pop("ns/logs-new"), world.now)
     assert was_unplaced(pod, fleet)
     assert not was_unplaced(stuck(node="other"), fleet)

@@ -1,9 +1,15 @@
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from msgspec.structs import replace
 
+from agent.coordinator.analysis import FleetAnalysis
 from agent.coordinator.autoscaler import NODE_POOLS, STATUS_MAP, detect_autoscaler
+from agent.coordinator.surveyor import Sampling
+from agent.coordinator.telemetry import Telemetry
 from agent.fleet.autoscaler.sample_log import POOL_LABELS
-from agent.fleet.autoscaler.sampling import Sampling
 from agent.fleet.autoscaler.skew import SkewCause
 from agent.kube.client import ApiError
 from agent.model.policy import Autoscaler, FleetStatus, UpdateMode
@@ -92,6 +98,33 @@ def test_an_emptied_group_keeps_its_last_sample():
 def test_a_replacement_gets_its_nodes_size_whatever_is_sampled():
     _, known = surveyed(KARPENTER, running("a", 50), nodes=node(created_at=NOW - 60))
     assert sized(pod(), known) == sizes(400)
+
+
+def test_a_survey_changes_nothing_until_it_is_adopted():
+    known, sampling = fleet(policies=KARPENTER, reports=running("a", 50, 40)), Sampling(NOW - 3600)
+    survey = sampling.prepare(known, [KARPENTER], NOW)()
+    assert (sampling.held, sampling.skews, set_aside(known)) == (None, {}, 100)
+    sampling.adopt(survey, known)
+    assert (list(sampling.held), list(sampling.skews), set_aside(known)) == (["a"], [LOGS], 40)
+
+
+async def test_the_fleet_may_change_while_a_survey_waits_for_its_thread():
+    known, sampling = fleet(policies=KARPENTER, reports=running("a", 50, 40)), Sampling(NOW - 3600)
+    analysis = FleetAnalysis(known, sampling, Telemetry(print), lambda: False)
+    changed = threading.Event()
+    with ThreadPoolExecutor(1) as thread:
+        asyncio.get_running_loop().set_default_executor(thread)
+        thread.submit(changed.wait, 60)
+        surveying = asyncio.create_task(analysis.survey(NOW))
+        await asyncio.sleep(0)
+        known.index(known.reports.pop("a"), None)
+        known.nodes["b"] = node("b")
+        sampling.note_birth(pod(sizes(30), node="b", created_at=NOW))
+        changed.set()
+        await surveying
+        assert (list(sampling.held), set_aside(known)) == (["a"], 40)
+        await analysis.survey(NOW)
+        assert (list(sampling.held), set_aside(known)) == ([], 30)
 
 
 GUARANTEED = {"main": Size(*[sizes(300)["main"].requests] * 2)}

@@ -135,7 +135,7 @@ def bought(subject, seen, newborn=None):
     """`seen` gives the sample by minutes ago."""
     known, newborn = fleet(policies=subject, reports=None, nodes=NEW), newborn or pod()
     for ago in sorted(seen, reverse=True):
-        known.samples.note(LOGS, {"": [{"main": seen[ago]}]}, NOW - 60 * ago)
+        known.adopt(known.samples.noting(LOGS, {"": [{"main": seen[ago]}]}, NOW - 60 * ago))
     return sized(newborn, known, NOW, Site.listed(NEW, [])) or newborn.spec_sizes
 
 

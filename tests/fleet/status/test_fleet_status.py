@@ -4,10 +4,10 @@ import pytest
 
 from agent.coordinator.analysis import FleetAnalysis
 from agent.coordinator.mirrors import Mirrors
+from agent.coordinator.surveyor import Sampling
 from agent.coordinator.telemetry import Telemetry
 from agent.coordinator.writers.condition_writer import ConditionWriter
 from agent.coordinator.writers.policy_writer import PolicyWriter
-from agent.fleet.autoscaler.sampling import Sampling
 from agent.kube import paths
 from agent.model.policy import Autoscaler
 from agent.model.quantity import CPU, GI, MEMORY, MI
@@ -93,7 +93,7 @@ async def test_a_rule_is_published_once_and_outlasts_its_nodes_and_the_coordinat
 
 async def test_a_new_rule_keeps_no_term_of_the_old(world):
     world.teach(lambda cores: 50 + 10 * cores)
-    await world.wait()
+    await world.wait(300)  # The longest rest after a fit: a slow machine earns a long one.
     world.teach(lambda cores: 900)
     await world.wait(60)
     assert world.predicted(2) == world.predicted(40) == pytest.approx(900, rel=0.1)
