@@ -82,6 +82,15 @@ def report(index: int, rng: random.Random) -> dict:
     }
 
 
+def agent(index: int) -> dict:
+    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "daemonfit-agent", "controller": True}
+    return {
+        "metadata": {"namespace": "daemonfit", "name": f"agent-{index}", "ownerReferences": [owner]},
+        "spec": {"nodeName": node_name(index), "containers": CONTAINERS},
+        "status": {"conditions": [{"type": "Ready", "status": "True"}]},
+    }
+
+
 def policy(name: str) -> dict:
     target = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": name}
     return {"metadata": {"namespace": NAMESPACE, "name": name, "generation": 1}, "spec": {"targetRef": target}}
@@ -95,6 +104,7 @@ class StandIn:
         for index in range(nodes):
             self._store(paths.node(node_name(index)), node(index))
             self._store(paths.report(node_name(index)), report(index, self._rng))
+            self._store(paths.pod("daemonfit", f"agent-{index}"), agent(index))
         for name in DAEMONS:
             metadata, spec = {"namespace": NAMESPACE, "name": name}, {"template": {"spec": {"containers": CONTAINERS}}}
             self._store(f"{DAEMON_SETS}/{name}", {"metadata": metadata, "spec": spec})
@@ -126,7 +136,7 @@ class StandIn:
             return web.json_response({})
         if path in self._objects:
             return web.Response(body=self._objects[path])
-        if path.endswith(COLLECTIONS):
+        if path.endswith(COLLECTIONS) and path != paths.pods("daemonfit"):
             return web.json_response({"metadata": {"resourceVersion": "1"}, "items": []})
         if not (items := [raw for key, raw in self._objects.items() if key.startswith(f"{path}/")]):
             return web.json_response({"message": "not found"}, status=404)

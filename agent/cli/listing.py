@@ -8,12 +8,11 @@ from agent.cli.wording import some
 from agent.kube.client import ApiError, Client, Param
 from agent.kube.decoders.daemon_sets import parse_daemon_set, parse_pod_template
 from agent.kube.paths import API_VERSION, collection
-from agent.model.daemon_set import AGENT_LABELS, DaemonSet
+from agent.model.daemon_set import DaemonSet
 from agent.model.pod import DAEMON_POD_KEY
 
 T = TypeVar("T")
 
-AGENT_SELECTOR = ",".join(f"{key}={value}" for key, value in AGENT_LABELS.items())
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 _DAEMON_SET_VERSIONS = ("apps/v1", "apps.kruise.io/v1alpha1")

@@ -16,6 +16,10 @@ NAMES: dict[str, dict[str, str]] = {
         "Cap": "agent.cli.explain.account:CapAccount",
         "Verdict": "agent.cli.explain.account:DecisionAccount",
     },
+    "agent.cli.listing": {
+        "AGENT_LABELS": "agent.model.daemon_set:AGENT_LABELS",
+        "AGENT_SELECTOR": "agent.model.daemon_set:AGENT_SELECTOR",
+    },
     "agent.cli.overhead.forecast": {
         "at_birth": "agent.compat.births:at_birth",
         "once_settled": "agent.compat.births:once_settled",

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +26,7 @@ from agent.kube.decoders.reports import parse_report
 from agent.kube.decoders.statuses import parse_conditions, parse_policy_status
 from agent.kube.decoding import NULL, Metadata, Shape, decode
 from agent.kube.watch import Mirror
+from agent.model.daemon_set import AGENT_SELECTOR
 from agent.model.pod import Pod, Workload
 from agent.model.policy import Policy
 from agent.model.report import NodeReport, ReportStatus
@@ -51,6 +53,8 @@ class Mirrors:
         self.active_reports: set[str] = set()
         """Those with a request or a status: few, even in a large fleet."""
         self._specs: dict[str, Policy] = {}
+        self._ready_agents: Counter[str] = Counter()
+        """By node. A surge has two."""
         self.policies = Mirror(client, paths.POLICIES, _parse_policy_object, on_change=self._policy_changed)
         self.reports = Mirror(client, paths.REPORTS, _parse_stored_report, on_change=self._report_changed)
         vpas = Mirror(client, paths.vpas(), parse_vpa, optional=True)
@@ -59,6 +63,8 @@ class Mirrors:
         quotas = Mirror(client, QUOTAS, parse_quota)
         unscheduled = Mirror(client, paths.pods(), parse_pod, params=UNSCHEDULED_DAEMONS, on_change=self._pod_changed)
         nodes = Mirror(client, paths.NODES, parse_node)
+        own = {"labelSelector": AGENT_SELECTOR}
+        self.agents = Mirror(client, paths.pods(namespace), _attended_node, params=own, on_change=self._agent_changed)
         control = control_mirror(client, namespace)
         self.all: list[Mirror[Any]] = [
             self.policies,
@@ -69,6 +75,7 @@ class Mirrors:
             quotas,
             unscheduled,
             nodes,
+            self.agents,
             control,
         ]
         self.fleet = LiveFleet(
@@ -83,6 +90,7 @@ class Mirrors:
             control=control.items,
             max_daemon_share=max_daemon_share,
             agents=Workload(namespace, AGENT_NAME),
+            attended=self._ready_agents,
         )
         """A live view: it may change across any `await`."""
 
@@ -106,6 +114,14 @@ class Mirrors:
         elif old and not new:
             self.fleet.note_departure(old, time.time())
 
+    def _agent_changed(self, old: str | None, new: str | None) -> None:
+        if new:
+            self._ready_agents[new] += 1
+        if old:
+            self._ready_agents[old] -= 1
+            if not self._ready_agents[old]:
+                del self._ready_agents[old]
+
     def _report_changed(self, old: StoredReport | None, new: StoredReport | None) -> None:
         self.fleet.index(old, new)
         if old:
@@ -121,6 +137,12 @@ class Mirrors:
 class _WithoutSpec(Shape, frozen=True):
     metadata: Metadata
     status: msgspec.Raw = NULL
+
+
+def _attended_node(raw: bytes) -> str:
+    """All that is kept of an agent's pod. It is empty unless the pod is Ready."""
+    pod = parse_pod(raw)
+    return pod.node if pod.node and pod.ready and not pod.terminating else ""
 
 
 def _parse_stored_report(raw: bytes) -> StoredReport:

@@ -1,6 +1,6 @@
 """The cluster as the coordinator's decisions see it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
 from msgspec import Struct, field
@@ -52,6 +52,8 @@ class Fleet(Struct, frozen=True, kw_only=True):
     """When an enlarged pod that had been unschedulable was last seen, by node and DaemonSet."""
     entries: Mapping[Workload, Mapping[str, DaemonReport]] = {}
     """Those of `reports`, by DaemonSet and node. Of several entries for one DaemonSet, the first."""
+    attended: Container[str] | None = None
+    """The nodes whose agent's pod is Ready. None stands for all."""
 
     @property
     def paused(self) -> bool:
@@ -76,6 +78,9 @@ class Fleet(Struct, frozen=True, kw_only=True):
         """Not that of an earlier node of the same name."""
         report, node = self.reports.get(name), self.nodes.get(name)
         return None if report and node and report.node_uid not in ("", node.uid) else report
+
+    def is_attended(self, node: str) -> bool:
+        return self.attended is None or node in self.attended
 
     def expects_agent(self, node: Node) -> bool:
         daemon_set = self.daemon_set(self.agents) if self.agents else None

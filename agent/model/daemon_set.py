@@ -11,6 +11,7 @@ from agent.model.selector import Requirement, selects
 from agent.model.size import Sizes
 
 AGENT_LABELS = {"app.kubernetes.io/name": "daemonfit", "app.kubernetes.io/component": "agent"}
+AGENT_SELECTOR = ",".join(f"{key}={value}" for key, value in AGENT_LABELS.items())
 
 
 class _Spec(Struct, frozen=True, rename="camel"):

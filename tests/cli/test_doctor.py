@@ -3,8 +3,8 @@ import json
 import pytest
 import yaml
 
-from agent.cli.listing import AGENT_LABELS
 from agent.kube.decoders.policies import parse_policy
+from agent.model.daemon_set import AGENT_LABELS
 from tests.cli.fake_cluster import DAEMON_SETS, NODES, POLICIES, REPORTS, daemon_set, node, report, sizer
 
 VPAS = "/apis/autoscaling.k8s.io/v1/verticalpodautoscalers"

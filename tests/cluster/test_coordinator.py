@@ -96,6 +96,24 @@ def test_a_new_pod_starts_at_its_nodes_size(daemonfit, ghost, space):
     await_birth_size(space, old, (100, 500))
 
 
+def test_a_reports_room_expires_with_its_agent_and_its_held_room_does_not(ghost, space):
+    def occupy(name, amount):
+        spec = {"nodeName": ghost.name, "containers": [container(requests={"memory": amount})]}
+        space.apply(core("Pod", spec | {"terminationGracePeriodSeconds": 0}) | {"metadata": {"name": name}})
+
+    [pod] = launch(space, ghost)
+    ghost.set_agent_ready(True)
+    ghost.report(space, pod, birth=sized(400), held={"cpu": "10m", "memory": "200Mi"}, spare={"memory": "200Mi"})
+    occupy("first", "724Mi")
+    await_birth_size(space, pod, (400, 500))
+    ghost.set_agent_ready(False)
+    await_birth_size(space, pod, (300, 500))
+    occupy("second", "200Mi")
+    await_birth_size(space, pod, (200, 500))
+    ghost.set_agent_ready(True)
+    await_birth_size(space, pod, (400, 500))
+
+
 def test_a_lying_report_is_held_to_the_policy_limit_ranges_and_quotas(ghost, space):
     [pod] = launch(space, ghost, maxAllowed={"memory": "900Mi"})
     ghost.report(space, pod, birth=sized(10**6, 10**7), spare={"memory": "1Pi"})

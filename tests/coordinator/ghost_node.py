@@ -5,6 +5,7 @@ import threading
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from agent.model.daemon_set import AGENT_LABELS
 from tests.cluster.kit import REPORTS, container, uid
 from tests.testbed import ApiError, wait_for
 
@@ -47,6 +48,14 @@ class GhostNode:
 
     def as_agent(self, method, path, body=None, content_type=None):
         return self.cluster.api(method, path, body, content_type, token=self.token)
+
+    def set_agent_ready(self, ready):
+        """Its pod then passes for an agent's. A controller of its own keeps the real DaemonSet from adopting it."""
+        path = f"{AGENTS}/pods/{self.name}"
+        metadata = {"labels": AGENT_LABELS, "ownerReferences": [self.owner | {"controller": True}]}
+        self.cluster.api("PATCH", path, {"metadata": metadata})
+        status = {"phase": "Running", "conditions": [{"type": "Ready", "status": str(ready)}]}
+        self.cluster.api("PATCH", f"{path}/status", {"status": status}, STRATEGIC)
 
     def start(self, space, pod):
         state = {"running": {"startedAt": _now()}}

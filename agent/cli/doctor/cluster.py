@@ -10,7 +10,7 @@ from agent.cli.doctor.findings import Finding, Level
 from agent.cli.doctor.permissions import check_agents, check_installer, check_user
 from agent.cli.doctor.surroundings import Surroundings
 from agent.cli.doctor.webhooks import check_webhooks
-from agent.cli.listing import AGENT_SELECTOR, UNFINISHED, Lister, resource_of
+from agent.cli.listing import UNFINISHED, Lister, resource_of
 from agent.cli.wording import count, some
 from agent.kube import paths
 from agent.kube.decoders.control import parse_control
@@ -20,7 +20,7 @@ from agent.kube.decoders.reports import parse_report
 from agent.kube.decoding import Shape, decode
 from agent.kube.paths import collection
 from agent.model.control import CONTROL_NAME, Control
-from agent.model.daemon_set import AGENT_LABELS, DaemonSet
+from agent.model.daemon_set import AGENT_LABELS, AGENT_SELECTOR, DaemonSet
 from agent.model.node import TaintedNode
 from agent.model.report import NodeReport
 

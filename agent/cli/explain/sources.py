@@ -6,7 +6,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from agent.cli.explain.account import Account, DaemonAccount, from_entry
-from agent.cli.listing import AGENT_SELECTOR
 from agent.cli.wording import some
 from agent.daemon.web.status import STATUS_FORMAT
 from agent.kube import paths
@@ -15,6 +14,7 @@ from agent.kube.decoders.pods import parse_pod
 from agent.kube.decoders.reports import parse_report
 from agent.kube.decoding import Shape, decode
 from agent.model.control import Control
+from agent.model.daemon_set import AGENT_SELECTOR
 from agent.model.errors import UserError
 from agent.model.pod import Pod
 

@@ -1,4 +1,4 @@
-"""Asks the API server about a node that has no report yet, while a birth waits."""
+"""Asks the API server about a node that has no current report, while a birth waits."""
 
 import asyncio
 import logging

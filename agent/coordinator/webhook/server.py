@@ -1,4 +1,4 @@
-"""The two admission webhooks. Every replica serves them from its caches, but for a node that has no report yet."""
+"""The two admission webhooks. Every replica serves them from its caches, but for a node without a current report."""
 
 import asyncio
 import logging

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from agent.fleet.autoscaler.sample_log import NEW_NODE_SECONDS, Requests, pool_of, requests_in
 from agent.fleet.birth.request_bounds import capped, within_policy
-from agent.fleet.birth.site import Site
+from agent.fleet.birth.site import Site, first_share
 from agent.fleet.birth.wish import Source, Wish
 from agent.fleet.state import Fleet
 from agent.model.node import Node
@@ -57,7 +57,9 @@ def first_wish(pod: Pod, workload: Workload, policy: Policy, site: Site, fleet: 
     reserved = [pod.requests(), *(daemon_set.requests for daemon_set in awaited.values())]
     if pod.critical:
         reserved.append({resource: int(amount * CRITICAL_MARGIN) for resource, amount in node.allocatable.items()})
-    room = total([pod.requests(), _share(excess(site.for_daemons(fleet.max_daemon_share), total(reserved)), growths)])
+    room = total(
+        [pod.requests(), first_share(excess(site.for_daemons(fleet.max_daemon_share), total(reserved)), growths)]
+    )
     return Wish(source, wanted, template, room, fleet.quota(pod), caps)
 
 
@@ -132,9 +134,3 @@ def _floors(pod: Pod, policy: Policy, predicted: Requests) -> Requests:
 def _growth(requests: Requests, template: Sizes, policy: Policy) -> Amounts:
     every = {name: total([amounts]) | requests[name] for name, amounts in requests_in(template).items()}
     return total(excess(amounts, template[name].requests) for name, amounts in within_policy(every, policy).items())
-
-
-def _share(surplus: Amounts, growths: list[Amounts]) -> Amounts:
-    """The first one's part. Each replica of the coordinator arrives at the same parts without asking another."""
-    together = total(growths)
-    return {r: surplus[r] * growths[0][r] // together[r] if together[r] else surplus[r] for r in RESOURCES}

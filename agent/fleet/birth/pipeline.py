@@ -6,6 +6,7 @@ applies -> wish -> template edits -> caps -> bounds -> room -> surge
 from functools import partial
 
 from agent.fleet.birth.bounded import after_template_edits, fit_birth
+from agent.fleet.birth.expiry import with_current_room
 from agent.fleet.birth.first_pod import first_wish, is_new
 from agent.fleet.birth.origins import Birth, Origin, Stage
 from agent.fleet.birth.recovery import was_unplaced
@@ -38,6 +39,7 @@ def birth_of(pod: Pod, fleet: Fleet, now: float, site: Site | None = None) -> Bi
     policy = fleet.policy_on(pod.workload, node, pod)
     if isinstance(policy, Hold):
         return policy
+    report = report and with_current_room(report, pod, fleet, site)
     entry = find(report.spec.daemons, pod.workload) if report else None
     template_fits = not (report and entry) or _template_fits(pod, report, entry, fleet)
     if hold := standing_back(bool(report and report.spec.dry_run), fleet.paused, template_fits):
@@ -81,12 +83,14 @@ def standing_back(dry_run: bool, paused: bool, template_fits: bool) -> Hold | No
 
 
 def needs_site(pod: Pod, fleet: Fleet, now: float) -> bool:
-    """Whether the pod may be sized for a node that has no report yet. An old node without one has no agent."""
-    if pod.workload is None or pod.node is None or fleet.paused or fleet.report_of(pod.node):
+    """Whether the node's pods must be listed, for want of a report or of an agent that keeps it current."""
+    node, report = fleet.nodes.get(pod.node or ""), fleet.report_of(pod.node or "")
+    if pod.workload is None or pod.node is None or isinstance(fleet.policy_on(pod.workload, node), Hold):
         return False
-    node = fleet.nodes.get(pod.node)
-    governed = isinstance(fleet.policy_on(pod.workload, node), Policy)
-    return governed and not fleet.only_dry_runs and (node is None or is_new(node, now))
+    if report:
+        return not (fleet.is_attended(pod.node) or report.spec.dry_run)
+    # An old node without a report has no agent.
+    return not (fleet.paused or fleet.only_dry_runs) and (node is None or is_new(node, now))
 
 
 def _template_fits(pod: Pod, report: NodeReport, entry: DaemonReport, fleet: Fleet) -> bool:

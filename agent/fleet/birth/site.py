@@ -19,6 +19,8 @@ class Site(Struct, frozen=True):
     present: frozenset[Workload | None]
     """The daemons that `free` and `pods` already count."""
     held_by_daemons: Amounts
+    taken: dict[Workload | None, Amounts] | None = None
+    """By daemon, and under None by all other pods. Only where the pods were listed."""
     imagined: bool = False
     """The node is a forecast's, and is taken to get an agent."""
 
@@ -44,4 +46,12 @@ class Site(Struct, frozen=True):
         living = [pod for pod in pods or () if not pod.finished]
         free = excess(node.allocatable, total(pod.reserved() for pod in living)) if pods is not None else {}
         present = frozenset(pod.workload for pod in living if not pod.terminating)
-        return cls(node, free, len(living), present, total(pod.reserved() for pod in living if pod.workload))
+        taken = {w: total(pod.reserved() for pod in living if pod.workload == w) for w in {p.workload for p in living}}
+        held = total(amounts for workload, amounts in taken.items() if workload)
+        return cls(node, free, len(living), present, held, None if pods is None else taken)
+
+
+def first_share(surplus: Amounts, growths: list[Amounts]) -> Amounts:
+    """The first one's part. Each replica of the coordinator arrives at the same parts without asking another."""
+    together = total(growths)
+    return {r: surplus[r] * growths[0][r] // together[r] if together[r] else surplus[r] for r in RESOURCES}

@@ -1,0 +1,42 @@
+"""A report's free room expires when no agent keeps it current. The node's pods can then confirm it, for one birth."""
+
+from msgspec.structs import replace
+
+from agent.fleet.birth.site import Site, first_share
+from agent.fleet.birth.wish import is_surging, reported_room
+from agent.fleet.state import Fleet
+from agent.model.pod import Pod
+from agent.model.quantity import Amounts, excess, total
+from agent.model.report import NodeReport
+
+
+def with_current_room(report: NodeReport, newborn: Pod, fleet: Fleet, site: Site | None) -> NodeReport:
+    """The report as this pod's birth may use it. `held` never expires: the pod's predecessor leaves that behind."""
+    if fleet.is_attended(report.name):
+        return report
+    spare, free = _confirmed(report, newborn, fleet, site)
+    daemons = tuple(replace(e, spare=spare) if e.workload == newborn.workload else e for e in report.spec.daemons)
+    return replace(report, spec=replace(report.spec, node=replace(report.spec.node, free=free), daemons=daemons))
+
+
+def _confirmed(report: NodeReport, newborn: Pod, fleet: Fleet, site: Site | None) -> tuple[Amounts, Amounts]:
+    """How much of the daemon's spare room, and of the node's free room, is still there."""
+    if site is None or site.taken is None:
+        return {}, {}
+    entries = {entry.workload: entry for entry in reversed(report.spec.daemons)}
+    own = entries.get(newborn.workload) if newborn.workload else None
+    taken = dict(site.taken)
+    if not (own and is_surging(newborn, own, fleet)):
+        taken.pop(newborn.workload, None)
+    # Other daemons may be born at this moment too: each gets what it held, and a part of the rest.
+    for workload, entry in entries.items():
+        taken[workload] = total([entry.held, excess(taken.get(workload, {}), entry.held)])
+    spare = own.spare if own else {}
+    claims = [spare, *(excess(reported_room(e), taken[workload]) for workload, e in entries.items() if e is not own)]
+    left = excess(site.node.allocatable, total(taken.values()))
+    part = first_share(left, [total([claim]) for claim in claims])
+    return _at_most(spare, part), _at_most(report.spec.node.free, excess(left, total(claims)))
+
+
+def _at_most(amounts: Amounts, most: Amounts) -> Amounts:
+    return {resource: min(amount, most[resource]) for resource, amount in amounts.items()}
