@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from agent.coordinator.live_fleet import LiveFleet
+from agent.fleet.birth.expiry import attended_node
 from agent.fleet.status.conditions import Condition
 from agent.fleet.status.policy_status import PolicyStatus
 from agent.fleet.status.report_conditions import report_conditions
@@ -64,7 +65,7 @@ class Mirrors:
         unscheduled = Mirror(client, paths.pods(), parse_pod, params=UNSCHEDULED_DAEMONS, on_change=self._pod_changed)
         nodes = Mirror(client, paths.NODES, parse_node)
         own = {"labelSelector": AGENT_SELECTOR}
-        self.agents = Mirror(client, paths.pods(namespace), _attended_node, params=own, on_change=self._agent_changed)
+        self.agents = Mirror(client, paths.pods(namespace), _parse_agent, params=own, on_change=self._agent_changed)
         control = control_mirror(client, namespace)
         self.all: list[Mirror[Any]] = [
             self.policies,
@@ -139,10 +140,8 @@ class _WithoutSpec(Shape, frozen=True):
     status: msgspec.Raw = NULL
 
 
-def _attended_node(raw: bytes) -> str:
-    """All that is kept of an agent's pod. It is empty unless the pod is Ready."""
-    pod = parse_pod(raw)
-    return pod.node if pod.node and pod.ready and not pod.terminating else ""
+def _parse_agent(raw: bytes) -> str:
+    return attended_node(parse_pod(raw))
 
 
 def _parse_stored_report(raw: bytes) -> StoredReport:

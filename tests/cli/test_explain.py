@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.cli.fake_cluster import REPORTS, entry, report
+from tests.cli.fake_cluster import DAEMON_SETS, NODES, POLICIES, REPORTS, daemon_set, entry, node, report, sizer
 from tests.kube.objects import pod
 
 POD = "/api/v1/namespaces/logging/pods/logs-x"
@@ -64,6 +64,79 @@ def test_the_next_pod_has_the_size_that_the_webhook_would_give(fake, state, fits
     fake.answers[STATUS] = {"daemons": [daemon], **state}
     rows = [line.split() for line in fake.run("explain", "logs-x")[1].splitlines()]
     assert ["next", "pod", "-", "-", memory, "-"] in rows
+
+
+def in_logging(path):
+    root, _, plural = path.rpartition("/")
+    return f"{root}/namespaces/logging/{plural}"
+
+
+QUOTAS = in_logging("/api/v1/resourcequotas")
+SWITCH = "/api/v1/namespaces/daemonfit/configmaps"
+
+
+@pytest.fixture
+def growing(fake):
+    """The agent asks for 900Mi, and has room for 700Mi."""
+    wish = {
+        "birth": {"main": {"requests": {"memory": "900Mi"}}},
+        "held": {"memory": "300Mi"},
+        "spare": {"memory": "400Mi"},
+    }
+    reported = report("small", entry("logs-x", "NoRoom") | wish)
+    agent = pod() | {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}
+    fake.answers |= {
+        f"{REPORTS}/small": reported,
+        REPORTS: [reported],
+        NODES: [node("small")],
+        AGENTS: [agent],
+        in_logging(DAEMON_SETS): [daemon_set(resources={"requests": {"cpu": "10m", "memory": "300Mi"}})],
+        in_logging(POLICIES): [sizer()],
+    }
+    return fake
+
+
+def filler(memory):
+    spec = {"nodeName": "small", "containers": [{"name": "app", "resources": {"requests": {"memory": memory}}}]}
+    return {"metadata": {"name": "app"}, "spec": spec}
+
+
+CAPPED = sizer(resourcePolicy={"containerPolicies": [{"containerName": "*", "maxAllowed": {"memory": "512Mi"}}]})
+QUOTA = {"metadata": {"namespace": "logging"}, "spec": {"hard": {"requests.memory": "400Mi"}}}
+
+
+@pytest.mark.parametrize(
+    ("answers", "memory", "said"),
+    [
+        ({}, "700Mi", "request set by Room (NoRoom)"),
+        ({in_logging(POLICIES): [CAPPED]}, "512Mi", "request set by Bounds (MaxAllowed)"),
+        ({QUOTAS: [QUOTA]}, "400Mi", "request set by Room (Quota)"),
+        ({AGENTS: [], "/api/v1/pods": [filler("16000Mi")]}, "384Mi", "request set by Room (NoRoom)"),
+        ({in_logging(POLICIES): []}, "300Mi", "keeps the template's size. NoPolicy"),
+        ({SWITCH: [{"data": {"state": "Paused"}}]}, "300Mi", "keeps the template's size. Paused"),
+        ({QUOTAS: 403}, "700Mi", "leaves something out: you may not list resourcequotas"),
+        ({AGENTS: 403, "/api/v1/pods": 403}, "700Mi", "leaves something out: you may not list pods"),
+        ({NODES: 403}, "900Mi", "is the agent's wish, which the webhook may cut: you may not list nodes"),
+        ({in_logging(POLICIES): 403}, "900Mi", "may cut: you may not list sizingpolicies"),
+        ({NODES: 500}, "900Mi", "is the agent's wish"),
+    ],
+)
+def test_the_next_pod_comes_from_the_birth_pipeline(growing, answers, memory, said):
+    growing.answers |= answers
+    code, out, _ = growing.run("explain", "logs-x")
+    [row] = (line.split() for line in out.splitlines() if line.startswith("  next pod"))
+    assert (code, row[4]) == (0, memory)
+    assert said in " ".join(out.split())
+
+
+def test_json_names_the_stage_of_every_value_beside_the_agents_wish(growing):
+    account = json.loads(growing.run("explain", "logs-x", "-o", "json")[1])
+    assert account["daemon"]["containers"][0]["birth"] == {"requests": {"memory": "900Mi"}}
+    assert account["nextPod"]["sizes"] == {"main": {"requests": {"cpu": "10m", "memory": "700Mi"}}}
+    assert account["nextPod"]["setBy"] == [
+        {"container": "main", "resource": "cpu", "kind": "request", "stage": "Template", "reason": ""},
+        {"container": "main", "resource": "memory", "kind": "request", "stage": "Room", "reason": "NoRoom"},
+    ]
 
 
 def test_says_why_there_is_nothing_to_explain(fake):

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from agent.model.daemon_set import AGENT_LABELS
 from agent.model.node import INSTANCE_TYPE_LABEL
 from tests.cli.fake_cluster import DAEMON_SETS, NODES, POLICIES, REPORTS, daemon_set, entry, node, report, sizer
 from tests.kube.objects import pod
@@ -39,6 +40,30 @@ def test_a_rule_sizes_a_shape_but_not_beyond_what_an_autoscaler_set_aside(fake):
     assert row(fake, *SHAPE, "--pods=50") == ["300Mi", "92Mi", "190Mi", "DryRunAndRule", "Rule"]
     fake.answers[POLICIES][0]["status"] = {"fleet": {"autoscaler": "Karpenter"}}
     assert row(fake, *SHAPE, "--pods=110") == ["300Mi", "300Mi", "310Mi", "DryRun", "Rule"]
+
+
+def test_first_pods_share_a_shapes_room_as_they_do_at_the_webhook(fake):
+    target = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "other"}
+    rule = {"containerPolicies": [{"containerName": "*", "sizeRule": {"memory": {"base": "900Mi"}}}]}
+    fake.answers[POLICIES] = [sizer(resourcePolicy=rule), sizer("other", targetRef=target, resourcePolicy=rule)]
+    fake.answers |= {DAEMON_SETS: [daemon_set(), daemon_set("other")], DRY_RUN: lambda body: body}
+    found = json.loads(fake.run("overhead", "--cpu=2", "--memory=1000Mi", "-o", "json")[1])
+    assert [each["birth"]["memory"] for each in found["daemons"]] == ["500Mi", "500Mi"]
+
+
+def test_a_quota_bounds_a_forecast_as_it_does_a_birth(fake):
+    quota = {"metadata": {"namespace": "logging"}, "spec": {"hard": {"requests.memory": "305Mi"}}}
+    fake.answers |= {POLICIES: [sizer(resourcePolicy=RULE)], "/api/v1/resourcequotas": [quota]}
+    assert row(fake, *SHAPE, "--pods=110")[2] == "305Mi"
+
+
+@pytest.mark.parametrize(("pool", "birth"), [("general", "94Mi"), ("gpu", "300Mi")])
+def test_no_rule_applies_on_a_node_that_gets_no_agent(fake, pool, birth):
+    agent = daemon_set("agent", nodeSelector={"pool": "general"})
+    agent["metadata"]["labels"] = AGENT_LABELS
+    fake.answers |= {POLICIES: [sizer(resourcePolicy=RULE)], DAEMON_SETS: [agent, daemon_set()], DRY_RUN: lambda b: b}
+    found = json.loads(fake.run("overhead", *SHAPE, f"--label=pool={pool}", "-o", "json")[1])
+    assert found["daemons"][-1]["birth"]["memory"] == birth
 
 
 def test_an_instance_type_settles_like_its_nodes(fake):

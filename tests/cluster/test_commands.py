@@ -92,6 +92,15 @@ def test_overhead_counts_the_webhook_limit_ranges_rules_and_pod_templates(space,
     assert 0 < birth < 100
     assert 0 < settled < 100
 
+    def explained_as_rehearsed():
+        pod = space.pod("small")
+        said = json.loads(command("explain", pod["metadata"]["name"], "-n", space.name, "-o", "json").stdout)["nextPod"]
+        given = space.rehearse(pod, container(requests={"cpu": "10m", "memory": "300Mi"}))["spec"]["containers"][0]
+        return said["sizes"] == {"main": given["resources"]} and said
+
+    said = wait_for(explained_as_rehearsed, 60, "explain to agree with the webhook")
+    assert (said["notes"], said["setBy"][-1]["stage"]) == ([], "Wish")
+
     shape = ("--cpu", "16", "--memory", "64Gi", "--label", "pool=big")
     assert sizes(*shape) == {"ruled": [32, 180, 180], "podtemplate/custom": [0, 48, 48]}
     assert sizes(*shape, "--taint", "gpu:NoSchedule") == {}
@@ -130,5 +139,6 @@ def test_a_reader_gets_the_report_and_is_told_what_is_forbidden(space, daemonfit
         cluster.kubectl("delete", "clusterrole,clusterrolebinding", space.name, "--ignore-not-found")
     assert "from the NodeReport" in explained
     assert "NoPolicy" in explained
+    assert "is the agent's wish" in " ".join(explained.split())
     assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
     assert 'cannot patch resource "configmaps"' in refused.stderr

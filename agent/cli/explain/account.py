@@ -69,6 +69,25 @@ class DaemonAccount(Shape, frozen=True):
     containers: tuple[ContainerAccount, ...] = ()
 
 
+class SetBy(Shape, frozen=True):
+    container: str
+    resource: Resource
+    kind: str
+    stage: str
+    reason: str = ""
+
+
+class NextPod(Shape, frozen=True, kw_only=True):
+    """What the birth pipeline gives the pod's replacement."""
+
+    sizes: dict[str, WireSize] | None = None
+    """None if the pipeline's inputs could not be read."""
+    set_by: tuple[SetBy, ...] = ()
+    left_alone: DecisionAccount | None = None
+    """Why the template's sizes stand."""
+    notes: tuple[str, ...] = ()
+
+
 class Account(Shape, frozen=True, kw_only=True):
     source: Literal["Agent", "NodeReport"]
     node: str
@@ -76,6 +95,7 @@ class Account(Shape, frozen=True, kw_only=True):
     dry_run: bool
     warnings: tuple[str, ...] = ()
     daemon: DaemonAccount
+    next_pod: NextPod | None = None
     recent: tuple[dict[str, Any], ...] = ()
     """The pod's latest audit lines."""
 

@@ -6,8 +6,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from agent.cli.explain.account import Account, DaemonAccount, from_entry
+from agent.cli.explain.next_pod import next_pod
 from agent.cli.wording import some
 from agent.daemon.web.status import STATUS_FORMAT
+from agent.fleet.birth.pipeline import standing_back
+from agent.fleet.state import find
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
 from agent.kube.decoders.pods import parse_pod
@@ -63,12 +66,13 @@ async def account_for(client: Client, pod: Pod, home: str) -> Account:
         account = await _from_agent(client, pod, pod.node, home)
     except _NoAnswerError as why:
         account = await _from_report(client, pod, pod.node, str(why))
-    paused = account.control != Control.RUNNING and account.daemon.template_fits is not False
-    if account.dry_run or paused or not pod.workload.is_daemon_set:
+    paused, daemon = account.control != Control.RUNNING, account.daemon
+    if not pod.workload.is_daemon_set or standing_back(account.dry_run, paused, daemon.template_fits is not False):
         # The agent has a size in mind, but the webhook leaves the next pod as it is.
-        containers = tuple(replace(each, birth=None) for each in account.daemon.containers)
-        return replace(account, daemon=replace(account.daemon, containers=containers))
-    return account
+        daemon = replace(daemon, containers=tuple(replace(each, birth=None) for each in daemon.containers))
+    if not pod.workload.is_daemon_set:
+        return replace(account, daemon=daemon)
+    return replace(account, daemon=daemon, next_pod=await next_pod(client, pod, pod.workload, pod.node, home, paused))
 
 
 async def _from_agent(client: Client, pod: Pod, node: str, home: str) -> Account:
@@ -116,7 +120,7 @@ async def _from_report(client: Client, pod: Pod, node: str, why: str) -> Account
         raise UserError(f"{why}, and there is no NodeReport for {node}; run `daemonfit doctor`") from None
     except ValueError as error:
         raise UserError(f"{why}, and the NodeReport {node} cannot be read: {error}") from None
-    entry = next((each for each in report.spec.daemons if each.workload == pod.workload), None)
+    entry = find(report.spec.daemons, pod.workload)
     if entry is None:
         raise UserError(f"{why}, and the NodeReport {node} does not list {pod.workload}; try again once the pod runs")
     warnings = [f"This is from the NodeReport, which is briefer and may be minutes old: {why}"]

@@ -7,7 +7,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from agent.cli.explain.account import Account, ContainerAccount, Evidence, Next, WireSize
+from agent.cli.explain.account import Account, ContainerAccount, Evidence, Next, NextPod, WireSize
 from agent.cli.wording import count, plain_table, span
 from agent.model.control import Control
 from agent.model.quantity import CPU, MEMORY, RESOURCES, Resource, describe_quantity, parse_quantity
@@ -37,10 +37,11 @@ def print_account(out: Console, account: Account, now: float) -> None:
     for warning in account.warnings:
         out.print(Text(f"{warning}.", "yellow"), end="\n\n")
     out.print(_labelled(_summary(account, now)))
+    next_pod = account.next_pod or NextPod()
     for container in account.daemon.containers:
         out.print(Text(f"\nContainer {container.name}", "bold"))
-        out.print(Padding.indent(_sizes(container), 2))
-        if rows := list(_reasoning(container)):
+        out.print(Padding.indent(_sizes(container, next_pod), 2))
+        if rows := [*_reasoning(container), *_stages(container, next_pod)]:
             out.print(Padding(_labelled(rows), (1, 0, 0, 2), expand=False))
     if account.recent:
         out.print(Text("\nLatest decisions", "bold"))
@@ -78,7 +79,10 @@ def _summary(account: Account, now: float) -> Iterator[tuple[str, str]]:
         yield "Now", f"{daemon.decision.reason}: {daemon.decision.message}"
     if daemon.next:
         yield "Next", _when(daemon.next, now)
-    for note in daemon.notes:
+    next_pod = account.next_pod or NextPod()
+    if hold := next_pod.left_alone:
+        yield "Next pod", f"keeps the template's size. {hold.reason}: {hold.message}"
+    for note in (*daemon.notes, *next_pod.notes):
         yield "Note", note
     if daemon.template_fits is False:
         yield "Note", "the template's size no longer fits here, so a new pod needs the webhook in order to start"
@@ -91,14 +95,15 @@ def _when(upcoming: Next, now: float) -> str:
     return f"in {span(wait)}, at {upcoming.at[:19]}Z, {upcoming.what}" if wait >= 1 else f"about now, {upcoming.what}"
 
 
-def _sizes(container: ContainerAccount) -> Table:
+def _sizes(container: ContainerAccount, next_pod: NextPod) -> Table:
     table = plain_table("", "CPU REQUEST", "CPU LIMIT", "MEMORY REQUEST", "MEMORY LIMIT")
+    wished = container.birth or container.template
     rows: list[tuple[str, WireSize]] = [
         ("template", container.template),
         ("recommended", container.recommended),
         ("requested", container.requested),
         ("applied", container.applied),
-        ("next pod", container.birth or container.template),
+        ("next pod", next_pod.sizes.get(container.name, container.template) if next_pod.sizes else wished),
     ]
     for label, size in rows:
         cells = (_rounded(r, (size or {}).get(kind, {}).get(r)) for r in RESOURCES for kind in ("requests", "limits"))
@@ -123,6 +128,13 @@ def _reasoning(container: ContainerAccount) -> Iterator[tuple[str, str]]:
             yield f"{name} cap", f"{held} by {_remedy(cap.reason)}"
     if container.oom_kills:
         yield "Kills", count(container.oom_kills, "OOM kill")
+
+
+def _stages(container: ContainerAccount, next_pod: NextPod) -> Iterator[tuple[str, str]]:
+    for resource, name in ((CPU, "CPU"), (MEMORY, "Memory")):
+        own = (each for each in next_pod.set_by if (each.container, each.resource) == (container.name, resource))
+        if parts := [f"{each.kind} set by {each.stage}" + (f" ({each.reason})" if each.reason else "") for each in own]:
+            yield f"{name} at birth", ", ".join(parts)
 
 
 def _evidence(resource: Resource, evidence: Evidence, current: float | None) -> str:

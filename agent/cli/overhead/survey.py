@@ -2,28 +2,35 @@
 
 import asyncio
 from enum import StrEnum
-from statistics import median, median_high
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from agent.cli.birth_inputs import list_rules
 from agent.cli.listing import UNFINISHED, Lister, list_daemon_sets
 from agent.cli.overhead.subject import Subject
 from agent.cli.wording import count, cpu_and_memory, some
-from agent.fleet.birth.forecast import MAJORITY_PERCENTAGE, first_requests, joined_by, settled_requests, why_idle
-from agent.fleet.state import Fleet, find
+from agent.fleet.birth.forecast import (
+    MAJORITY_PERCENTAGE,
+    first_requests,
+    joined_by,
+    peer_requests,
+    settled_requests,
+    usual_pods,
+    why_idle,
+)
+from agent.fleet.state import Fleet
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
 from agent.kube.daemon_pod import pod_manifest
 from agent.kube.decoders.namespaces import parse_limit_range
 from agent.kube.decoders.pods import parse_pod
-from agent.kube.decoders.policies import parse_policy, parse_vpa
 from agent.kube.decoders.reports import parse_report
 from agent.kube.decoding import Shape
 from agent.model.daemon_set import DaemonSet
 from agent.model.pod import Pod, with_defaults
 from agent.model.policy import Autoscaler
-from agent.model.quantity import RESOURCES, Amounts, total
+from agent.model.quantity import Amounts, total
 
 DRY_RUNS_AT_ONCE = 8
 
@@ -75,12 +82,13 @@ class _Admitted(NamedTuple):
 
 
 async def survey(lister: Lister, subject: Subject) -> Overhead:
-    node, fleet = subject.site.node, await _read_fleet(lister, subject)
+    node, every = subject.site.node, await list_daemon_sets(lister, None)
+    fleet = await _read_fleet(lister, subject, every)
     on_node = f"spec.nodeName={node.name},{UNFINISHED}"
     pods = await lister.list(paths.pods(), parse_pod, fieldSelector=on_node) if subject.live else []
     live = {pod.workload: pod for pod in sorted(pods, key=lambda pod: (not pod.terminating, pod.created_at))}
     daemons, absent = [], []
-    for daemon in await list_daemon_sets(lister, None):
+    for daemon in every:
         # A NoSchedule taint does not remove a pod that is already there.
         if daemon.workload not in live and (why := daemon.placement.why_not(subject.site)):
             absent.append(Absence(*daemon.workload, why))
@@ -92,7 +100,7 @@ async def survey(lister: Lister, subject: Subject) -> Overhead:
     admitted = await asyncio.gather(
         *(_dry_run(lister.client, each, node.name, revisions.get(each.workload, ""), fleet, gate) for each in daemons)
     )
-    pods_then = max(subject.pods or _usual_pods(subject, fleet), len(daemons))
+    pods_then = max(subject.pods or usual_pods(node, fleet), len(daemons))
     rows = [
         _row(
             daemon,
@@ -119,15 +127,15 @@ async def survey(lister: Lister, subject: Subject) -> Overhead:
     return Overhead(subject.title, node.allocatable, node.max_pods, rows, totals, absent, notes)
 
 
-async def _read_fleet(lister: Lister, subject: Subject) -> Fleet:
-    ranges = {f"{r.namespace}/{r.name}": r for r in await lister.list(paths.limit_ranges(), parse_limit_range)}
-    if subject.live:
-        return Fleet(limit_ranges=ranges)
-    return Fleet(
-        limit_ranges=ranges,
-        policies={f"{p.namespace}/{p.name}": p for p in await lister.list(paths.POLICIES, parse_policy)},
-        vpas={f"{v.namespace}/{v.name}": v for v in await lister.list(paths.vpas(), parse_vpa)},
+async def _read_fleet(lister: Lister, subject: Subject, daemons: list[DaemonSet]) -> Fleet:
+    if subject.live:  # The dry run reaches the webhook itself.
+        ranges = await lister.list(paths.limit_ranges(), parse_limit_range)
+        return Fleet(limit_ranges={f"{each.namespace}/{each.name}": each for each in ranges})
+    return replace(
+        await list_rules(lister, None),
         reports={report.name: report for report in await lister.list(paths.REPORTS, parse_report)},
+        daemon_sets={str(each.workload): each for each in daemons if each.workload.is_daemon_set},
+        agents=next((each.workload for each in daemons if each.is_agent), None),
     )
 
 
@@ -138,7 +146,7 @@ async def _dry_run(
     try:
         async with gate:
             created = await client.post(paths.pods(namespace), pod_manifest(daemon, node, revision), dryRun="All")
-        return _Admitted(replace(parse_pod(created), workload=daemon.workload), None)
+        return _Admitted(replace(parse_pod(created), namespace=namespace, workload=daemon.workload), None)
     except (ApiError, ValueError) as error:
         return _Admitted(with_defaults(daemon.pod, fleet.rules(namespace)), str(error))
 
@@ -158,23 +166,15 @@ def _row(
     if (ruled := first_requests(pod, others, node, joined)) != birth:
         birth, birth_basis = ruled, Basis.TEMPLATE_AND_RULE if admitted.refusal else Basis.DRY_RUN_AND_RULE
 
-    entries = (find(r.spec.daemons, daemon.workload) for name, r in fleet.reports.items() if name in subject.peers)
-    peers = [pod.requests(entry.applied) for entry in entries if entry and entry.applied]
     if live:
         settled, settled_basis = live.requests(live.sizes_in_force), Basis.LIVE
-    elif peers:
-        settled, settled_basis = {r: median_high(each[r] for each in peers) for r in RESOURCES}, Basis.PEERS
+    elif usual := peer_requests(pod, subject.peers, fleet):
+        settled, settled_basis = usual, Basis.PEERS
     elif forecast := settled_requests(pod, others, node, joined, pods):
         settled, settled_basis = forecast, Basis.RULE
     else:
         settled, settled_basis = birth, Basis.BIRTH
     return OverheadRow(daemon.pod.requests(), birth, settled, *daemon.workload, birth_basis, settled_basis)
-
-
-def _usual_pods(subject: Subject, fleet: Fleet) -> int:
-    facts = [report.spec.node for report in fleet.reports.values() if report.spec.node.max_pods]
-    share = median(min(each.running_pods / each.max_pods, 1) for each in facts) if facts else 0.5
-    return round(share * subject.site.node.max_pods)
 
 
 def _caveats(rows: list[OverheadRow], subject: Subject, fleet: Fleet, pods: int) -> list[str]:

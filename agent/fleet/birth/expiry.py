@@ -10,6 +10,11 @@ from agent.model.quantity import Amounts, excess, total
 from agent.model.report import NodeReport
 
 
+def attended_node(agent: Pod) -> str:
+    """The node whose report this agent's pod keeps current, or else empty."""
+    return agent.node if agent.node and agent.ready and not agent.terminating else ""
+
+
 def with_current_room(report: NodeReport, newborn: Pod, fleet: Fleet, site: Site | None) -> NodeReport:
     """The report as this pod's birth may use it. `held` never expires: the pod's predecessor leaves that behind."""
     if fleet.is_attended(report.name):

@@ -1,6 +1,7 @@
-"""What the webhook would do, asked without a cluster or about a node that does not exist."""
+"""A daemon's requests on a node that does not exist."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from statistics import median, median_high
 
 from msgspec.structs import replace
 
@@ -9,41 +10,15 @@ from agent.fleet.birth.first_pod import first_wish
 from agent.fleet.birth.origins import Birth
 from agent.fleet.birth.pipeline import birth_of, fulfil
 from agent.fleet.birth.site import Site
-from agent.fleet.state import Fleet
+from agent.fleet.state import Fleet, find
 from agent.model.control import Control
-from agent.model.namespace import LimitRange, LimitRule
 from agent.model.node import Node
 from agent.model.pod import Pod
 from agent.model.policy import Policy, UpdateMode
 from agent.model.quantity import RESOURCES, Amounts
-from agent.model.report import DaemonReport, NodeReport, ReportSpec
 from agent.model.rule import NodeShape
-from agent.model.size import Sizes
 
 MAJORITY_PERCENTAGE = 50
-
-
-def born_on(
-    node: Node,
-    pod: Pod,
-    policy: Policy,
-    report: NodeReport | DaemonReport | None,
-    now: float,
-    rules: tuple[LimitRule, ...] = (),
-    cluster: Fleet | None = None,
-) -> Sizes:
-    """For simulations. Without a report the node is empty. `cluster` may add DaemonSets, quotas or a pause."""
-    if isinstance(report, DaemonReport):
-        report = NodeReport(name=node.name, spec=ReportSpec(daemons=(report,)))
-    fleet = replace(
-        cluster or Fleet(),
-        policies={policy.name: replace(policy, target=pod.workload)},
-        limit_ranges={"": LimitRange(pod.namespace, "", rules)},
-        reports={node.name: report} if report else {},
-        nodes={node.name: node},
-    )
-    birth = birth_of(replace(pod, node=node.name), fleet, now, None if report else _imagined(node, ()))
-    return birth.sizes if isinstance(birth, Birth) else pod.spec_sizes
 
 
 def why_idle(fleet: Fleet) -> str | None:
@@ -61,12 +36,15 @@ def joined_by(node: Node, fleet: Fleet) -> Fleet:
         key: replace(policy, node_percentage=100 if policy.node_percentage >= MAJORITY_PERCENTAGE else 0)
         for key, policy in fleet.policies.items()
     }
-    return replace(fleet, policies={} if why_idle(fleet) else policies, nodes={node.name: node}, reports={})
+    idle = why_idle(fleet) or (fleet.agents and not fleet.expects_agent(node))
+    return replace(fleet, policies={} if idle else policies, nodes={node.name: node}, reports={})
 
 
 def first_requests(pod: Pod, others: Sequence[Pod], node: Node, fleet: Fleet) -> Amounts:
     """When only the daemons are there yet. `fleet` is `joined_by` the node."""
-    birth = birth_of(replace(pod, node=node.name), fleet, node.created_at, _imagined(node, others))
+    # The pods of DaemonSets are born together, and so share the room.
+    site = Site.imagine(node, [other for other in others if str(other.workload) not in fleet.daemon_sets])
+    birth = birth_of(replace(pod, node=node.name), fleet, node.created_at, site)
     return pod.requests(birth.sizes if isinstance(birth, Birth) else None)
 
 
@@ -79,11 +57,21 @@ def settled_requests(pod: Pod, others: Sequence[Pod], node: Node, fleet: Fleet, 
     rules = (policy.rule_for(name, resource) for name in pod.spec_sizes for resource in RESOURCES)
     if not any(rule and rule.predict(shape) for rule in rules):
         return None
-    site, now = replace(_imagined(node, others), pods=pods - 1), node.created_at + NEW_NODE_SECONDS
+    site = replace(Site.imagine(node, others), pods=pods - 1, present=frozenset(dict(fleet.daemon_sets_for(node))))
     # Not `birth_of`: the agent brings another controller's pods to the rule too.
-    wish = first_wish(pod, pod.workload, policy, site, fleet, now)
+    wish = first_wish(pod, pod.workload, policy, site, fleet, node.created_at + NEW_NODE_SECONDS)
     return pod.requests(fulfil(pod, wish, policy, fleet.rules(pod.namespace)).sizes if wish.sizes else None)
 
 
-def _imagined(node: Node, pods: Sequence[Pod]) -> Site:
-    return replace(Site.listed(node, pods), imagined=True)
+def usual_pods(node: Node, fleet: Fleet) -> int:
+    """As full as the median node."""
+    facts = [report.spec.node for report in fleet.reports.values() if report.spec.node.max_pods]
+    share = median(min(each.running_pods / each.max_pods, 1) for each in facts) if facts else 0.5
+    return round(share * node.max_pods)
+
+
+def peer_requests(pod: Pod, peers: Collection[str], fleet: Fleet) -> Amounts | None:
+    """The median of what this daemon runs at on those nodes."""
+    entries = (find(report.spec.daemons, pod.workload) for name, report in fleet.reports.items() if name in peers)
+    seen = [pod.requests(entry.applied) for entry in entries if entry and entry.applied]
+    return {resource: median_high(each[resource] for each in seen) for resource in RESOURCES} if seen else None

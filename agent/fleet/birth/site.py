@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agent.model.node import Node
 from agent.model.pod import Pod, Workload
@@ -22,7 +23,7 @@ class Site(Struct, frozen=True):
     taken: dict[Workload | None, Amounts] | None = None
     """By daemon, and under None by all other pods. Only where the pods were listed."""
     imagined: bool = False
-    """The node is a forecast's, and is taken to get an agent."""
+    """The node does not exist, and is taken to get an agent."""
 
     def for_daemons(self, share: float | None) -> Amounts:
         """The free room that the cap on the daemons' share leaves them."""
@@ -49,6 +50,10 @@ class Site(Struct, frozen=True):
         taken = {w: total(pod.reserved() for pod in living if pod.workload == w) for w in {p.workload for p in living}}
         held = total(amounts for workload, amounts in taken.items() if workload)
         return cls(node, free, len(living), present, held, None if pods is None else taken)
+
+    @classmethod
+    def imagine(cls, node: Node, pods: Sequence[Pod]) -> "Site":
+        return replace(cls.listed(node, pods), imagined=True)
 
 
 def first_share(surplus: Amounts, growths: list[Amounts]) -> Amounts:

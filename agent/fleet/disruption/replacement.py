@@ -1,17 +1,16 @@
 """Whether a pod's replacement would really start at the size that its eviction is for."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from agent.fleet.birth.pipeline import fulfil
+from agent.fleet.birth.successor import successor_of, with_only
 from agent.fleet.birth.wish import Source, Wish, reported_room
 from agent.fleet.state import Fleet
-from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Hold
-from agent.model.namespace import LimitRule
 from agent.model.node import Node
-from agent.model.pod import Pod, with_defaults
+from agent.model.pod import Pod
 from agent.model.policy import Policy
 from agent.model.quantity import RESOURCES, describe_quantity, excess, fits, total
 from agent.model.reason import Reason
@@ -25,12 +24,12 @@ def replacement_blocker(
 ) -> Hold | None:
     """Rehearses the birth. `pods` are all that are on the node now."""
     rules = fleet.rules(pod.namespace)
-    successor = _successor(pod, fleet.daemon_sets[str(entry.workload)], rules)
+    successor = successor_of(pod, fleet.daemon_sets[str(entry.workload)], rules)
     if not _gains_in(successor, pod, wanted):
         return Hold(Reason.REPLACEMENT_NOT_BETTER, "the container is injected, so a new pod cannot be sized for it")
 
     displaceable = displaceable_by(pod, pods) if policy.allow_displacement else {}
-    injected = excess(pod.reserved(), _keeping(pod, successor.spec_sizes).reserved())
+    injected = excess(pod.reserved(), with_only(pod, successor.spec_sizes).reserved())
     real_room = excess(total([free_room(node, pods), pod.reserved(), displaceable]), injected)
     reported = real_room if policy.allow_displacement else reported_room(entry)
     room = {resource: min(real_room[resource], reported[resource]) for resource in RESOURCES}
@@ -60,18 +59,6 @@ def replacement_blocker(
     if not (fits(requests, requests | quota.requests) and fits(limits, limits | quota.limits)):
         return Hold(Reason.QUOTA, "the namespace's ResourceQuota would refuse the replacement; raise it")
     return None
-
-
-def _successor(pod: Pod, daemon_set: DaemonSet, rules: Iterable[LimitRule]) -> Pod:
-    """The next pod as the webhook would see it: with LimitRange defaults, and without injected containers."""
-    sizes = with_defaults(daemon_set.pod, rules).spec_sizes
-    kept = _keeping(pod, sizes)
-    return replace(kept, containers=tuple(replace(c, spec=sizes.get(c.name, c.spec)) for c in kept.containers))
-
-
-def _keeping(pod: Pod, sizes: Sizes) -> Pod:
-    dropped = pod.spec_sizes.keys() - sizes.keys()
-    return replace(pod, containers=tuple(c for c in pod.containers if c.name not in dropped))
 
 
 def _gains_in(successor: Pod, pod: Pod, wanted: Sizes) -> bool:

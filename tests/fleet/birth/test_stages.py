@@ -2,9 +2,9 @@
 
 import pytest
 
-from agent.fleet.birth.forecast import born_on
 from agent.fleet.birth.origins import Stage
 from agent.fleet.birth.pipeline import birth_of
+from agent.fleet.birth.simulation import born_on
 from agent.model.control import Control
 from agent.model.namespace import LimitRule
 from agent.model.policy import Autoscaler, FleetStatus, UpdateMode

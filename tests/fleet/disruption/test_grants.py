@@ -105,6 +105,7 @@ def test_granted(case):
             Reason.REPLACEMENT_NOT_BETTER,
             {"pods": [MESHED], "reports": report(asking(sizes(100) | {"proxy": Size(memory(200))}))},
         ),
+        (Reason.REPLACEMENT_NOT_BETTER, {"daemon_sets": daemon_set(pod=MESHED)}),
         (Reason.QUOTA, {"quotas": quota(memory(299))}),
         (Reason.QUOTA, {"quotas": quota(limits=memory(0)), "reports": report(asking(sizes(400, 800)))}),
     ],

@@ -1,0 +1,86 @@
+"""Asks the birth pipeline about a pod's replacement, with as much as the caller may list."""
+
+import time
+
+from msgspec.structs import replace
+
+from agent.cli.birth_inputs import list_rules
+from agent.cli.explain.account import DecisionAccount, NextPod, SetBy
+from agent.cli.listing import UNFINISHED, Lister, policies_in, resource_of
+from agent.fleet.birth.expiry import attended_node
+from agent.fleet.birth.origins import Birth, Origin, Stage
+from agent.fleet.birth.pipeline import birth_of, needs_site
+from agent.fleet.birth.site import Site
+from agent.fleet.birth.successor import successor_of
+from agent.fleet.state import Fleet
+from agent.kube import paths
+from agent.kube.client import ApiError, Client
+from agent.kube.decoders.control import parse_control
+from agent.kube.decoders.daemon_sets import parse_daemon_set
+from agent.kube.decoders.nodes import parse_node
+from agent.kube.decoders.pods import parse_pod
+from agent.kube.decoders.reports import parse_report
+from agent.model.control import CONTROL_NAME, Control
+from agent.model.daemon_set import AGENT_SELECTOR
+from agent.model.decision import Hold
+from agent.model.pod import Pod, Workload
+from agent.model.quantity import Resource
+from agent.model.size import Sizes, changes
+from agent.model.wire import to_wire
+
+_SURGE_NOTE = "a maxSurge rollout is under way, and a pod that starts beside this one may get less than the next pod"
+
+
+async def next_pod(client: Client, pod: Pod, workload: Workload, node: str, home: str, paused: bool) -> NextPod:
+    """`paused` is the agent's word, for a caller who may not read the fleet's switch."""
+    lister, now = Lister(client), time.time()
+    try:
+        fleet = await _read_fleet(lister, workload, node, home, paused)
+        daemon_set = fleet.daemon_set(workload)
+        blind = resource_of(policies_in(None)) in lister.forbidden | lister.unserved
+        if blind or daemon_set is None or node not in fleet.nodes or node not in fleet.reports:
+            return _unchecked("; ".join(lister.gaps) or "its DaemonSet, node or NodeReport was not found")
+        successor, site = successor_of(pod, daemon_set, fleet.rules(pod.namespace)), None
+        if needs_site(successor, fleet, now):
+            pods = await lister.list(paths.pods(), parse_pod, fieldSelector=f"spec.nodeName={node},{UNFINISHED}")
+            site = Site.listed(fleet.nodes[node], pods)
+    except ApiError as error:
+        return _unchecked(str(error))
+    if "pods" in lister.forbidden:
+        fleet = replace(fleet, attended=None)  # Nothing is known against the report's room.
+    notes = [f"the next pod's size leaves something out: {gap}" for gap in lister.gaps]
+    notes += [_SURGE_NOTE] if daemon_set.surges and daemon_set.rolling_out else []
+    return _account_of(birth_of(successor, fleet, now, site), successor.spec_sizes, tuple(notes))
+
+
+async def _read_fleet(lister: Lister, workload: Workload, node: str, home: str, paused: bool) -> Fleet:
+    daemon_sets = paths.collection("/apis/apps/v1", workload.namespace, "daemonsets")
+    owners = await lister.list(daemon_sets, parse_daemon_set, fieldSelector=f"metadata.name={workload.name}")
+    nodes = await lister.list(paths.NODES, parse_node, fieldSelector=f"metadata.name={node}")
+    reports = await lister.list(paths.REPORTS, parse_report, fieldSelector=f"metadata.name={node}")
+    on_node = f"spec.nodeName={node}"
+    agents = await lister.list(paths.pods(home), parse_pod, labelSelector=AGENT_SELECTOR, fieldSelector=on_node)
+    states = await lister.list(paths.config_maps(home), parse_control, fieldSelector=f"metadata.name={CONTROL_NAME}")
+    if paused and "configmaps" in lister.forbidden:
+        states = [Control.PAUSED]
+    return replace(
+        await list_rules(lister, workload.namespace),
+        daemon_sets={str(each.workload): each for each in owners},
+        nodes={each.name: each for each in nodes},
+        reports={each.name: each for each in reports},
+        control={CONTROL_NAME: states[0]} if states else {},
+        attended={attended_node(each) for each in agents},
+    )
+
+
+def _unchecked(why: str) -> NextPod:
+    return NextPod(notes=(f"the next pod's size is the agent's wish, which the webhook may cut: {why}",))
+
+
+def _account_of(birth: Birth | Hold, template: Sizes, notes: tuple[str, ...]) -> NextPod:
+    if isinstance(birth, Hold):
+        return NextPod(sizes=to_wire(template), left_alone=DecisionAccount(birth.reason, birth.message), notes=notes)
+    values = (each[:3] for each in changes({}, birth.sizes))
+    origins: dict[tuple[str, Resource, str], Origin] = dict.fromkeys(values, Origin(Stage.TEMPLATE)) | birth.origins
+    set_by = tuple(SetBy(name, resource, kind, *origin) for (name, resource, kind), origin in origins.items())
+    return NextPod(sizes=to_wire(birth.sizes), set_by=set_by, notes=notes)
