@@ -11,15 +11,15 @@ from agent.sizing.constraints import frames, room
 from tests.sizing import builders, world
 from tests.sizing.test_invariants import STORIES, tell
 
-BEFORE = {"take": room.Ledger.take, "birth": world.birth_sizes}
+BEFORE = {"take": room.Ledger.take, "birth": world.fulfil}
 
 
 def take_and_keep(ledger, wanted):
     return BEFORE["take"](room.Ledger(ledger.free), wanted)
 
 
-def ignoring_limit_ranges(pod, wanted, template, policy, rules, *rest):
-    return BEFORE["birth"](pod, wanted, template, policy, (), *rest)
+def ignoring_limit_ranges(pod, wish, policy, rules):
+    return BEFORE["birth"](pod, wish, policy)
 
 
 BLIND = [(progress, "_pod_limit_is_low", lambda *_: False), (progress, "_kernel_agrees", lambda *_: True)]
@@ -34,7 +34,7 @@ BREAKS = {
     "it holds in silence": ("named", 0, [(decide, "why_unchanged", lambda *_: Hold(Reason.RIGHT_SIZED, ""))]),
     "it forgets a resize when it dies": ("a resize is forgotten", 2, [(outcomes, "resize_sent", lambda r, *_: r)]),
     "it hides that the template no longer fits": ("ahead of time", 7, [(entries, "fits", lambda *_: True)]),
-    "a pod is born invalid": ("born invalid", 20, [(world, "birth_sizes", ignoring_limit_ranges)]),
+    "a pod is born invalid": ("born invalid", 20, [(world, "fulfil", ignoring_limit_ranges)]),
 }
 """How the failure's message starts, the story to try first (which only saves time), and the patches."""
 
