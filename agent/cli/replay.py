@@ -1,6 +1,6 @@
 """`daemonfit replay`: compare daemonfit with other ways of sizing on a recorded usage trace."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from agent.model.errors import UserError
 from agent.model.quantity import CPU, MEMORY, Resource, parse_quantity
@@ -21,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--birth-cpu", metavar="CPU", default="100m", help="each instance's first CPU request (default: %(default)s)")
     add("--birth-memory", metavar="MEMORY", default="128Mi", help="its first memory request (default: %(default)s)")
     add("--decimal", choices=("point", "comma"), help="the decimal mark (default: as in the cpu_cores column)")
+    add("--encoding", type=_encoding, metavar="NAME", help="the trace's, such as cp1251 (default: Unicode or cp1252)")
     add("--skip-missing", action="store_true", help="leave out rows with an empty or NaN reading instead of stopping")
     add("--quiet", action="store_true", help="show no progress")
 
@@ -39,9 +40,18 @@ def run(args: Namespace) -> int:
         decimal=Decimal(args.decimal) if args.decimal else None,
         skip_missing=args.skip_missing,
         quiet=args.quiet,
+        encoding=getattr(args, "encoding", None),  # A program's own Namespace may lack it.
     )
     replay(options)
     return 0
+
+
+def _encoding(name: str) -> str:
+    try:
+        "time".encode(name)
+    except (LookupError, ValueError):
+        raise ArgumentTypeError(f"{name!r} is not an encoding such as utf-8, cp1251 or shift_jis") from None
+    return name
 
 
 def _birth(resource: Resource, quantity: str) -> int:

@@ -33,6 +33,7 @@ class ReplayOptions(Struct, frozen=True, kw_only=True):
     decimal: Decimal | None = None
     skip_missing: bool = False
     quiet: bool = False
+    encoding: str | None = None
 
 
 def replay(options: ReplayOptions) -> None:
@@ -54,7 +55,7 @@ def replay(options: ReplayOptions) -> None:
                     sizes.add_size(line, requests)
 
             with _reading(options.trace) as raw:
-                trace.read(raw, options.decimal, options.skip_missing, on_row)
+                trace.read(raw, options.decimal, options.skip_missing, on_row, options.encoding)
             progress.begin("Replaying", len(trace))
             players = play(trace, options.birth, options.html is not None, on_size)
 

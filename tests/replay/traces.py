@@ -38,9 +38,9 @@ def busy_fleet(seconds: int = 2 * DAY, step: int = 900) -> list[Row]:
     return rows
 
 
-def read_into(trace: Trace, data: str | bytes, decimal: Decimal | None = None, skip_missing: bool = False) -> Trace:
+def read_into(trace: Trace, data: str | bytes, decimal: Decimal | None = None, **options: object) -> Trace:
     raw = io.BytesIO(data.encode() if isinstance(data, str) else data)
-    trace.read(io.BufferedReader(raw), decimal, skip_missing)
+    trace.read(io.BufferedReader(raw), decimal, **options)
     return trace
 
 

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from agent.model.errors import UserError
 from agent.replay.input.cells import Decimal, find_decimal, parse_bytes, parse_cores, parse_time
+from agent.replay.input.text import UNDECODABLE
 
 COLUMNS = ("time", "workload", "node", "cpu_cores", "memory_bytes")
 NODE_COLUMNS = ("node_cpu_cores", "node_memory_bytes")
@@ -93,7 +94,7 @@ class RowReader:
             self.lines_read += 1
             self._row_room -= len(line)
             if "\0" in line:
-                raise UserError(f"line {self.lines_read}: this is not CSV text")
+                raise UserError(f"line {self.lines_read}: this is not CSV text; if it is, pass its --encoding")
             if len(line) == LONGEST_LINE:
                 raise UserError(f"line {self.lines_read}: it is above {_LIMIT} a line; is this CSV text?")
             if self._row_room < 0:
@@ -145,7 +146,7 @@ def _column(cell: str) -> str:
 @lru_cache(maxsize=2**14)
 def _name(cell: str) -> str:
     name = cell.strip()
-    if not name or _CONTROL.search(name):
+    if not name or UNDECODABLE in name or _CONTROL.search(name):
         raise ValueError("has a line break or another control character")
     return normalize("NFKC", name)
 
@@ -172,6 +173,8 @@ def _fault(cells: tuple[str, ...], decimal: Decimal | None) -> str:
         try:
             parse(cell)
         except ValueError as error:
+            if UNDECODABLE in cell:
+                return f"{column} has bytes that cannot be decoded; pass the file's --encoding, or save it as UTF-8"
             fault = f"{column} {cell.strip()[:40]!r} {error}" if cell.strip() else f"{column} is empty"
             missing = column in COLUMNS[3:] and cell.strip().lower() in MISSING
             return f"{fault}; pass --skip-missing to leave such rows out" if missing else fault

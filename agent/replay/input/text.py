@@ -6,29 +6,72 @@ import gzip
 import io
 import lzma
 import zlib
-from typing import IO, cast
+from typing import cast
+
+import chardet
 
 from agent.model.errors import UserError
 
 READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, UnicodeError)
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_WINDOWS_FALLBACK = "daemonfit-cp1252"
+UNDECODABLE = "\udcff"
+"""Stands for bytes that are not of the encoding. They do no harm in a title, or in a column that is not read."""
+CODE_PAGE = "cp1252"
+"""The only one on offer: a few names among digits are too little to tell code pages apart."""
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", CODE_PAGE)
+_SAMPLE_BYTES = 2**16
+_MARK_UNDECODABLE = "daemonfit-undecodable"
+
+codecs.register_error(_MARK_UNDECODABLE, lambda error: (UNDECODABLE, cast(UnicodeDecodeError, error).end))
 
 
-def open_text(raw: io.BufferedReader) -> IO[str]:
+class _AsUtf8(io.BufferedIOBase):
+    """ASCII passes as it is, so the encoding is detected where it first matters, however late in the file that is."""
+
+    name = "trace"
+
+    def __init__(self, stream: io.BufferedReader, encoding: str | None) -> None:
+        self.detected: str | None = None
+        self._stream = stream
+        self._decoder = _decoder(encoding) if encoding else None
+
+    def readable(self) -> bool:
+        return True
+
+    def read1(self, size: int = -1, /) -> bytes:
+        block = self._stream.read1(size)
+        if self._decoder is None:
+            if block.isascii() and b"\0" not in block:
+                return block
+            block += self._stream.read(_SAMPLE_BYTES)
+            found = chardet.detect(block, include_encodings=_ENCODINGS, compat_names=False)
+            self.detected = found["encoding"] or CODE_PAGE
+            self._decoder = _decoder(self.detected)
+        # Part of a character gives no text yet, which must not look like the end.
+        while not (text := self._decoder.decode(block, final=not block)) and block:
+            block = self._stream.read1(size)
+        return text.encode(errors="surrogatepass")
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return b"".join(iter(self.read1, b"")) if size is None or size < 0 else self.read1(size)
+
+
+class DecodedText(io.TextIOWrapper):
+    def __init__(self, stream: io.BufferedReader, encoding: str | None) -> None:
+        self._source = _AsUtf8(stream, encoding)
+        super().__init__(self._source, encoding="utf-8", errors="surrogatepass", newline="")
+
+    @property
+    def is_guess(self) -> bool:
+        """Unicode shows itself, but nearly any bytes fit a code page."""
+        return self._source.detected == CODE_PAGE
+
+
+def open_text(raw: io.BufferedReader, encoding: str | None = None) -> DecodedText:
     """Goes by content, not by name: browsers unpack `.gz` files and keep the name."""
     stream = _unpacked(raw)
-    start = stream.peek(4)[:4]
-    if start == b"PK\x03\x04" or start == b"\xd0\xcf\x11\xe0":
+    if stream.peek(4).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise UserError("this is a spreadsheet or a zip archive; save or unpack it as CSV")
-    encoding = _encoding(start)
-    errors = _WINDOWS_FALLBACK if encoding == "utf-8-sig" else "strict"
-    return io.TextIOWrapper(stream, encoding=encoding, errors=errors, newline="")
+    return DecodedText(stream, encoding)
 
 
 def _unpacked(raw: io.BufferedReader) -> io.BufferedReader:
@@ -42,18 +85,5 @@ def _unpacked(raw: io.BufferedReader) -> io.BufferedReader:
     return raw
 
 
-def _encoding(start: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    if start[1::2] == b"\0\0":
-        return "utf-16-le"
-    return "utf-16-be" if start[::2] == b"\0\0" else "utf-8-sig"
-
-
-def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "backslashreplace"), error.end
-
-
-codecs.register_error(_WINDOWS_FALLBACK, _as_windows_text)
+def _decoder(encoding: str) -> codecs.IncrementalDecoder:
+    return codecs.getincrementaldecoder(encoding)(_MARK_UNDECODABLE)

@@ -1,5 +1,6 @@
 """A checked trace, ready to be played in order of time."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator
 from io import BufferedReader
@@ -11,7 +12,9 @@ from agent.model.errors import UserError
 from agent.replay.input.cells import Decimal
 from agent.replay.input.rows import NodeSize, Row, RowReader
 from agent.replay.input.spool import Spool
-from agent.replay.input.text import READ_ERRORS, open_text
+from agent.replay.input.text import CODE_PAGE, READ_ERRORS, open_text
+
+log = logging.getLogger(__name__)
 
 MAX_INSTANCES = 100_000
 INTERVAL_ROWS = 32
@@ -45,6 +48,8 @@ class Trace:
         self.repeated_rows = 0
         self._points = Spool("dqqdd")
         self._in_order = True
+        self._first_beyond_ascii: tuple[int, str] | None = None
+        """The line and the name."""
 
     def __enter__(self) -> Self:
         return self
@@ -64,14 +69,20 @@ class Trace:
         decimal: Decimal | None = None,
         skip_missing: bool = False,
         on_row: Callable[[Row], None] | None = None,
+        encoding: str | None = None,
     ) -> None:
         reader = None
         try:
-            reader = RowReader(open_text(raw), decimal, skip_missing)
+            text = open_text(raw, encoding)
+            reader = RowReader(text, decimal, skip_missing)
             self._take(iter(reader), on_row)
         except READ_ERRORS as error:
             cause = "the file is cut short" if isinstance(error, EOFError) else f"cannot go on reading: {error}"
-            raise UserError(f"line {(reader.lines_read if reader else 0) + 1}: {cause}") from None
+            remedy = "; pass the file's --encoding" if isinstance(error, UnicodeError) else ""
+            raise UserError(f"line {(reader.lines_read if reader else 0) + 1}: {cause}{remedy}") from None
+        if text.is_guess and self._first_beyond_ascii:
+            doubt = "line %d: read %r as %s, which is a guess; if the name is wrong, pass the file's --encoding"
+            log.warning(doubt, *self._first_beyond_ascii, CODE_PAGE)
         self.skipped_rows = reader.skipped
         if not self.instances:
             raise UserError("there are no samples below the header")
@@ -86,6 +97,8 @@ class Trace:
                 raise UserError(f"line {row.line}: {too_many}; replay fewer workloads at a time")
             if number == len(self.arrivals):
                 self.arrivals.append(Arrival(row.time, row.node_size))
+                beyond_ascii = ((row.line, name) for name in (row.workload, row.node) if not name.isascii())
+                self._first_beyond_ascii = self._first_beyond_ascii or next(beyond_ascii, None)
             elif row.time < self.arrivals[number].time:
                 self.arrivals[number] = Arrival(row.time, row.node_size)
             # Without rounding, 0.007 cores would be a little more than 7m.

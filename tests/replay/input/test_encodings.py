@@ -1,0 +1,97 @@
+"""Names come out as they were written, or `--encoding` is named."""
+
+import csv
+import gzip
+import io
+
+import pytest
+
+from agent.cli.main import main
+from agent.model.errors import UserError
+from agent.replay.input.trace import Trace
+from tests.replay.traces import HEADER, as_csv, read_into
+
+UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+WESTERN = ["métrics", "Größe", "año", "ÅÄÖ", "é", "€uro", "Zürich\u20131"]
+LATE = 8000
+"""More rows than one sample holds."""
+
+
+def ending_with(name, rows_before=0):
+    return as_csv([*((time, "logs", "a", 1, 1) for time in range(rows_before)), (0, name, "a", 1, 1)])
+
+
+def last_name(data, **options):
+    with Trace() as trace:
+        return read_into(trace, data, **options).instances[-1].workload
+
+
+@pytest.mark.parametrize("encoding", [*UNICODE, "cp1252"])
+def test_western_names_need_no_flag(encoding):
+    assert [last_name(ending_with(name).encode(encoding)) for name in WESTERN] == WESTERN
+    assert last_name(gzip.compress(ending_with("Größe", LATE).encode(encoding))) == "Größe"
+
+
+@pytest.mark.parametrize("encoding", UNICODE)
+def test_unicode_is_read_in_silence(encoding, caplog):
+    names = ["узел", "日志", "😀"]
+    assert [last_name(ending_with(name).encode(encoding)) for name in names] == names
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "cp1252"])
+def test_a_character_may_lie_across_two_blocks(encoding):
+    name = "é" if encoding == "cp1252" else "😀"
+    start = len(f"#\n{HEADER}\n0,")
+    for title in range(io.DEFAULT_BUFFER_SIZE - start - 4, io.DEFAULT_BUFFER_SIZE - start + 1):
+        assert last_name(f"#{'-' * title}\n{ending_with(name)}".encode(encoding)) == name
+
+
+@pytest.mark.parametrize("rows_before", [0, LATE])
+def test_a_guessed_name_is_shown_with_its_line(rows_before, caplog):
+    last_name(ending_with("узел", rows_before).encode("cp1251"))
+    (warning,) = caplog.messages
+    assert warning.startswith(f"line {rows_before + 2}: read 'óçåë' as cp1252")
+    assert "--encoding" in warning
+
+
+def test_bytes_outside_the_names_need_no_encoding(caplog):
+    assert last_name(f"使用量、ノード別\n{ending_with('logs')}".encode("shift_jis")) == "logs"
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "line"),
+    [
+        (ending_with("ノード").encode("shift_jis"), {}, 2),
+        (ending_with("é", LATE).encode("cp1252"), {"encoding": "utf-8"}, LATE + 2),
+        (ending_with("é", LATE).replace("logs", "é", 1).encode() + "1,é,a,1,1\n".encode("cp1252"), {}, LATE + 3),
+        (ending_with("\ud800").encode("utf-16-be", "surrogatepass"), {"encoding": "utf-16-be"}, 2),
+        (ending_with("logs").encode(), {"encoding": "utf-16"}, 1),
+        (ending_with("logs").encode("utf-32-be"), {}, 1),
+    ],
+    ids=["another code page", "the wrong flag", "two encodings", "half a pair", "no mark", "UTF-32 without a mark"],
+)
+def test_what_cannot_be_decoded_names_its_line_and_the_flag(data, options, line):
+    with pytest.raises(UserError, match=f"^line {line}: .*--encoding"):
+        last_name(data, **options)
+
+
+def test_the_flag_and_its_variable_name_the_encoding(tmp_path, monkeypatch, caplog):
+    def replayed(name, encoding, *flags):
+        (tmp_path / "in.csv").write_text(ending_with(name), encoding)
+        assert main(["replay", str(tmp_path / "in.csv"), f"--sizes={tmp_path / 'out.csv'}", *flags]) == 0
+        return next(csv.DictReader((tmp_path / "out.csv").read_text("utf-8").splitlines()))["workload"]
+
+    monkeypatch.setenv("DAEMONFIT_ENCODING", "shift_jis")
+    assert replayed("ノード", "shift_jis") == "ノード"
+    assert replayed("узел", "cp1251", "--encoding=Windows-1251") == "узел"
+    assert replayed("é", "cp1252", "--encoding=cp1252") == "é"
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize("name", ["klingon", "hex", "undefined", ""])
+def test_an_unknown_encoding_is_refused(name, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["replay", "in.csv", f"--encoding={name}"])
+    assert f"--encoding: {name!r} is not an encoding such as" in capsys.readouterr().err
