@@ -13,18 +13,18 @@ _COMPAT = f"{__name__}.compat"
 """Loaded only when a program asks for a released module or name that is no longer there."""
 
 
-def _missing_name(module: str, name: str) -> object:
-    if name.startswith("_"):
-        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+def _missing_name(module: ModuleType, name: str) -> object:
+    # A package is asked for each of its modules before that is imported.
+    is_module = PathFinder.find_spec(name, vars(module).get("__path__", ()))
+    if is_module or (name.startswith("_") and name != "__all__"):
+        raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
     return import_module(_COMPAT).released_name(module, name)
 
 
 class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
-        # A package is asked for each of its modules before that is imported.
-        if not self.is_package(self.name):
-            vars(module)["__getattr__"] = partial(_missing_name, self.name)
+        vars(module).setdefault("__getattr__", partial(_missing_name, module))
 
 
 class _Finder:

@@ -15,7 +15,7 @@ from agent.replay.estimate import replay_fleet
 from agent.replay.input.cells import parse_time
 from agent.replay.input.prometheus.client import TOKEN_VARIABLE, connect, read_token
 from agent.replay.input.prometheus.history import Span
-from agent.replay.input.prometheus.survey import survey
+from agent.replay.input.prometheus.survey import survey as survey_fleet  # `survey` is a released module.
 from agent.replay.methods.sizer import HOUR
 
 SHORTEST_STEP = 30
@@ -47,7 +47,7 @@ async def _estimate(args: Namespace, span: Span) -> FleetTally:
     async with connect(args.prometheus, read_token(args.token_file), args.ca_file, args.selector) as prometheus:
         with showing_progress(args.quiet) as progress:
             progress("Looking for DaemonSets", 0)
-            found = await survey(prometheus, span, namespace, args.max_nodes)
+            found = await survey_fleet(prometheus, span, namespace, args.max_nodes)
             return await replay_fleet(prometheus, span, found, progress)
 
 
