@@ -1,0 +1,34 @@
+"""Runs the latest release's own tests on today's code: `python -m tests.compat.released_tests [PYTEST ARGUMENTS]`."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.compat.releases import LATEST, release_source
+from tests.testbed import Unavailable
+from tests.testbed.sandbox import PROJECT
+
+LEFT_OUT: dict[str, str] = {}
+"""Tests, or files of them, that hold the release to more than it promised, and why."""
+
+
+def main(arguments: list[str]) -> int:
+    source = release_source(LATEST)
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in ("tests", "benchmarks"):
+            shutil.copytree(source / name, Path(scratch, name))
+        shutil.copy(source / "pyproject.toml", scratch)
+        for name in ("agent", "daemonset", "docs"):
+            Path(scratch, name).symlink_to(PROJECT / name)
+        left_out = [f"--deselect={test}" for test in LEFT_OUT]
+        command = [sys.executable, "-m", "pytest", "-m", "not cluster", *left_out, *arguments]
+        return subprocess.run(command, cwd=scratch, check=False).returncode
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(sys.argv[1:]))
+    except Unavailable as reason:
+        sys.exit(str(reason))

@@ -1,0 +1,28 @@
+"""The releases that today's code must stay compatible with."""
+
+from pathlib import Path
+
+from tests.testbed import Unavailable
+from tests.testbed.cache import cached
+from tests.testbed.commands import run
+from tests.testbed.sandbox import PROJECT
+
+RELEASES = {"0.1.0": "7bcab8e8bc51ca9cd7bcfab578f89011646ed0f4"}
+"""Each version's commit, oldest first."""
+LATEST = list(RELEASES)[-1]
+
+
+def release_source(version: str) -> Path:
+    """That release's files, from git's history. Others share the folder."""
+    commit = RELEASES[version]
+
+    def unpack(into: Path) -> None:
+        archive = into / "source.tar"
+        packing = run("git", "-C", PROJECT, "archive", "--output", archive, commit, check=False)
+        if packing.returncode:
+            cause = f"release {version} is not in this checkout's history ({packing.stderr.strip()})"
+            raise Unavailable(f"{cause}; a shallow clone needs `git fetch --unshallow`")
+        run("tar", "--extract", "--file", archive, "--directory", into)
+        archive.unlink()
+
+    return cached(f"release-{commit[:12]}", unpack)
