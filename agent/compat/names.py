@@ -41,8 +41,11 @@ NAMES: dict[str, dict[str, str]] = {
         "Finding": "agent.fleet.savings.document:ReportFinding",
         "Room": "agent.fleet.savings.document:RoomBalance",
     },
-    "agent.cli.report.fleet": {"Fleet": "agent.fleet.savings.summary:FleetTally"},
-    "agent.cli.report.tally": {"Tally": "agent.fleet.savings.tally:DaemonSetTally"},
+    "agent.cli.report.fleet": {"Fleet": "agent.compat.savings:Fleet"},
+    "agent.cli.report.tally": {
+        "PodTraits": "agent.compat.savings:PodTraits",
+        "Tally": "agent.fleet.savings.tally:DaemonSetTally",
+    },
     "agent.coordinator.births": {
         "Birth": "agent.compat.births:Birth",
         "QUOTA_LAG_SECONDS": "agent.fleet.birth.wish:QUOTA_LAG_SECONDS",
@@ -92,7 +95,6 @@ NAMES: dict[str, dict[str, str]] = {
         "template_of": "agent.sizing.state.template:template_of",
     },
     "agent.daemon.options": {"Options": "agent.daemon.options:AgentOptions"},
-    "agent.kube.decoding": {"Owner": "agent.model.pod:Owner"},
     "agent.daemon.reconciler": {
         "BIRTH_GRACE": "agent.sizing.state.succession:BIRTH_GRACE",
         "FACTS_FRESH": "agent.sizing.step:FACTS_FRESH",
@@ -109,6 +111,7 @@ NAMES: dict[str, dict[str, str]] = {
         "REPEAT_SECONDS": "agent.sizing.usage.alarm:REPEAT_SECONDS",
         "YOUNG_SECONDS": "agent.sizing.usage.alarm:YOUNG_SECONDS",
     },
+    "agent.kube.decoding": {"Owner": "agent.model.pod:Owner"},
     "agent.kube.pod_shapes": {"Condition": "agent.kube.decoders.pod_shapes:PodCondition"},
     "agent.replay.command": {"Options": "agent.replay.command:ReplayOptions"},
     "agent.replay.reviewed": {

@@ -1,5 +1,7 @@
 """Rules that a namespace sets for its pods."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
 from agent.model.quantity import Amounts, Resource
@@ -20,3 +22,7 @@ class LimitRange(Struct, frozen=True):
     namespace: str
     name: str
     rules: tuple[LimitRule, ...]
+
+
+def rules_in(namespace: str, ranges: Iterable[LimitRange]) -> tuple[LimitRule, ...]:
+    return tuple(rule for each in ranges if each.namespace == namespace for rule in each.rules)

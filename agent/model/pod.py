@@ -214,12 +214,18 @@ class Pod(Struct, frozen=True, kw_only=True):
 
 def with_defaults(pod: Pod, rules: Iterable[LimitRule] = ()) -> Pod:
     """As the API server fills a new pod in: first requests from its limits, then from LimitRanges."""
-    defaults = [rule for rule in rules if not rule.per_pod]
-
-    def filled(container: Container) -> Container:
-        requests, limits = container.spec.limits | container.spec.requests, container.spec.limits
-        for rule in defaults:
-            requests, limits = rule.default_requests | requests, rule.default_limits | limits
-        return replace(container, spec=Size(requests, limits))
-
-    return replace(pod, containers=tuple(map(filled, pod.containers)))
+    containers = [replace(each, spec=each.spec.with_default_requests()) for each in pod.containers]
+    pod_level = pod.pod_level
+    if pod_level and pod_level.limits:
+        combined = replace(pod, containers=tuple(containers), pod_level=None, overhead={}).requests()
+        stated = {r: combined[r] for r in RESOURCES if any(r in each.spec.requests for each in containers)}
+        pod_level = Size(stated | pod_level.requests, pod_level.limits).with_default_requests()
+    for rule in rules:
+        if not rule.per_pod:
+            containers = [
+                replace(
+                    each, spec=Size(rule.default_requests | each.spec.requests, rule.default_limits | each.spec.limits)
+                )
+                for each in containers
+            ]
+    return replace(pod, containers=tuple(containers), pod_level=pod_level)

@@ -12,6 +12,10 @@ class Size(Struct, frozen=True, omit_defaults=True):
     requests: Amounts = {}
     limits: Amounts = {}
 
+    def with_default_requests(self) -> "Size":
+        """A limit stands in for a request that is not stated."""
+        return Size(self.limits | self.requests, self.limits)
+
     def replacing(self, resource: Resource, request: int | None, limit: int | None) -> "Size":
         """A copy with one resource changed. None leaves a value as it is."""
         return Size(

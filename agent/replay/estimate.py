@@ -1,5 +1,6 @@
 """Replays a fleet in batches of nodes and pieces of time, so that no answer grows with either."""
 
+import time
 from collections.abc import Callable
 from itertools import groupby
 
@@ -40,7 +41,7 @@ class _Replay:
         self, prometheus: Prometheus, span: Span, survey: Survey, progress: Callable[[str, float], None]
     ) -> None:
         self._prometheus, self._span, self._survey, self._progress = prometheus, span, survey, progress
-        self._fleet = FleetTally(survey.namespace)
+        self._fleet = FleetTally(time.time(), survey.namespace)
         self._pieces = list(span.pieces())
         self._work = len(self._pieces) * sum(map(len, survey.pods.values()))
         self._done = self._samples = self._resizes = self._unseen = 0
@@ -100,23 +101,23 @@ class _Replay:
             daemon.follow(name, template, init_sizes, times[0])
             self._first_sample = min(self._first_sample, times[0])
             containers = [(each, readings) for each, readings in history.readings.items() if each in template]
-            for time in times:
+            for at in times:
                 for container, readings in containers:
-                    if time in readings.working_set or time in readings.cores:
-                        daemon.observe(container, readings.sample(time, self._span.step))
-                    if time in readings.kills:
-                        daemon.note_kill(container, time)
-                daemon.advance(time)
+                    if at in readings.working_set or at in readings.cores:
+                        daemon.observe(container, readings.sample(at, self._span.step))
+                    if at in readings.kills:
+                        daemon.note_kill(container, at)
+                daemon.advance(at)
 
 
 def _turns(pods: dict[str, PodHistory]) -> list[tuple[str, list[float]]]:
     """One node's pods in order, each with its times. Where two overlap, the one that lasts longer has the turn."""
     times = {
-        name: {time for readings in history.readings.values() for time in (*readings.working_set, *readings.kills)}
+        name: {at for readings in history.readings.values() for at in (*readings.working_set, *readings.kills)}
         for name, history in pods.items()
     }
     ranked = sorted((max(each), min(each), name) for name, each in times.items() if each)
-    turns = {time: name for _, _, name in ranked for time in times[name]}
+    turns = {at: name for _, _, name in ranked for at in times[name]}
     return [(name, list(its_times)) for name, its_times in groupby(sorted(turns), turns.__getitem__)]
 
 

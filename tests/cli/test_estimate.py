@@ -118,6 +118,14 @@ def production():
     prod.sizes(pod, container="proxy", prefix="init_", cpu=0.05, memory=100 * MI)
     prod.use(pod, 20, container="proxy")
 
+    prod.sizes(prod.plain("inits", "limits-only", "a", 50), "limits", "setup", "init_", memory=500 * MI)
+    pod = prod.plain("inits", "zero-request", "a", 50)
+    prod.sizes(pod, "limits", "setup", "init_", memory=500 * MI)
+    prod.sizes(pod, "requests", "setup", "init_", memory=0)
+    pod = prod.plain("inits", "burstable", "a", 50)
+    prod.sizes(pod, "limits", cpu=0.1, memory=500 * MI)
+    prod.add("kube_pod_init_container_info", 1, container="setup", **pod)
+
     pod = prod.plain("kills", "killed", "a", 100)
     prod.sizes(pod, "limits", memory=600 * MI)
     prod.add("kube_pod_container_status_restarts_total", lambda at: int(at > END - 2 * HOUR), container="main", **pod)
@@ -254,6 +262,11 @@ def test_a_sidecar_is_sized_and_an_init_container_keeps_its_room(estimate):
     assert part["suggestedTemplate"].keys() == {"main", "proxy"}
     assert memory(part["total"], "applied") < 100
     assert (memory(part["total"], "template"), memory(part["total"], "freed")) == (600, 400)
+
+
+@pytest.mark.parametrize(("name", "frees"), [("limits-only", False), ("zero-request", True), ("burstable", True)])
+def test_init_containers_count_as_for_the_scheduler(estimate, name, frees):
+    assert bool(memory(totals(estimate("-n", "inits"))[name], "freed")) == frees
 
 
 def test_a_recorded_oom_kill_raises_the_size(estimate):

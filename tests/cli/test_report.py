@@ -61,7 +61,7 @@ class Api:
 
     def __init__(self, kubeconfig, capsys):
         self.reports, self.policies, self.pod_specs, self.deleted, self.forbidden = [], [], {}, set(), set()
-        self.pages = 0
+        self.limit_ranges, self.pages = [], 0
         self._kubeconfig, self._capsys = kubeconfig, capsys
 
     def node(self, *entries, instance_type="small", gibibytes=8, **spec):
@@ -101,7 +101,8 @@ class Api:
             return [*listed, daemon_set("daemonfit", "daemonfit-agent", len(self.reports), OWN_LABELS)]
         container = {"name": "coordinator", "resources": {"requests": {"cpu": "30m", "memory": "100Mi"}}}
         pods = [{"spec": {"nodeName": "node-0", "containers": [container]}, "status": {"phase": "Running"}}]
-        return {"nodereports": self.reports, "sizingpolicies": self.policies, "pods": pods}[kind]
+        stored = {"nodereports": self.reports, "sizingpolicies": self.policies, "limitranges": self.limit_ranges}
+        return (stored | {"pods": pods})[kind]
 
 
 @pytest.fixture
@@ -205,10 +206,70 @@ async def test_a_pod_in_its_warm_up_promises_nothing(api):
     assert "2 of 2 pods" in document["notes"][0]
 
 
-async def test_an_init_container_keeps_its_room(api):
-    api.pod_specs["logs"] = {"initContainers": [{"name": "setup", "resources": {"requests": {"memory": "400Mi"}}}]}
+def setup(**resources):
+    return {"name": "setup", "resources": {kind: {"memory": amount} for kind, amount in resources.items()}}
+
+
+PROXY = {"name": "proxy", "restartPolicy": "Always"}
+
+
+@pytest.mark.parametrize(
+    ("init_containers", "freed"),
+    [
+        ([setup(requests="400Mi")], 200),
+        ([setup(limits="600Mi")], 0),
+        ([setup(requests="400Mi"), PROXY], 200),
+        ([PROXY, setup(requests="400Mi")], 100),
+    ],
+)
+async def test_only_room_that_the_scheduler_sees_is_freed(api, init_containers, freed):
+    api.pod_specs["logs"] = {"initContainers": init_containers}
+    plain, proxy = entry(need=100, applied=100), {"proxy": sizes(100)["main"]}
+    with_proxy = {key: plain[key] | proxy for key in ("template", "recommended", "requested", "applied")}
+    api.node(plain | with_proxy | {"need": plain["need"] | {"proxy": proxy["proxy"]["requests"]}})
+    assert memory((await api.document())["daemonSets"][0]["total"], "freed", "wouldFree") == [freed, freed]
+
+
+async def test_an_init_container_keeps_the_room_that_a_limit_range_gives_it(api):
+    api.pod_specs["logs"] = {"initContainers": [setup()]}
+    for namespace, amount in ("logging", "400Mi"), ("other", "1Gi"):
+        limits = [{"type": "Container", "defaultRequest": {"memory": amount}}]
+        api.limit_ranges.append({"metadata": {"namespace": namespace, "name": "usual"}, "spec": {"limits": limits}})
     api.node(entry(need=100, applied=100))
     assert memory((await api.document())["applied"], "freed") == [100]
+    api.forbidden.add("limitranges")
+    assert "LimitRanges" in (await api.document())["notes"][0]
+
+
+async def test_the_findings_count_an_init_container(api):
+    api.pod_specs["logs"] = {"initContainers": [setup(limits="500Mi")]}
+    api.node(entry(need=100), gibibytes=1)
+    assert not any("autoscaler" in note for note in (await api.document())["notes"])
+    api.policies.append(policy({"autoscaler": "Karpenter"}))
+    findings = await api.findings()
+    assert findings.keys() == {"Template"}
+    assert "Init containers keep the pod's memory request at 500Mi" in findings["Template"]["message"]
+    assert "49% of the smallest node's memory" in findings["Template"]["message"]
+
+
+@pytest.mark.parametrize("template", [{"main": {}}, sizes(500, limits={"cpu": "100m", "memory": "500Mi"})])
+async def test_an_init_container_can_make_a_pod_burstable(api, template):
+    api.pod_specs["logs"] = {"initContainers": [setup(requests="10Mi")]}
+    api.node(entry() | {"template": template, "requested": template, "applied": template})
+    findings = await api.findings()
+    assert findings.keys() == {"Template"}
+    assert "Burstable" not in findings["Template"]["message"]
+
+
+async def test_both_pods_of_a_stalled_surge_count_and_their_node_once(api):
+    outgoing = entry(need=900, template=400, applied=100, createdAt="2026-01-01T00:00:00Z")
+    api.node(entry(need=200, applied=300, createdAt="2026-01-02T00:00:00Z"), outgoing)
+    document = await api.document()
+    [part] = document["daemonSets"]
+    assert (document["nodes"], part["total"]["pods"], *memory(part["total"], "freed")) == (1, 2, 500)
+    assert [finding["message"] for finding in part["findings"]] == [
+        "Commit to the template, to cover 90% of nodes: main memory request 500Mi -> 200Mi."
+    ]
 
 
 async def test_the_suggested_template_covers_nine_nodes_in_ten_and_the_highest_limit(api):

@@ -62,6 +62,14 @@ def test_restore_waits_for_each_pod_and_names_those_that_no_longer_fit(fake, fla
     assert "Not restored: logging/tight on a: no more free room" in out
 
 
+def test_restore_counts_both_pods_of_a_stalled_surge(fake):
+    pods = entry("incoming", "Restored"), entry("outgoing", "NotRestored", message="no room")
+    fake.answers |= {NODES: [node("a")], REPORTS: restoring(*pods)}
+    code, out, _ = fake.run("restore", "--yes")
+    assert code == 1
+    assert "Restored 1 of 2 pods" in out and "logging/outgoing on a: no room" in out
+
+
 def test_restore_counts_the_changed_pods_of_a_node_that_is_down(fake):
     entries = entry("changed", "RightSized"), entry("same", "NoPolicy", "300Mi")
     fake.answers |= {NODES: [node("a", ready=False)], REPORTS: [report("a", *entries)]}

@@ -42,7 +42,7 @@ def _overview(verdicts: list[Verdict]) -> RenderableType:
         daemon, policy = verdict.daemon, verdict.policy
         table.add_row(
             str(daemon.workload),
-            "-" if daemon.desired is None else str(daemon.desired),
+            str(daemon.desired) if daemon.has_status else "-",
             verdict.pod.qos(),
             f"{policy.name} ({policy.mode})" if policy else "none",
             Text(verdict.in_place, _STYLES[verdict.in_place]),

@@ -6,6 +6,7 @@ from agent.cli.doctor.findings import Finding, Fix, InPlace, Level, Verdict
 from agent.cli.doctor.surroundings import Budget, Surroundings
 from agent.cli.wording import count, some
 from agent.model.daemon_set import DaemonSet
+from agent.model.namespace import rules_in
 from agent.model.pod import Container, Pod, QoS, with_defaults
 from agent.model.policy import Policy, UpdateMode, governing
 from agent.model.quantity import MEMORY, RESOURCES, describe_quantity
@@ -23,9 +24,7 @@ _UPDATE_POLICY = "in the policy's spec.updatePolicy"
 
 def examine(daemon: DaemonSet, around: Surroundings) -> Verdict:
     namespace = daemon.workload.namespace
-    pod = with_defaults(
-        daemon.pod, (r for each in around.limit_ranges if each.namespace == namespace for r in each.rules)
-    )
+    pod = with_defaults(daemon.pod, rules_in(namespace, around.limit_ranges))
     policy, _ = governing(daemon.workload, around.policies, ())
     settings = policy or Policy(namespace=namespace, name="", target=daemon.workload)
     nodes = [site.node for site in around.sites if daemon.placement.why_not(site) is None]

@@ -1,23 +1,24 @@
 """Reads a fleet from the API server, one NodeReport at a time."""
 
+import time
 from collections import Counter
 from collections.abc import Callable
 from typing import TypeVar
 
-from agent.fleet.savings.document import OwnCost, Pair
-from agent.fleet.savings.summary import COORDINATOR_REQUESTS, FleetTally
+from agent.fleet.savings.summary import COORDINATOR_REQUESTS, FleetTally, own_cost
 from agent.fleet.savings.tally import PodTraits
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
 from agent.kube.decoders.daemon_sets import parse_daemon_set
+from agent.kube.decoders.namespaces import parse_limit_range
 from agent.kube.decoders.pods import parse_pod
 from agent.kube.decoders.policies import parse_policy
 from agent.kube.decoders.reports import parse_report
 from agent.model.control import Control
 from agent.model.daemon_set import DaemonSet
 from agent.model.errors import UserError
-from agent.model.pod import Workload
-from agent.model.quantity import Amounts, total
+from agent.model.namespace import rules_in
+from agent.model.pod import Role, Workload, with_defaults
 from agent.replay.output.wording import count
 
 T = TypeVar("T")
@@ -26,16 +27,16 @@ COORDINATOR_SELECTOR = "app.kubernetes.io/name=daemonfit,app.kubernetes.io/compo
 
 
 async def read_fleet(client: Client, namespace: str | None) -> FleetTally:
-    fleet = FleetTally(namespace)
+    fleet = FleetTally(time.time(), namespace)
     daemon_sets = await _list_if_allowed(fleet, client, paths.DAEMON_SETS, parse_daemon_set)
-    traits = None if daemon_sets is None else {d.workload: PodTraits.of(d.pod, d.critical) for d in daemon_sets}
+    traits = None if daemon_sets is None else await _read_traits(fleet, client, daemon_sets)
     await _read_reports(fleet, client, traits)
     fleet.policies = await _list_if_allowed(fleet, client, paths.POLICIES, parse_policy) or []
     coordinators = await _list_if_allowed(fleet, client, paths.pods(), parse_pod, labelSelector=COORDINATOR_SELECTOR)
     agents = [daemon_set for daemon_set in daemon_sets or () if daemon_set.is_agent]
     if agents:
         placed = [pod.reserved() for pod in coordinators or () if pod.node and not pod.finished]
-        fleet.own_cost = _own_cost(agents, [COORDINATOR_REQUESTS] if coordinators is None else placed)
+        fleet.own_cost = own_cost(agents, [COORDINATOR_REQUESTS] if coordinators is None else placed)
         if coordinators is None:
             fleet.notes.append("The chart's default requests stand in for the coordinator's.")
         if (silent := fleet.own_cost.agents - fleet.nodes) > 0:
@@ -45,10 +46,23 @@ async def read_fleet(client: Client, namespace: str | None) -> FleetTally:
     return fleet
 
 
+async def _read_traits(fleet: FleetTally, client: Client, daemon_sets: list[DaemonSet]) -> dict[Workload, PodTraits]:
+    ranges = []
+    # The entries have what LimitRanges gave the running containers.
+    if any(container.role == Role.INIT for each in daemon_sets for container in each.pod.containers):
+        try:
+            ranges = await client.list(paths.limit_ranges(fleet.namespace), parse_limit_range)
+        except ApiError as error:
+            fleet.notes.append(f"What LimitRanges give init containers is not taken in: {error}.")
+    return {
+        each.workload: PodTraits.of(with_defaults(each.pod, rules_in(each.workload.namespace, ranges)), each.critical)
+        for each in daemon_sets
+    }
+
+
 async def _read_reports(fleet: FleetTally, client: Client, traits: dict[Workload, PodTraits] | None) -> None:
     states: Counter[str] = Counter()
     unreadable: list[str] = []
-    ordinary = PodTraits()
 
     def visit(raw: bytes) -> None:
         try:
@@ -56,14 +70,8 @@ async def _read_reports(fleet: FleetTally, client: Client, traits: dict[Workload
         except ValueError as error:
             unreadable.append(str(error))
             return
-        fleet.nodes += 1
+        fleet.add_node(spec, traits)
         states["in a dry run" if spec.dry_run else "" if spec.control == Control.RUNNING else "paused"] += 1
-        for entry in spec.daemons:
-            workload = entry.workload
-            # An entry outlives its pod, and so also a DaemonSet that was deleted.
-            deleted = traits is not None and workload.is_daemon_set and workload not in traits
-            if not deleted and fleet.namespace in (None, entry.namespace):
-                fleet.add(spec.node, entry, (traits or {}).get(workload, ordinary))
 
     await client.scan(paths.REPORTS, visit, {})
     if not fleet.nodes:
@@ -84,12 +92,3 @@ async def _list_if_allowed(
             raise
         fleet.notes.append(f"You may not list {path.rpartition('/')[2]} across the cluster, so they are not taken in.")
         return None
-
-
-def _own_cost(agents: list[DaemonSet], coordinators: list[Amounts]) -> OwnCost:
-    """Agents count at their template's size: if a policy resizes them, their own row has the difference."""
-    of_agents = [{r: amount * each.scheduled for r, amount in each.requests.items()} for each in agents]
-    requests = total([*of_agents, *coordinators])
-    return OwnCost(
-        agents=sum(each.scheduled for each in agents), coordinators=len(coordinators), requests=Pair.of(requests)
-    )

@@ -1,15 +1,15 @@
 """What a person should do about one DaemonSet."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from agent.fleet.savings.document import Figures, Kind, ReportFinding
 from agent.fleet.savings.suggestion import COVERED_SHARE, NEGLIGIBLE, Suggestion, suggest
 from agent.fleet.savings.tally import DaemonSetTally
-from agent.model.pod import Container, Pod, QoS
+from agent.model.pod import QoS
 from agent.model.policy import Autoscaler, Policy
-from agent.model.quantity import RESOURCES, Amounts, Resource, describe_quantity, total
-from agent.model.size import Change, Sizes, changes
+from agent.model.quantity import RESOURCES, Resource, describe_quantity, total
+from agent.model.size import Change, Size, Sizes, changes
 from agent.sizing.reference import reference_requests
 
 TEMPLATE_OFF_SHARE = 0.1
@@ -25,7 +25,7 @@ def findings(
     policy: Policy | None,
     autoscaler: Autoscaler | None,
 ) -> Iterator[ReportFinding]:
-    if tally.traits.pod_level:
+    if tally.traits.pod.pod_level:
         message = (
             "The template sets spec.resources, and such pods are left alone. Give its containers resources instead."
         )
@@ -34,13 +34,13 @@ def findings(
     if suggestion:
         yield from _about_template(tally, suggestion)
         if autoscaler:
-            yield from _about_autoscaler(tally.template, suggestion, policy, autoscaler)
+            yield from _about_autoscaler(tally, suggestion, policy, autoscaler)
     yield from _obstacles(tally, figures, policy)
 
 
 def misleads_an_autoscaler(tally: DaemonSetTally) -> bool:
-    suggestion = None if tally.traits.pod_level else suggest(tally)
-    return suggestion is not None and bool(_misplanned(_requests(tally.template), _requests(suggestion.sizes)))
+    suggestion = None if tally.traits.pod.pod_level else suggest(tally)
+    return suggestion is not None and bool(_misplanned(tally, tally.template, suggestion.sizes))
 
 
 def _about_template(tally: DaemonSetTally, suggestion: Suggestion) -> Iterator[ReportFinding]:
@@ -51,9 +51,15 @@ def _about_template(tally: DaemonSetTally, suggestion: Suggestion) -> Iterator[R
     if worthwhile := _worthwhile(list(changes(template, suggestion.sizes))):
         covered = "every node" if suggestion.static else f"{COVERED_SHARE:.0%} of nodes"
         message = f"Commit to the template, to cover {covered}: {', '.join(map(str, worthwhile))}."
-        if _qos(template) == QoS.GUARANTEED != _qos(suggestion.sizes):
+        pod = tally.traits.pod_with(suggestion.sizes)
+        if pod.qos(template) == QoS.GUARANTEED != pod.qos():
             message += " That makes the pods Burstable."
-        for resource, request in total(_requests(suggestion.sizes)).items():
+        running = total(size.requests for size in suggestion.sizes.values())
+        for resource, request in pod.requests().items():
+            if request > running[resource]:
+                message += (
+                    f" Init containers keep the pod's {resource} request at {describe_quantity(resource, request)}."
+                )
             share = request / min(tally.points[resource][0], default=math.inf)
             if share > CROWDING_SHARE:
                 message += f" Without a policy, that takes {share:.0%} of the smallest node's {resource}."
@@ -68,13 +74,15 @@ def _worthwhile(moves: list[Change]) -> list[Change]:
 
 
 def _about_autoscaler(
-    template: Sizes, suggestion: Suggestion, policy: Policy | None, autoscaler: Autoscaler
+    tally: DaemonSetTally, suggestion: Suggestion, policy: Policy | None, autoscaler: Autoscaler
 ) -> Iterator[ReportFinding]:
-    planned = reference_requests(policy, template).values() if policy else _requests(template)
+    planned = tally.template
+    if policy:
+        planned = {name: Size(requests) for name, requests in reference_requests(policy, planned).items()}
     # What the coordinator has learned is what the policy line would give.
     learned = policy.fleet.reference if policy else {}
-    needed = [size.requests | learned.get(name, {}) for name, size in suggestion.sizes.items()]
-    if not (errors := _misplanned(planned, needed)):
+    needed = {name: Size(size.requests | learned.get(name, {})) for name, size in suggestion.sizes.items()}
+    if not (errors := _misplanned(tally, planned, needed)):
         return
     message = f"{autoscaler} plans new nodes with {' and '.join(errors)}."
     if policy is None or not policy.learned_reference:
@@ -85,8 +93,8 @@ def _about_autoscaler(
         yield ReportFinding(kind=Kind.AUTOSCALER, message=f"{message} The template stands in until a size is learned.")
 
 
-def _misplanned(planned: Iterable[Amounts], needed: Iterable[Amounts]) -> list[str]:
-    plan, need = total(planned), total(needed)
+def _misplanned(tally: DaemonSetTally, planned: Sizes, needed: Sizes) -> list[str]:
+    plan, need = tally.traits.pod_with(planned).requests(), tally.traits.pod_with(needed).requests()
     return [
         f"{describe_quantity(r, plan[r])} of {r} where {describe_quantity(r, need[r])} is needed "
         f"({'too much' if plan[r] > need[r] else 'too little'})"
@@ -99,7 +107,7 @@ def _obstacles(tally: DaemonSetTally, figures: Figures, policy: Policy | None) -
     """Why a default policy would not reach the recommended sizes."""
     if not tally.template:
         return
-    qos, shrinks = _qos(tally.template), any(figures.would_free[r] for r in RESOURCES)
+    qos, shrinks = tally.traits.pod_with(tally.template).qos(), any(figures.would_free[r] for r in RESOURCES)
     settings = [policy.for_container(name) for name in tally.template] if policy else []
     if qos == QoS.BEST_EFFORT and not all(figures.applied[r] for r in RESOURCES):
         if not (policy and policy.allow_qos_change):
@@ -118,11 +126,3 @@ def _obstacles(tally: DaemonSetTally, figures: Figures, policy: Policy | None) -
 
 def _is_off(resource: Resource, actual: int, wanted: int, share: float) -> bool:
     return abs(actual - wanted) >= (max(share * wanted, NEGLIGIBLE[resource]) if actual else 1)
-
-
-def _requests(sizes: Sizes) -> list[Amounts]:
-    return [size.requests for size in sizes.values()]
-
-
-def _qos(sizes: Sizes) -> QoS:
-    return Pod(namespace="", name="", uid="", containers=tuple(Container(*each) for each in sizes.items())).qos()

@@ -37,11 +37,10 @@ class Suggestion(Struct, frozen=True):
 def suggest(tally: DaemonSetTally) -> Suggestion | None:
     """None while too few pods are past their warm-up."""
     seen = {Slot(name, r): tally.requests.get(Slot(name, r), ()) for name in tally.template for r in RESOURCES}
-    pods = sum(sums.counts["pods"] for sums in tally.by_instance_type.values())
     measured = min(map(len, seen.values()), default=0)
-    if measured < MEASURED_SHARE * pods:
+    if measured < MEASURED_SHARE * tally.nodes:
         return None
-    static = measured >= max(STATIC_MIN_NODES, STATIC_MEASURED_SHARE * pods) and all(
+    static = measured >= max(STATIC_MIN_NODES, STATIC_MEASURED_SHARE * tally.nodes) and all(
         _is_even(resource, [values for slot, values in seen.items() if slot.resource == resource])
         for resource in RESOURCES
     )

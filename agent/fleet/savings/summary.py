@@ -1,15 +1,16 @@
 """What is known of a fleet, from its NodeReports or from a replay, and the report that follows from it."""
 
-import time
+from collections.abc import Mapping
 
 from agent.fleet.savings.document import DaemonSetPart, OwnCost, Pair, Replayed, Report, RoomBalance
 from agent.fleet.savings.findings import findings, misleads_an_autoscaler
 from agent.fleet.savings.suggestion import suggest
 from agent.fleet.savings.tally import DaemonSetTally, PodTraits, Sums
+from agent.model.daemon_set import DaemonSet
 from agent.model.pod import Workload
 from agent.model.policy import Autoscaler, Policy, governing
 from agent.model.quantity import CPU, MEMORY, MI, RESOURCES, Amounts, total
-from agent.model.report import DaemonReport, NodeFacts
+from agent.model.report import DaemonReport, NodeFacts, ReportSpec
 from agent.model.wire import format_time
 from agent.replay.output.wording import count
 
@@ -23,8 +24,16 @@ def default_cost(nodes: int) -> OwnCost:
     return OwnCost(agents=nodes, coordinators=1, requests=Pair.of(requests))
 
 
+def own_cost(agents: list[DaemonSet], coordinators: list[Amounts]) -> OwnCost:
+    """Agents count at their template's size: if a policy resizes them, their own row has the difference."""
+    of_agents = [{r: amount * each.scheduled for r, amount in each.requests.items()} for each in agents]
+    requests = Pair.of(total([*of_agents, *coordinators]))
+    return OwnCost(agents=sum(each.scheduled for each in agents), coordinators=len(coordinators), requests=requests)
+
+
 class FleetTally:
-    def __init__(self, namespace: str | None = None) -> None:
+    def __init__(self, now: float, namespace: str | None = None) -> None:
+        self._now = now
         self.namespace = namespace
         self.nodes = 0
         self.tallies: dict[Workload, DaemonSetTally] = {}
@@ -34,11 +43,23 @@ class FleetTally:
         self.replayed: Replayed | None = None
         self.notes: list[str] = []
 
-    def add(self, node: NodeFacts, entry: DaemonReport, traits: PodTraits) -> None:
+    def add_node(self, spec: ReportSpec, traits: Mapping[Workload, PodTraits] | None) -> None:
+        """`traits` has every DaemonSet, or is None if they could not be listed."""
+        self.nodes += 1
+        seen: set[Workload] = set()
+        for entry in spec.daemons:
+            workload = entry.workload
+            # An entry outlives its pod, and so also a DaemonSet that was deleted.
+            deleted = traits is not None and workload.is_daemon_set and workload not in traits
+            if not deleted and self.namespace in (None, entry.namespace):
+                self.add(spec.node, entry, (traits or {}).get(workload) or PodTraits(), outgoing=workload in seen)
+                seen.add(workload)
+
+    def add(self, node: NodeFacts, entry: DaemonReport, traits: PodTraits, outgoing: bool = False) -> None:
         workload = entry.workload
         if workload not in self.tallies:
             self.tallies[workload] = DaemonSetTally(traits)
-        self.tallies[workload].add(node, entry)
+        self.tallies[workload].add(node, entry, outgoing)
 
     def report(self) -> Report:
         cost = self.own_cost or default_cost(self.nodes)
@@ -60,7 +81,7 @@ class FleetTally:
                 "Commit the suggested values, or give their policies spec.referenceSize: Learned."
             )
         return Report(
-            time=format_time(time.time()),
+            time=format_time(self._now),
             estimate=self.replayed,
             namespace=self.namespace,
             nodes=self.nodes,

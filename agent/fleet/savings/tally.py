@@ -5,13 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agent.fleet.savings.document import Figures, Pair
-from agent.model.pod import Pod
-from agent.model.quantity import RESOURCES, Amounts, Resource
+from agent.model.pod import Container, Pod, Role
+from agent.model.quantity import RESOURCES, Resource
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport, NodeFacts
-from agent.model.size import Size, Sizes
+from agent.model.size import Sizes
 from agent.sizing.constraints.bounds import Slot
 
 MEANS = ("template", "used", "recommended", "requested", "applied")
@@ -26,14 +27,18 @@ class PodTraits(Struct, frozen=True):
     """What a DaemonSet's template tells, and its entries do not."""
 
     critical: bool = False
-    init_requests: Amounts = {}
-    """A pod takes at least this much of its node, however small its running containers get."""
-    pod_level: bool = False
-    """It sets `spec.resources`."""
+    pod: Pod = Pod(namespace="", name="", uid="", containers=())
 
     @classmethod
     def of(cls, pod: Pod, critical: bool) -> "PodTraits":
-        return cls(critical, pod.requests(dict.fromkeys(pod.spec_sizes, Size())), pod.pod_level is not None)
+        return cls(critical, pod)
+
+    def pod_with(self, sizes: Sizes) -> Pod:
+        """The whole pod, with these as its running containers. One that the template lacks was injected."""
+        known = {each.name: each for each in self.pod.containers if each.name in sizes or each.role == Role.INIT}
+        for name, size in sizes.items():
+            known[name] = Container(name, size, known[name].role if name in known else Role.APP)
+        return replace(self.pod, containers=tuple(known.values()))
 
 
 class Sums:
@@ -84,6 +89,7 @@ class DaemonSetTally:
     def __init__(self, traits: PodTraits) -> None:
         self.traits = traits
         self.by_instance_type: defaultdict[str, Sums] = defaultdict(Sums)
+        self.nodes = 0
         self.template: Sizes = {}
         """Of the newest pod."""
         self.requests: defaultdict[Slot, array[float]] = defaultdict(lambda: array("d"))
@@ -93,56 +99,67 @@ class DaemonSetTally:
         """Those nodes' allocatable, and their pods' recommended requests."""
         self._newest = -float("inf")
 
-    def add(self, node: NodeFacts, entry: DaemonReport) -> None:
+    def add(self, node: NodeFacts, entry: DaemonReport, outgoing: bool = False) -> None:
+        """The outgoing pod of a surge takes room, but the other pod speaks for their node."""
         sums = self.by_instance_type[node.instance_type]
-        measured = [self._add_resource(sums, node, entry, resource) for resource in RESOURCES]
+        # An entry outlives its pod.
+        applied = {} if entry.reason == Reason.NOT_RUNNING else entry.applied
+        measured = [resource for resource in RESOURCES if _is_measured(entry, resource)]
+        _add_means(sums, entry, applied)
+        self._add_room(sums, entry, applied, measured)
         counts = sums.counts
         counts["pods"] += 1
-        counts["measured"] += all(measured)
+        counts["measured"] += len(measured) == len(RESOURCES)
         counts["pending"] += _is_pending(entry)
         counts["rescues"] += entry.rescues
         counts["kills"] += entry.kills
         if entry.reason not in CHANGES:
             sums.holds[entry.reason] += 1
+        if outgoing:
+            return
+        self.nodes += 1
+        for resource in measured:
+            self._keep_recommendation(node, entry, resource)
         if entry.created_at > self._newest:
             self._newest, self.template = entry.created_at, entry.template
 
-    def _add_resource(self, sums: Sums, node: NodeFacts, entry: DaemonReport, resource: Resource) -> bool:
-        """Returns whether the warm-up is over."""
-        # An entry outlives its pod.
-        running = entry.reason != Reason.NOT_RUNNING
-        template = _requests(entry.template, resource) or 0
-        applied = _requests(entry.applied, resource) if running else None
-        recommended = _recommended(entry, resource)
-        used = [amounts[resource] for amounts in entry.used.values() if resource in amounts]
-        sums.add("template", resource, template)
-        sums.add("used", resource, sum(used) if used else None)
-        sums.add("recommended", resource, recommended)
-        sums.add("requested", resource, _requests(entry.requested, resource))
-        sums.add("applied", resource, applied)
+    def _add_room(self, sums: Sums, entry: DaemonReport, applied: Sizes, measured: list[Resource]) -> None:
+        """As the scheduler counts it."""
+        pod = self.traits.pod_with(entry.template)
+        before, recommended = pod.requests(), pod.requests(entry.recommended)
+        now = self.traits.pod_with(applied).requests() if applied else before
+        for r in RESOURCES:
+            then = recommended[r] if r in measured else now[r]
+            sums.add("freed" if now[r] < before[r] else "added", r, abs(before[r] - now[r]))
+            sums.add("would_free" if then < before[r] else "would_add", r, abs(before[r] - then))
 
-        floor = self.traits.init_requests.get(resource, 0)
-        before, now = max(template, floor), max(template if applied is None else applied, floor)
-        sums.add("freed" if now < before else "added", resource, abs(before - now))
-        measured = running and all(resource in entry.need.get(name, ()) for name in entry.template)
-        if not measured or recommended is None:
-            sums.add("would_free" if now < before else "would_add", resource, abs(before - now))
-            return False
-        then = max(recommended, floor)
-        sums.add("would_free" if then < before else "would_add", resource, abs(before - then))
-        self._keep_recommendation(entry, resource)
+    def _keep_recommendation(self, node: NodeFacts, entry: DaemonReport, resource: Resource) -> None:
         if allocatable := node.allocatable.get(resource):
             self.points[resource][0].append(allocatable)
-            self.points[resource][1].append(recommended)
-        return True
-
-    def _keep_recommendation(self, entry: DaemonReport, resource: Resource) -> None:
+            self.points[resource][1].append(_recommended(entry, resource) or 0)
         for name, size in entry.recommended.items():
             if resource in size.requests:
                 slot = Slot(name, resource)
                 self.requests[slot].append(size.requests[resource])
                 if size.limits.get(resource, 0) > self.highest_limits.get(slot, 0):
                     self.highest_limits[slot] = size.limits[resource]
+
+
+def _add_means(sums: Sums, entry: DaemonReport, applied: Sizes) -> None:
+    """Of the running containers, so that they compare with what is used."""
+    for resource in RESOURCES:
+        used = [amounts[resource] for amounts in entry.used.values() if resource in amounts]
+        sums.add("template", resource, _requests(entry.template, resource) or 0)
+        sums.add("used", resource, sum(used) if used else None)
+        sums.add("recommended", resource, _recommended(entry, resource))
+        sums.add("requested", resource, _requests(entry.requested, resource))
+        sums.add("applied", resource, _requests(applied, resource))
+
+
+def _is_measured(entry: DaemonReport, resource: Resource) -> bool:
+    """The pod runs, and is past its warm-up."""
+    warm = all(resource in entry.need.get(name, ()) for name in entry.template)
+    return entry.reason != Reason.NOT_RUNNING and warm and _recommended(entry, resource) is not None
 
 
 def _requests(sizes: Sizes, resource: Resource) -> int | None:

@@ -17,7 +17,6 @@ from agent.model.pod import (
     Pod,
     ResizeCondition,
     Role,
-    with_defaults,
 )
 from agent.model.quantity import RESOURCES, Resource
 from agent.model.size import Sizes
@@ -79,12 +78,11 @@ def parse_pod(raw: bytes) -> Pod:
 
 def parse_revision_template(raw: bytes) -> Sizes:
     """The sizes that a pod made from this ControllerRevision starts with."""
-    containers = tuple(
-        Container(container.name, read_size(container.resources, f"data.spec.template.{field}.resources"))
+    return {
+        container.name: read_size(container.resources, f"data.spec.template.{field}.resources").with_default_requests()
         for field, container, role in _each_container(decode(raw, shapes.Revision).data.spec.template.spec)
         if role != Role.INIT
-    )
-    return with_defaults(Pod(namespace="", name="", uid="", containers=containers)).spec_sizes
+    }
 
 
 def _each_container(spec: shapes.PodSpec) -> Iterator[tuple[str, shapes.ContainerSpec, Role]]:

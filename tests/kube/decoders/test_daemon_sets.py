@@ -74,3 +74,10 @@ def test_the_revision_follows_the_template():
 def test_requests_count_init_containers():
     setup = {"name": "setup", "resources": {"limits": {"memory": "500Mi"}}}
     assert parsed(initContainers=[setup]).requests[MEMORY] == 500 * MI
+
+
+@pytest.mark.parametrize(("container", "expected"), [({}, 1024), ({"limits": {"memory": "300Mi"}}, 300)])
+def test_a_pod_level_request_defaults_to_the_containers_or_else_to_the_limit(container, expected):
+    whole = daemon_set(resources=container)
+    whole["spec"]["template"]["spec"]["resources"] = {"limits": {"memory": "1Gi"}}
+    assert parse_daemon_set(encoded(whole)).pod.pod_level.requests == {MEMORY: expected * MI}

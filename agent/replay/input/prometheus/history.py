@@ -74,7 +74,7 @@ class PodHistory(Struct):
     readings: dict[str, Readings] = {}
     """By container."""
     sizes: Sizes = {}
-    """Of the containers that have any, as are the next."""
+    """Of the containers that have any."""
     init_sizes: Sizes = {}
 
 
@@ -121,10 +121,18 @@ async def read_piece(
             f"max by (pod, container, resource) (last_over_time({of(metric, metrics.SIZED_RESOURCE)}{piece.window}))"
         )
         for series in await prometheus.at(query, piece.end):
-            history, name, amount = histories[series["pod"]], series["container"], read_amount(series) or None
+            history, name, amount = histories[series["pod"]], series["container"], read_amount(series)
+            # A stated zero keeps an init container's limit from standing in for its request.
+            amount = amount if is_init and not is_limit else amount or None
             sizes = history.init_sizes if is_init else history.sizes
             request, limit = (None, amount) if is_limit else (amount, None)
             sizes[name] = sizes.get(name, Size()).replacing(Resource(series["resource"]), request, limit)
+
+    async def find_init_containers() -> None:
+        """One without resources still counts for the QoS class."""
+        query = f"count by (pod, container) (last_over_time({of(metrics.INIT_CONTAINER)}{piece.window}))"
+        for series in await prometheus.at(query, piece.end):
+            histories[series["pod"]].init_sizes.setdefault(series["container"], Size())
 
     step, restarts = f"{piece.step}s", of(metrics.RESTARTS)
     killed = of(metrics.LAST_TERMINATED, equals("reason", "OOMKilled"))
@@ -143,4 +151,7 @@ async def read_piece(
         tasks.create_task(read_sizes(metrics.LIMITS, is_init=False, is_limit=True))
         tasks.create_task(read_sizes(metrics.INIT_REQUESTS, is_init=True, is_limit=False))
         tasks.create_task(read_sizes(metrics.INIT_LIMITS, is_init=True, is_limit=True))
+        tasks.create_task(find_init_containers())
+    for history in histories.values():
+        history.init_sizes = {name: size.with_default_requests() for name, size in history.init_sizes.items()}
     return histories
