@@ -1,9 +1,8 @@
 """Size new DaemonSet pods and grant evictions, for the whole cluster."""
 
 import argparse
-import re
 
-from agent.cli.flags import address, interval, share
+from agent.cli.flags import address, interval, namespace_name, share
 from agent.model.policy import Autoscaler
 
 AUTOSCALERS = {
@@ -18,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--kubeconfig", metavar="FILE", help="for a run outside a pod")
     parser.add_argument(
         "--namespace",
-        type=_namespace,
+        type=namespace_name,
         default="daemonfit",
         help="where the chart is installed (default: %(default)s)",
     )
@@ -70,9 +69,3 @@ def run(args: argparse.Namespace) -> int:
     )
     asyncio.run(serve(load_credentials(args.kubeconfig), options))
     return 0
-
-
-def _namespace(text: str) -> str:
-    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not the name of a namespace")
-    return text

@@ -40,6 +40,12 @@ def address(text: str) -> tuple[str | None, int]:
     return host.strip("[]") or None, int(port)
 
 
+def namespace_name(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not the name of a namespace")
+    return text
+
+
 def read_environment(parser: argparse.ArgumentParser, environment: Mapping[str, str]) -> None:
     """Makes DAEMONFIT_<FLAG> the default of each of the parser's flags."""
     for action in parser._actions:

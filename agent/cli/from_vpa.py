@@ -23,7 +23,7 @@ from agent.cli.kubectl import (
     print_document,
 )
 from agent.cli.policy_fields import SPEC, pruned
-from agent.cli.wording import some
+from agent.fleet.wording import some
 from agent.kube import paths
 from agent.kube.client import ApiError
 from agent.kube.decoders.policies import parse_policy, parse_vpa

@@ -3,9 +3,8 @@
 # mypy: allow-untyped-calls
 
 import os
-import re
 import sys
-from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace
+from argparse import Action, ArgumentParser, Namespace
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
@@ -16,6 +15,7 @@ from rich.segment import Segment
 
 from agent import __version__
 from agent.cli.failures import printable
+from agent.cli.flags import namespace_name
 from agent.kube.client import Client
 from agent.kube.credentials import SERVICE_ACCOUNT, load_credentials
 
@@ -64,12 +64,6 @@ def add_repeatable_argument(
 ) -> None:
     """Its value is a list, also when it comes from the environment, which the flag then replaces."""
     parser.add_argument(*flags, type=lambda text: [parse(text)], action=_Repeat, default=[], **options)
-
-
-def namespace_name(text: str) -> str:
-    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
-        raise ArgumentTypeError(f"{text!r} is not the name of a namespace")
-    return text
 
 
 @asynccontextmanager

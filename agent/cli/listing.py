@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
-from agent.cli.wording import some
+from agent.fleet.wording import some
 from agent.kube.client import ApiError, Client, Param
 from agent.kube.decoders.daemon_sets import parse_daemon_set, parse_pod_template
 from agent.kube.paths import API_VERSION, collection

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from agent.cli.kubectl import connect, console, print_document
 from agent.cli.switch import Roll, add_switch_arguments, call_roll, set_state, silence, wait
-from agent.cli.wording import count, some
+from agent.fleet.wording import count, some
 from agent.kube.client import ApiError
 from agent.model.control import Control
 from agent.model.errors import UserError

@@ -17,7 +17,7 @@ from agent.cli.kubectl import (
     console,
     print_document,
 )
-from agent.cli.wording import count, some
+from agent.fleet.wording import count, some
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
 from agent.kube.decoders.nodes import parse_node

@@ -1,23 +1,8 @@
-"""Counts, names and sizes as the commands print them."""
-
-from collections.abc import Iterable
+"""Sizes, times and tables as the commands print them."""
 
 from rich.table import Table
 
 from agent.model.quantity import CPU, GI, RESOURCES, Amounts, Resource, describe_quantity
-
-NAMES_SHOWN = 10
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
-
-
-def some(names: Iterable[str]) -> str:
-    """A list that fits a sentence, whatever the fleet's size."""
-    every = sorted(names)
-    more = f" and {len(every) - NAMES_SHOWN} more" if len(every) > NAMES_SHOWN else ""
-    return ", ".join(every[:NAMES_SHOWN]) + more
 
 
 def cpu_and_memory(amounts: Amounts) -> str:

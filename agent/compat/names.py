@@ -43,8 +43,14 @@ NAMES: dict[str, dict[str, str]] = {
     },
     "agent.cli.report.fleet": {"Fleet": "agent.compat.savings:Fleet"},
     "agent.cli.report.tally": {
+        "CHANGES": "agent.compat.savings:CHANGES",
         "PodTraits": "agent.compat.savings:PodTraits",
         "Tally": "agent.fleet.savings.tally:DaemonSetTally",
+    },
+    "agent.cli.wording": {
+        "NAMES_SHOWN": "agent.fleet.wording:NAMES_SHOWN",
+        "count": "agent.fleet.wording:count",
+        "some": "agent.fleet.wording:some",
     },
     "agent.coordinator.births": {
         "Birth": "agent.compat.births:Birth",
@@ -119,6 +125,7 @@ NAMES: dict[str, dict[str, str]] = {
         "Reviewer": "agent.replay.methods.one_size:WorkloadSize",
     },
     "agent.replay.timeline": {"Timeline": "agent.replay.output.timeline:PlotSeries"},
+    "agent.replay.wording": {"count": "agent.fleet.wording:long_count"},
     "agent.sizing.birth": {"birth_sizes": "agent.compat.births:birth_sizes"},
     "agent.sizing.fleet_fit": {"Point": "agent.sizing.node_rules.selection:NodeNeed"},
     "agent.sizing.record": {

@@ -6,9 +6,12 @@ from msgspec import Struct
 
 from agent.fleet.savings import tally
 from agent.fleet.savings.summary import FleetTally
+from agent.model import reason
 from agent.model.pod import Container, Pod, Role
 from agent.model.quantity import Amounts
 from agent.model.size import Size, Sizes
+
+CHANGES = reason.CHANGES | {""}
 
 
 class Fleet(FleetTally):

@@ -90,6 +90,9 @@ class Reason(StrEnum):
     COORDINATOR_UNAVAILABLE = "CoordinatorUnavailable"
 
 
+CHANGES = frozenset({Reason.GROW, Reason.SHRINK, Reason.RESCUE, Reason.OOM_KILLED, Reason.REFERENCE, Reason.RESTORE})
+"""In a report, every other reason is a hold."""
+
 ROUTINE = frozenset(
     {
         Reason.RIGHT_SIZED,

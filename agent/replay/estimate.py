@@ -6,6 +6,7 @@ from itertools import groupby
 
 from agent.fleet.savings.document import Replayed
 from agent.fleet.savings.summary import FleetTally, default_cost
+from agent.fleet.wording import long_count
 from agent.model.errors import UserError
 from agent.model.pod import Workload
 from agent.model.size import Size, Sizes
@@ -15,7 +16,7 @@ from agent.replay.input.prometheus.client import Prometheus
 from agent.replay.input.prometheus.history import PodHistory, Span, find_pods, read_piece
 from agent.replay.input.prometheus.survey import Survey
 from agent.replay.methods.replayed_daemon import ReplayedDaemon
-from agent.replay.output.wording import count, duration
+from agent.replay.output.wording import duration
 
 BATCH_NODES = 100
 LASTING_SAMPLES = 3
@@ -87,7 +88,7 @@ class _Replay:
         if start > span.start + span.step:
             fleet.notes.append(f"These nodes have only {duration(span.end - start)} of history.")
         if self._unseen:
-            fleet.notes.append(f"Left out: {count(self._unseen, 'pod')} without readings from cAdvisor.")
+            fleet.notes.append(f"Left out: {long_count(self._unseen, 'pod')} without readings from cAdvisor.")
         if self._prometheus.warning:
             fleet.notes.append(f"Prometheus warned: {self._prometheus.warning}")
         return fleet

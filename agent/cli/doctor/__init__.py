@@ -21,7 +21,7 @@ from agent.cli.kubectl import (
     print_document,
 )
 from agent.cli.listing import Lister, list_daemon_sets, resource_of
-from agent.cli.wording import some
+from agent.fleet.wording import some
 from agent.kube import paths
 from agent.model.errors import UserError
 

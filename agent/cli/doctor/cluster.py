@@ -11,7 +11,7 @@ from agent.cli.doctor.permissions import check_agents, check_installer, check_us
 from agent.cli.doctor.surroundings import Surroundings
 from agent.cli.doctor.webhooks import check_webhooks
 from agent.cli.listing import UNFINISHED, Lister, resource_of
-from agent.cli.wording import count, some
+from agent.fleet.wording import count, some
 from agent.kube import paths
 from agent.kube.decoders.control import parse_control
 from agent.kube.decoders.daemon_sets import parse_daemon_set

@@ -7,7 +7,8 @@ from rich.padding import Padding
 from rich.text import Text
 
 from agent.cli.doctor.findings import Finding, InPlace, Level, Verdict
-from agent.cli.wording import count, plain_table
+from agent.cli.wording import plain_table
+from agent.fleet.wording import count
 
 _STYLES = {
     Level.OK: "green",

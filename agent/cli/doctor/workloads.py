@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from agent.cli.doctor.findings import Finding, Fix, InPlace, Level, Verdict
 from agent.cli.doctor.surroundings import Budget, Surroundings
-from agent.cli.wording import count, some
+from agent.fleet.wording import count, some
 from agent.model.daemon_set import DaemonSet
 from agent.model.namespace import rules_in
 from agent.model.pod import Container, Pod, QoS, with_defaults

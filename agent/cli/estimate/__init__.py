@@ -6,8 +6,8 @@ import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from agent.cli.estimate.progress import showing_progress
-from agent.cli.flags import duration
-from agent.cli.kubectl import add_output_argument, namespace_name
+from agent.cli.flags import duration, namespace_name
+from agent.cli.kubectl import add_output_argument
 from agent.cli.report.output import EXTRA_FORMATS, print_report
 from agent.fleet.savings.summary import FleetTally
 from agent.model.errors import UserError

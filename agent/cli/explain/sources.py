@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from agent.cli.explain.account import Account, DaemonAccount, from_entry
 from agent.cli.explain.next_pod import next_pod
-from agent.cli.wording import some
 from agent.daemon.web.status import STATUS_FORMAT
 from agent.fleet.birth.pipeline import standing_back
 from agent.fleet.state import find
+from agent.fleet.wording import some
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
 from agent.kube.decoders.pods import parse_pod

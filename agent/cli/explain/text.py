@@ -8,7 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from agent.cli.explain.account import Account, ContainerAccount, Evidence, Next, NextPod, WireSize
-from agent.cli.wording import count, plain_table, span
+from agent.cli.wording import plain_table, span
+from agent.fleet.wording import count
 from agent.model.control import Control
 from agent.model.quantity import CPU, MEMORY, RESOURCES, Resource, describe_quantity, parse_quantity
 from agent.model.wire import parse_time

@@ -8,7 +8,7 @@ from functools import partial
 from msgspec import Struct
 
 from agent.cli.kubectl import add_repeatable_argument
-from agent.cli.wording import some
+from agent.fleet.wording import some
 from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.decoders.nodes import parse_tainted_node

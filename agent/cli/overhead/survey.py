@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from agent.cli.birth_inputs import list_rules
 from agent.cli.listing import UNFINISHED, Lister, list_daemon_sets
 from agent.cli.overhead.subject import Subject
-from agent.cli.wording import count, cpu_and_memory, some
+from agent.cli.wording import cpu_and_memory
 from agent.fleet.birth.forecast import (
     MAJORITY_PERCENTAGE,
     first_requests,
@@ -20,6 +20,7 @@ from agent.fleet.birth.forecast import (
     why_idle,
 )
 from agent.fleet.state import Fleet
+from agent.fleet.wording import count, some
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
 from agent.kube.daemon_pod import pod_manifest

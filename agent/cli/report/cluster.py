@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from agent.fleet.savings.summary import COORDINATOR_REQUESTS, FleetTally, own_cost
 from agent.fleet.savings.tally import PodTraits
+from agent.fleet.wording import long_count
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
 from agent.kube.decoders.daemon_sets import parse_daemon_set
@@ -19,7 +20,6 @@ from agent.model.daemon_set import DaemonSet
 from agent.model.errors import UserError
 from agent.model.namespace import rules_in
 from agent.model.pod import Role, Workload, with_defaults
-from agent.replay.output.wording import count
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ async def read_fleet(client: Client, namespace: str | None) -> FleetTally:
         if coordinators is None:
             fleet.notes.append("The chart's default requests stand in for the coordinator's.")
         if (silent := fleet.own_cost.agents - fleet.nodes) > 0:
-            fleet.notes.append(f"Without a report yet: {count(silent, 'node')} with an agent.")
+            fleet.notes.append(f"Without a report yet: {long_count(silent, 'node')} with an agent.")
     else:
         fleet.notes.append("daemonfit's own pods were not seen, so the chart's default requests stand in for them.")
     return fleet
@@ -77,9 +77,11 @@ async def _read_reports(fleet: FleetTally, client: Client, traits: dict[Workload
     if not fleet.nodes:
         cause = f"no NodeReport can be read: {unreadable[0]}" if unreadable else "no agent has reported yet"
         raise UserError(f"{cause}; see `kubectl -n daemonfit get pods`, or run `daemonfit doctor`")
-    fleet.notes += [f"The agents of {count(nodes, 'node')} are {state}." for state, nodes in states.items() if state]
+    fleet.notes += [
+        f"The agents of {long_count(nodes, 'node')} are {state}." for state, nodes in states.items() if state
+    ]
     if unreadable:
-        fleet.notes.append(f"Left out: {count(len(unreadable), 'unreadable NodeReport')}, first {unreadable[0]}.")
+        fleet.notes.append(f"Left out: {long_count(len(unreadable), 'unreadable NodeReport')}, first {unreadable[0]}.")
 
 
 async def _list_if_allowed(

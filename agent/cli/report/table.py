@@ -10,7 +10,7 @@ from agent.cli.failures import one_line
 from agent.cli.kubectl import console
 from agent.cli.report import wording
 from agent.fleet.savings.document import DaemonSetPart, Report
-from agent.replay.output.wording import count
+from agent.fleet.wording import long_count
 
 TYPES_SHOWN = 6
 WIDTH = 100
@@ -50,7 +50,7 @@ def _print_daemon_set(out: Console, part: DaemonSetPart, most: int) -> None:
         ]
     _print_rows(out, wording.HEADINGS, rows)
     if len(types) > most:
-        _say(out, f"-o wide shows {count(len(types) - most, 'more instance type')}.", INDENT)
+        _say(out, f"-o wide shows {long_count(len(types) - most, 'more instance type')}.", INDENT)
     _say(out, wording.events(part.total), INDENT)
     for finding in part.findings:
         _say(out, finding.message, INDENT + "- ")

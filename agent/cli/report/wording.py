@@ -2,8 +2,9 @@
 
 from agent.fleet.savings.document import DaemonSetPart, Figures, Pair, Report
 from agent.fleet.savings.tally import MEANS, ROOMS
+from agent.fleet.wording import long_count
 from agent.model.quantity import CPU, GI, MEMORY, MI, Resource
-from agent.replay.output.wording import count, duration
+from agent.replay.output.wording import duration
 
 SHOWN = {MEMORY: "Memory", CPU: "CPU"}
 HEADINGS = ("Pods", *(name.replace("_", " ").capitalize() for name in (*MEANS, *ROOMS)))
@@ -49,7 +50,7 @@ def title(report: Report) -> str:
 
 
 def scope(report: Report) -> str:
-    text = f"{count(len(report.daemon_sets), 'DaemonSet')} on {count(report.nodes, 'node')}"
+    text = f"{long_count(len(report.daemon_sets), 'DaemonSet')} on {long_count(report.nodes, 'node')}"
     if replayed := report.estimate:
         span = f"{_minute(replayed.start)} to {_minute(replayed.end)} UTC"
         return f"{text}, replayed from {span} in steps of {duration(replayed.step_seconds)}"
@@ -57,7 +58,9 @@ def scope(report: Report) -> str:
 
 
 def own_cost(report: Report) -> str:
-    pods = f"{count(report.own_cost.agents, 'agent')} and {count(report.own_cost.coordinators, 'coordinator')}"
+    pods = (
+        f"{long_count(report.own_cost.agents, 'agent')} and {long_count(report.own_cost.coordinators, 'coordinator')}"
+    )
     return f"Net room is after the requests of {pods}."
 
 
@@ -70,7 +73,7 @@ def governance(report: Report, part: DaemonSetPart) -> str:
 def events(figures: Figures) -> str:
     parts = [f"Rescues: {figures.rescues:,}.", f"OOM kills: {figures.kills:,}."]
     if figures.pending_pods:
-        parts.append(f"Requested but not applied: {count(figures.pending_pods, 'pod')}.")
+        parts.append(f"Requested but not applied: {long_count(figures.pending_pods, 'pod')}.")
     if figures.holds:
         parts.append(f"Holds: {', '.join(f'{reason} {pods:,}' for reason, pods in figures.holds.items())}.")
     return " ".join(parts)

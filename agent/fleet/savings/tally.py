@@ -10,17 +10,13 @@ from msgspec.structs import replace
 from agent.fleet.savings.document import Figures, Pair
 from agent.model.pod import Container, Pod, Role
 from agent.model.quantity import RESOURCES, Resource
-from agent.model.reason import Reason
+from agent.model.reason import CHANGES, Reason
 from agent.model.report import DaemonReport, NodeFacts
 from agent.model.size import Sizes
 from agent.sizing.constraints.bounds import Slot
 
 MEANS = ("template", "used", "recommended", "requested", "applied")
 ROOMS = ("freed", "added", "would_free", "would_add")
-CHANGES = frozenset(
-    {Reason.GROW, Reason.SHRINK, Reason.RESCUE, Reason.OOM_KILLED, Reason.REFERENCE, Reason.RESTORE, ""}
-)
-"""Every other reason is a hold."""
 
 
 class PodTraits(Struct, frozen=True):
@@ -113,7 +109,7 @@ class DaemonSetTally:
         counts["pending"] += _is_pending(entry)
         counts["rescues"] += entry.rescues
         counts["kills"] += entry.kills
-        if entry.reason not in CHANGES:
+        if entry.reason and entry.reason not in CHANGES:
             sums.holds[entry.reason] += 1
         if outgoing:
             return

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agent.fleet.wording import some
 from agent.model.wire import format_time
 
 NAMES_SHOWN = 3
@@ -31,6 +32,4 @@ def of_type(conditions: Iterable[Condition], kind: str) -> Condition | None:
 
 
 def some_of(names: Iterable[str]) -> str:
-    ordered = sorted(names)
-    more = len(ordered) - NAMES_SHOWN
-    return ", ".join(ordered[:NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+    return some(names, NAMES_SHOWN)

@@ -1,11 +1,10 @@
 """A NodeReport's conditions. They name daemons and reasons but no figures, so a node at rest costs no write."""
 
 from agent.fleet.status.conditions import Condition, some_of
-from agent.model.reason import ROUTINE, Reason
+from agent.model.reason import CHANGES, ROUTINE, Reason
 from agent.model.report import NodeReport
 
-_CHANGES = {Reason.GROW, Reason.SHRINK, Reason.RESCUE, Reason.OOM_KILLED, Reason.REFERENCE, Reason.RESTORE}
-_OBSTACLES = frozenset(Reason) - ROUTINE - _CHANGES
+_OBSTACLES = frozenset(Reason) - ROUTINE - CHANGES
 
 
 def report_conditions(report: NodeReport) -> tuple[Condition, ...]:
