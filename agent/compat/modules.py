@@ -1,6 +1,8 @@
 """Modules that have moved: the released path, and today's."""
 
 MODULES: dict[str, str] = {
+    "agent.cli.doctor.findings": "agent.fleet.diagnosis.findings",
+    "agent.cli.doctor.workloads": "agent.fleet.diagnosis.workloads",
     "agent.cli.estimate.daemon": "agent.replay.methods.replayed_daemon",
     "agent.cli.estimate.history": "agent.replay.input.prometheus.history",
     "agent.cli.estimate.metrics": "agent.replay.input.prometheus.metrics",

@@ -6,11 +6,9 @@ from argparse import ArgumentParser, Namespace
 from itertools import starmap
 
 from agent.cli.doctor.cluster import check_cluster
-from agent.cli.doctor.findings import Finding, Level, Verdict
 from agent.cli.doctor.starter import starter_policy, starter_yaml, with_names
 from agent.cli.doctor.surroundings import Surroundings, read_surroundings
 from agent.cli.doctor.text import print_findings
-from agent.cli.doctor.workloads import examine
 from agent.cli.failures import one_line
 from agent.cli.kubectl import (
     add_cluster_arguments,
@@ -21,6 +19,8 @@ from agent.cli.kubectl import (
     print_document,
 )
 from agent.cli.listing import Lister, list_daemon_sets, resource_of
+from agent.fleet.diagnosis.findings import Finding, Level, Verdict
+from agent.fleet.diagnosis.workloads import examine
 from agent.fleet.wording import some
 from agent.kube import paths
 from agent.model.errors import UserError

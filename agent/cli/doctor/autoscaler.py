@@ -1,9 +1,9 @@
 """Which node autoscaler the cluster has, and whether daemonfit heeds it."""
 
-from agent.cli.doctor.findings import Finding, Level
 from agent.cli.doctor.surroundings import Surroundings
 from agent.cli.listing import Lister
 from agent.coordinator.autoscaler import detect_autoscaler
+from agent.fleet.diagnosis.findings import Finding, Level
 from agent.kube.client import ApiError
 from agent.model.policy import Autoscaler
 

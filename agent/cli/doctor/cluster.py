@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from agent.cli.doctor.autoscaler import check_autoscaler
-from agent.cli.doctor.findings import Finding, Level
 from agent.cli.doctor.permissions import check_agents, check_installer, check_user
 from agent.cli.doctor.surroundings import Surroundings
 from agent.cli.doctor.webhooks import check_webhooks
 from agent.cli.listing import UNFINISHED, Lister, resource_of
+from agent.fleet.diagnosis.findings import Finding, Level
 from agent.fleet.wording import count, some
 from agent.kube import paths
 from agent.kube.decoders.control import parse_control

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from agent.cli.doctor.findings import Finding, Level
+from agent.fleet.diagnosis.findings import Finding, Level
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
 from agent.kube.decoding import Shape, decode

@@ -4,10 +4,10 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from agent.cli.doctor.findings import Level, Verdict
-from agent.cli.doctor.workloads import RIVAL_VPA
 from agent.cli.failures import one_line
 from agent.cli.kubectl import dump
+from agent.fleet.diagnosis.findings import Level, Verdict
+from agent.fleet.diagnosis.workloads import RIVAL_VPA
 from agent.kube import paths
 from agent.model.policy import Policy, UpdateMode
 from agent.model.quantity import MEMORY, format_quantity

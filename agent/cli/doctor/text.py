@@ -6,8 +6,8 @@ from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from agent.cli.doctor.findings import Finding, InPlace, Level, Verdict
 from agent.cli.wording import plain_table
+from agent.fleet.diagnosis.findings import Finding, InPlace, Level, Verdict
 from agent.fleet.wording import count
 
 _STYLES = {

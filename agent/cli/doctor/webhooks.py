@@ -5,8 +5,8 @@ import time
 
 from cryptography import x509
 
-from agent.cli.doctor.findings import Finding, Level
 from agent.cli.listing import Lister, resource_of
+from agent.fleet.diagnosis.findings import Finding, Level
 from agent.kube.client import ApiError, Client
 from agent.kube.decoding import Shape, decode
 

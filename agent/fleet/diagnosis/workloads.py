@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from agent.cli.doctor.findings import Finding, Fix, InPlace, Level, Verdict
 from agent.cli.doctor.surroundings import Budget, Surroundings
+from agent.fleet.diagnosis.findings import Finding, Fix, InPlace, Level, Verdict
 from agent.fleet.wording import count, some
 from agent.model.daemon_set import DaemonSet
 from agent.model.namespace import rules_in

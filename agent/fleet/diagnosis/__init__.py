@@ -1,0 +1,1 @@
+"""What stands in the way of resizing in place: the judgements of `daemonfit doctor`."""
