@@ -30,7 +30,7 @@ from agent.kube.decoders.policies import parse_policy, parse_vpa
 from agent.kube.decoding import Shape, decode
 from agent.model.errors import UserError
 from agent.model.pod import Owner
-from agent.model.policy import UpdateMode
+from agent.model.policy import Policy, UpdateMode, applying
 
 KIND = "VerticalPodAutoscaler"
 ALIAS_GROWTH = 10
@@ -114,7 +114,7 @@ def convert(raw: bytes, mode: str | None, named: bool = False) -> Conversion:
         notes.append(f"no updateMode means Recreate to VPA, and {policy.mode} here")
     elif policy.mode == UpdateMode.RECREATE and not mode:
         notes.append(f"updateMode {update['updateMode']} never resizes in place; try --update-mode InPlaceOrRecreate")
-    if active and policy.mode != UpdateMode.OFF:
+    if active and isinstance(applying(policy, rival=None), Policy):
         notes.append('the policy changes nothing until this VPA is deleted, or has updateMode "Off"')
     return Conversion(manifest, notes)
 

@@ -4,50 +4,16 @@ import asyncio
 import signal
 import sys
 from argparse import ArgumentParser, Namespace
-from enum import StrEnum
-
-from msgspec import Struct
 
 from agent.cli.kubectl import connect, console, print_document
-from agent.cli.switch import Roll, add_switch_arguments, call_roll, set_state, silence, wait
+from agent.cli.switch import add_switch_arguments, call_roll, set_state, silence, wait
+from agent.fleet.status.roll_call import Outcome, Roll, is_changed, results
 from agent.fleet.wording import count, some
 from agent.kube.client import ApiError
 from agent.model.control import Control
 from agent.model.errors import UserError
-from agent.model.reason import Reason
-from agent.model.report import DaemonReport, NodeReport
 
 TERMINATED = 128 + signal.SIGTERM
-
-_UNDER_WAY = frozenset(
-    {
-        Reason.RESTORE,
-        Reason.RESIZING,
-        Reason.API_UNAVAILABLE,
-        # A resize that failed is being taken back.
-        Reason.DEFERRED,
-        Reason.INFEASIBLE,
-        Reason.NODE_CAPACITY,
-        Reason.STUCK,
-        Reason.LIMIT_CUT_FAILED,
-    }
-)
-
-
-class Outcome(StrEnum):
-    RESTORED = "Restored"
-    NOT_RESTORED = "NotRestored"
-    UNFINISHED = "Unfinished"
-    UNTOUCHED = "Untouched"
-    """daemonfit never changed it."""
-
-
-class PodResult(Struct, frozen=True):
-    namespace: str
-    pod: str
-    node: str
-    outcome: Outcome
-    message: str
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -79,39 +45,13 @@ def run(args: Namespace) -> int:
     return 0 if _show(roll, args) or args.best_effort else 1
 
 
-def results(roll: Roll) -> list[PodResult]:
-    return [
-        PodResult(entry.namespace, entry.pod, report.name, *_outcome(report, entry))
-        for report in roll.reports
-        for entry in report.spec.daemons
-    ]
-
-
-def _outcome(report: NodeReport, entry: DaemonReport) -> tuple[Outcome, str]:
-    if report.spec.control != Control.RESTORING:
-        return (Outcome.NOT_RESTORED, "its node did not answer") if _differs(entry) else (Outcome.UNTOUCHED, "")
-    if entry.reason in (Reason.RESTORED, Reason.NOT_RESTORED):
-        return Outcome(entry.reason), entry.message
-    if report.spec.dry_run and entry.reason == Reason.RESTORE:
-        return Outcome.NOT_RESTORED, "its agent runs with --dry-run"
-    if entry.reason == Reason.CONFLICT and _differs(entry):
-        return Outcome.NOT_RESTORED, entry.message
-    if entry.reason in _UNDER_WAY:
-        return Outcome.UNFINISHED, f"still under way: {entry.message}"
-    return Outcome.UNTOUCHED, ""
-
-
-def _differs(entry: DaemonReport) -> bool:
-    return entry.requested != entry.template
-
-
 async def _look(args: Namespace) -> Roll:
     async with connect(args) as client:
         return await call_roll(client)
 
 
 def _confirmed(roll: Roll) -> bool:
-    differing = [entry for report in roll.reports for entry in report.spec.daemons if _differs(entry)]
+    differing = [entry for report in roll.reports for entry in report.spec.daemons if is_changed(entry)]
     out = console(stderr=True)
     out.print(
         f"This pauses daemonfit and resizes up to {count(len(differing), 'pod')} in place, to their templates' sizes. "

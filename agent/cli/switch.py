@@ -5,8 +5,6 @@ import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 
-from msgspec import Struct
-
 from agent.cli.failures import describe_failure
 from agent.cli.flags import duration
 from agent.cli.kubectl import (
@@ -17,6 +15,7 @@ from agent.cli.kubectl import (
     console,
     print_document,
 )
+from agent.fleet.status.roll_call import Roll
 from agent.fleet.wording import count, some
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
@@ -24,25 +23,10 @@ from agent.kube.decoders.nodes import parse_node
 from agent.kube.decoders.reports import parse_report
 from agent.model.control import CONTROL_NAME, Control
 from agent.model.errors import UserError
-from agent.model.report import NodeReport
 
 POLL_SECONDS = 0.5
 PROGRESS_SECONDS = 5
 """Between lines of progress, where there is no terminal to redraw."""
-
-
-class Roll(Struct, frozen=True):
-    """The nodes that have an agent."""
-
-    reports: list[NodeReport]
-    not_ready: frozenset[str]
-
-    def following(self, state: Control) -> list[NodeReport]:
-        return [report for report in self.reports if report.spec.control == state]
-
-    def silent(self, state: Control, ready: bool = True) -> list[str]:
-        behind = (report.name for report in self.reports if report.spec.control != state)
-        return sorted(name for name in behind if (name not in self.not_ready) == ready)
 
 
 def add_switch_arguments(parser: ArgumentParser, timeout: str) -> None:

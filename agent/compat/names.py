@@ -12,6 +12,11 @@ NAMES: dict[str, dict[str, str]] = {
         "parse_pod_template": "agent.compat.daemon_sets:parse_pod_template",
         "with_defaults": "agent.model.pod:with_defaults",
     },
+    "agent.cli.doctor.starter": {"with_names": "agent.fleet.diagnosis.starter:with_names"},
+    "agent.cli.doctor.surroundings": {
+        "Budget": "agent.compat.budgets:Budget",
+        "parse_budget": "agent.compat.budgets:parse_budget",
+    },
     "agent.cli.explain.account": {
         "Cap": "agent.cli.explain.account:CapAccount",
         "Verdict": "agent.cli.explain.account:DecisionAccount",
@@ -47,6 +52,7 @@ NAMES: dict[str, dict[str, str]] = {
         "PodTraits": "agent.compat.savings:PodTraits",
         "Tally": "agent.fleet.savings.tally:DaemonSetTally",
     },
+    "agent.cli.restore": {"PodResult": "agent.fleet.status.roll_call:PodResult"},
     "agent.cli.wording": {
         "NAMES_SHOWN": "agent.fleet.wording:NAMES_SHOWN",
         "count": "agent.fleet.wording:count",

@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 from yarl import URL
 
 from agent.cli import flags, from_vpa
-from agent.cli.doctor.cluster import Occupant, parse_occupant
-from agent.cli.doctor.surroundings import Budget, parse_budget
+from agent.cli.doctor.cluster import parse_occupant
 from agent.cli.main import main
 from agent.cli.overhead.subject import add_subject_arguments
+from agent.fleet.diagnosis.cluster import Occupant
+from agent.fleet.diagnosis.surroundings import DisruptionBudget
+from agent.kube.decoders.budgets import parse_disruption_budget
 from agent.kube.decoders.daemon_sets import parse_daemon_set, parse_pod_template
 from agent.kube.decoders.nodes import parse_tainted_node
 from agent.kube.decoders.policies import parse_policy
@@ -176,7 +178,7 @@ def budget():
         (parse_pod_template, pod_template, DaemonSet),
         (parse_tainted_node, objects.node, TaintedNode),
         (parse_occupant, objects.pod, Occupant),
-        (parse_budget, budget, Budget),
+        (parse_disruption_budget, budget, DisruptionBudget),
     ],
 )
 @seeded(30)

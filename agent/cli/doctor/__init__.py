@@ -6,8 +6,8 @@ from argparse import ArgumentParser, Namespace
 from itertools import starmap
 
 from agent.cli.doctor.cluster import check_cluster
-from agent.cli.doctor.starter import starter_policy, starter_yaml, with_names
-from agent.cli.doctor.surroundings import Surroundings, read_surroundings
+from agent.cli.doctor.starter import starter_policy, starter_yaml
+from agent.cli.doctor.surroundings import read_surroundings
 from agent.cli.doctor.text import print_findings
 from agent.cli.failures import one_line
 from agent.cli.kubectl import (
@@ -20,6 +20,8 @@ from agent.cli.kubectl import (
 )
 from agent.cli.listing import Lister, list_daemon_sets, resource_of
 from agent.fleet.diagnosis.findings import Finding, Level, Verdict
+from agent.fleet.diagnosis.starter import with_names
+from agent.fleet.diagnosis.surroundings import Surroundings
 from agent.fleet.diagnosis.workloads import examine
 from agent.fleet.wording import some
 from agent.kube import paths

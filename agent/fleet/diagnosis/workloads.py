@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from agent.cli.doctor.surroundings import Budget, Surroundings
 from agent.fleet.diagnosis.findings import Finding, Fix, InPlace, Level, Verdict
+from agent.fleet.diagnosis.surroundings import DisruptionBudget, Surroundings
 from agent.fleet.wording import count, some
 from agent.model.daemon_set import DaemonSet
+from agent.model.decision import Hold
 from agent.model.namespace import rules_in
 from agent.model.pod import Container, Pod, QoS, with_defaults
-from agent.model.policy import Policy, UpdateMode, governing
+from agent.model.policy import Policy, Vpa, applying, governing
 from agent.model.quantity import MEMORY, RESOURCES, describe_quantity
 from agent.model.reason import Reason
 from agent.sizing.explain import REMEDIES
@@ -25,13 +26,13 @@ _UPDATE_POLICY = "in the policy's spec.updatePolicy"
 def examine(daemon: DaemonSet, around: Surroundings) -> Verdict:
     namespace = daemon.workload.namespace
     pod = with_defaults(daemon.pod, rules_in(namespace, around.limit_ranges))
-    policy, _ = governing(daemon.workload, around.policies, ())
+    policy, second = governing(daemon.workload, around.policies, ())
     settings = policy or Policy(namespace=namespace, name="", target=daemon.workload)
     nodes = [site.node for site in around.sites if daemon.placement.why_not(site) is None]
     old_nodes = tuple(node.name for node in nodes if not node.resizes_in_place)
     budgets = [budget for budget in around.budgets if budget.covers(namespace, daemon.labels)]
     findings = (
-        *_rivals(daemon, policy, around),
+        *_rivals(daemon, policy, second, around.vpas),
         *_shape(daemon, pod, settings),
         *_old_kubelets(old_nodes),
         *(finding for container in pod.sized_containers for finding in _container(container, settings)),
@@ -53,22 +54,23 @@ def examine(daemon: DaemonSet, around: Surroundings) -> Verdict:
     )
 
 
-def _rivals(daemon: DaemonSet, policy: Policy | None, around: Surroundings) -> Iterator[Finding]:
-    workload = daemon.workload
-    acts = policy is not None and policy.mode != UpdateMode.OFF
-    if policy and policy.error:
-        yield Finding(Reason.INVALID_POLICY, Level.PROBLEM, f"SizingPolicy {policy.name}: {policy.error}")
-    if policy and (second := governing(workload, around.policies, ())[1]):
+def _rivals(daemon: DaemonSet, policy: Policy | None, second: str | None, vpas: list[Vpa]) -> Iterator[Finding]:
+    """Every obstacle, where the agent would name only the first."""
+    alone = applying(policy, rival=None)
+    invalid = isinstance(alone, Hold) and alone.reason == Reason.INVALID_POLICY
+    if isinstance(alone, Hold) and invalid:
+        yield Finding(alone.reason, Level.PROBLEM, alone.message)
+    if policy and second:
         message = f"both SizingPolicy {policy.name} and {second} target it, so neither acts; remove one"
         yield Finding(Reason.CONFLICT, Level.PROBLEM, message)
     if policy and policy.ignored_fields:
         yield Finding("IgnoredFields", Level.NOTE, f"no effect in its policy: {some(policy.ignored_fields)}")
-    for vpa in around.vpas:
-        if vpa.target == workload and vpa.active:
+    for vpa in vpas:
+        if rival := governing(daemon.workload, (), [vpa])[1]:
             yield Finding(
                 RIVAL_VPA,
-                Level.PROBLEM if acts else Level.WARNING,
-                f"VerticalPodAutoscaler {vpa.name} sizes it, so daemonfit only recommends; see `daemonfit from-vpa`",
+                Level.PROBLEM if invalid or isinstance(alone, Policy) else Level.WARNING,
+                f"{rival} sizes it, so daemonfit only recommends; see `daemonfit from-vpa`",
                 (Fix("in that VPA's spec.updatePolicy", ('updateMode: "Off"',)),),
             )
 
@@ -153,16 +155,16 @@ def _container(container: Container, policy: Policy) -> Iterator[Finding]:
         )
 
 
-def _budgets(daemon: DaemonSet, budgets: list[Budget]) -> Iterator[Finding]:
+def _budgets(daemon: DaemonSet, budgets: list[DisruptionBudget]) -> Iterator[Finding]:
     effect = "resizing in place works, but no Ready pod can be evicted"
     if len(budgets) > 1:
-        names = some(budget.metadata.name for budget in budgets)
+        names = some(budget.name for budget in budgets)
         message = f"several PodDisruptionBudgets select its pods ({names}): {effect}; keep one"
         yield Finding(Reason.DISRUPTION_BUDGET, Level.WARNING, message)
     for budget in budgets:
         # A budget may select other workloads' pods too.
-        least, pods = budget.spec.min_available, max(daemon.desired or 0, budget.status.expected_pods)
-        if daemon.workload.is_daemon_set and (budget.spec.max_unavailable is not None or isinstance(least, str)):
+        least, pods = budget.min_available, max(daemon.desired or 0, budget.expected_pods)
+        if daemon.workload.is_daemon_set and (budget.max_unavailable is not None or isinstance(least, str)):
             why = "Kubernetes reads maxUnavailable or a percentage as zero disruptions for a DaemonSet"
         elif isinstance(least, int) and least >= pods > 0:
             why = f"minAvailable is {least}, of {count(pods, 'pod')}"
@@ -171,6 +173,6 @@ def _budgets(daemon: DaemonSet, budgets: list[Budget]) -> Iterator[Finding]:
         yield Finding(
             Reason.DISRUPTION_BUDGET,
             Level.WARNING,
-            f"PodDisruptionBudget {budget.metadata.name} allows nothing, as {why}: {effect}",
+            f"PodDisruptionBudget {budget.name} allows nothing, as {why}: {effect}",
             (Fix("in that budget's spec, in place of its present bound", (f"minAvailable: {max(pods - 1, 0)}",)),),
         )
