@@ -145,3 +145,10 @@ def test_says_why_there_is_nothing_to_explain(fake):
     assert "run `daemonfit doctor`" in fake.run("explain", "logs-x")[2]
     del fake.answers[POD]["metadata"]["ownerReferences"]
     assert "name a pod of a DaemonSet" in fake.run("explain", "logs-x")[2]
+
+
+def test_of_two_entries_in_a_surge_it_takes_the_pods_own(fake):
+    own = entry("logs-x", "NoRoom") | {"podUid": pod()["metadata"]["uid"]}
+    fake.answers[f"{REPORTS}/small"] = report("small", entry("incoming", "WarmingUp") | {"podUid": "other"}, own)
+    account = json.loads(fake.run("explain", "logs-x", "-o", "json")[1])
+    assert (account["daemon"]["pod"], len(account["warnings"])) == ("logs-x", 1)

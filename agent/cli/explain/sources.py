@@ -120,7 +120,7 @@ async def _from_report(client: Client, pod: Pod, node: str, why: str) -> Account
         raise UserError(f"{why}, and there is no NodeReport for {node}; run `daemonfit doctor`") from None
     except ValueError as error:
         raise UserError(f"{why}, and the NodeReport {node} cannot be read: {error}") from None
-    entry = find(report.spec.daemons, pod.workload)
+    entry = find(sorted(report.spec.daemons, key=lambda each: each.pod_uid != pod.uid), pod.workload)
     if entry is None:
         raise UserError(f"{why}, and the NodeReport {node} does not list {pod.workload}; try again once the pod runs")
     warnings = [f"This is from the NodeReport, which is briefer and may be minutes old: {why}"]
