@@ -10,7 +10,7 @@ from agent.fleet.birth.quota import Quota, left_for
 from agent.model.control import Control
 from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Hold
-from agent.model.namespace import LimitRange, LimitRule
+from agent.model.namespace import LimitRange, LimitRule, rules_in
 from agent.model.node import Node
 from agent.model.pod import Pod, Workload
 from agent.model.policy import Policy, Vpa, applying, governing
@@ -108,7 +108,7 @@ class Fleet(Struct, frozen=True, kw_only=True):
         return PAUSED if self.paused else self.policy_on(workload, self.nodes.get(node))
 
     def rules(self, namespace: str) -> tuple[LimitRule, ...]:
-        return tuple(rule for each in self.limit_ranges.values() if each.namespace == namespace for rule in each.rules)
+        return rules_in(namespace, self.limit_ranges.values())
 
     def quota(self, pod: Pod) -> Size:
         daemon_set = self.daemon_set(pod.workload) if pod.workload else None
