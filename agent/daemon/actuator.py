@@ -27,16 +27,22 @@ _ROOM_TAKEN = Failure(Reason.NO_ROOM, "the room that seemed free has just been t
 
 
 def resize_patch(pod: Pod, sizes: Sizes, guard_version: bool) -> dict[str, Any]:
-    """A strategic merge patch of the values that change, so that it undoes nobody's change to the others."""
+    """A strategic merge patch. The API server wants containers in spec order."""
     spec: dict[str, list[dict[str, Any]]] = {}
-    for container in pod.sized_containers:  # The API server wants them in spec order.
-        old, new = container.spec, sizes[container.name]
-        changed = Size(dict(new.requests.items() - old.requests.items()), dict(new.limits.items() - old.limits.items()))
-        if changed != Size():
-            entry = {"name": container.name, "resources": to_wire(changed)}
+    for container in pod.sized_containers:
+        size = sizes[container.name]
+        if size != container.spec:
+            # Without the version, a value that is sent again could undo a change that the watch has yet to bring.
+            # But the kubelet never finishes the resize of a container with fractional bytes.
+            whole = guard_version or container.fractional_bytes
+            entry = {"name": container.name, "resources": to_wire(size if whole else _news(container.spec, size))}
             spec.setdefault("containers" if container.role == Role.APP else "initContainers", []).append(entry)
     metadata = {"uid": pod.uid} | ({"resourceVersion": pod.resource_version} if guard_version else {})
     return {"metadata": metadata, "spec": spec}
+
+
+def _news(old: Size, new: Size) -> Size:
+    return Size(dict(new.requests.items() - old.requests.items()), dict(new.limits.items() - old.limits.items()))
 
 
 class Actuator:

@@ -90,6 +90,8 @@ class Container(Struct, frozen=True):
     """An environment variable takes this container's `limits.memory` from the downward API."""
     heap_bytes: int | None = None
     """A literal `-Xmx`, `GOMEMLIMIT` or `--max-old-space-size` in its command, arguments or environment."""
+    fractional_bytes: bool = False
+    """The spec has memory such as `0.1Gi`, which `spec` rounds up."""
 
     @property
     def in_force(self) -> Size:

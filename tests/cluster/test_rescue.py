@@ -39,6 +39,13 @@ def test_a_climb_is_rescued_before_the_kill(daemonfit, space):
     assert not daemonfit.audit("large", space, event="kill")
 
 
+def test_a_rescue_beside_a_request_of_fractional_bytes_is_verified(daemonfit, space):
+    space.apply(daemon_set(["large"], container("sleep inf", {"memory": "0.12Gi"}, {"memory": "128Mi"})))
+    space.apply(policy(controlledResources=["memory"], minAllowed={"memory": "0.12Gi"}))
+    space.run_in(managed(daemonfit, space, "large"), climb(90, per_second=25))
+    daemonfit.await_audit("large", space, event="verified", reason="Rescue")
+
+
 @pytest.mark.every_version
 def test_a_rescue_undoes_a_waiting_request(daemonfit, space):
     space.apply(daemon_set(["large"], container("sleep inf", REQUESTS, {"cpu": "8", "memory": "128Mi"})), policy())
