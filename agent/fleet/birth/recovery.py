@@ -1,14 +1,12 @@
 """What to do about a pod that the webhook enlarged and the scheduler cannot place."""
 
-import json
 from collections.abc import Sequence
 
 from agent.fleet.state import Fleet, find
-from agent.model.pod import TEMPLATE_ANNOTATION, Pod
+from agent.model.pod import Pod
 from agent.model.quantity import fits
 from agent.model.report import NodeReport, Withdrawal
-from agent.model.size import Sizes
-from agent.model.wire import from_wire
+from agent.sizing.state.template import sizes_before_birth
 
 WITHDRAWAL_SECONDS = 3600
 SPREAD_SECONDS = 1
@@ -65,8 +63,4 @@ def is_unplaced(pod: Pod) -> bool:
 
 
 def _is_enlarged(pod: Pod) -> bool:
-    try:
-        template = from_wire(json.loads(pod.annotations[TEMPLATE_ANNOTATION]), Sizes)
-    except (KeyError, ValueError, OverflowError, RecursionError):
-        return False
-    return not fits(pod.requests(), pod.requests(template))
+    return not fits(pod.requests(), pod.requests(sizes_before_birth(pod)))
