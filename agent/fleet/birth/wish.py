@@ -49,6 +49,10 @@ def replacement_wish(
     """The first source that has something to say decides. Without sizes, it wants the template's."""
     beside = entry if is_surging(pod, entry, fleet) else None
     room = entry.spare if beside else reported_room(entry)
+    if outgoing := next((e for e in report.spec.daemons if e.workload == entry.workload and e is not entry), None):
+        # The surge has stalled. It is the newer pod that leaves its room, and the older one that stays.
+        room = reported_room(entry)
+        beside = replace(outgoing, spare=room)
     wish = Wish(Source.REPORT, entry.birth, entry.template, room, fleet.quota(pod), beside=beside)
     if withdrawal := find(report.status.withdrawals, entry.workload):
         # Or else minAllowed would enlarge the pod to the size that got stuck.

@@ -123,6 +123,13 @@ def test_a_surge_beside_a_grown_pod_starts_in_the_room_that_is_left(spare, clust
     assert (birth or sizes(100)) == sizes(expected)
 
 
+@pytest.mark.parametrize("revision", ["r2", "r3"])
+def test_a_pod_that_replaces_a_stalled_one_starts_in_its_room_beside_the_grown_pod(revision):
+    stalled = entry(pod_uid="stalled", revision="r2", held=sizes(60)["main"].requests, spare={})
+    known = report(stalled, entry(held=sizes(400)["main"].requests, birth={}, spare={}))
+    assert sized(pod(revision=revision), fleet(daemon_sets=SURGING, reports=known)) == sizes(60)
+
+
 def test_a_best_effort_pods_cap_holds_in_a_surge():
     known = report(entry(birth={}, template={}, held=memory(50), spare={CPU: 500}), facts=NodeFacts(free=memory(512)))
     cluster = fleet(daemon_sets=SURGING, reports=known, policies=policy({"min_allowed": {CPU: 50}}))
