@@ -4,14 +4,15 @@ import math
 
 import pytest
 
+from agent.fleet.birth import pipeline
 from agent.model.decision import Hold
 from agent.model.reason import Reason
 from agent.sizing import decide, entries, fallback, outcomes, progress, recommend
 from agent.sizing.constraints import frames, room
-from tests.sizing import builders, world
+from tests.sizing import builders
 from tests.sizing.test_invariants import STORIES, tell
 
-BEFORE = {"take": room.Ledger.take, "birth": world.fulfil}
+BEFORE = {"take": room.Ledger.take, "birth": pipeline.fulfil}
 
 
 def take_and_keep(ledger, wanted):
@@ -34,7 +35,7 @@ BREAKS = {
     "it holds in silence": ("named", 0, [(decide, "why_unchanged", lambda *_: Hold(Reason.RIGHT_SIZED, ""))]),
     "it forgets a resize when it dies": ("a resize is forgotten", 2, [(outcomes, "resize_sent", lambda r, *_: r)]),
     "it hides that the template no longer fits": ("ahead of time", 7, [(entries, "fits", lambda *_: True)]),
-    "a pod is born invalid": ("born invalid", 20, [(world, "fulfil", ignoring_limit_ranges)]),
+    "a pod is born invalid": ("born invalid", 20, [(pipeline, "fulfil", ignoring_limit_ranges)]),
 }
 """How the failure's message starts, the story to try first (which only saves time), and the patches."""
 

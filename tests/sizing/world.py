@@ -8,21 +8,22 @@ import msgspec
 from msgspec.structs import replace
 
 from agent.daemon.refusals import resize_failure
-from agent.fleet.birth.pipeline import fulfil
-from agent.fleet.birth.wish import Source, Wish
+from agent.fleet.birth.simulation import born_on
+from agent.fleet.state import Fleet
 from agent.kube.client import ApiError
 from agent.model.control import Control
+from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Evict, Hold, Resize
 from agent.model.pod import TEMPLATE_ANNOTATION
 from agent.model.quantity import CPU, MEMORY, fits, total
 from agent.model.reason import Reason
-from agent.model.report import Grant, ReportSpec
+from agent.model.report import Grant, NodeReport, ReportSpec, ReportStatus
 from agent.model.sample import PodReading, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
 from agent.model.wire import to_wire
 from agent.sizing import node_pass, outcomes
-from agent.sizing.constraints.room import displaceable_by, free_room
+from agent.sizing.constraints.room import free_room
 from agent.sizing.explain import notes
 from agent.sizing.state.stored import StoredRecord, load, store
 from agent.sizing.state.succession import Pairing, pair_up
@@ -98,12 +99,10 @@ class World(ModelNode):
             daemon.record = load(msgspec.json.decode(saved, type=StoredRecord))
             daemon.climbs, daemon.last_policy = {}, None
 
-    def recreate(self, daemon, wanted=None, revision=None):
+    def recreate(self, daemon, revision=None):
         """The DaemonSet controller makes a new pod, and the webhook sizes it."""
         daemon.template = replace(daemon.template, revision=revision or daemon.template.revision)
-        entry, displaces = daemon.record.report, daemon.policy and daemon.policy.allow_displacement
-        room = [entry.held, entry.spare] if entry else []
-        self._bear(daemon, wanted, total([*room, displaceable_by(daemon.pod, self.pods) if displaces else {}]))
+        self._bear(daemon, surges=False)
         if not fits(total(pod.reserved() for pod in self.pods), self.node.allocatable):
             self.applications = []
         self._pair_up()
@@ -112,7 +111,7 @@ class World(ModelNode):
         """A rollout puts a new pod beside the old one. Unless it `starts`, its image cannot be pulled."""
         template, uses = replace(old.template, revision=f"{old.template.revision}+"), {n: Use() for n in old.uses}
         new = Daemon(template, template, old.policy, uses, {}, old.rules, record=old.record, births=old.births + 100)
-        self._bear(new, None, old.record.report.spare if old.record.report else {})
+        self._bear(new, surges=True)
         if not starts:
             new.pod, new.pulling = replace(new.pod, ready=False, phase="Pending"), True
             for container in new.pod.containers:
@@ -127,12 +126,15 @@ class World(ModelNode):
         self.daemons.remove(daemon)
         self.podless.append(Pairing(daemon.pod.workload, daemon.record, None, daemon.outgoing))
 
-    def _bear(self, daemon, wanted, room):
+    def _bear(self, daemon, surges):
         daemon.births += 1
-        template, entry = daemon.template, daemon.record.report
-        sizes, wanted = template.spec_sizes, wanted or (entry and entry.birth)
-        if wanted and daemon.policy and self.coordinator_up:
-            sizes = fulfil(template, Wish(Source.REPORT, wanted, sizes, room), daemon.policy, daemon.rules).sizes
+        template, sizes = daemon.template, daemon.template.spec_sizes
+        if daemon.policy and self.coordinator_up:
+            status = ReportStatus(grants=(daemon.answer,) if daemon.answer else ())
+            report = NodeReport(name=self.node.name, spec=self.report, status=status)
+            daemon_set = DaemonSet(workload=template.workload, pod=template, surges=surges)
+            cluster = Fleet(daemon_sets={str(template.workload): daemon_set}, control={"": self.control})
+            sizes = born_on(self.node, template, daemon.policy, report, self.now, daemon.rules, cluster)
             if sizes != template.spec_sizes:
                 assert not (why := model_api.invalid(template, sizes, daemon.rules)), f"born invalid: {why}"
         uid, before = f"{template.name}-{daemon.births}", msgspec.json.encode(to_wire(template.spec_sizes)).decode()
@@ -273,7 +275,7 @@ class World(ModelNode):
             daemon.record = outcomes.eviction_failed(daemon.record, lost, self.now, _longest_delay)
         else:
             daemon.record = outcomes.eviction_accepted(daemon.record, self.now)
-        self.recreate(daemon, evict.sizes)
+        self.recreate(daemon)
 
     def _patch(self, daemon, resize):
         pod, error = daemon.pod, self.api_error
