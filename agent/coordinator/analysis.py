@@ -11,8 +11,9 @@ from agent.coordinator.learner import Job, fit_models
 from agent.coordinator.live_fleet import LiveFleet
 from agent.coordinator.surveyor import Sampling
 from agent.coordinator.telemetry import Telemetry
-from agent.fleet.autoscaler.sampling import SampleSurvey
+from agent.fleet.autoscaler.sampling import SampleSurvey, under_autoscaler
 from agent.fleet.autoscaler.skew import Skew
+from agent.fleet.state import Fleet
 from agent.fleet.status.learning import Model, readings_of
 from agent.fleet.status.policy_status import Census, Findings, take_census
 from agent.model.pod import Workload
@@ -72,8 +73,9 @@ class FleetAnalysis:
         targets = {policy.target for policy in fleet.policies.values() if policy.target}
         # Under updateMode Off too, so that the sample is marked before an agent first acts.
         firsts = (governing(each, fleet.policies.values(), ())[0] for each in targets if each.is_daemon_set)
-        followed = [policy for policy in firsts if policy and not policy.error]
-        survey, spent = await asyncio.to_thread(_timed, self._sampling.prepare(fleet, followed, now))
+        watched = under_autoscaler(policy for policy in firsts if policy and not policy.error)
+        snapshot = await fleet.snapshot(watched, BREATH_SECONDS) if watched else Fleet()
+        survey, spent = await asyncio.to_thread(_timed, self._sampling.prepare(snapshot, watched, now))
         self._sampling.adopt(survey, fleet)
         if self._leads():
             self._audit_skews()

@@ -1,9 +1,10 @@
 """The fleet as the coordinator keeps it. It changes on the event loop only; a thread gets a snapshot."""
 
-from collections.abc import Collection
+import asyncio
+from collections.abc import Iterable
 from copy import copy
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from agent.fleet.autoscaler.sample_log import SampleLog
 from agent.fleet.birth.recovery import WITHDRAWAL_SECONDS, is_unplaced
@@ -39,9 +40,12 @@ class LiveFleet(Fleet, frozen=True, kw_only=True):
         self.samples.lows.clear()
         self.samples.lows.update(samples.lows)
 
-    def snapshot(self, workloads: Collection[Workload]) -> Fleet:
-        """With the `entries` of these DaemonSets. The records in the mappings never change, and so are shared."""
+    async def snapshot(self, workloads: Iterable[Workload], breath_seconds: float) -> Fleet:
+        """With the `entries` of these DaemonSets, copied one at a time so that no webhook call waits for them all."""
+        entries = {}
+        for workload in workloads:
+            entries[workload] = dict(self.entries.get(workload, {}))
+            await asyncio.sleep(breath_seconds)
+        # The records in the mappings never change, and so can be shared.
         copies = {name: copy(value) for name, value in asdict(self).items()}
-        copies["entries"] = {workload: dict(self.entries.get(workload, {})) for workload in workloads}
-        copies["samples"] = SampleLog(dict(self.samples.lows))
-        return Fleet(**copies)
+        return replace(Fleet(**copies), entries=entries, samples=SampleLog(dict(self.samples.lows)))

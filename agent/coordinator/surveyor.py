@@ -1,12 +1,13 @@
 """Keeps the latest survey of a node autoscaler's samples. Only the event loop touches it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from agent.coordinator.live_fleet import LiveFleet
 from agent.fleet.autoscaler.sample_log import PURCHASE_SECONDS
 from agent.fleet.autoscaler.sampling import SampleSurvey, survey_samples, under_autoscaler
 from agent.fleet.autoscaler.skew import Skew
+from agent.fleet.state import Fleet
 from agent.model.pod import Pod, Workload
 from agent.model.policy import Policy
 from agent.model.report import Sampled
@@ -23,10 +24,10 @@ class Sampling:
     def note_birth(self, pod: Pod) -> None:
         self._newborns.append(pod)
 
-    def prepare(self, fleet: LiveFleet, policies: Sequence[Policy], now: float) -> Callable[[], SampleSurvey]:
-        """The next survey, as work that shares nothing that changes, and so may run in a thread."""
-        watched, newborns, self._newborns = under_autoscaler(policies), self._newborns, []
-        return partial(survey_samples, self._last, fleet.snapshot(watched), watched, newborns, now)
+    def prepare(self, fleet: Fleet, watched: Mapping[Workload, Policy], now: float) -> Callable[[], SampleSurvey]:
+        """The next survey. Given a snapshot, it shares nothing that changes, and so may run in a thread."""
+        newborns, self._newborns = self._newborns, []
+        return partial(survey_samples, self._last, fleet, watched, newborns, now)
 
     def adopt(self, survey: SampleSurvey, fleet: LiveFleet) -> None:
         self._last, self.held, self.skews = survey, survey.held, survey.skews
@@ -34,4 +35,4 @@ class Sampling:
 
     def survey(self, fleet: LiveFleet, policies: Sequence[Policy], now: float) -> None:
         """Both at once, where no webhook call can be waiting."""
-        self.adopt(self.prepare(fleet, policies, now)(), fleet)
+        self.adopt(self.prepare(fleet, under_autoscaler(policies), now)(), fleet)

@@ -1,6 +1,4 @@
 import asyncio
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from msgspec.structs import replace
@@ -102,29 +100,28 @@ def test_a_replacement_gets_its_nodes_size_whatever_is_sampled():
 
 def test_a_survey_changes_nothing_until_it_is_adopted():
     known, sampling = fleet(policies=KARPENTER, reports=running("a", 50, 40)), Sampling(NOW - 3600)
-    survey = sampling.prepare(known, [KARPENTER], NOW)()
+    survey = sampling.prepare(known, {LOGS: KARPENTER}, NOW)()
     assert (sampling.held, sampling.skews, set_aside(known)) == (None, {}, 100)
     sampling.adopt(survey, known)
     assert (list(sampling.held), list(sampling.skews), set_aside(known)) == (["a"], [LOGS], 40)
 
 
-async def test_the_fleet_may_change_while_a_survey_waits_for_its_thread():
+async def test_the_fleet_may_change_while_a_survey_waits_for_its_thread(monkeypatch):
     known, sampling = fleet(policies=KARPENTER, reports=running("a", 50, 40)), Sampling(NOW - 3600)
-    analysis = FleetAnalysis(known, sampling, Telemetry(print), lambda: False)
-    changed = threading.Event()
-    with ThreadPoolExecutor(1) as thread:
-        asyncio.get_running_loop().set_default_executor(thread)
-        thread.submit(changed.wait, 60)
-        surveying = asyncio.create_task(analysis.survey(NOW))
-        await asyncio.sleep(0)
+    analysis, to_thread = FleetAnalysis(known, sampling, Telemetry(print), lambda: False), asyncio.to_thread
+
+    async def overtaken(*work):
+        monkeypatch.undo()
         known.index(known.reports.pop("a"), None)
         known.nodes["b"] = node("b")
         sampling.note_birth(pod(sizes(30), node="b", created_at=NOW))
-        changed.set()
-        await surveying
-        assert (list(sampling.held), set_aside(known)) == (["a"], 40)
-        await analysis.survey(NOW)
-        assert (list(sampling.held), set_aside(known)) == ([], 30)
+        return await to_thread(*work)
+
+    monkeypatch.setattr(asyncio, "to_thread", overtaken)
+    await analysis.survey(NOW)
+    assert (list(sampling.held), set_aside(known)) == (["a"], 40)
+    await analysis.survey(NOW)
+    assert (list(sampling.held), set_aside(known)) == ([], 30)
 
 
 GUARANTEED = {"main": Size(*[sizes(300)["main"].requests] * 2)}
