@@ -12,5 +12,5 @@ def own_cluster(nodes):
         try:
             started = stack.enter_context(Cluster(nodes))
         except Unavailable as reason:
-            unavailable(reason)
+            unavailable(f"no test cluster here: {reason}")
         yield started

@@ -1,11 +1,12 @@
 """What concerns a node's daemons as a group: their share of it, their page, and other controllers' pods."""
 
-import shutil
-
 import pytest
 
 from tests.cluster.kit import QUICK, container, daemon_set, hold, memory, policy, restarts, uid
 from tests.conftest import unavailable
+from tests.testbed import Unavailable
+from tests.testbed.browser import chromium
+from tests.testbed.cache import silent
 
 pytestmark = pytest.mark.cluster
 
@@ -59,8 +60,15 @@ def test_pods_of_another_daemon_controller_are_resized_in_place_only(daemonfit, 
     assert "eviction" not in [kind for kind, _, _ in daemonfit.writes(space)]
 
 
-def test_the_nodes_page_in_a_browser(daemonfit, space, tmp_path):
-    browser = shutil.which("chromium") or shutil.which("google-chrome") or unavailable("chromium is not on PATH")
+@pytest.fixture
+def browser():
+    try:
+        return chromium(silent)
+    except Unavailable as reason:
+        unavailable(f"no browser here: {reason}")
+
+
+def test_the_nodes_page_in_a_browser(browser, daemonfit, space, tmp_path):
     main = UNDERSIZED | {"env": [{"name": "PASSWORD", "value": "not-for-the-page"}]}
     space.apply(daemon_set(["small"], main))
     daemonfit.await_usage("small", space, 60)
@@ -70,7 +78,7 @@ def test_the_nodes_page_in_a_browser(daemonfit, space, tmp_path):
     flags = "--headless --no-sandbox --disable-gpu --disable-quic --no-first-run --disable-background-networking"
     flags += " --disable-component-update --disable-sync --no-proxy-server --window-size=1040,900"
     # --no-sandbox, because cluster tests run as root.
-    command = [browser, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}"]
+    command = [*browser, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}"]
 
     dom = space.cluster.run(*command, "--dump-dom", url).stdout
     for expected in (f"{space.name}/daemon", '<path class="request" d="M', "anonymous <b>6", "other pods", "verified"):

@@ -6,7 +6,7 @@ from typing import Any
 
 
 class Unavailable(Exception):
-    """This machine cannot host the cluster. The message says what is missing."""
+    """This machine lacks something that a test needs. The message says what is missing."""
 
 
 class ApiError(Exception):
