@@ -8,6 +8,7 @@ from kubernetes.utils import parse_quantity
 
 from tests.testbed import BUSYBOX, daemonfit_image, wait_for
 from tests.testbed.sandbox import PROJECT
+from tests.testbed.waiting import with_evidence
 
 MI = 2**20
 CHART = PROJECT / "daemonset/chart"
@@ -295,5 +296,6 @@ def stays(predicate, seconds, what):
     """Fails as soon as the predicate stops being true."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
-        assert predicate(), f"expected {what} to last"
+        if not predicate():
+            raise with_evidence(AssertionError(f"expected {what} to last"))
         time.sleep(0.5)

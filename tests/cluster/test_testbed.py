@@ -1,21 +1,33 @@
-"""The test cluster leaves nothing behind, and says what is missing when it cannot run."""
+"""The test cluster leaves nothing behind, shows why a wait failed, and says what is missing when it cannot run."""
 
 import os
 import signal
 import subprocess
 import sys
+import traceback
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.testbed import BUSYBOX, Cluster, NodeSpec, Unavailable, cgroups, check_host, programs, wait_for
+from tests.cluster.kit import PATIENCE, container, daemon_set, restarts
+from tests.testbed import (
+    BUSYBOX,
+    Cluster,
+    CommandFailed,
+    NodeSpec,
+    Unavailable,
+    cgroups,
+    check_host,
+    programs,
+    wait_for,
+)
+from tests.testbed.browser import chromium
 from tests.testbed.cache import silent
+from tests.testbed.evidence import describe_cluster
 from tests.testbed.local_node import SYSCTLS
 from tests.testbed.sandbox import PROJECT
-
-pytestmark = pytest.mark.cluster
 
 SLEEPER = {
     "apiVersion": "v1",
@@ -23,16 +35,6 @@ SLEEPER = {
     "metadata": {"name": "sleeper"},
     "spec": {"containers": [{"name": "main", "image": BUSYBOX}]},
 }
-
-
-@pytest.fixture
-def capable_host():
-    try:
-        check_host()
-    except Unavailable as reason:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip(str(reason))
 
 
 def host_state():
@@ -59,7 +61,7 @@ def alive(processes):
     return names
 
 
-@pytest.mark.usefixtures("capable_host")
+@pytest.mark.cluster
 def test_a_cluster_with_a_running_pod_leaves_the_host_as_it_was():
     before = host_state()
     strangers = set(psutil.Process().children(recursive=True))
@@ -83,7 +85,29 @@ def test_a_cluster_with_a_running_pod_leaves_the_host_as_it_was():
     assert host_state() == before
 
 
-@pytest.mark.usefixtures("capable_host")
+@pytest.mark.cluster
+def test_a_failed_wait_shows_the_pods_state_events_and_log(space):
+    space.apply(daemon_set(["small"], container("echo last words $((6 * 7)); exit 3")))
+    wait_for(lambda: space.events("BackOff"), PATIENCE, "the container to have failed")
+    name = space.pod("small", ready=False, where=restarts)["metadata"]["name"]
+    with pytest.raises(AssertionError) as polled:
+        wait_for(lambda: False, 0)
+    with pytest.raises(CommandFailed) as rolled_out:
+        space.kubectl("rollout", "status", "daemonset/daemon", "--timeout=1s")
+    for failure in (polled, rolled_out):
+        shown = "".join(traceback.format_exception_only(failure.value))
+        for expected in (f"pod {space.name}/{name} on small", '"exitCode": 3', "BackOff", "| last words 42"):
+            assert expected in shown
+
+
+def test_a_cluster_that_does_not_answer_does_not_hide_the_failure():
+    def refuse(path):
+        raise ConnectionRefusedError
+
+    assert "cannot be described: ConnectionRefusedError" in describe_cluster(refuse)
+
+
+@pytest.mark.cluster
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT], ids=["kill -9", "Ctrl-C"])
 def test_a_cluster_ends_with_its_owner(ending):
     command = [sys.executable, "-m", "tests.testbed", "up", "one:1"]
@@ -120,8 +144,9 @@ def test_the_lack_of_root_is_named(monkeypatch):
     [
         (lambda: programs.kubernetes("1.34.3", silent), r"kubernetes-1\.34\.3 is not on PATH.* micromamba"),
         (lambda: programs.static_busybox(silent), r"busybox-static.* no apt-get"),
+        (lambda: chromium(silent), r"chromium.* no apt-get"),
     ],
-    ids=["conda-forge", "Debian"],
+    ids=["conda-forge", "Debian", "Chromium"],
 )
 def test_a_program_that_cannot_be_fetched_is_named(monkeypatch, tmp_path, find, message):
     monkeypatch.setenv("PATH", str(tmp_path))

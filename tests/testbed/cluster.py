@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +13,8 @@ from tests.testbed.busybox_image import write_busybox_image
 from tests.testbed.cache import Progress, silent
 from tests.testbed.commands import Argument, Completed, run
 from tests.testbed.control_plane import ControlPlane
+from tests.testbed.errors import CommandFailed
+from tests.testbed.evidence import describe_cluster
 from tests.testbed.host import check_host
 from tests.testbed.local_node import LocalNode
 from tests.testbed.network import NodeAddress
@@ -19,7 +22,7 @@ from tests.testbed.node_spec import NodeSpec
 from tests.testbed.programs import link_programs
 from tests.testbed.sandbox import Sandbox
 from tests.testbed.vm_node import VmNode
-from tests.testbed.waiting import wait_for
+from tests.testbed.waiting import wait_for, with_evidence, witnesses
 
 DEFAULT_VERSION = "1.34.3"
 Node = LocalNode | VmNode
@@ -47,6 +50,8 @@ class Cluster:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        if self.describe in witnesses:
+            witnesses.remove(self.describe)
         self._sandbox.close()
         if os.environ.get("DAEMONFIT_TEST_KEEP"):
             self._progress(f"the logs are kept in {self.directory}")
@@ -114,6 +119,10 @@ class Cluster:
         """One audit event for each request of a service account outside kube-system, oldest first."""
         return self._control_plane.audit_events()
 
+    def describe(self) -> str:
+        """The nodes, and the pods with their events and logs. Every failed wait, kubectl and helm shows it."""
+        return describe_cluster(partial(self.api, "GET"))
+
     def _start(self) -> None:
         link_programs(self._sandbox.programs, self.version, self._progress)
         self._images.append(self.directory / "busybox.tar")
@@ -121,6 +130,7 @@ class Cluster:
         self._progress(f"starting Kubernetes {self.version}")
         self._control_plane = ControlPlane(self._sandbox)
         self._control_plane.start()
+        witnesses.append(self.describe)
         for spec in self._first_nodes:
             self._join(self._boot(spec))
         self._control_plane.await_controllers()
@@ -157,4 +167,8 @@ class Cluster:
 
     def _client(self, program: str, *args: Argument, input: str | None, check: bool) -> Completed:
         env = {**self._sandbox.env, "KUBECONFIG": str(self.kubeconfig)}
-        return run(program, *args, input=input, check=check, env=env, timeout=600)
+        try:
+            return run(program, *args, input=input, check=check, env=env, timeout=600)
+        except CommandFailed as failure:  # such as `rollout status`, `wait`, or a hook that never ended
+            with_evidence(failure)
+            raise
