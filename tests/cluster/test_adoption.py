@@ -12,7 +12,7 @@ from tests.testbed import NodeSpec, daemonfit_image, wait_for
 from tests.testbed.commands import run
 from tests.testbed.sandbox import PROJECT
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.long]
 
 NODE, DAEMON, TEMPLATE_MI = "only", "fluent-bit", 300
 

@@ -15,8 +15,11 @@ from tests.cluster.kit import (
 )
 from tests.conftest import unavailable
 from tests.testbed import Cluster, NodeSpec, Unavailable, daemonfit_image, wait_for
+from tests.testbed.cache import silent
+from tests.testbed.programs import static_busybox
+from tests.testbed.vm_system import vm_system
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.long]
 
 NODE = "v2"
 PATIENCE = 240
@@ -24,9 +27,11 @@ PATIENCE = 240
 
 def test_resize_verification_rescue_and_a_kill():
     try:
+        # With an empty cache this takes minutes, in which the other workers build the image.
+        vm_system(static_busybox(silent), silent)
         with Cluster([]) as cluster:
             cluster.load_image(daemonfit_image())
-            cluster.add_node(NodeSpec(NODE, 2, cpus=2, vm=True))
+            cluster.add_node(NodeSpec(NODE, 2, vm=True))
             exercise(cluster)
     except Unavailable as reason:
         unavailable(reason)

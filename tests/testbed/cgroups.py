@@ -68,6 +68,14 @@ def create(name: str) -> list[Path]:
     return groups
 
 
+def favour(groups: list[Path], times: int) -> None:
+    """When CPU is short, give these new cgroups `times` the share of an ordinary sibling."""
+    for group in groups:
+        for weight in (group / "cpu.shares", group / "cpu.weight"):
+            if weight.exists():
+                weight.write_text(str(int(weight.read_text()) * times))
+
+
 def hand_down_controllers(group: Path, leaf_name: str) -> Path:
     """Cgroup v2: move `group`'s processes to a leaf, so that its children can have controllers."""
     leaf = group / leaf_name

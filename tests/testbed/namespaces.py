@@ -106,8 +106,8 @@ class Namespaces:
     def script(self, *lines: str) -> None:
         self.run("sh", "-ec", "\n".join(lines))
 
-    def start(self, *argv: Argument, log: Path) -> Daemon:
-        self.daemons.append(Daemon([*self.enter(), *argv], log, self.env))
+    def start(self, *argv: Argument, log: Path, cgroups: Sequence[Path] = ()) -> Daemon:
+        self.daemons.append(Daemon([*self.enter(cgroups), *argv], log, self.env))
         return self.daemons[-1]
 
     def reap(self) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 class NodeSpec:
     name: str
     memory_gib: float = 2  # allocatable
-    cpus: float | None = None  # allocatable; all of the machine's by default
+    cpus: float | None = None  # allocatable; by default all of the machine's, or one for a virtual node
     max_pods: int = 110
     kubelet: Mapping[str, Any] = field(default_factory=dict)  # KubeletConfiguration fields
     labels: Mapping[str, str] = field(default_factory=dict)

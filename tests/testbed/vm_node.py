@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from tests.testbed import node_config
+from tests.testbed import cgroups, node_config
 from tests.testbed.cache import Progress
 from tests.testbed.commands import Argument, Completed, checked
 from tests.testbed.network import NodeAddress
@@ -21,6 +21,8 @@ from tests.testbed.waiting import wait_for
 
 GUEST_PROGRAMS = ("busybox", "kubelet", "runc", *CONTAINERD)
 OVERHEAD_MIB = 768
+# Emulation needs most of a core for what other nodes do in passing, so an equal share with them would starve it.
+CPU_WEIGHT = 20
 SHELL_PORT = 2222
 ENVIRONMENT = f"Environment=PATH={SHARE}/bin:/usr/sbin:/usr/bin"
 # Like the kubelet's port, the shell's can be reached only from the cluster's private network.
@@ -48,7 +50,9 @@ class VmNode:
         self._sandbox = sandbox
         self._share = self.directory / "share"
         self._image_disk = self.directory / "images.img"
-        self._cpus = math.ceil(spec.cpus or 2)
+        # One by default: each further one would take a core from the other nodes, at that weight.
+        self._cpus = math.ceil(spec.cpus or 1)
+        self._cgroup_name = f"{sandbox.directory.name}-{address.index}-{spec.name}"
         self._system = vm_system(sandbox.programs / "busybox", progress)
 
     @property
@@ -60,7 +64,9 @@ class VmNode:
         self._make_image_disk(images)
         outer = self._sandbox.namespaces
         outer.script(f"ip tuntap add {self.address.link} mode tap", *self.address.cluster_side())
-        self._qemu = outer.start(*self._qemu_command(), log=self.directory / "console.log")
+        groups = cgroups.create(self._cgroup_name)
+        cgroups.favour(groups, CPU_WEIGHT)
+        self._qemu = outer.start(*self._qemu_command(), log=self.directory / "console.log", cgroups=groups)
 
         def answers() -> bool:
             self.check_running()
@@ -108,6 +114,7 @@ class VmNode:
 
     def power_off(self) -> None:
         self._qemu.kill()
+        cgroups.remove(self._cgroup_name)
         self._sandbox.namespaces.run("ip", "link", "delete", self.address.link)
 
     def _shell(self, script: str) -> Completed:

@@ -16,7 +16,7 @@ from tests.cluster.own_cluster import own_cluster
 from tests.kube.stand_in import until
 from tests.testbed import NodeSpec, wait_for
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.long]
 
 OUTAGE_SECONDS = float(os.environ.get("DAEMONFIT_TEST_OUTAGE", STALLED_SECONDS + 30))
 PATIENCE = 180
