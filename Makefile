@@ -10,13 +10,17 @@ WORKERS ?= 3
 DELEGATED := $(shell [ "$$(id -u)" = 0 ] && [ -d /run/systemd/system ] && [ -f /sys/fs/cgroup/cgroup.controllers ] \
 	&& echo systemd-run --quiet --scope --property Delegate=yes)
 
-.PHONY: demo test lint image
+.PHONY: demo test quick lint image
 
 demo: $(VENV)
 	@$(DELEGATED) $(BIN)/python -m tests.demo
 
 test: $(VENV)
 	$(DELEGATED) $(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
+
+# Everything that needs no cluster. These tests compute, so there is a worker for each core.
+quick: $(VENV)
+	$(BIN)/python -m pytest --numprocesses auto --dist loadfile -m "not cluster" $(PYTEST_ARGS)
 
 lint: $(VENV)
 	$(BIN)/ruff check
