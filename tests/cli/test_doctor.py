@@ -72,6 +72,14 @@ def test_verdicts(fake, answers, code, in_place, checks):
     assert all(check in fake.run("doctor")[1] for check in checks)
 
 
+def test_a_pod_template_has_no_number_of_pods(fake):
+    metadata = {"namespace": "logging", "name": "stand-in"}
+    templates = [{"metadata": metadata, "template": daemon_set()["spec"]["template"]}]
+    fake.answers |= {DAEMON_SETS: [], "/api/v1/podtemplates": templates}
+    assert examine(fake)[2]["pods"] is None
+    assert ["logging/podtemplate/stand-in", "-"] in [line.split()[:2] for line in fake.run("doctor")[1].splitlines()]
+
+
 def test_an_old_cluster_fails(fake):
     fake.answers |= {"/version": {"gitVersion": "v1.32.9"}, "/api/v1": {"resources": []}}
     code, troubles, _ = examine(fake)
