@@ -13,7 +13,6 @@ from tests.testbed.commands import Argument, run
 from tests.testbed.errors import Unavailable
 from tests.testbed.host import check_namespaces
 from tests.testbed.packages import CONTAINED, bootstrap_debian, debian_tree
-from tests.testbed.sandbox import PROJECT
 
 BASE = "localhost/daemonfit-stand-in-base"
 WHEELS = "/mnt"
@@ -47,7 +46,7 @@ class Buildah:
         return run(*self._command, *arguments, env=self._env, check=check, through=self._wrapper).stdout.strip()
 
 
-def build_without_engine(image: str, archive: Path, progress: Progress) -> None:
+def build_without_engine(source: Path, image: str, archive: Path, progress: Progress) -> None:
     try:
         check_namespaces()
     except Unavailable as reason:
@@ -62,18 +61,18 @@ def build_without_engine(image: str, archive: Path, progress: Progress) -> None:
         buildah("add", container, root, "/")
         buildah("config", "--env", "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", container)
         buildah("commit", *trusting, "--rm", container, BASE)
-    wheels = _wheels(root, progress)
+    wheels = _wheels(source, root, progress)
     progress(f"building {image} with buildah")
     options = ("--layers", "--pull-never", "--build-arg", f"BASE={BASE}", "--volume", f"{wheels}:{WHEELS}:ro")
-    buildah("build", *trusting, *options, "--tag", image, PROJECT)
+    buildah("build", *trusting, *options, "--tag", image, source)
     buildah("push", *trusting, image, f"docker-archive:{archive}:{image}")
 
 
-def _wheels(root: Path, progress: Progress) -> Path:
+def _wheels(source: Path, root: Path, progress: Progress) -> Path:
     """Fetched by the host's pip, which knows the user's index, for the base's Python."""
-    project = tomllib.loads((PROJECT / "pyproject.toml").read_text())
+    project = tomllib.loads((source / "pyproject.toml").read_text())
     wanted = [*project["project"]["dependencies"], *project["build-system"]["requires"]]
-    constraints = PROJECT / "constraints.txt"
+    constraints = source / "constraints.txt"
     python = (root / "usr/bin/python3").readlink().name.removeprefix("python")
     if tuple(map(int, python.split("."))) < (3, 11):
         raise Unavailable(f"this system's Python {python} is too old for the image; start Docker or Podman to build it")

@@ -14,12 +14,12 @@ IMAGE = "localhost/daemonfit:dev"
 INPUTS = ("Dockerfile", ".dockerignore", "LICENSE", "constraints.txt", "pyproject.toml", "agent")
 
 
-def daemonfit_image(progress: Progress = silent) -> Path:
-    """An archive of IMAGE, which is built again only when its inputs have changed."""
-    archive = PROJECT / "build/daemonfit.tar"
+def daemonfit_image(progress: Progress = silent, source: Path = PROJECT, image: str = IMAGE) -> Path:
+    """An archive of the image, which is built again only when its inputs have changed."""
+    archive = source / "build/daemonfit.tar"
     built_from = archive.with_suffix(".inputs")
     with locked("image"):
-        digest = _inputs_digest()
+        digest = _inputs_digest(source)
         if archive.exists() and built_from.exists() and built_from.read_text() == digest:
             return archive
         archive.parent.mkdir(exist_ok=True)
@@ -27,22 +27,22 @@ def daemonfit_image(progress: Progress = silent) -> Path:
         partial = archive.with_suffix(".partial")
         partial.unlink(missing_ok=True)
         if engine := next(filter(_answers, ("docker", "podman")), None):
-            progress(f"building {IMAGE} with {engine}")
-            run(engine, "build", "--tag", IMAGE, PROJECT)
-            run(engine, "save", "--output", partial, IMAGE)
+            progress(f"building {image} with {engine}")
+            run(engine, "build", "--tag", image, source)
+            run(engine, "save", "--output", partial, image)
         else:
-            build_without_engine(IMAGE, partial, progress)
+            build_without_engine(source, image, partial, progress)
         partial.replace(archive)
         built_from.write_text(digest)
     return archive
 
 
-def _inputs_digest() -> str:
+def _inputs_digest(source: Path) -> str:
     digest = hashlib.sha256()
     for name in INPUTS:
-        for path in sorted([PROJECT / name, *(PROJECT / name).rglob("*")]):
+        for path in sorted([source / name, *(source / name).rglob("*")]):
             if path.is_file() and "__pycache__" not in path.parts:
-                digest.update(f"{path.relative_to(PROJECT)}\0".encode() + path.read_bytes() + b"\0")
+                digest.update(f"{path.relative_to(source)}\0".encode() + path.read_bytes() + b"\0")
     return digest.hexdigest()
 
 

@@ -1,0 +1,188 @@
+"""From the latest release to today's code, through each mix of versions that a rollout or a rollback passes."""
+
+import json
+
+import pytest
+
+from tests.cluster.kit import (
+    CHART,
+    PATIENCE,
+    QUICK,
+    REPORTS,
+    STATIC_CPUS,
+    Daemonfit,
+    Namespace,
+    container,
+    daemon_set,
+    hold,
+    memory,
+    millicores,
+    policy,
+    restarts,
+    uid,
+)
+from tests.cluster.own_cluster import own_cluster
+from tests.compat.releases import LATEST, release_source
+from tests.conftest import unavailable
+from tests.testbed import IMAGE, NodeSpec, Unavailable, daemonfit_image, wait_for
+
+pytestmark = pytest.mark.cluster
+
+RELEASED_IMAGE = f"localhost/daemonfit:{LATEST}"
+NODE = "static"
+TEACHERS = ("second", "third")
+"""Nodes that are there only until the fleet has a rule. With them gone, a rule that is lost cannot be learned again."""
+GUARANTEED = {"cpu": "100m", "memory": "128Mi"}
+
+
+@pytest.fixture
+def release():
+    try:
+        return release_source(LATEST)
+    except Unavailable as reason:
+        unavailable(reason)
+
+
+@pytest.fixture
+def daemonfit(release):
+    """The release, on a cluster of its own."""
+    with own_cluster([NodeSpec(NODE, 8, kubelet=STATIC_CPUS), *(NodeSpec(name, 8) for name in TEACHERS)]) as cluster:
+        cluster.load_image(daemonfit_image(source=release, image=RELEASED_IMAGE))
+        helm_upgrade(cluster, release / "daemonset/chart", f"--set=image.tag={LATEST}")
+        installed = Daemonfit(cluster)
+        installed.wait_until_ready()
+        yield installed
+
+
+def helm_upgrade(cluster, chart, *flags):
+    values = {"agent": {"extraArgs": QUICK}, "coordinator": {"nodeSelector": {"kubernetes.io/hostname": NODE}}}
+    flags += ("--install", "--create-namespace", "--namespace=daemonfit", "--values=-")
+    cluster.helm("upgrade", "daemonfit", chart, *flags, input=json.dumps(values))
+
+
+def rollout(daemonfit, verb, workload):
+    daemonfit.cluster.kubectl("-n", "daemonfit", "rollout", verb, workload)
+
+
+def await_versions(daemonfit, **images):
+    for component, image in images.items():
+
+        def runs(component=component, image=image):
+            pods = daemonfit.pods(component)
+            return [(p["spec"]["containers"][0]["image"], p["status"]["phase"]) for p in pods] == [(image, "Running")]
+
+        wait_for(runs, PATIENCE, f"the {component} to run {image}")
+    daemonfit.agent(NODE)
+
+
+def fleet_status(space):
+    path = f"/apis/daemonfit.dev/v1alpha1/namespaces/{space.name}/sizingpolicies/daemon"
+    return space.cluster.api("GET", path).get("status", {}).get("fleet", {})
+
+
+def grants(space):
+    status = space.cluster.api("GET", f"{REPORTS}/{NODE}").get("status", {})
+    return [grant for grant in status.get("grants", []) if grant.get("completedAt")]
+
+
+def history(daemonfit, space, name):
+    """The seconds of memory observed and the kills, once the agent has decided on the daemon."""
+
+    def decided():
+        status = daemonfit.status(NODE, space, name)
+        return status and "memory" in status["containers"][0]["evidence"] and status["containers"][0]
+
+    main = wait_for(decided, PATIENCE, f"the agent's view of {name}")
+    return main["evidence"]["memory"]["observedSeconds"], main["oomKills"]
+
+
+def make_history(daemonfit, space):
+    """A daemon that has shrunk and taught the fleet a rule, and one that has had an OOM kill."""
+    space.apply(
+        daemon_set([NODE, *TEACHERS], container(hold(40), {"cpu": "10m", "memory": "200Mi"})),
+        daemon_set([NODE], container(limits={"memory": "48Mi"}), name="killed"),
+    )
+    for node in (NODE, *TEACHERS):
+        daemonfit.await_usage(node, space, 40)
+    space.apply(policy(controlledResources=["memory"]))
+    history(daemonfit, space, "killed")
+    space.run_in(space.pod(NODE, "killed"), hold(100))
+    wait_for(lambda: daemonfit.entry(NODE, space, "killed").get("kills"), PATIENCE, "the kill to be reported")
+    wait_for(lambda: "memory" in fleet_status(space).get("rules", {}).get("main", {}), PATIENCE, "a learned rule")
+    for node in TEACHERS:
+        space.cluster.remove_node(node)
+        space.cluster.kubectl("delete", "pods", "-A", f"--field-selector=spec.nodeName={node}", "--force")
+        space.cluster.kubectl("delete", "nodereport", node, "--ignore-not-found")
+    space.pod(NODE, where=lambda pod: memory(pod) < 100)
+
+
+def evict_and_size_a_birth(daemonfit, space, name):
+    """Needs both sides: the agent asks, and the coordinator grants and then sizes the replacement as reported."""
+    done = len(grants(space))
+    space.apply(daemon_set([NODE], container(hold(5), GUARANTEED, GUARANTEED), name=name))
+    first = space.pod(NODE, name)
+    space.apply(policy(name, update={"minReplicas": 1}, minAllowed={"cpu": "200m"}))
+    assert millicores(space.pod(NODE, name, where=lambda pod: uid(pod) != uid(first))) == 200
+    assert ("eviction", first["metadata"]["name"], 201) in daemonfit.writes(space)
+    wait_for(lambda: len(grants(space)) > done, PATIENCE, "the grant to be completed")
+    space.kubectl("delete", "sizingpolicy", name)
+
+
+def lasting_state(daemonfit, space):
+    pod = space.pod(NODE)
+    kept = ("podUid", "revision", "template", "requested", "applied", "kills")
+    entries = {name: daemonfit.entry(NODE, space, name) for name in ("daemon", "killed")}
+    return {
+        "pod": (uid(pod), restarts(pod), memory(pod)),
+        "writes to pods": daemonfit.writes(space),
+        "report": uid(space.cluster.api("GET", f"{REPORTS}/{NODE}")),
+        "entries": {name: {field: entry.get(field) for field in kept} for name, entry in entries.items()},
+        "has a size at birth": "birth" in entries["daemon"],
+        "kills": history(daemonfit, space, "killed")[1],
+        "status.fleet": fleet_status(space),
+    }
+
+
+def complaints(daemonfit):
+    """About stored state that a process could not take in."""
+    signs = ("state: ", "dropped", "ignoring", "skipping", "Traceback")
+    logs = (
+        daemonfit.cluster.kubectl("-n", "daemonfit", "logs", pod["metadata"]["name"]).stdout
+        for pod in (*daemonfit.pods("agent"), *daemonfit.pods("coordinator"))
+    )
+    return [line for log in logs for line in log.splitlines() if any(sign in line for sign in signs)]
+
+
+def test_an_upgrade_and_a_rollback_take_everything_over(daemonfit):
+    cluster = daemonfit.cluster
+    space, evicted = (Namespace(cluster, name).__enter__() for name in ("kept", "evicted"))
+    make_history(daemonfit, space)
+    cluster.load_image(daemonfit_image())
+    evict_and_size_a_birth(daemonfit, evicted, "released")
+    daemonfit.await_decision(NODE, space, "RightSized")
+    before = lasting_state(daemonfit, space)
+    assert before["kills"] and before["writes to pods"] and before["has a size at birth"]
+
+    def new_agents():
+        rollout(daemonfit, "pause", "deployment/daemonfit-coordinator")
+        helm_upgrade(cluster, CHART, "--reset-values")
+        await_versions(daemonfit, agent=IMAGE, coordinator=RELEASED_IMAGE)
+
+    def all_new():
+        rollout(daemonfit, "resume", "deployment/daemonfit-coordinator")
+        await_versions(daemonfit, agent=IMAGE, coordinator=IMAGE)
+
+    def old_agents():
+        rollout(daemonfit, "undo", "daemonset/daemonfit-agent")
+        await_versions(daemonfit, agent=RELEASED_IMAGE, coordinator=IMAGE)
+
+    for step in (new_agents, all_new, old_agents):
+        name = step.__name__.replace("_", "-")
+        (observed, _), granted = history(daemonfit, space, "daemon"), grants(space)
+        step()
+        assert history(daemonfit, space, "daemon")[0] >= observed, name
+        evict_and_size_a_birth(daemonfit, evicted, name)
+        assert lasting_state(daemonfit, space) == before, name
+        assert [grant for grant in granted if grant not in grants(space)] == [], name
+        assert daemonfit.audit(NODE, space, reason="WarmingUp") == [], name
+        assert complaints(daemonfit) == [], name
