@@ -12,26 +12,15 @@ from agent.compat.names import NAMES
 
 
 class _Facade(ModuleType):
-    """A released module with names of its own. Others are read from, and set on, the module that it became."""
+    """A copy of today's module, with released names of its own. What is set on it is set on that module too."""
 
     def __getattr__(self, name: str) -> object:
-        if successor := self._successor_for(name):
-            return getattr(successor, name)
         return released_name(self, name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        vars(self._successor_for(name) or self)[name] = value
-
-    def __delattr__(self, name: str) -> None:
-        del vars(self._successor_for(name) or self)[name]
-
-    def __dir__(self) -> list[str]:
-        today = dir(import_module(MODULES[self.__name__])) if self.__name__ in MODULES else []
-        return [*{*today, *vars(self)}]
-
-    def _successor_for(self, name: str) -> ModuleType | None:
-        is_own = name.startswith("__") or name in NAMES[self.__name__] or self.__name__ not in MODULES
-        return None if is_own else import_module(MODULES[self.__name__])
+        super().__setattr__(name, value)
+        if not name.startswith("__") and name not in NAMES[self.__name__] and self.__name__ in MODULES:
+            setattr(import_module(MODULES[self.__name__]), name, value)
 
 
 class _ReleasedModule(Loader):
@@ -40,10 +29,12 @@ class _ReleasedModule(Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         old = module.__name__
-        if old in NAMES:
-            vars(module).update({name: resolve_name(today) for name, today in NAMES[old].items()})
-        else:
-            sys.modules[old] = import_module(MODULES[old])
+        successor = import_module(MODULES[old]) if old in MODULES else None
+        if successor and old not in NAMES:
+            sys.modules[old] = successor
+            return
+        kept = {name: value for name, value in (vars(successor) if successor else {}).items() if name[:2] != "__"}
+        vars(module).update(kept | {name: released_name(module, name) for name in NAMES[old]})
 
     def get_code(self, old: str) -> CodeType:
         """For `python -m`."""

@@ -4,7 +4,6 @@ import pickle
 import subprocess
 import sys
 from importlib import import_module
-from unittest import mock
 
 import pytest
 
@@ -53,7 +52,8 @@ def test_a_moved_module_with_renamed_names_shares_the_others():
     assert (old.Point, old.fit_rule) == (new.NodeNeed, new.fit_rule)
     assert {"Point", "fit_rule"} <= set(dir(old))
     before = new.LEAST_NODES
-    with mock.patch.object(old, "LEAST_NODES", 99):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(old, "LEAST_NODES", 99)
         assert (old.LEAST_NODES, new.LEAST_NODES) == (99, 99)
     assert before == old.LEAST_NODES == new.LEAST_NODES
 
