@@ -37,6 +37,8 @@ def test_it_installs_and_runs(cluster, tmp_path, form):
 
     # With -S no .pth file is read, so the checkout's editable install is out of reach; its dependencies are not.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(site), sysconfig.get_path("purelib")])}
+    released = "from agent.sizing import history; from agent.daemon.options import Options; print(history.__file__)"
+    assert run(sys.executable, "-S", "-c", released, cwd=tmp_path, env=environment).startswith(str(site))
     flags = [
         f"--kubeconfig={cluster.kubeconfig}",
         f"--cgroup-root={cluster.cgroup_root('small')}",

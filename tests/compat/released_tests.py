@@ -10,7 +10,11 @@ from tests.compat.releases import LATEST, release_source
 from tests.testbed import Unavailable
 from tests.testbed.sandbox import PROJECT
 
-LEFT_OUT: dict[str, str] = {}
+LEFT_OUT = {
+    "tests/coordinator/test_fleet_status.py::test_a_new_rule_keeps_no_term_of_the_old": (
+        "it assumes a quick machine: the rest after a fit grows with the real time that the fit took"
+    ),
+}
 """Tests, or files of them, that hold the release to more than it promised, and why."""
 
 

@@ -22,7 +22,8 @@ def release_source(version: str) -> Path:
         if packing.returncode:
             cause = f"release {version} is not in this checkout's history ({packing.stderr.strip()})"
             raise Unavailable(f"{cause}; a shallow clone needs `git fetch --unshallow`")
-        run("tar", "--extract", "--file", archive, "--directory", into)
+        # With a checkout's modes, the image's cached layers serve both.
+        run("tar", "--extract", "--no-same-permissions", "--file", archive, "--directory", into)
         archive.unlink()
 
     return cached(f"release-{commit[:12]}", unpack)
