@@ -26,7 +26,7 @@ from tests.compat.releases import LATEST, release_source
 from tests.conftest import unavailable
 from tests.testbed import IMAGE, NodeSpec, Unavailable, daemonfit_image, wait_for
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.long]
 
 RELEASED_IMAGE = f"localhost/daemonfit:{LATEST}"
 NODE = "static"
