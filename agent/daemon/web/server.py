@@ -8,6 +8,7 @@ import msgspec
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
+from agent.daemon.web.readers import Document, hang_up_on_oldest
 from agent.model.errors import UserError
 
 _HEADERS = {
@@ -25,26 +26,29 @@ class Observed(Protocol):
 
 @asynccontextmanager
 async def serving(agent: Observed, registry: CollectorRegistry, host: str | None, port: int) -> AsyncIterator[None]:
-    def route(path: str, respond: Callable[[], web.Response]) -> web.RouteDef:
+    def check(path: str, why_not: Callable[[], str | None]) -> web.RouteDef:
         async def handle(request: web.Request) -> web.Response:
-            return respond()
+            problem = why_not()
+            return web.Response(text=f"{problem or 'ok'}\n", status=503 if problem else 200)
 
         return web.get(path, handle)
 
-    def check(problem: str | None) -> web.Response:
-        return web.Response(text=f"{problem or 'ok'}\n", status=503 if problem else 200)
+    def document(path: str, render: Callable[[], bytes], content_type: str) -> web.RouteDef:
+        return web.get(path, Document(render, {"Content-Type": content_type, **_HEADERS}).serve)
 
-    def body(content: bytes, content_type: str) -> web.Response:
-        return web.Response(body=content, headers={"Content-Type": content_type, **_HEADERS})
+    async def make_room(request: web.Request, response: web.StreamResponse) -> None:
+        if runner.server:
+            hang_up_on_oldest(runner.server)
 
     app = web.Application(client_max_size=1024)
+    app.on_response_prepare.append(make_room)
     app.add_routes(
         [
-            route("/", lambda: body(agent.page().encode(), "text/html; charset=utf-8")),
-            route("/healthz", lambda: check(agent.why_not_alive())),
-            route("/readyz", lambda: check(agent.why_not_ready())),
-            route("/metrics", lambda: body(generate_latest(registry), CONTENT_TYPE_LATEST)),
-            route("/status", lambda: body(msgspec.json.encode(agent.status()), "application/json")),
+            document("/", lambda: agent.page().encode(), "text/html; charset=utf-8"),
+            check("/healthz", lambda: agent.why_not_alive()),
+            check("/readyz", lambda: agent.why_not_ready()),
+            document("/metrics", lambda: generate_latest(registry), CONTENT_TYPE_LATEST),
+            document("/status", lambda: msgspec.json.encode(agent.status()), "application/json"),
         ]
     )
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
