@@ -9,6 +9,8 @@ from agent.model.node import Node, Taint, TaintedNode
 from agent.model.quantity import parse_number
 
 _VERSION = re.compile(r"v?([0-9]{1,4})\.([0-9]{1,4})(?![0-9])")
+_OLDEST_SUPPORTED = (1, 33)
+"""For a kubelet that names itself in its own way. To take it for older would have its pods evicted."""
 
 
 class _Metadata(Metadata, frozen=True):
@@ -76,5 +78,5 @@ def _version(text: str) -> tuple[int, int]:
     if not text:
         return 0, 0
     if not (match := _VERSION.match(text)):
-        raise ValueError(f"status.nodeInfo.kubeletVersion: {text[:40]!r} is not a version such as v1.34.3")
+        return _OLDEST_SUPPORTED
     return int(match[1]), int(match[2])

@@ -60,6 +60,14 @@ def test_vendors_versions(version):
     assert parse_node(encoded(node)).kubelet_version == (1, 34)
 
 
+@pytest.mark.parametrize("version", ["fake", "kwok-v0.7.0", "v1"])
+def test_a_node_whose_version_is_not_one_still_counts(version):
+    node = objects.node()
+    node["status"]["nodeInfo"]["kubeletVersion"] = version
+    parsed = parse_node(encoded(node))
+    assert (parsed.resizes_in_place, parsed.lowers_memory_limits) == (True, False)
+
+
 def test_a_node_without_a_kubelet_can_do_nothing():
     node = parse_node(encoded({"metadata": {"name": "new"}}))
     assert (node.allocatable, node.ready, node.resizes_in_place) == ({}, False, False)
