@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from agent.model.decision import Resize
 from agent.model.pod import Pod
 from agent.model.reason import Reason
-from agent.model.size import Sizes
+from agent.model.size import Sizes, changes
 from agent.sizing.state.health import shrink_after
 from agent.sizing.state.pod_state import SentResize
 from agent.sizing.state.record import Attempt, Backoff, DaemonRecord
@@ -57,12 +57,15 @@ def resize_accepted(
 ) -> DaemonRecord:
     """`pod` is as it was before, and may have been replaced since. Admission can change what is `stored`."""
     record, attempt = copy(record), attempt_of(resize)
-    if attempt != Attempt.RESIZE:  # That one ends when the resize is verified.
+    if rewritten := _rewritten(pod, resize, stored):
+        _back_off(record, attempt, rewritten, now, delay)
+    elif attempt != Attempt.RESIZE:  # That one ends when the resize is verified.
         record.end_backoff(attempt)
     if resize.takes_back:
         _back_off(record, Attempt.RESIZE, Failure(resize.reason, resize.message), now, delay)
     if record.pod_uid == pod.uid:
-        note_resize(record, pod, replace(SentResize.of(resize, pod, now), after=stored))
+        # What is not as asked is never to be told as verified.
+        note_resize(record, pod, replace(SentResize.of(resize, pod, now), after=stored, verified=bool(rewritten)))
     elif resize.restarts:
         record.disrupted_at = now
     return record
@@ -103,6 +106,18 @@ def note_resize(record: DaemonRecord, pod: Pod, resize: SentResize) -> None:
     record.disrupted_at = resize.time if resize.restarts else record.disrupted_at
     record.rescues += resize.reason == Reason.RESCUE
     record.shrink = shrink_after(resize, pod, record.shrink)
+
+
+def _rewritten(pod: Pod, resize: Resize, stored: Sizes) -> Failure | None:
+    """A rescue that got its limit has worked, whatever became of the rest."""
+    meant = {change[:3] for change in changes(pod.spec_sizes, resize.sizes)}
+    lost = [each for each in changes(resize.sizes, stored) if each[:3] in meant]
+    if is_urgent(resize):
+        lost = [each for each in lost if each.kind == "limit" and each.after < each.before]
+    if not lost:
+        return None
+    how = ", ".join(map(str, lost))
+    return Failure(Reason.REJECTED, f"admission rewrote the resize ({how}); keep other webhooks off pods/resize")
 
 
 def _back_off(record: DaemonRecord, attempt: Attempt, failure: Failure, now: float, delay: Delay) -> None:

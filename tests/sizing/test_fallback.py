@@ -210,6 +210,17 @@ def test_the_api_servers_refusal_gets_a_back_off_and_never_an_eviction(error, re
     assert len(daemon.acts) <= 9
 
 
+@pytest.mark.parametrize("limit", ["", "/150Mi"], ids=["a request", "a rescue"])
+@pytest.mark.parametrize("pinned", ["100Mi", "105Mi"], ids=["undone", "changed"])
+def test_a_resize_that_another_webhook_rewrites_is_named_and_not_repeated_at_once(limit, pinned):
+    rewritten = {"main": size("22m", pinned + limit)}
+    world, daemon = warm(pod(cpu="22m", memory=f"100Mi{limit}"), Use(20, 140 * MI), rewrite=lambda *_: rewritten)
+    daemon.policy = policy()
+    world.run(HOUR, every=20)
+    assert (daemon.decision.reason, "rewrote" in daemon.decision.message) == (Reason.REJECTED, True)
+    assert len(daemon.acts) <= 30
+
+
 def test_a_restart_needs_a_grant_and_counts_as_the_days_eviction():
     world, daemon = warm(pod(container(cpu="22m", memory="20Mi", restarts_on=frozenset({MEMORY}))))
     world.coordinator_up, daemon.policy = False, policy(allow_container_restart=True)

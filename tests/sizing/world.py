@@ -54,6 +54,8 @@ class World(ModelNode):
     """The answer to every patch."""
     answers_lost: bool = False
     """Patches and evictions take effect, but the agent hears of that only from the watch."""
+    rewrite: Callable = field(default=lambda pod, sizes: sizes)
+    """What another webhook makes of a patch."""
     lookups_down: bool = False
     """Templates, LimitRanges and VPAs cannot be fetched."""
     check: Callable = field(default=lambda view, daemons, result: None)
@@ -278,7 +280,7 @@ class World(ModelNode):
         self.recreate(daemon)
 
     def _patch(self, daemon, resize):
-        pod, error = daemon.pod, self.api_error
+        pod, error, stored = daemon.pod, self.api_error, self.rewrite(daemon.pod, resize.sizes)
         if why := model_api.refusal(pod, resize.sizes, self.node.kubelet_version, daemon.rules):
             assert daemon.known_rules != daemon.rules, f"{why}: {resize}"
             error = ApiError(422, why)
@@ -287,11 +289,11 @@ class World(ModelNode):
             failure = resize_failure(error or ApiError(0, "timed out"))
             record = outcomes.resize_failed(daemon.record, resize, failure, self.now, _longest_delay)
         else:
-            record = outcomes.resize_accepted(daemon.record, pod, resize, resize.sizes, self.now, _longest_delay)
+            record = outcomes.resize_accepted(daemon.record, pod, resize, stored, self.now, _longest_delay)
         daemon.record = record
         if not error:
             daemon.answer = None if resize.restarts else daemon.answer
-            daemon.pod = builders.asking_for(pod, resize.sizes)
+            daemon.pod = builders.asking_for(pod, stored)
             self.sync(daemon)
 
 
