@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from agent.kube.sharing import shared_amounts, shared_size
-from agent.model.quantity import RESOURCES, Amounts, parse_quantity
+from agent.model.quantity import MEMORY, RESOURCES, Amounts, parse_quantity
 from agent.model.size import Size
 from agent.model.wire import parse_time
 
@@ -54,6 +54,11 @@ def read_amounts(quantities: Quantities, field: str) -> Amounts:
             except ValueError as error:
                 raise ValueError(f"{field}.{resource}: {error}") from None
     return shared_amounts(amounts)
+
+
+def has_fractional_bytes(quantities: Quantities) -> bool:
+    """The API server writes those in thousandths."""
+    return str((quantities or {}).get(MEMORY)).endswith("m")
 
 
 def read_size(resources: Requirements | None, field: str) -> Size:

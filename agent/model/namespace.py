@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from agent.model.quantity import Amounts, Resource
+from agent.model.quantity import MEMORY, Amounts, Resource
 
 
 class LimitRule(Struct, frozen=True, kw_only=True):
@@ -16,6 +16,13 @@ class LimitRule(Struct, frozen=True, kw_only=True):
     max_ratio: dict[Resource, float] = {}
     default_requests: Amounts = {}
     default_limits: Amounts = {}
+    fractional_max: bool = False
+    """The most memory is such as `0.1Gi`, which `max` rounds up."""
+
+    def highest(self, resource: Resource) -> int | None:
+        """That may be set in whole units."""
+        most = self.max.get(resource)
+        return most - 1 if most and self.fractional_max and resource == MEMORY else most
 
 
 class LimitRange(Struct, frozen=True):

@@ -81,6 +81,10 @@ def sizing_patch(request: Request, before: Sizes, after: Sizes) -> list[Json]:
             for change in own:
                 key, quantity = f"{change.kind}s", format_quantity(change.resource, change.after)
                 resources[key] = (resources.get(key) or {}) | {change.resource.value: quantity}
+            # A limit such as 0.1Gi was rounded up, and a request of that amount would be above it.
+            for change in own:
+                if change.kind == "request" and change.after == after[change.container].limits.get(change.resource):
+                    resources["requests"][change.resource.value] = resources["limits"][change.resource.value]
             if own:
                 patch.append({"op": "add", "path": f"/spec/{group}/{index}/resources", "value": resources})
     if not pod["metadata"].get("annotations"):

@@ -1,6 +1,6 @@
 """LimitRanges."""
 
-from agent.kube.decoding import Metadata, Quantities, Shape, decode, read_amounts
+from agent.kube.decoding import Metadata, Quantities, Shape, decode, has_fractional_bytes, read_amounts
 from agent.model.namespace import LimitRange, LimitRule
 from agent.model.quantity import RESOURCES, Resource, parse_number
 
@@ -41,6 +41,7 @@ def _rule(limit: _Limit, field: str) -> LimitRule:
         max_ratio=_ratios(limit.max_limit_request_ratio, f"{field}.maxLimitRequestRatio"),
         default_requests=read_amounts(limit.default_request, f"{field}.defaultRequest"),
         default_limits=read_amounts(limit.default, f"{field}.default"),
+        fractional_max=has_fractional_bytes(limit.max),
     )
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from agent.kube.decoders import pod_shapes as shapes
 from agent.kube.decoders.owners import workload_of
 from agent.kube.decoders.runtime_memory import Variable, heap_bytes, memory_limits_read
-from agent.kube.decoding import Requirements, Shape, decode, read_amounts, read_size, read_time
+from agent.kube.decoding import Requirements, Shape, decode, has_fractional_bytes, read_amounts, read_size, read_time
 from agent.model.pod import (
     ANNOTATION_PREFIX,
     DAEMON_POD_KEY,
@@ -18,7 +18,7 @@ from agent.model.pod import (
     ResizeCondition,
     Role,
 )
-from agent.model.quantity import MEMORY, RESOURCES, Resource
+from agent.model.quantity import RESOURCES, Resource
 from agent.model.size import Sizes
 
 _NO_RESOURCES: frozenset[Resource] = frozenset()
@@ -104,7 +104,7 @@ def _containers(spec: shapes.PodSpec, status: shapes.PodStatus) -> list[Containe
 def _container(field: str, spec: shapes.ContainerSpec, role: Role, status: shapes.ContainerStatus) -> Container:
     status_field = f"status.{'containerStatuses' if role == Role.APP else 'initContainerStatuses'}[{spec.name}]"
     restarting = {p.resource_name for p in spec.resize_policy or () if p.restart_policy == "RestartContainer"}
-    allocated = status.allocated_resources
+    allocated, resources = status.allocated_resources, spec.resources or Requirements()
     return Container(
         name=intern(spec.name),
         spec=read_size(spec.resources, f"{field}.resources"),
@@ -115,15 +115,10 @@ def _container(field: str, spec: shapes.ContainerSpec, role: Role, status: shape
         id=_without_scheme(status.container_id) or None,
         running=status.state.running is not None,
         restart_count=status.restart_count,
-        fractional_bytes=_has_fractional_bytes(spec.resources or Requirements()),
+        fractional_bytes=has_fractional_bytes(resources.requests) or has_fractional_bytes(resources.limits),
         oom_kill=_latest_end(status, status_field, lambda end: end.reason == "OOMKilled"),
         sigkill=_latest_end(status, status_field, lambda end: end.exit_code == _SIGKILL_EXIT_CODE),
     )
-
-
-def _has_fractional_bytes(resources: Requirements) -> bool:
-    """The API server writes those in thousandths."""
-    return any(str((each or {}).get(MEMORY)).endswith("m") for each in (resources.requests, resources.limits))
 
 
 def _latest_end(

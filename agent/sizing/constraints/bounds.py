@@ -150,4 +150,4 @@ def _apply_limit_ranges(frame: Frame, resource: Resource, value: Value) -> None:
     for rule in frame.rules:
         if not rule.per_pod:
             value.at_least(rule.min.get(resource), Reason.LIMIT_RANGE)
-            value.at_most(rule.max.get(resource), Reason.LIMIT_RANGE)
+            value.at_most(rule.highest(resource), Reason.LIMIT_RANGE)

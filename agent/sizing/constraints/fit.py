@@ -119,8 +119,8 @@ class _Draft:
     def obey_limit_ranges(self, resource: Resource) -> None:
         for rule in self.frame.rules:
             if rule.per_pod:
-                self.trim_limits(resource, rule.max.get(resource), Reason.LIMIT_RANGE)
-                self.trim_requests(resource, rule.max.get(resource), Reason.LIMIT_RANGE)
+                self.trim_limits(resource, rule.highest(resource), Reason.LIMIT_RANGE)
+                self.trim_requests(resource, rule.highest(resource), Reason.LIMIT_RANGE)
         if ratio := self.frame.max_ratio(resource):
             for name, current in self.frame.current.items():
                 slot = Slot(name, resource)
