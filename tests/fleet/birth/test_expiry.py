@@ -44,7 +44,7 @@ def born(pods, newborn=None, attended=(), **cluster):
         pytest.param([app(1648), pod(sizes(400))], {}, 400, id="an earlier birth took it"),
         pytest.param(None, {}, 100, id="the pods cannot be listed"),
         pytest.param(None, {"reports": report(entry(held=memory(250)))}, 250, id="held room needs no list"),
-        pytest.param([app(2048)], {"reports": report(entry(held=memory(250)))}, 250, id="held room stays"),
+        pytest.param([app(1898)], {"reports": report(entry(held=memory(250)))}, 150, id="held room was taken too"),
         pytest.param(None, {"reports": report(entry(birth=sizes(40)))}, 40, id="a shrink needs no room"),
         pytest.param([app(1548)], {"reports": TWO}, 250, id="two daemons share what is left"),
         pytest.param([app(1248), pod(sizes(400), workload=OTHER)], {"reports": TWO}, 400, id="one has had its part"),
@@ -60,6 +60,11 @@ def test_only_room_that_the_nodes_pods_confirm_is_offered(pods, cluster, expecte
 def test_in_a_surge_the_old_pod_counts_at_its_real_size():
     pods = [app(1548), pod(sizes(300))]
     assert born(pods, pod(revision="r2"), daemon_sets=daemon_set(surges=True)) == 200
+
+
+def test_room_that_is_unknown_does_not_squeeze_a_surge_below_its_template():
+    grown = report(entry(held=sizes(400)["main"].requests, spare=sizes(400)["main"].requests))
+    assert born(None, pod(revision="r2"), daemon_sets=daemon_set(surges=True), reports=grown) == 100
 
 
 @pytest.mark.parametrize(("taken", "expected"), [(1000, 8), (2048, 0)])
