@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from agent.model.decision import Resize
 from agent.model.pod import Pod
+from agent.model.quantity import CPU
 from agent.model.reason import Reason
-from agent.model.size import Sizes, changes
+from agent.model.size import Change, Sizes, changes
 from agent.sizing.state.health import shrink_after
 from agent.sizing.state.pod_state import SentResize
-from agent.sizing.state.record import Attempt, Backoff, DaemonRecord
+from agent.sizing.state.record import Attempt, Backoff, DaemonRecord, Obstacle
 
 BACKOFF_SECONDS = {Attempt.RESIZE: (10, 1800), Attempt.RESCUE: (1, 300), Attempt.EVICTION: (60, 3600)}
 UNREACHABLE_SECONDS = BACKOFF_SECONDS | {Attempt.RESCUE: (1, 10), Attempt.EVICTION: (4, 3600)}
@@ -57,8 +58,12 @@ def resize_accepted(
 ) -> DaemonRecord:
     """`pod` is as it was before, and may have been replaced since. Admission can change what is `stored`."""
     record, attempt = copy(record), attempt_of(resize)
-    if rewritten := _rewritten(pod, resize, stored):
-        _back_off(record, attempt, rewritten, now, delay)
+    rewritten = _rewritten(pod, resize, stored)
+    why = f"admission rewrote the resize ({', '.join(map(str, rewritten))}); keep other webhooks off pods/resize"
+    if rewritten and all(each.resource == CPU for each in rewritten) and record.obstacle is None:
+        record.obstacle = Obstacle(Reason.FORBIDDEN, why, (CPU,), now)  # Memory need not wait for it.
+    elif rewritten:
+        _back_off(record, attempt, Failure(Reason.FORBIDDEN, why), now, delay)
     elif attempt != Attempt.RESIZE:  # That one ends when the resize is verified.
         record.end_backoff(attempt)
     if resize.takes_back:
@@ -108,16 +113,11 @@ def note_resize(record: DaemonRecord, pod: Pod, resize: SentResize) -> None:
     record.shrink = shrink_after(resize, pod, record.shrink)
 
 
-def _rewritten(pod: Pod, resize: Resize, stored: Sizes) -> Failure | None:
+def _rewritten(pod: Pod, resize: Resize, stored: Sizes) -> list[Change]:
     """A rescue that got its limit has worked, whatever became of the rest."""
     meant = {change[:3] for change in changes(pod.spec_sizes, resize.sizes)}
     lost = [each for each in changes(resize.sizes, stored) if each[:3] in meant]
-    if is_urgent(resize):
-        lost = [each for each in lost if each.kind == "limit" and each.after < each.before]
-    if not lost:
-        return None
-    how = ", ".join(map(str, lost))
-    return Failure(Reason.REJECTED, f"admission rewrote the resize ({how}); keep other webhooks off pods/resize")
+    return [each for each in lost if each.kind == "limit" and each.after < each.before] if is_urgent(resize) else lost
 
 
 def _back_off(record: DaemonRecord, attempt: Attempt, failure: Failure, now: float, delay: Delay) -> None:

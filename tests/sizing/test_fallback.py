@@ -217,8 +217,21 @@ def test_a_resize_that_another_webhook_rewrites_is_named_and_not_repeated_at_onc
     world, daemon = warm(pod(cpu="22m", memory=f"100Mi{limit}"), Use(20, 140 * MI), rewrite=lambda *_: rewritten)
     daemon.policy = policy()
     world.run(HOUR, every=20)
-    assert (daemon.decision.reason, "rewrote" in daemon.decision.message) == (Reason.REJECTED, True)
+    assert (daemon.decision.reason, "rewrote" in daemon.decision.message) == (Reason.FORBIDDEN, True)
     assert len(daemon.acts) <= 30
+
+
+def test_a_rewritten_cpu_request_does_not_delay_memory():
+    def keeping_cpu(pod, sizes):
+        return {"main": sizes["main"].replacing(CPU, 100, None)}
+
+    world, daemon = warm(pod(cpu="100m", memory="110Mi"), rewrite=keeping_cpu)
+    daemon.policy = policy()
+    world.run(HOUR, every=60)
+    assert (len(daemon.acts), "rewrote" in daemon.decision.message) == (1, True)
+    daemon.uses["main"].memory = 200 * MI
+    world.run(10)
+    assert daemon.main == size("100m", "220Mi")
 
 
 def test_a_restart_needs_a_grant_and_counts_as_the_days_eviction():
