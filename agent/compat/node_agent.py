@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
+from agent.compat import record
 from agent.daemon.cluster import lookups, view
 from agent.daemon.daemon_state import Daemon
 from agent.daemon.sampling import roster
@@ -15,6 +16,7 @@ from agent.sizing.constraints.room import Ledger
 from agent.sizing.decide import Plan
 from agent.sizing.situation import Situation
 from agent.sizing.state.record import DaemonRecord
+from agent.sizing.state.stored import store
 from agent.sizing.state.succession import pair_up
 from agent.sizing.state.template import template_of
 
@@ -28,6 +30,9 @@ class ClusterView(view.ClusterView):
 class Roster(roster.Roster):
     def update(self, pods: dict[Workload, Pod], running_pods: int, sample: bool) -> None:
         self.follow(pods.values(), running_pods, sample)
+        for daemon in self.daemons:
+            if isinstance(daemon.record, DaemonRecord):
+                daemon.record = record.DaemonRecord(**asdict(store(daemon.record)))  # type: ignore[assignment]
 
 
 class Lookups(lookups.Lookups):

@@ -85,9 +85,10 @@ def with_room_kept(record: DaemonRecord, pod: Pod | None, ledger: Ledger) -> Dae
     held = pod.reserved() if pod and not pod.finished else {}
     claim = excess(record.birth_requests, held)
     share = ledger.take(claim)
-    if share == claim or record.state.within(AwaitingGrant):
-        return entry
-    return replace(entry, held=total([held, share]), spare={})
+    if share != claim and not record.state.within(AwaitingGrant):
+        return replace(entry, held=total([held, share]), spare={})
+    kept = total([claim, ledger.take(excess(entry.spare, claim))])  # The rest is for a surge.
+    return replace(entry, spare={resource: min(amount, kept[resource]) for resource, amount in entry.spare.items()})
 
 
 def _own_need(situation: Situation) -> dict[str, Amounts]:

@@ -118,7 +118,7 @@ class _Pass:
         keep_room(expected=True)
         for daemon, pod, _ in staying:
             if daemon.busy:
-                ledger.take(excess(excess(daemon.record.birth_requests, pod.reserved()), _growth(daemon)))
+                ledger.take(excess(_offered_to_successor(daemon.record, pod), _growth(daemon)))
         for daemon, pod, turn in staying:
             try:
                 if not daemon.busy:
@@ -230,6 +230,12 @@ def _is_leaving(daemon: DaemonView, now: float) -> bool:
     pod, disrupted_at = daemon.pod, daemon.record.disrupted_at
     lately = disrupted_at is not None and abs(now - disrupted_at) < BIRTH_GRACE
     return pod is None or pod.terminating or pod.finished or (lately and bool(daemon.record.state.within(Evicting)))
+
+
+def _offered_to_successor(record: DaemonRecord, pod: Pod) -> Amounts:
+    """By an entry that this pass leaves as it is."""
+    claim = excess(record.birth_requests, pod.reserved())
+    return total([claim, excess(record.report.spare if record.report else {}, claim)])
 
 
 def _growth(daemon: DaemonView) -> Amounts:

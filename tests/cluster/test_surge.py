@@ -37,6 +37,7 @@ def test_the_serving_pod_is_rescued_and_restored_while_its_successor_cannot_star
     series = [line.rpartition(" ")[0] for line in daemonfit.get(NODE, "/metrics").splitlines() if line[0] != "#"]
     assert len(series) == len(set(series))
 
+    space.run_in(old, "sleep 4; killall dd")  # The climb ends, so that the template's limit is enough again.
     daemonfit.restart_agent(NODE)
     try:
         wait_for(restored, 120, "the serving pod to be restored")

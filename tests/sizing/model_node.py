@@ -53,6 +53,7 @@ class Daemon:
     outgoing: bool = False
     plan: Plan | None = None
     decision: Decision | None = None
+    in_flight: Decision | None = None
     last_policy: Policy | None = None
     known_rules: tuple[LimitRule, ...] = ()
     climbs: dict = field(default_factory=dict)

@@ -14,12 +14,11 @@ from tests.sizing.builders import pod_cgroup_limits
 
 
 def check(view, daemons, result):
-    _room_is_counted_once(view, result)
-    for daemon, turn in zip(daemons, result.turns, strict=True):
+    _room_is_counted_once(view, daemons, result)
+    for turn in (turn for turn in result.turns if turn.situation):
         _check_decision(turn.situation, turn.decision)
         _verifies_by_the_kernel(turn)
         _tells_if_the_template_fits(view, turn)
-        assert turn.record is not daemon.record
 
 
 def _check_decision(situation, decision):
@@ -45,15 +44,17 @@ def _free(view):
     return {r: view.node.allocatable[r] - sum(pod.reserved()[r] for pod in view.pods) for r in RESOURCES}
 
 
-def _room_is_counted_once(view, result):
-    """What the patches take, and what the report offers to births."""
+def _room_is_counted_once(view, daemons, result):
+    """What the patches take, those on their way included, and what the report offers to births."""
+    displacing = {policy.target for policy in view.policies if policy.allow_displacement}
     for resource, free in _free(view).items():
         promised = result.report.node.free[resource]
-        for turn in result.turns:
-            pod, policy, decision = turn.situation.pod, turn.situation.policy, turn.decision
-            if not (policy and policy.allow_displacement):
-                sizes = decision.sizes if isinstance(decision, Resize) else {}
-                growth = pod.requests(sizes)[resource] - pod.reserved()[resource] if sizes else 0
+        for daemon, turn in zip(daemons, result.turns, strict=True):
+            if daemon.workload not in displacing:
+                asked = (
+                    daemon.pod.requests(turn.decision.sizes) if isinstance(turn.decision, Resize) else daemon.asking_for
+                )
+                growth = asked.get(resource, 0) - daemon.pod.reserved()[resource]
                 promised += max(growth, turn.record.report.spare.get(resource, 0))
         assert promised <= max(free, 0), "room: it is given out twice"
 

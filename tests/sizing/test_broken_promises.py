@@ -25,17 +25,17 @@ def ignoring_limit_ranges(pod, wish, policy, rules):
 
 BLIND = [(progress, "_pod_limit_is_low", lambda *_: False), (progress, "_kernel_agrees", lambda *_: True)]
 BREAKS = {
-    "it acts without a policy": ("told to", 0, [(decide, "applying", lambda given, *_: given or builders.policy())]),
+    "it acts without a policy": ("told to", 2, [(decide, "applying", lambda given, *_: given or builders.policy())]),
     "it grows into room that is taken": ("room", 7, [(frames, "budget", lambda pod, node, *_: node.allocatable)]),
-    "it counts free room for each daemon": ("room", 0, [(room.Ledger, "take", take_and_keep)]),
-    "it evicts in a loop": ("evictions", 46, [(fallback, "DAY", 0)]),
-    "it shrinks on stale data": ("evidence", 13, [(recommend, "STALE_INTERVALS", math.inf)]),
-    "it shrinks on too little": ("evidence", 7, [(recommend, "_why_not_shrink", lambda *_: None)]),
-    "it does not ask the kernel": ("verified", 0, BLIND),
+    "it counts free room for each daemon": ("room", 1, [(room.Ledger, "take", take_and_keep)]),
+    "it evicts in a loop": ("evictions", 51, [(fallback, "DAY", 0)]),
+    "it shrinks on stale data": ("evidence", 22, [(recommend, "STALE_INTERVALS", math.inf)]),
+    "it shrinks on too little": ("evidence", 16, [(recommend, "_why_not_shrink", lambda *_: None)]),
+    "it does not ask the kernel": ("verified", 2, BLIND),
     "it holds in silence": ("named", 0, [(decide, "why_unchanged", lambda *_: Hold(Reason.RIGHT_SIZED, ""))]),
     "it forgets a resize when it dies": ("a resize is forgotten", 2, [(outcomes, "resize_sent", lambda r, *_: r)]),
-    "it hides that the template no longer fits": ("ahead of time", 7, [(entries, "fits", lambda *_: True)]),
-    "a pod is born invalid": ("born invalid", 20, [(pipeline, "fulfil", ignoring_limit_ranges)]),
+    "it hides that the template no longer fits": ("ahead of time", 16, [(entries, "fits", lambda *_: True)]),
+    "a pod is born invalid": ("born invalid", 31, [(pipeline, "fulfil", ignoring_limit_ranges)]),
 }
 """How the failure's message starts, the story to try first (which only saves time), and the patches."""
 

@@ -31,7 +31,7 @@ class Story:
         node = builders.node(cpu=rng.choice(["6", "16"]), memory=rng.choice(["6Gi", "16Gi"]), kubelet_version=version)
         static = rng.choice([(), (), (CPU,), RESOURCES])
         self.world = World(node=node, static=static, max_share=rng.choice([None] * 4 + [0.3]), check=promises.check)
-        self.may_kill_neighbours = False
+        self.world.slow, self.may_kill_neighbours = rng.random() < 0.5, False
         self.filling = False
         """Applications take whatever room frees up."""
         for index in range(rng.randint(1, 3)):
@@ -45,7 +45,8 @@ class Story:
         if not self.world.daemons:
             return
         chosen = rng.choice(self.world.daemons)
-        daemon, *outgoing = (each for each in self.world.daemons if each.pod.workload == chosen.pod.workload)
+        pods = (each for each in self.world.daemons if each.pod.workload == chosen.pod.workload)
+        daemon, *outgoing = sorted(pods, key=lambda each: each.outgoing)
         if outgoing and rng.random() < 0.5:
             self.world.delete(outgoing[0])
         match rng.choice(

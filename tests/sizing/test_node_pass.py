@@ -81,6 +81,20 @@ def test_the_serving_pod_of_a_stalled_surge_is_rescued_sized_and_restored():
     assert (old.main, old.decision.reason) == (TEMPLATE.spec_sizes["main"], Reason.RESTORED)
 
 
+def test_on_a_full_node_running_pods_get_room_before_one_that_cannot_start():
+    world, old = serving(pod(cpu="100m", memory="100Mi"))
+    other = world.add(pod(cpu="10m", memory="50Mi", name="other"), Use(9, 40 * MI))
+    world.surge(old)
+    world.run(10)
+    world.fill({MEMORY: 0})
+    old.uses["main"].memory = other.uses["main"].memory = 100 * MI
+    world.run(60)
+    world.applications = []
+    world.fill({MEMORY: 126 * MI})
+    world.run(60)
+    assert (old.main.requests[MEMORY], other.main.requests[MEMORY]) == (110 * MI, 110 * MI)
+
+
 def test_a_pod_that_starts_late_knows_what_its_predecessor_went_through():
     world, old = serving()
     new = world.surge(old)

@@ -54,6 +54,8 @@ class World(ModelNode):
     """The answer to every patch."""
     answers_lost: bool = False
     """Patches and evictions take effect, but the agent hears of that only from the watch."""
+    slow: bool = False
+    """Passes run while requests are on their way, and while an evicted pod stops."""
     rewrite: Callable = field(default=lambda pod, sizes: sizes)
     """What another webhook makes of a patch."""
     lookups_down: bool = False
@@ -202,7 +204,16 @@ class World(ModelNode):
         assert any(not self._reconcile() for _ in range(MOST_PASSES)), "the agent patches in a loop"
 
     def _reconcile(self):
-        """One pass. True if it did something. The kubelet hears of its patches only afterwards."""
+        """True if the agent did something. The kubelet hears of its patches only after a pass."""
+        acted = self._pass()
+        while self.slow and self._pass():
+            acted = True
+        while daemon := next((daemon for daemon in self.daemons if daemon.in_flight), None):
+            command, daemon.in_flight = daemon.in_flight, None
+            (self._patch if isinstance(command, Resize) else self._evict)(daemon, command)
+        return acted
+
+    def _pass(self):
         policies = {d.pod.workload: replace(d.policy, target=d.pod.workload) for d in self.daemons if d.policy}
         view = node_pass.NodeView(
             now=self.now,
@@ -224,8 +235,9 @@ class World(ModelNode):
         self.report, acted = result.report, False
         for daemon, turn in zip(daemons, result.turns, strict=True):
             daemon.record = turn.record
-            daemon.plan, daemon.decision, daemon.last_policy = turn.plan, turn.decision, turn.situation.policy
-            daemon.notes = notes(turn.situation, daemon.pod.spec_sizes)
+            if turn.situation:
+                daemon.plan, daemon.decision, daemon.last_policy = turn.plan, turn.decision, turn.situation.policy
+                daemon.notes = notes(turn.situation, daemon.pod.spec_sizes)
         for daemon, turn in zip(daemons, result.turns, strict=True):
             for command in turn.commands:
                 acted |= self._execute(daemon, command)
@@ -245,22 +257,24 @@ class World(ModelNode):
             declared=None if self.lookups_down else daemon.template.spec_sizes,
             rules=daemon.known_rules,
             freshness=_LOOKUPS_DOWN if self.lookups_down else Freshness(),
+            busy=daemon.in_flight is not None,
+            asking_for=daemon.pod.requests(daemon.in_flight.sizes) if isinstance(daemon.in_flight, Resize) else {},
             last_policy=daemon.last_policy,
         )
-
-    def _write_ahead(self, daemon, record):
-        daemon.record = record
-        daemon.checkpoint = _saved(record)
 
     def _execute(self, daemon, command):
         match command:
             case Hold():
                 return self._answer(daemon, command.request)
-            case Resize() | Evict():
-                daemon.acts.append((self.now, command))
-                (self._patch if isinstance(command, Resize) else self._evict)(daemon, command)
-                return True
-        return False
+            case Resize():
+                daemon.record = outcomes.resize_sent(daemon.record, daemon.pod, command, self.now)
+            case Evict():
+                daemon.record = outcomes.eviction_sent(daemon.record)
+            case _:
+                return False
+        daemon.acts.append((self.now, command))
+        daemon.checkpoint, daemon.in_flight = _saved(daemon.record), command
+        return True
 
     def _answer(self, daemon, request):
         grant, pod = daemon.answer, daemon.pod
@@ -271,12 +285,14 @@ class World(ModelNode):
         return True
 
     def _evict(self, daemon, evict):
-        self._write_ahead(daemon, outcomes.eviction_sent(daemon.record))
         if self.answers_lost:
             lost = outcomes.Failure(Reason.API_UNAVAILABLE, "timed out", refused=False)
             daemon.record = outcomes.eviction_failed(daemon.record, lost, self.now, _longest_delay)
         else:
             daemon.record = outcomes.eviction_accepted(daemon.record, self.now)
+        if self.slow:
+            daemon.pod = replace(daemon.pod, terminating=True)
+            self._pass()
         self.recreate(daemon)
 
     def _patch(self, daemon, resize):
@@ -284,7 +300,6 @@ class World(ModelNode):
         if why := model_api.refusal(pod, resize.sizes, self.node.kubelet_version, daemon.rules):
             assert daemon.known_rules != daemon.rules, f"{why}: {resize}"
             error = ApiError(422, why)
-        self._write_ahead(daemon, outcomes.resize_sent(daemon.record, pod, resize, self.now))
         if error or self.answers_lost:
             failure = resize_failure(error or ApiError(0, "timed out"))
             record = outcomes.resize_failed(daemon.record, resize, failure, self.now, _longest_delay)

@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections import Counter
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 
 from msgspec.structs import replace
 
@@ -55,11 +55,11 @@ class Roster:
         if sample:
             self.host = self._host_reader.read()
         known = {id(daemon.record): daemon for daemon in self.daemons}
-        kills = {daemon.workload: daemon.kills for daemon in self.daemons}
+        latest = {daemon.workload: daemon for daemon in self.daemons}
         pairings = pair_up([Pairing(d.workload, d.record, d.pod, d.outgoing) for d in self.daemons], pods, now)
         self.daemons = []
         for workload, record, pod, outgoing in pairings:
-            daemon = known.get(id(record)) or Daemon(workload, record, kills=kills.setdefault(workload, Counter()))
+            daemon = known.get(id(record)) or _newcomer(workload, record, latest.get(workload))
             if not (pod and daemon.pod and pod.uid == daemon.pod.uid):
                 daemon.plan = daemon.decision = None
             daemon.pod, daemon.outgoing = pod, outgoing
@@ -88,3 +88,10 @@ class Roster:
         for container, amount in self._sampler.new_kills(daemon, pod, now):
             daemon.kills[container] += 1
             self._announcer.killed(daemon, pod, container, amount)
+
+
+def _newcomer(workload: Workload, record: DaemonRecord, beside: Daemon | None) -> Daemon:
+    """The DaemonSet's counters and plots go on through a surge."""
+    if beside is None:
+        return Daemon(workload, record)
+    return Daemon(workload, record, kills=beside.kills, timelines=deepcopy(beside.timelines))

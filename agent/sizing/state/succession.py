@@ -33,8 +33,15 @@ def pair_up(known: Iterable[Pairing], pods: Iterable[Pod], now: float) -> list[P
     for pod in pods:
         if pod.workload:
             present[pod.workload].append(pod)
-    pairings = (each for w in sorted({*records, *present}) for each in _pair(w, records[w], present[w], now))
-    return sorted(pairings, key=lambda each: (each.pod is None, -each.pod.priority if each.pod else 0))
+    pairings = [each for w in sorted({*records, *present}) for each in _pair(w, records[w], present[w], now)]
+    surging = {each.workload for each in pairings if each.outgoing}
+
+    def rank(pairing: Pairing) -> tuple[bool, bool, int]:
+        """A pod that cannot start must not claim room that those which serve could use."""
+        pod = pairing.pod
+        return (False, pairing.workload in surging and not _has_run(pod), -pod.priority) if pod else (True, True, 0)
+
+    return sorted(pairings, key=rank)
 
 
 def _pair(workload: Workload, known: list[Pairing], pods: list[Pod], now: float) -> Iterator[Pairing]:
@@ -62,9 +69,13 @@ def _pair(workload: Workload, known: list[Pairing], pods: list[Pod], now: float)
         yield Pairing(workload, main, newest)
     for uid, record in outgoing.items():
         record.follow(running[uid], now)
-        if newest and not any(container.id for container in newest.sized_containers):
+        if newest and not _has_run(newest):
             _keep_up_with(record, main)
         yield Pairing(workload, record, running[uid], outgoing=True)
+
+
+def _has_run(pod: Pod) -> bool:
+    return any(container.id for container in pod.sized_containers)
 
 
 def _keep_up_with(predecessor: DaemonRecord, waiting: DaemonRecord) -> None:

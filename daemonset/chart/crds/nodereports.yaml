@@ -66,7 +66,7 @@ spec:
                       <<: *amounts
                       description: Room for a daemon that has no entry yet.
                 daemons:
-                  description: One entry for each DaemonSet. It outlives its pod, so that the next one can be sized.
+                  description: An entry for each DaemonSet, which outlives its pod so that the next one can be sized. In a surge, the older pod's follows it.
                   type: array
                   maxItems: 256
                   items:
