@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=interval,
         default="1m",
         metavar="DURATION",
-        help="how long an enlarged pod may stay unschedulable before it is replaced (default: %(default)s)",
+        help="how long an enlarged or stranded pod may stay unschedulable before it is replaced (default: %(default)s)",
     )
     parser.add_argument(
         "--autoscaler",

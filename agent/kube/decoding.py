@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from agent.kube.sharing import shared_amounts, shared_size
 from agent.model.quantity import MEMORY, RESOURCES, Amounts, parse_quantity
+from agent.model.selector import Requirement
 from agent.model.size import Size
 from agent.model.wire import parse_time
 
@@ -33,6 +34,15 @@ class Metadata(Shape, frozen=True):
 class Requirements(Shape, frozen=True):
     requests: Quantities = None
     limits: Quantities = None
+
+
+class LabelSelector(Shape, frozen=True):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Requirement, ...] = ()
+
+    def requirements(self) -> tuple[Requirement, ...]:
+        labels = (Requirement(key, "In", (value,)) for key, value in self.match_labels.items())
+        return (*labels, *self.match_expressions)
 
 
 def decode(raw: bytes | msgspec.Raw, kind: type[T], field: str = "") -> T:

@@ -110,7 +110,7 @@ class Refusal(_Entry, frozen=True, kw_only=True):
 
 
 class Withdrawal(_Entry, frozen=True, kw_only=True):
-    """An enlarged pod could not be scheduled: its replacement starts at `sizes`, or the template's if empty."""
+    """A pod could not be scheduled: its replacement starts at `sizes`, or the template's if empty."""
 
     pod_uid: str
     sizes: Sizes = {}

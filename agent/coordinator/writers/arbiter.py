@@ -52,7 +52,9 @@ class Arbiter:
         withdrawals = tuple(w for w in status.withdrawals if recovery.still_stands(w, report, pods, now))
         report = replace(report, status=ReportStatus(grants=grants, withdrawals=withdrawals))
         for pod in stuck:
-            if withdrawal := recovery.withdraw(pod, report, now):
+            withdrawal = recovery.withdraw(pod, report, now)
+            # Without the webhook the replacement gets the template's size, which helps only an enlarged pod.
+            if withdrawal and (recovery.is_unplaced(pod) or await self._webhooks_work()):
                 withdrawals = (*without(withdrawals, withdrawal.workload), withdrawal)
 
         lapses = self._note_lapses(report, asks, now)

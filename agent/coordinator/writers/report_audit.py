@@ -60,7 +60,7 @@ def audit_changes(telemetry: Telemetry, report: NodeReport, status: ReportStatus
                 node=report.name,
                 namespace=pod.namespace,
                 pod=pod.name,
-                message=f"the enlarged pod cannot be scheduled; its replacement starts at {size}",
+                message=f"the pod cannot be scheduled; its replacement starts at {size}",
                 before=pod.spec_sizes,
                 after=withdrawal.sizes,
             )

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -60,6 +60,7 @@ class ReportWriter:
         self._telemetry = telemetry
         self._may_write = may_write
         self._pending_timeout = pending_timeout
+        self._started_at: float | None = None
         self._arbiter = Arbiter(client, mirrors.fleet, self._holders, webhooks_work)
         self._checks: dict[str, _Check] = {}
         self._tried: dict[str, float] = {}
@@ -68,9 +69,8 @@ class ReportWriter:
     async def reconcile(self, now: float) -> None:
         stuck: defaultdict[str, list[Pod]] = defaultdict(list)
         unreported: list[Pod] = []
-        for pod in self._fleet.unscheduled.values():
-            if recovery.is_stuck(pod, self._pending_timeout, now):
-                (stuck[pod.node or ""] if pod.node in self._fleet.reports else unreported).append(pod)
+        for pod in self._unplaceable(now):
+            (stuck[pod.node or ""] if pod.node in self._fleet.reports else unreported).append(pod)
         await self._replace_unreported(unreported, now)
         names = self._mirrors.active_reports | (self._fleet.reports.keys() & {*stuck, *(self._sampling.held or ())})
         self._checks = {name: check for name, check in self._checks.items() if name in names}
@@ -81,6 +81,15 @@ class ReportWriter:
         for name, inputs in self._due(names, stuck, now)[:REPORTS_PER_PASS]:
             if (report := self._fleet.reports.get(name)) and self._may_write():
                 await self._attend(report, stuck[name], inputs, now + time.monotonic() - started)
+
+    def _unplaceable(self, now: float) -> Iterator[Pod]:
+        fleet, patience = self._fleet, self._pending_timeout
+        self._started_at = min(self._started_at or now, now)
+        # A stranded pod's replacement needs the webhook, which answers only some time after this replica has started.
+        settled = now - self._started_at >= patience
+        for pod in fleet.unscheduled.values():
+            if recovery.is_stuck(pod, patience, now) or (settled and recovery.is_stranded(pod, fleet, patience, now)):
+                yield pod
 
     def _due(self, names: set[str], stuck: dict[str, list[Pod]], now: float) -> list[tuple[str, object]]:
         """Those that have waited longest come first."""

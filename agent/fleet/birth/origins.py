@@ -20,6 +20,7 @@ class Stage(StrEnum):
     CAPS = "Caps"
     BOUNDS = "Bounds"
     ROOM = "Room"
+    ADMISSION = "Admission"
     SURGE = "Surge"
 
 

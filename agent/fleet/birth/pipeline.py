@@ -1,10 +1,11 @@
 """The size of a new DaemonSet pod. Whatever gives or predicts one calls this.
 
-applies -> wish -> template edits -> caps -> bounds -> room -> surge
+applies -> wish -> template edits -> caps -> bounds -> room -> admission -> surge
 """
 
 from functools import partial
 
+from agent.fleet.birth.admissible import admissible
 from agent.fleet.birth.bounded import after_template_edits, fit_birth
 from agent.fleet.birth.expiry import with_current_room
 from agent.fleet.birth.first_pod import first_wish, is_new
@@ -13,7 +14,15 @@ from agent.fleet.birth.recovery import was_unplaced
 from agent.fleet.birth.request_bounds import capped
 from agent.fleet.birth.site import Site
 from agent.fleet.birth.surge import beside_old_pod
-from agent.fleet.birth.wish import Source, Wish, is_surging, replacement_wish
+from agent.fleet.birth.wish import (
+    Source,
+    Wish,
+    given_away,
+    is_surging,
+    replacement_wish,
+    reported_room,
+    with_what_is_left,
+)
 from agent.fleet.state import DRY_RUN, PAUSED, Fleet, find
 from agent.model.decision import Hold
 from agent.model.namespace import LimitRule
@@ -46,7 +55,7 @@ def birth_of(pod: Pod, fleet: Fleet, now: float, site: Site | None = None) -> Bi
         return hold
 
     if report and entry:
-        wish = replacement_wish(pod, policy, report, entry, fleet, now)
+        wish = with_what_is_left(replacement_wish(pod, policy, report, entry, fleet, now), pod, report, entry)
     elif was_unplaced(pod, fleet) or (report and find(report.status.withdrawals, pod.workload)):
         return _WITHDRAWN
     elif report:
@@ -69,6 +78,7 @@ def fulfil(pod: Pod, wish: Wish, policy: Policy, rules: tuple[LimitRule, ...] = 
     policy = capped(policy, wish.caps)
     fitted = fit_birth(pod, birth.sizes, policy, rules, wish.room, wish.quota)
     birth = birth.then(fitted.sizes, partial(_what_held, fitted, wish))
+    birth = birth.then(admissible(pod, birth.sizes, wish, policy, rules), Origin(Stage.ADMISSION, Reason.NO_ROOM))
     if wish.beside:
         squeezed = beside_old_pod(pod, birth.sizes, wish.beside, policy, rules, wish.quota)
         birth = birth.then(squeezed, Origin(Stage.SURGE))
@@ -94,10 +104,13 @@ def needs_site(pod: Pod, fleet: Fleet, now: float) -> bool:
 
 
 def _template_fits(pod: Pod, report: NodeReport, entry: DaemonReport, fleet: Fleet) -> bool:
-    """The agent counts on the old pod's room, which a surge does not free."""
+    """The agent counts on the old pod's room, which a surge does not free, and on the old template."""
     if is_surging(pod, entry, fleet):
         return fits(pod.requests(), total([entry.spare, report.spec.node.free]))
-    return entry.template_fits
+    needs, reported = pod.requests(), pod.requests(entry.template)
+    room = total([reported_room(entry), report.spec.node.free])
+    raised_too_far = any(needs[r] > max(reported[r], room[r]) for r in given_away(pod, entry))
+    return entry.template_fits and not raised_too_far
 
 
 def _laid_over(template: Size, wanted: Size) -> Size:

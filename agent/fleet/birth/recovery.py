@@ -1,14 +1,19 @@
-"""What to do about a pod that the webhook enlarged and the scheduler cannot place."""
+"""What to do about a pod that the scheduler cannot place: the webhook enlarged it, or its room was given away."""
 
 from collections.abc import Sequence
 
+from agent.fleet.birth.wish import given_away, is_surging
 from agent.fleet.state import Fleet, find
+from agent.model.decision import Hold
 from agent.model.pod import Pod
 from agent.model.quantity import fits
-from agent.model.report import NodeReport, Withdrawal
+from agent.model.report import DaemonReport, NodeReport, Withdrawal
+from agent.model.size import Size, Sizes
 from agent.sizing.state.template import sizes_before_birth
 
 WITHDRAWAL_SECONDS = 3600
+RETRY_SECONDS = 600
+"""A stranded pod's replacement may miss the webhook too. The tries end with its entry in the report."""
 SPREAD_SECONDS = 1
 """Every replica has heard of a withdrawal by then, so the next birth follows it."""
 CLOCK_SLACK_SECONDS = 1
@@ -16,8 +21,20 @@ CLOCK_SLACK_SECONDS = 1
 
 
 def is_stuck(pod: Pod, patience: float, now: float) -> bool:
-    waited = pod.unschedulable_since is not None and now - pod.unschedulable_since >= patience
-    return waited and pod.workload is not None and not pod.terminating and _is_enlarged(pod)
+    return _has_waited(pod, patience, now) and _is_enlarged(pod)
+
+
+def is_stranded(pod: Pod, fleet: Fleet, patience: float, now: float) -> bool:
+    """It asks for room that its predecessor gave away, and the webhook would size its replacement."""
+    report = fleet.report_of(pod.node or "") if _has_waited(pod, patience, now) else None
+    entry = report and find(report.spec.daemons, pod.workload)
+    if not (report and entry) or report.spec.dry_run or is_surging(pod, entry, fleet):
+        return False
+    asked, ran = pod.requests(), pod.requests(entry.applied)
+    shrinking_is_the_cause = any(asked[resource] > ran[resource] for resource in given_away(pod, entry))
+    return shrinking_is_the_cause and not isinstance(
+        fleet.policy_on(entry.workload, fleet.nodes.get(report.name), pod), Hold
+    )
 
 
 def was_unplaced(newborn: Pod, fleet: Fleet) -> bool:
@@ -28,20 +45,33 @@ def was_unplaced(newborn: Pod, fleet: Fleet) -> bool:
 
 
 def withdraw(pod: Pod, report: NodeReport, now: float) -> Withdrawal | None:
-    """For a stuck pod. The first step is the last size that ran, the second the template's, and there is no third."""
+    """For a stuck or stranded pod. The first step is the last size that ran, the second that size without growth."""
     entry, earlier = find(report.spec.daemons, pod.workload), find(report.status.withdrawals, pod.workload)
-    if pod.workload is None or (earlier and (earlier.pod_uid == pod.uid or not earlier.sizes)):
+    if pod.workload is None or (earlier and earlier.pod_uid == pod.uid):
         return None
-    sizes = entry.applied if entry and not earlier else {}
-    stuck, last = pod.requests(), pod.requests(sizes)
-    smaller = last != stuck and fits(last, stuck)
+    sizes = _without_growth(pod, entry)
+    if earlier is None:
+        stuck, last = pod.requests(), pod.requests(entry.applied if entry else {})
+        sizes = entry.applied if entry and last != stuck and fits(last, stuck) else sizes
+    elif earlier.sizes in ({}, sizes):
+        missed_the_webhook = sizes and not sizes_before_birth(pod)
+        if not (missed_the_webhook and now - earlier.withdrawn_at >= RETRY_SECONDS):
+            return None
     return Withdrawal(
-        namespace=pod.namespace,
-        daemon_set=pod.workload.name,
-        pod_uid=pod.uid,
-        sizes=sizes if smaller else {},
-        withdrawn_at=now,
+        namespace=pod.namespace, daemon_set=pod.workload.name, pod_uid=pod.uid, sizes=sizes, withdrawn_at=now
     )
+
+
+def _without_growth(pod: Pod, entry: DaemonReport | None) -> Sizes:
+    """Empty for the template's size. That is no step back for a pod that has given room away."""
+    if entry is None or not given_away(pod, entry):
+        return {}
+    template = pod.spec_sizes | sizes_before_birth(pod)
+    return {
+        name: Size({r: min(a, template[name].requests.get(r, a)) for r, a in ran.requests.items()}, ran.limits)
+        for name, ran in entry.applied.items()
+        if name in template
+    }
 
 
 def is_due_for_replacement(pod: Pod, report: NodeReport, now: float) -> bool:
@@ -60,6 +90,11 @@ def still_stands(withdrawal: Withdrawal, report: NodeReport, pods: Sequence[Pod]
 
 def is_unplaced(pod: Pod) -> bool:
     return pod.unschedulable_since is not None and _is_enlarged(pod)
+
+
+def _has_waited(pod: Pod, patience: float, now: float) -> bool:
+    waited = pod.unschedulable_since is not None and now - pod.unschedulable_since >= patience
+    return waited and pod.workload is not None and not pod.terminating
 
 
 def _is_enlarged(pod: Pod) -> bool:

@@ -1,6 +1,7 @@
 """The size that is wanted for a new pod, by whom, and the room that goes with it."""
 
 from enum import StrEnum
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from agent.fleet.autoscaler.sample_log import Requests
 from agent.fleet.state import Fleet, find
 from agent.model.pod import Pod, QoS
 from agent.model.policy import Policy
-from agent.model.quantity import Amounts, total
+from agent.model.quantity import RESOURCES, Amounts, Resource, total
 from agent.model.report import DaemonReport, Disruption, Grant, NodeReport
 from agent.model.size import Size, Sizes
 from agent.sizing.recommend import MIN_REQUEST
@@ -27,6 +28,14 @@ class Source(StrEnum):
     BEST_EFFORT = "BestEffort"
 
 
+class Left(NamedTuple):
+    """The most of a resource that a node can admit for a new pod."""
+
+    assured: int
+    at_best: int
+    """If no other daemon is born at the same moment."""
+
+
 class Wish(Struct, frozen=True):
     source: Source
     sizes: Sizes
@@ -41,6 +50,8 @@ class Wish(Struct, frozen=True):
     """The most that each container may request, for this birth alone."""
     beside: DaemonReport | None = None
     """The old pod, if a surge keeps it running."""
+    left: dict[Resource, Left] = {}
+    """Of the resources that the last pod gave away."""
 
 
 def replacement_wish(
@@ -70,6 +81,22 @@ def replacement_wish(
             caps=dict.fromkeys(pod.spec_sizes, MIN_REQUEST),  # That room is not this daemon's alone.
         )
     return wish
+
+
+def with_what_is_left(wish: Wish, pod: Pod, report: NodeReport, entry: DaemonReport) -> Wish:
+    """In a surge the old pod goes on serving, so the new one can wait."""
+    free = {} if wish.source == Source.WITHDRAWAL else report.spec.node.free
+    left = {}
+    for resource in () if wish.beside else given_away(pod, entry):
+        own, shared = wish.room.get(resource, 0), free.get(resource, 0)
+        left[resource] = Left(own + shared // len(report.spec.daemons), own + shared)
+    return replace(wish, left=left)
+
+
+def given_away(pod: Pod, entry: DaemonReport) -> list[Resource]:
+    """Those of which the last pod ran with less than its template, so that others may have taken the difference."""
+    ran, template = pod.requests(entry.applied), pod.requests(entry.template)
+    return [resource for resource in RESOURCES if entry.applied and ran[resource] < template[resource]]
 
 
 def is_surging(pod: Pod, entry: DaemonReport, fleet: Fleet) -> bool:

@@ -1,21 +1,11 @@
 """PodDisruptionBudgets."""
 
 from agent.fleet.diagnosis.surroundings import DisruptionBudget
-from agent.kube.decoding import Metadata, Shape, decode
-from agent.model.selector import Requirement
-
-
-class _Selector(Shape, frozen=True):
-    match_labels: dict[str, str] = {}
-    match_expressions: tuple[Requirement, ...] = ()
-
-    def requirements(self) -> tuple[Requirement, ...]:
-        labels = (Requirement(key, "In", (value,)) for key, value in self.match_labels.items())
-        return (*labels, *self.match_expressions)
+from agent.kube.decoding import LabelSelector, Metadata, Shape, decode
 
 
 class _BudgetSpec(Shape, frozen=True):
-    selector: _Selector | None = None
+    selector: LabelSelector | None = None
     min_available: int | str | None = None
     max_unavailable: int | str | None = None
 

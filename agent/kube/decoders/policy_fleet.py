@@ -6,12 +6,11 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Raw, field
 from msgspec.structs import asdict, replace
 
-from agent.kube.decoding import Quantity, Shape, decode
+from agent.kube.decoding import LabelSelector, Quantity, Shape, decode
 from agent.model.node import INSTANCE_TYPE_LABEL
 from agent.model.policy import FleetStatus, Policy
 from agent.model.quantity import CPU, Resource, parse_number
 from agent.model.rule import SizeRule
-from agent.model.selector import Requirement
 from agent.model.wire import from_wire
 
 log = logging.getLogger(__name__)
@@ -25,13 +24,8 @@ class StatedRule(Shape, frozen=True):
     per_gibibyte: Quantity = field(default=0, name="perGiB")
 
 
-class _Selector(Shape, frozen=True):
-    match_labels: dict[str, str] = {}
-    match_expressions: tuple[Requirement, ...] = ()
-
-
 class _Spec(Shape, frozen=True):
-    node_selector: _Selector = field(default_factory=_Selector)
+    node_selector: LabelSelector = field(default_factory=LabelSelector)
     node_percentage: Annotated[int, Meta(ge=0, le=100)] = 100
     group_by_label: str = INSTANCE_TYPE_LABEL
     reference_size: Literal["Template", "Learned"] = "Template"
@@ -43,10 +37,9 @@ class _Status(Shape, frozen=True):
 
 def with_fleet_spec(policy: Policy, raw_spec: Raw) -> Policy:
     spec = decode(raw_spec, _Spec, "spec")
-    labels = (Requirement(key, "In", (value,)) for key, value in spec.node_selector.match_labels.items())
     return replace(
         policy,
-        node_selector=(*labels, *spec.node_selector.match_expressions),
+        node_selector=spec.node_selector.requirements(),
         node_percentage=spec.node_percentage,
         group_label=spec.group_by_label,
         learned_reference=spec.reference_size == "Learned",

@@ -1,6 +1,7 @@
 """The leader's loop over several nodes, in virtual time."""
 
 import pytest
+from msgspec.structs import replace
 
 from agent.coordinator.mirrors import Mirrors
 from agent.coordinator.surveyor import Sampling
@@ -13,7 +14,7 @@ from agent.model.control import Control
 from agent.model.report import Sampled
 from agent.model.wire import to_wire
 from tests.coordinator.fake_api import FakeApi
-from tests.fleet.builders import LOGS, NOW, asking, daemon_set, entry, policy, report, sizes, stuck
+from tests.fleet.builders import LOGS, NOW, asking, daemon_set, entry, pod, policy, report, sizes, stuck
 
 READY = {"conditions": [{"type": "Ready", "status": "True"}]}
 
@@ -21,6 +22,7 @@ READY = {"conditions": [{"type": "Ready", "status": "True"}]}
 class World:
     def __init__(self):
         self.api, self.audit, self.now, self.leads = FakeApi(), [], NOW, True
+        self.webhooks_work = True
         self.sampling = Sampling(NOW)
         self.mirrors = Mirrors(self.api, "daemonfit", self.sampling.note_birth)
         self.mirrors.fleet.policies["ns/logs"] = policy()
@@ -34,7 +36,7 @@ class World:
 
     def restart(self):
         async def work():
-            return True
+            return self.webhooks_work
 
         telemetry = Telemetry(self.audit.append)
         self.writer = ReportWriter(
@@ -132,8 +134,8 @@ async def test_a_sample_is_marked_kept_over_a_restart_and_released(world):
 
 
 async def test_a_stuck_pod_on_a_node_without_a_report_is_replaced_at_the_templates_size(world):
-    fleet, pod = world.mirrors.fleet, stuck(node="new", name="logs-new")
-    fleet.unscheduled["ns/logs-new"], path = pod, paths.pod("ns", "logs-new")
+    fleet, enlarged = world.mirrors.fleet, stuck(node="new", name="logs-new")
+    fleet.unscheduled["ns/logs-new"], path = enlarged, paths.pod("ns", "logs-new")
     await world.wait(60)
     fleet.control["switch"] = Control.PAUSED
     await world.wait(10)
@@ -142,5 +144,23 @@ async def test_a_stuck_pod_on_a_node_without_a_report_is_replaced_at_the_templat
     await world.wait(5)
     assert world.api.writes.count(path) == 1
     fleet.note_departure(fleet.unscheduled.pop("ns/logs-new"), world.now)
-    assert was_unplaced(pod, fleet)
+    assert was_unplaced(enlarged, fleet)
     assert not was_unplaced(stuck(node="other"), fleet)
+
+
+async def test_a_stranded_pod_is_replaced_once_when_the_webhook_has_had_time_to_come_back(world):
+    world.report("a", entry(template=sizes(300), applied=sizes(20), birth=sizes(20)))
+    stranded = pod(sizes(300), name="logs-new", uid="new", unschedulable_since=NOW - 900)
+    world.mirrors.fleet.unscheduled["ns/logs-new"], path = stranded, paths.pod("ns", "logs-new")
+    world.run_pod("new", "new")
+    await world.wait(59)
+    assert path not in world.api.writes
+    world.webhooks_work = False
+    await world.wait(100)
+    assert path not in world.api.writes
+    world.webhooks_work = True
+    while path not in world.api.writes and world.now < NOW + 200:
+        await world.wait(1)
+    world.mirrors.fleet.unscheduled["ns/logs-new"] = replace(stranded, uid="newer")
+    await world.wait(500)
+    assert world.api.writes.count(path) == 1
