@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="decide and log, but change no pod")
     add("--namespace", default="daemonfit", metavar="NAME", help="where daemonfit is installed (%(default)s)")
     add("--max-daemon-share", type=share, metavar="PERCENT", help="of allocatable, beyond which no daemon grows")
+    add("--spend-requested-memory", action="store_true", help="raise limits into what others request but do not use")
     for name, kind, description in (
         ("sample_interval", interval, "time between readings of each container"),
         ("warmup", duration, "usage that a revision must show before it shrinks, or its CPU request grows"),
@@ -42,6 +43,7 @@ def run(args: argparse.Namespace) -> int:
         dry_run=args.dry_run,
         namespace=args.namespace,
         max_daemon_share=args.max_daemon_share,
+        spend_requested_memory=args.spend_requested_memory,
         settings=Settings(**{name: getattr(args, name) for name in Settings.__struct_fields__}),
     )
     asyncio.run(run_agent(options))

@@ -139,4 +139,5 @@ NAMES: dict[str, dict[str, str]] = {
         "STATE_FORMAT": "agent.sizing.state.stored:STATE_FORMAT",
         "SentResize": "agent.sizing.state.pod_state:SentResize",
     },
+    "agent.sizing.rescue": {"CLIMB_URGENT_SECONDS": "agent.sizing.usage.climb:CLIMB_URGENT_SECONDS"},
 }

@@ -17,3 +17,4 @@ class AgentOptions:
     dry_run: bool = False
     namespace: str = "daemonfit"
     max_daemon_share: float | None = None
+    spend_requested_memory: bool = False

@@ -68,6 +68,7 @@ class Reconciler:
             settings=options.settings,
             dry_run=options.dry_run,
             max_daemon_share=options.max_daemon_share,
+            spend_requested_memory=options.spend_requested_memory,
         )
 
     def _daemon_view(self, daemon: Daemon) -> DaemonView:

@@ -27,12 +27,13 @@ from agent.sizing.fallback import (
 from agent.sizing.progress import Progress, applied_sizes, is_live, progress_of, taken_back
 from agent.sizing.recommend import Advice, advise, matters
 from agent.sizing.reference import held_for_autoscaler, is_sampled
-from agent.sizing.rescue import CLIMB_URGENT_SECONDS, climbs_unreported, is_climbing, rescue
+from agent.sizing.rescue import climbs_unreported, is_climbing, rescue
 from agent.sizing.restore import restore
 from agent.sizing.setback import MAX_NUDGES, Setback, find_setback, nudge, nudges, standing_obstacle, take_back
 from agent.sizing.situation import Situation
 from agent.sizing.state.pod_state import AwaitingGrant
 from agent.sizing.state.record import Attempt, Obstacle
+from agent.sizing.usage.climb import CLIMB_URGENT_SECONDS
 
 CURED_BY_EVICTION = frozenset({Reason.INFEASIBLE, Reason.STUCK, Reason.KUBERNETES_VERSION, Reason.MODE_RECREATE})
 REQUEST_DRIFT = 0.1

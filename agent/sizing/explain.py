@@ -1,5 +1,6 @@
 """Puts the reason for leaving a pod alone into words."""
 
+import heapq
 from collections.abc import Iterable
 
 from agent.model.decision import Hold
@@ -26,7 +27,7 @@ REMEDIES = {
     Reason.NODE_EMPTY: "its need follows the number of pods, and the node has none yet",
     Reason.SHRINKING_STOPPED: "pods failed after they were shrunk; see the policy's status",
     Reason.NODE_CAPACITY: "the node can never hold that much; use a larger node or set maxAllowed",
-    Reason.NODE_MEMORY: "the node has no more memory available",
+    Reason.NODE_MEMORY: "the node's other memory is in use, requested, or pledged to other raised limits",
     Reason.SCHEDULING_BUSY: "a system-critical pod does not grow while pods are arriving",
     Reason.SUSPECTED_LEAK: "its memory has only risen, up to the ceiling: look for a leak",
     Reason.BEST_EFFORT: (
@@ -44,6 +45,7 @@ REMEDIES = {
     Reason.UNHEALTHY: "the pod is not Ready or was killed lately, so nothing shrinks",
     Reason.NODE_PRESSURE: "the node is short of that resource, so usage says little about need",
 }
+HOLDERS_NAMED = 3
 _CEILINGS = (Reason.MAX_LIMIT, Reason.MAX_ALLOWED, Reason.NODE_MEMORY, Reason.NO_ROOM, Reason.NODE_CAPACITY)
 
 
@@ -59,7 +61,14 @@ def hold_for(situation: Situation, cap: Cap) -> Hold:
         reason = Reason.SUSPECTED_LEAK
     obstacle = situation.record.obstacle
     remedy = REMEDIES.get(reason) or (obstacle.message if obstacle else "it cannot change in place")
-    return Hold(reason, f"{cap}: {remedy}")
+    return Hold(reason, f"{cap}: {remedy}{_holders(situation) if cap.reason == Reason.NODE_MEMORY else ''}")
+
+
+def _holders(situation: Situation) -> str:
+    others = (pod for pod in situation.neighbours if pod.uid != situation.pod.uid)
+    largest = heapq.nlargest(HOLDERS_NAMED, ((pod.reserved()[MEMORY], pod.namespace, pod.name) for pod in others))
+    named = [f"{namespace}/{name} ({describe_quantity(MEMORY, held)})" for held, namespace, name in largest if held]
+    return f"; the largest requests are those of {', '.join(named)}" if named else ""
 
 
 def why_unchanged(situation: Situation, advice: dict[str, dict[Resource, Advice]], caps: Iterable[Cap]) -> Hold:

@@ -12,18 +12,19 @@ from agent.model.namespace import LimitRule
 from agent.model.node import Host, Node
 from agent.model.pod import Pod, Workload
 from agent.model.policy import Policy, Vpa, governing
-from agent.model.quantity import Amounts, excess, total
+from agent.model.quantity import MEMORY, Amounts, excess, total
 from agent.model.reason import Reason
 from agent.model.report import Grant, Refusal, ReportSpec
 from agent.model.sample import KernelLimits
 from agent.model.settings import Settings
 from agent.model.size import Sizes
+from agent.sizing.constraints.pledges import Headroom, Pledges
 from agent.sizing.constraints.room import Ledger, Room, displaceable_by, free_room
 from agent.sizing.constraints.share import Share, base_of
 from agent.sizing.decide import Plan
 from agent.sizing.entries import entry_of, node_facts, with_room_for_a_surge, with_room_kept
 from agent.sizing.situation import Situation
-from agent.sizing.state.pod_state import Evicting
+from agent.sizing.state.pod_state import Evicting, InFlight
 from agent.sizing.state.record import Attempt, DaemonRecord
 from agent.sizing.state.succession import BIRTH_GRACE
 from agent.sizing.state.template import template_of
@@ -45,6 +46,7 @@ class NodeView(Struct, frozen=True, kw_only=True):
     settings: Settings = Settings()
     dry_run: bool = False
     max_daemon_share: float | None = None
+    spend_requested_memory: bool = False
 
 
 class DaemonView(Struct, frozen=True, kw_only=True):
@@ -115,14 +117,20 @@ class _Pass:
                 if (view.now - daemon.record.seen_at < BIRTH_GRACE) == expected:
                     turn.record.report = with_room_kept(turn.record, daemon.pod, ledger)
 
+        before_keeping = ledger.free[MEMORY]
         keep_room(expected=True)
+        unrequested = self.free[MEMORY] - (before_keeping - ledger.free[MEMORY])
+        pledges = Pledges(None if view.spend_requested_memory else unrequested)
         for daemon, pod, _ in staying:
+            pledges.note(pod, daemon.record, _coming_sizes(daemon.record), view.now)
             if daemon.busy:
                 ledger.take(excess(_offered_to_successor(daemon.record, pod), _growth(daemon)))
         for daemon, pod, turn in staying:
             try:
                 if not daemon.busy:
-                    self._take_turn(daemon, pod, turn)
+                    self._take_turn(daemon, pod, turn, pledges.headroom(pod))
+                    decided = [turn.decision.sizes] if isinstance(turn.decision, Resize) else []
+                    pledges.note(pod, turn.record, [*_coming_sizes(turn.record), *decided], view.now)
             except Exception as error:
                 turn.error = error
         keep_room(expected=False)
@@ -141,8 +149,8 @@ class _Pass:
         )
         return NodePass([turn for _, turn in turns], report, self.free)
 
-    def _take_turn(self, daemon: DaemonView, pod: Pod, turn: Turn) -> None:
-        situation = self._situation(daemon, pod, turn.record)
+    def _take_turn(self, daemon: DaemonView, pod: Pod, turn: Turn, headroom: Headroom) -> None:
+        situation = self._situation(daemon, pod, turn.record, headroom)
         policy, known = situation.policy, daemon.last_policy
         edited = policy and (
             not known or known.generation != policy.generation or (situation.rival and known != policy)
@@ -165,7 +173,7 @@ class _Pass:
         turn.record, turn.situation, turn.plan, turn.decision = record, situation, plan, decision
         turn.commands = (LookUp.NAMESPACE, *taken.commands) if edited else taken.commands
 
-    def _situation(self, daemon: DaemonView, pod: Pod, record: DaemonRecord) -> Situation:
+    def _situation(self, daemon: DaemonView, pod: Pod, record: DaemonRecord, headroom: Headroom) -> Situation:
         view = self.view
         policy, rival = governing(daemon.workload, view.policies, daemon.vpas)
         # Each rescue would otherwise raise the ceiling for the next, for as long as the template is unknown.
@@ -190,6 +198,8 @@ class _Pass:
             running_pods=len(self.pods),
             empty=all(other.workload or other.critical for other in self.pods),
             allowance=self.share.allowance(self._base(daemon, pod), pod.reserved()) if self.share else None,
+            headroom=headroom,
+            neighbours=self.pods,
             control=view.control,
             settings=view.settings,
             dry_run=view.dry_run,
@@ -236,6 +246,12 @@ def _offered_to_successor(record: DaemonRecord, pod: Pod) -> Amounts:
     """By an entry that this pass leaves as it is."""
     claim = excess(record.birth_requests, pod.reserved())
     return total([claim, excess(record.report.spare if record.report else {}, claim)])
+
+
+def _coming_sizes(record: DaemonRecord) -> list[Sizes]:
+    """Those of a patch that has no answer, and of the next pod."""
+    patches = [record.state.patch.after] if isinstance(record.state, InFlight) else []
+    return [*patches, record.report.birth] if record.report else patches
 
 
 def _growth(daemon: DaemonView) -> Amounts:

@@ -18,8 +18,6 @@ from agent.sizing.situation import Situation
 from agent.sizing.state.record import Attempt, Obstacle
 from agent.sizing.usage.climb import FULL_SHARE
 
-CLIMB_URGENT_SECONDS = 10
-
 
 def rescue(
     situation: Situation, policy: Policy, progress: Progress, obstacle: Obstacle | None
@@ -58,8 +56,7 @@ def rescue(
 
 
 def is_climbing(situation: Situation, name: str) -> bool:
-    climb = situation.record.containers[name].climb
-    return climb is not None and abs(situation.now - climb.time) < CLIMB_URGENT_SECONDS
+    return situation.record.containers[name].is_climbing(situation.now)
 
 
 def climbs_unreported(situation: Situation) -> bool:

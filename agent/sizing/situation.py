@@ -1,5 +1,7 @@
 """Everything that one decision depends on."""
 
+from collections.abc import Collection
+
 from msgspec import Struct
 
 from agent.model.control import Control
@@ -12,6 +14,7 @@ from agent.model.report import Grant, Refusal
 from agent.model.sample import KernelLimits
 from agent.model.settings import Settings
 from agent.model.size import Sizes
+from agent.sizing.constraints.pledges import Headroom
 from agent.sizing.constraints.room import Room
 from agent.sizing.constraints.share import Allowance
 from agent.sizing.state.record import DaemonRecord
@@ -42,6 +45,9 @@ class Situation(Struct, frozen=True, kw_only=True):
     empty: bool = False
     """Only daemons run on the node."""
     allowance: Allowance | None = None
+    headroom: Headroom | None = None
+    neighbours: Collection[Pod] = ()
+    """The node's pods, this one included."""
     control: Control = Control.RUNNING
     dry_run: bool = False
     outgoing: bool = False

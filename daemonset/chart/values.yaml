@@ -40,6 +40,8 @@ priorityClass:
 agent:
   # A share of each node's allocatable, such as 30%, beyond which no daemon grows. Empty means no cap.
   maxDaemonShare: ""
+  # Lets limits rise into memory that other pods request but do not use. They can then be killed when they do use it.
+  spendRequestedMemory: false
   # Flags of `daemonfit run`, such as --dry-run.
   extraArgs: []
   extraEnv: []

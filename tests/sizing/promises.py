@@ -15,6 +15,7 @@ from tests.sizing.builders import pod_cgroup_limits
 
 def check(view, daemons, result):
     _room_is_counted_once(view, daemons, result)
+    _limits_spend_no_requested_memory(view, result)
     for turn in (turn for turn in result.turns if turn.situation):
         _check_decision(turn.situation, turn.decision)
         _verifies_by_the_kernel(turn)
@@ -57,6 +58,21 @@ def _room_is_counted_once(view, daemons, result):
                 growth = asked.get(resource, 0) - daemon.pod.reserved()[resource]
                 promised += max(growth, turn.record.report.spare.get(resource, 0))
         assert promised <= max(free, 0), "room: it is given out twice"
+
+
+def _limits_spend_no_requested_memory(view, result):
+    """A LimitRange, or the repair of a pod's cgroup, can force a limit up."""
+    spent = 0
+    for turn in (turn for turn in result.turns if isinstance(turn.decision, Resize)):
+        situation, pod = turn.situation, turn.situation.pod
+        forced = situation.rules or turn.decision.takes_back or turn.decision.reason == Reason.POD_CGROUP_STALE
+        if not forced and situation.policy and not situation.policy.allow_displacement:
+            for name, resource, kind, before, after in _new_changes(pod, turn.decision.sizes):
+                if (resource, kind) == (MEMORY, "limit") and after > max(
+                    before, situation.template[name].limits[MEMORY]
+                ):
+                    spent += after - max(v[name].requests.get(MEMORY, 0) for v in (pod.spec_sizes, pod.sizes_in_force))
+    assert spent <= max(_free(view)[MEMORY], 0), "limits: they rise into memory that another pod has requested"
 
 
 def _verifies_by_the_kernel(turn):

@@ -28,6 +28,7 @@ BREAKS = {
     "it acts without a policy": ("told to", 2, [(decide, "applying", lambda given, *_: given or builders.policy())]),
     "it grows into room that is taken": ("room", 7, [(frames, "budget", lambda pod, node, *_: node.allocatable)]),
     "it counts free room for each daemon": ("room", 1, [(room.Ledger, "take", take_and_keep)]),
+    "it raises limits into requested memory": ("limits", 7, [(frames, "_memory_ceilings", lambda *_: {})]),
     "it evicts in a loop": ("evictions", 51, [(fallback, "DAY", 0)]),
     "it shrinks on stale data": ("evidence", 22, [(recommend, "STALE_INTERVALS", math.inf)]),
     "it shrinks on too little": ("evidence", 16, [(recommend, "_why_not_shrink", lambda *_: None)]),

@@ -30,12 +30,6 @@ def birth_frame(situation: Situation, policy: Policy, current: Sizes, displace: 
     short_of = Reason.SCHEDULING_BUSY if pod.critical and not (room.quiet or displace) else Reason.NO_ROOM
     if refused := _refused_room(situation):
         most, short_of = most | dict.fromkeys(refused.resources, 0), refused.reason
-    ceilings: dict[Slot, Bound] = {}
-    for container in pod.sized_containers:
-        slot = Slot(container.name, MEMORY)
-        if (available := situation.host.memory_available_bytes) is not None:
-            used = situation.record.containers[container.name].need_bytes if container.running else 0
-            ceilings[slot] = Bound(round_down(used + available * NODE_MEMORY_SHARE, MI), Reason.NODE_MEMORY)
     return Frame(
         pod=pod,
         policy=policy,
@@ -46,8 +40,29 @@ def birth_frame(situation: Situation, policy: Policy, current: Sizes, displace: 
         allowance=situation.allowance,
         rules=situation.rules,
         limit_floors=heap_floors(pod),
-        limit_ceilings=ceilings,
+        limit_ceilings=_memory_ceilings(situation, policy),
     )
+
+
+def _memory_ceilings(situation: Situation, policy: Policy) -> dict[Slot, Bound]:
+    pod, histories, now = situation.pod, situation.record.containers, situation.now
+    headroom = None if policy.allow_displacement else situation.headroom
+    unpledged = headroom.unpledged if headroom else None
+    if unpledged is not None and unpledged >= situation.room.free[MEMORY] and pod.qos() == QoS.GUARANTEED:
+        unpledged = None  # Its request rises with its limit, so the free room is the tighter bound.
+    rising = max(sum(bool(each.is_climbing(now) or each.current_kill(now)) for each in histories.values()), 1)
+    ceilings: dict[Slot, Bound] = {}
+    for container in pod.sized_containers:
+        name, bounds = container.name, []
+        if (available := situation.host.memory_available_bytes) is not None:
+            used = histories[name].need_bytes if container.running else 0
+            bounds.append(used + available * NODE_MEMORY_SHARE - (headroom.unused_by_others if headroom else 0))
+        if headroom and unpledged is not None:
+            bounds.append(headroom.own[name].most + unpledged / rising)
+        if bounds:
+            template = situation.template.get(name, container.spec).limits.get(MEMORY, 0) if headroom else 0
+            ceilings[Slot(name, MEMORY)] = Bound(max(round_down(min(bounds), MI), template), Reason.NODE_MEMORY)
+    return ceilings
 
 
 def heap_floors(pod: Pod) -> dict[Slot, Bound]:

@@ -12,6 +12,7 @@ EARLY_WARNING_SECONDS = 2
 """In less than a window of readings, one allocation looks like a steep slope. Only what cannot wait counts then."""
 RUNWAY_SECONDS = 20
 """A raise is generous, because the first second of a climb understates its slope."""
+CLIMB_URGENT_SECONDS = 10
 FULL_SHARE = 0.9
 MIN_HEADROOM = 32 * MI
 

@@ -9,7 +9,7 @@ from agent.model.quantity import CPU, MEMORY, MI, Resource
 from agent.model.sample import Memory, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
-from agent.sizing.usage.climb import FULL_SHARE
+from agent.sizing.usage.climb import CLIMB_URGENT_SECONDS, FULL_SHARE
 from agent.sizing.usage.demand import Demand
 from agent.sizing.usage.memory import is_thrashing, needed_cache_bytes, pinned_kernel_bytes, process_bytes
 
@@ -105,6 +105,9 @@ class ContainerHistory(Struct, omit_defaults=True):
                 min(self.climb_repeats + 1, len(CLIMB_KEPT) - 1) if time - self.climb.time < 2 * WEEK else 0
             )
         self.climb = Shortage(limit, time)
+
+    def is_climbing(self, now: float) -> bool:
+        return self.climb is not None and abs(now - self.climb.time) < CLIMB_URGENT_SECONDS
 
     def keeps_raised_limit(self, now: float) -> bool:
         return self.climb is not None and now - self.climb.time < CLIMB_KEPT[self.climb_repeats]

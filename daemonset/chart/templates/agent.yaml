@@ -52,6 +52,9 @@ spec:
             {{- with .Values.agent.maxDaemonShare }}
             - --max-daemon-share={{ . }}
             {{- end }}
+            {{- if .Values.agent.spendRequestedMemory }}
+            - --spend-requested-memory
+            {{- end }}
             {{- range .Values.agent.extraArgs }}
             - {{ . | quote }}
             {{- end }}
