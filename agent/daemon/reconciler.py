@@ -62,7 +62,7 @@ class Reconciler:
             pods=view.pods.items.values(),
             policies=view.policies.items.values(),
             host=self._roster.host,
-            quiet=view.quiet_seconds >= options.settings.quiet_period,
+            quiet_seconds=view.quiet_seconds,
             control=view.control,
             acknowledged=self._acknowledged,
             settings=options.settings,

@@ -24,6 +24,7 @@ from agent.sizing.fallback import (
     meets_requirements,
     pod_cgroup_is_worth_a_restart,
 )
+from agent.sizing.landing import is_landing
 from agent.sizing.progress import Progress, applied_sizes, is_live, progress_of, taken_back
 from agent.sizing.recommend import Advice, advise, matters
 from agent.sizing.reference import held_for_autoscaler, is_sampled
@@ -180,6 +181,8 @@ class _Decider:
         base = self.current if self.current == situation.pod.spec_sizes else taken_back(situation.pod, situation.node)
         deferred = self.obstacle is not None and self.obstacle.reason == Reason.DEFERRED
         room = birth_frame(situation, policy, base, displace=policy.allow_displacement and not deferred)
+        if is_landing(situation, policy):
+            room = replace(room, budget=dict.fromkeys(RESOURCES, 0), budget_reason=Reason.SCHEDULING_BUSY)
         frame = in_place_frame(situation, room, self.obstacle)
         in_place = self.birth if (frame, self.goal) == (self.birth_frame, self.wanted) else fit(self.goal, frame)
         self.caps = (*rescue_caps, *in_place.caps)

@@ -1,5 +1,6 @@
 """One pass over a node's daemons. It owns the ledger, so that free room is counted once for all of them."""
 
+import math
 from collections.abc import Collection, Sequence
 from copy import copy
 
@@ -38,8 +39,8 @@ class NodeView(Struct, frozen=True, kw_only=True):
     """All that are bound to the node."""
     policies: Collection[Policy] = ()
     host: Host = Host()
-    quiet: bool = True
-    """No pod has arrived lately."""
+    quiet_seconds: float = math.inf
+    """Since a pod last arrived, or a taint was lifted."""
     control: Control = Control.RUNNING
     acknowledged: Control = Control.RUNNING
     """The state of the fleet's switch in the last report."""
@@ -190,13 +191,14 @@ class _Pass:
             rival=rival,
             node=view.node,
             host=view.host,
-            room=Room(dict(self.ledger.free), displaceable, view.quiet),
+            room=Room(dict(self.ledger.free), displaceable, view.quiet_seconds >= view.settings.quiet_period),
             rules=daemon.rules,
             kernel=daemon.kernel,
             answer=daemon.answer,
             sampled=daemon.sampled,
             running_pods=len(self.pods),
             empty=all(other.workload or other.critical for other in self.pods),
+            quiet_seconds=view.quiet_seconds,
             allowance=self.share.allowance(self._base(daemon, pod), pod.reserved()) if self.share else None,
             headroom=headroom,
             neighbours=self.pods,

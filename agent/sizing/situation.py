@@ -1,5 +1,6 @@
 """Everything that one decision depends on."""
 
+import math
 from collections.abc import Collection
 
 from msgspec import Struct
@@ -44,6 +45,8 @@ class Situation(Struct, frozen=True, kw_only=True):
     running_pods: int = 0
     empty: bool = False
     """Only daemons run on the node."""
+    quiet_seconds: float = math.inf
+    """Since a pod last arrived, or a taint was lifted."""
     allowance: Allowance | None = None
     headroom: Headroom | None = None
     neighbours: Collection[Pod] = ()

@@ -221,7 +221,7 @@ class World(ModelNode):
             pods=self.pods,
             policies=policies.values(),
             host=self.host,
-            quiet=self.quiet,
+            quiet_seconds=math.inf if self.quiet else 0,
             control=self.control,
             acknowledged=Control(self.report.control),
             max_daemon_share=self.max_share,

@@ -32,7 +32,7 @@ class ClusterView:
         self._granted: dict[tuple[str, float], float] = {}
         """When each grant arrived, if the agent saw that."""
         named, bound = {"fieldSelector": f"metadata.name={node_name}"}, {"fieldSelector": f"spec.nodeName={node_name}"}
-        self.nodes = Mirror(client, paths.NODES, parse_node, params=named, on_change=self._changed)
+        self.nodes = Mirror(client, paths.NODES, parse_node, params=named, on_change=self._node_changed)
         self.pods = Mirror(client, paths.pods(), parse_pod, params=bound, on_change=self._pod_changed)
         # Without the CRDs the agent still observes.
         self.policies = Mirror(client, paths.POLICIES, parse_policy, on_change=self._changed, optional=True)
@@ -98,6 +98,11 @@ class ClusterView:
         self._on_change()
 
     def _changed(self, old: object, new: object) -> None:
+        self._on_change()
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        if old and new and old.taints - new.taints:
+            self._last_arrival = time.monotonic()  # Pods that the taint kept off are about to come.
         self._on_change()
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:

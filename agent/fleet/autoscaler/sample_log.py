@@ -9,13 +9,13 @@ from agent.model.pod import Workload
 from agent.model.policy import Autoscaler
 from agent.model.quantity import RESOURCES, Amounts
 from agent.model.size import Sizes
+from agent.sizing.landing import NEW_NODE_SECONDS
 
 Requests = dict[str, Amounts]
 """By container name."""
 
 PURCHASE_SECONDS = 16 * 60
 """Both autoscalers give a node 15 minutes to register, and Karpenter's sample may be a minute old."""
-NEW_NODE_SECONDS = 15 * 60
 POOL_LABELS = (
     "eks.amazonaws.com/nodegroup",
     "alpha.eksctl.io/nodegroup-name",

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from agent.fleet.autoscaler.sample_log import NEW_NODE_SECONDS, Requests, pool_of, requests_in
+from agent.fleet.autoscaler.sample_log import Requests, pool_of, requests_in
 from agent.fleet.birth.request_bounds import capped, within_policy
 from agent.fleet.birth.site import Site, first_share
 from agent.fleet.birth.wish import Source, Wish
@@ -14,6 +14,7 @@ from agent.model.quantity import CPU, RESOURCES, STEP, Amounts, Resource, excess
 from agent.model.rule import NodeShape, SizeRule
 from agent.model.size import Size, Sizes
 from agent.sizing.constraints.room import CRITICAL_MARGIN
+from agent.sizing.landing import NEW_NODE_SECONDS
 from agent.sizing.recommend import MIN_REQUEST
 from agent.sizing.reference import reference_requests
 

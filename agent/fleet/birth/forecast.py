@@ -5,7 +5,6 @@ from statistics import median, median_high
 
 from msgspec.structs import replace
 
-from agent.fleet.autoscaler.sample_log import NEW_NODE_SECONDS
 from agent.fleet.birth.first_pod import first_wish
 from agent.fleet.birth.origins import Birth
 from agent.fleet.birth.pipeline import birth_of, fulfil
@@ -17,6 +16,7 @@ from agent.model.pod import Pod
 from agent.model.policy import Policy, UpdateMode
 from agent.model.quantity import RESOURCES, Amounts
 from agent.model.rule import NodeShape
+from agent.sizing.landing import NEW_NODE_SECONDS
 
 MAJORITY_PERCENTAGE = 50
 
