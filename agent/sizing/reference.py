@@ -1,4 +1,4 @@
-"""Keeps the pod that a node autoscaler samples at the fleet's reference size."""
+"""Keeps the pod that a node autoscaler samples at the fleet's reference size, unless it needs more."""
 
 from agent.model.policy import Autoscaler, Policy
 from agent.model.quantity import Amounts, Resource
@@ -17,7 +17,7 @@ def reference_requests(policy: Policy, template: Sizes) -> dict[str, Amounts]:
 
 
 def held_requests(policy: Policy, template: Sizes) -> dict[str, Amounts]:
-    """What the template does not request is held too, or a stock chart's purchases would follow one node."""
+    """What the template does not request is held at the least that a pod can be given."""
     return {name: MIN_REQUEST | reference for name, reference in reference_requests(policy, template).items()}
 
 
@@ -37,7 +37,7 @@ def _may_be_sampled(situation: Situation, policy: Policy) -> bool:
 def held_for_autoscaler(
     situation: Situation, policy: Policy, advice: dict[str, dict[Resource, Advice]], current: Sizes, wanted: Sizes
 ) -> Sizes:
-    """`wanted`, with its requests held. Limits follow the node, and a proven shortage comes before the sample."""
+    """`wanted`, with its requests held. Limits follow the node, and the pod's own need comes before the sample."""
     pod = situation.pod
     if is_sampled(situation, policy):
         goals = held_requests(policy, situation.template)
@@ -51,7 +51,9 @@ def held_for_autoscaler(
         name = container.name
         for resource, reference in goals.get(name, {}).items():
             shortage, _ = request_floor(situation, container, resource)
-            goal = max(reference, wanted[name].requests.get(resource, 0) if shortage else 0)
+            # Consolidation trusts requests, and would move the pods of an understated node to one that is too small.
+            needs_more = shortage or (advice[name][resource].target or 0) > reference
+            goal = max(reference, wanted[name].requests.get(resource, 0) if needs_more else 0)
             if not may_shrink or advice[name][resource].withheld in (Reason.UNHEALTHY, Reason.SHRINKING_STOPPED):
                 goal = max(goal, current[name].requests.get(resource, 0))
             held[name] = held[name].replacing(resource, goal, None)

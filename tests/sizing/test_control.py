@@ -165,8 +165,19 @@ def test_a_new_policy_gives_the_coordinator_time_to_name_the_sample(age, has_sta
     assert decide(situation(subject, watched(subject, "10m", "20Mi"), policy=new)).decision.reason == reason
 
 
-def test_the_sample_of_a_template_without_requests_is_held_too():
-    subject, karpenter = pod(cpu="1m", memory="8Mi"), policy(fleet=FleetStatus(autoscaler=Autoscaler.KARPENTER))
-    busy = situation(subject, watched(subject, "1", "1Gi"), policy=karpenter, template={"main": size()}, sampled=True)
-    assert decide(busy).decision.reason == Reason.AUTOSCALER_SAMPLE
-    assert decide(replace(busy, sampled=False)).decision.reason == Reason.GROW
+def test_the_sample_of_a_template_without_requests_follows_its_need():
+    subject, fields = pod(cpu="1m", memory="8Mi"), {"policy": policy(fleet=KARPENTER), "template": {"main": size()}}
+    busy = situation(subject, watched(subject, "1", "1Gi"), sampled=True, **fields)
+    assert decide(busy).decision == decide(replace(busy, sampled=False)).decision
+    assert decide(busy).decision.reason == Reason.GROW
+
+
+def test_the_sample_is_never_held_below_its_need():
+    """Consolidation would take the node for emptier than it is."""
+    world = World(node=node())
+    daemon = world.add(pod(cpu="100m", memory="500Mi"), Use(9, 700 * MI), policy(fleet=KARPENTER), sampled=True)
+    world.run(2 * HOUR, every=600)
+    assert (daemon.main, len(daemon.acts)) == (size("100m", "770Mi"), 1)
+    daemon.uses["main"].memory = 100 * MI
+    world.run(30 * HOUR, every=600)
+    assert daemon.main == size("100m", "500Mi")

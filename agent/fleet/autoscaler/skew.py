@@ -9,13 +9,16 @@ from agent.fleet.state import Member, find
 from agent.model.policy import Policy
 from agent.model.quantity import RESOURCES, describe_quantity
 from agent.model.reason import Reason
+from agent.model.report import DaemonReport
 from agent.model.size import Change, Size, Sizes, changes
+from agent.sizing.landing import NEW_NODE_SECONDS
 from agent.sizing.recommend import MIN_CHANGE
 from agent.sizing.reference import held_requests
 
 TOLERANCE = 0.1
 SETTLING_SECONDS = 120
 _FOR_LACK_OF_ROOM = (Reason.NO_ROOM, Reason.DEFERRED, Reason.DAEMON_SHARE, Reason.SCHEDULING_BUSY)
+_WHILE_LANDING = (Reason.SCHEDULING_BUSY, Reason.AUTOSCALER_SAMPLE)
 
 
 class SkewCause(StrEnum):
@@ -32,7 +35,7 @@ _WHY = {
     SkewCause.NO_ROOM: "its node has no room for the reference; a newer sample ends that",
     SkewCause.COORDINATOR_OUTAGE: "it became the sample while no coordinator ran",
     SkewCause.REPLACEMENT: "a replacement starts at its node's size, and is then brought to the reference",
-    SkewCause.FIRST_POD: "it started at the lowest recent sample, and is then brought to the reference",
+    SkewCause.FIRST_POD: "it started at what its node was bought with, and grows once that node's pods have landed",
     SkewCause.NOT_HELD: "it has not been brought to the reference; `daemonfit explain` on the pod says why",
 }
 
@@ -50,7 +53,8 @@ def find_skew(sample: Member, policy: Policy, started_at: float, now: float) -> 
     entry = sample.entry
     goals = within_policy(held_requests(policy, entry.template), policy)
     reference = {name: Size(size.requests | goals.get(name, {}), size.limits) for name, size in entry.requested.items()}
-    gap = next(filter(_is_wide, changes(entry.requested, reference)), None)
+    gaps = (gap for gap in changes(entry.requested, reference) if _is_wide(gap) and not _is_needed(gap, entry))
+    gap = next(gaps, None)
     if gap is None:
         return None
     cause = _cause(sample, gap, started_at, now)
@@ -68,11 +72,19 @@ def _is_wide(gap: Change) -> bool:
     return abs(gap.after - gap.before) > max(TOLERANCE * gap.after, MIN_CHANGE[gap.resource])
 
 
+def _is_needed(gap: Change, entry: DaemonReport) -> bool:
+    """A sample that needs more than the reference follows its node."""
+    need = entry.recommended.get(gap.container, Size()).requests.get(gap.resource, 0)
+    return gap.after < min(gap.before, need)
+
+
 def _cause(sample: Member, gap: Change, started_at: float, now: float) -> SkewCause:
     node, report, entry = sample
     mark = find(report.status.sampled, entry.workload)
     if all(0 < size.requests.get(r, 0) == size.limits.get(r) for size in entry.requested.values() for r in RESOURCES):
         return SkewCause.GUARANTEED_POD
+    if entry.reason in _WHILE_LANDING and now - node.created_at < NEW_NODE_SECONDS and gap.before < gap.after:
+        return SkewCause.FIRST_POD
     if entry.reason in _FOR_LACK_OF_ROOM and gap.before < gap.after:
         return SkewCause.NO_ROOM
     if entry.created_at < started_at > now - SETTLING_SECONDS and (mark is None or mark.pod_uid != entry.pod_uid):

@@ -137,6 +137,10 @@ GUARANTEED = {"main": Size(*[sizes(300)["main"].requests] * 2)}
         (running("a", 500, requested=GUARANTEED), {}, SkewCause.GUARANTEED_POD),
         (running("a", 500, 40), {"started_ago": 10}, SkewCause.COORDINATOR_OUTAGE),
         (running("a", 500, 400), {}, SkewCause.NOT_HELD),
+        (running("a", 500, 400, recommended=sizes(380)), {}, None),
+        (running("a", 500, 400, recommended=sizes(50)), {}, SkewCause.NOT_HELD),
+        (running("a", 500, 40, recommended=sizes(380), reason="NoRoom"), {}, SkewCause.NO_ROOM),
+        (running("a", 200, 40, reason="AutoscalerSample"), {"nodes": node(created_at=NOW - 200)}, SkewCause.FIRST_POD),
     ],
 )
 def test_a_skew_names_its_cause(sample, more, cause):
