@@ -603,6 +603,18 @@ metadata:
 type: Opaque
 
 ---
+# Source: daemonfit/templates/coordinator-samples.yaml
+# The coordinator fills it with what a node autoscaler has sampled. It has no data here, so an upgrade keeps that.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: daemonfit-samples
+  namespace: daemonfit
+  labels:
+    app.kubernetes.io/name: daemonfit
+    app.kubernetes.io/component: coordinator
+
+---
 # Source: daemonfit/templates/agent-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -675,6 +687,10 @@ rules:
   - apiGroups: [karpenter.sh]
     resources: [nodepools]
     verbs: [list]
+  # To know when a node was bought, and how much of it was planned for.
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [list, watch]
   # To detect Cluster Autoscaler. A Role would have to live in kube-system, where GitOps projects often may not write.
   - apiGroups: [""]
     resources: [configmaps]
@@ -742,6 +758,10 @@ rules:
     resources: [configmaps]
     resourceNames: [daemonfit-control]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [daemonfit-samples]
+    verbs: [list, watch, patch]
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [daemonfit-coordinator]
@@ -1139,6 +1159,7 @@ spec:
         resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
         scope: "*"
       - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods], scope: "*"}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [configmaps], scope: "*"}
   matchConditions:
     - name: from-the-coordinator
       expression: request.userInfo.username == 'system:serviceaccount:daemonfit:daemonfit-coordinator'
@@ -1166,7 +1187,7 @@ spec:
         [new, old].all(side, side.clientConfig.all(key,
         key == 'caBundle' || new.clientConfig[?key] == old.clientConfig[?key])))))
       reason: Forbidden
-      message: "daemonfit: the coordinator may change only the caBundle of its webhooks"
+      message: "daemonfit: the coordinator may change only the caBundle of its webhooks, and the data of its ConfigMap"
 ---
 # Source: daemonfit/templates/agent-confinement.yaml
 apiVersion: admissionregistration.k8s.io/v1

@@ -19,11 +19,13 @@ from agent.kube.client import Client
 from agent.kube.decoders.control import control_mirror
 from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.kube.decoders.namespaces import parse_limit_range
+from agent.kube.decoders.node_claims import NODE_CLAIMS, parse_node_claim
 from agent.kube.decoders.nodes import parse_node
 from agent.kube.decoders.pods import parse_pod
 from agent.kube.decoders.policies import parse_policy, parse_vpa
 from agent.kube.decoders.quotas import QUOTAS, parse_quota
 from agent.kube.decoders.reports import parse_report
+from agent.kube.decoders.samples import SAMPLES_NAME, parse_samples
 from agent.kube.decoders.statuses import parse_conditions, parse_policy_status
 from agent.kube.decoding import NULL, Metadata, Shape, decode
 from agent.kube.watch import Mirror
@@ -67,7 +69,10 @@ class Mirrors:
         own = {"labelSelector": AGENT_SELECTOR}
         self.agents = Mirror(client, paths.pods(namespace), _parse_agent, params=own, on_change=self._agent_changed)
         control = control_mirror(client, namespace)
-        self.all: list[Mirror[Any]] = [
+        by_name = {"fieldSelector": f"metadata.name={SAMPLES_NAME}"}
+        samples = Mirror(client, paths.config_maps(namespace), parse_samples, params=by_name)
+        claims = Mirror(client, NODE_CLAIMS, parse_node_claim, optional=True)
+        self._needed: list[Mirror[Any]] = [
             self.policies,
             self.reports,
             vpas,
@@ -78,7 +83,10 @@ class Mirrors:
             nodes,
             self.agents,
             control,
+            samples,
         ]
+        # Births can do without claims, and so do not depend on Karpenter's API.
+        self.all: list[Mirror[Any]] = [*self._needed, claims]
         self.fleet = LiveFleet(
             policies=self._specs,
             vpas=vpas.items,
@@ -92,16 +100,18 @@ class Mirrors:
             max_daemon_share=max_daemon_share,
             agents=Workload(namespace, AGENT_NAME),
             attended=self._ready_agents,
+            claims=claims.items,
+            saved_samples=samples.items,
         )
         """A live view: it may change across any `await`."""
 
     @property
     def synced(self) -> bool:
-        return all(mirror.synced.is_set() for mirror in self.all)
+        return all(mirror.synced.is_set() for mirror in self._needed)
 
     @property
     def healthy(self) -> bool:
-        return all(mirror.healthy for mirror in self.all)
+        return all(mirror.healthy for mirror in self._needed)
 
     def _policy_changed(self, old: PolicyObject | None, new: PolicyObject | None) -> None:
         if new:

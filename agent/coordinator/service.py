@@ -30,6 +30,7 @@ from agent.coordinator.webhook.server import Webhooks
 from agent.coordinator.writers.condition_writer import ConditionWriter
 from agent.coordinator.writers.policy_writer import PolicyWriter
 from agent.coordinator.writers.report_writer import ReportWriter
+from agent.coordinator.writers.sample_writer import SampleWriter
 from agent.host.output import LineWriter
 from agent.kube.backoff import jittered_delay
 from agent.kube.client import ApiError, Client
@@ -88,6 +89,7 @@ class Coordinator:
         self._analysis.autoscaler = options.autoscaler
         self._policies = PolicyWriter(client, self._mirrors, self._analysis, telemetry, self._may_write)
         self._conditions = ConditionWriter(client, self._mirrors, telemetry, self._may_write)
+        self._samples = SampleWriter(client, options.namespace, self._mirrors.fleet, self._sampling, self._may_write)
         self._reports = ReportWriter(
             client,
             self._mirrors,
@@ -118,6 +120,7 @@ class Coordinator:
                 self._repeat("policy", self._write_policies),
                 self._repeat("conditions", self._write_conditions),
                 self._repeat("sampling", self._survey),
+                self._repeat("samples", self._samples.step),
                 self._repeat("learning", self._learn),
                 self._repeat("garbage", CacheFreezer().step),
             ]

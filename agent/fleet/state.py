@@ -1,6 +1,6 @@
 """The cluster as the coordinator's decisions see it."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
 from msgspec import Struct, field
@@ -11,7 +11,7 @@ from agent.model.control import Control
 from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Hold
 from agent.model.namespace import LimitRange, LimitRule, rules_in
-from agent.model.node import Node
+from agent.model.node import Node, NodeClaim
 from agent.model.pod import Pod, Workload
 from agent.model.policy import Policy, Vpa, applying, governing
 from agent.model.reason import Reason
@@ -54,6 +54,9 @@ class Fleet(Struct, frozen=True, kw_only=True):
     """Those of `reports`, by DaemonSet and node. Of several entries for one DaemonSet, the first."""
     attended: Container[str] | None = None
     """The nodes whose agent's pod is Ready. None stands for all."""
+    claims: Mapping[str, NodeClaim] = {}
+    saved_samples: Mapping[str, SampleLog] = {}
+    """What the writing replica has seen, and those before it."""
 
     @property
     def paused(self) -> bool:
@@ -73,6 +76,12 @@ class Fleet(Struct, frozen=True, kw_only=True):
             if (node := self.nodes.get(name)) and (report := self.report_of(name)):
                 members.append(Member(node, report, entry))
         return members
+
+    def known_samples(self, workloads: Collection[Workload]) -> SampleLog:
+        known = self.samples.only(workloads)
+        for saved in self.saved_samples.values():
+            known = known.merged(saved.only(workloads))
+        return known
 
     def report_of(self, name: str) -> NodeReport | None:
         """Not that of an earlier node of the same name."""

@@ -30,6 +30,7 @@ class Node(Struct, frozen=True, kw_only=True):
     cordoned: bool = False
     terminating: bool = False
     kubelet_version: tuple[int, int] = (1, 34)
+    provider_id: str = ""
 
     @property
     def ready(self) -> bool:
@@ -46,6 +47,17 @@ class Node(Struct, frozen=True, kw_only=True):
     @property
     def lowers_memory_limits(self) -> bool:
         return self.kubelet_version >= (1, 34)
+
+
+class NodeClaim(Struct, frozen=True, kw_only=True, gc=False):
+    """Karpenter's order for a node."""
+
+    created_at: float
+    requests: Amounts = {}
+    """Of the pods that it is for, and of the daemons as they were sampled."""
+    provider_id: str = ""
+    node: str = ""
+    """Empty until the node has registered."""
 
 
 class Taint(Struct, frozen=True):

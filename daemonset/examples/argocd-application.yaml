@@ -20,6 +20,7 @@ spec:
   # The coordinator writes these.
   ignoreDifferences:
     - {group: "", kind: Secret, name: daemonfit-coordinator, jsonPointers: [/data]}
+    - {group: "", kind: ConfigMap, name: daemonfit-samples, jsonPointers: [/data]}
     - group: admissionregistration.k8s.io
       kind: MutatingWebhookConfiguration
       name: daemonfit

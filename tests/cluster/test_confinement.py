@@ -180,6 +180,16 @@ def test_the_coordinator_changes_only_the_ca_bundle(as_coordinator, kind):
         assert "only the caBundle" in refusal_of(patch, *change), change
 
 
+def test_the_coordinator_changes_only_the_data_of_its_samples(as_coordinator):
+    def patch(body):
+        path = "/api/v1/namespaces/daemonfit/configmaps/daemonfit-samples?dryRun=All"
+        return as_coordinator("PATCH", path, body, "application/merge-patch+json")
+
+    assert patch({"data": {"samples.json": "{}"}})["data"] == {"samples.json": "{}"}
+    for metadata in ({"labels": {"a": "b"}}, {"finalizers": ["a.b/c"]}):
+        assert "the data of its ConfigMap" in refusal_of(patch, {"metadata": metadata})
+
+
 def test_the_coordinator_removes_only_daemon_pods_that_have_no_node(as_coordinator, space):
     too_large = container(requests={"memory": "1Ti"})
     space.apply(daemon_set(["small"], container()), daemon_set(["small"], too_large, name="stuck"))
@@ -200,6 +210,8 @@ def test_the_coordinator_removes_only_daemon_pods_that_have_no_node(as_coordinat
         ("agent", "list configmaps"),
         ("agent", "patch configmaps/daemonfit-control"),
         ("coordinator", "patch configmaps/daemonfit-control"),
+        ("agent", "patch configmaps/daemonfit-samples"),
+        ("coordinator", "create configmaps"),
         ("agent", "patch daemonsets"),
         ("coordinator", "get secret/other"),
         ("coordinator", "list secrets"),

@@ -4,12 +4,17 @@ import json
 
 import pytest
 
+from agent.kube.decoders.node_claims import NODE_CLAIMS
 from agent.kube.decoders.nodes import parse_node
 from agent.kube.decoders.policies import parse_policy
+from agent.kube.decoders.samples import parse_samples
+from agent.model.pod import Workload
 from agent.model.quantity import MEMORY
 from agent.model.rule import NodeShape
+from agent.sizing.landing import LEAST_QUIET_SECONDS
 from tests.cluster.kit import (
     MI,
+    PATIENCE,
     REPORTS,
     container,
     daemon_set,
@@ -168,6 +173,35 @@ def observe_until_sampled(space, node, pod):
     wait_for(marked, 60, "the pod to be named as the sample")
 
 
+@pytest.fixture
+def order_node(cluster):
+    """Makes a NodeClaim, as Karpenter does."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {"group": "karpenter.sh", "scope": "Cluster", "names": {"kind": "NodeClaim", "plural": "nodeclaims"}}
+    spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+    name, kind = (
+        "nodeclaims.karpenter.sh",
+        {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"},
+    )
+    cluster.apply(kind | {"metadata": {"name": name}, "spec": spec})
+    cluster.kubectl("wait", "--for=condition=Established", f"crd/{name}")
+
+    def order(provider_id, memory):
+        claim = {"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "metadata": {"generateName": "default-"}}
+        claim |= {"spec": {"resources": {"requests": {"memory": memory}}}, "status": {"providerID": provider_id}}
+        cluster.api("POST", NODE_CLAIMS, claim)
+
+    yield order
+    cluster.kubectl("delete", "crd", name)
+
+
+def saved_samples(space):
+    """The daemon's lowest memory request of each minute, in Mi."""
+    stored = space.cluster.api("GET", "/api/v1/namespaces/daemonfit/configmaps/daemonfit-samples")
+    pools = parse_samples(json.dumps(stored).encode()).lows.get(Workload(space.name, "daemon"), {})
+    return [lows["main"][MEMORY] / MI for lows in pools.get("", {}).values()]
+
+
 @pytest.mark.usefixtures("karpenter")
 class TestUnderKarpenter:
     def test_the_fallback_gives_the_replacement_its_size(self, daemonfit, space):
@@ -199,3 +233,29 @@ class TestUnderKarpenter:
         assert born_with(daemonfit, space, "small")[-1] < 100
         assert daemonfit.audit("small", space, event="resize", reason="Reference")
         assert uid(space.pod("large", where=lambda pod: memory(pod) < 100)) == uid(newest)
+
+    def test_a_bought_node_keeps_room_for_its_pods_across_a_restart(self, daemonfit, space, order_node, add_node):
+        """The node is bought while the sample is 110Mi, with 40Mi to spare, and opens late."""
+        cluster, taint = space.cluster, {"key": "example.com/starting", "effect": "NoSchedule"}
+        main = container(hold({"small": 20, "bought": 300}), {"cpu": "5m", "memory": "500Mi"})
+        space.apply(daemon_set(["small", "bought"], main, tolerations=[{"operator": "Exists"}]))
+        space.apply(policy(controlledResources=["memory"], maxAllowed={"memory": "110Mi"}))
+        wait_for(lambda: 110 in saved_samples(space), PATIENCE, "the low sample to be saved")
+        order_node("test://bought", f"{2048 - 40}Mi")
+        space.apply(policy(controlledResources=["memory"]))
+        space.pod("small", where=lambda pod: memory(pod) == 500)
+
+        daemonfit.upgrade()
+        assert 110 in saved_samples(space)
+        with daemonfit.without_coordinator():
+            pass
+        add_node(NodeSpec("bought", 2, kubelet={"providerID": "test://bought", "registerWithTaints": [taint]}))
+        assert memory(space.pod("bought")) == 150
+        daemonfit.await_usage("bought", space, 300)
+        stays(lambda: memory(space.pod("bought")) == 150, LEAST_QUIET_SECONDS + 5, "the birth request")
+
+        cluster.kubectl("taint", "node", "bought", f"{taint['key']}-")
+        application = fill(space, "bought", leaving_mebibytes=0)
+        assert memory(space.pod("bought")) == 150
+        space.kubectl("delete", "pod", application["metadata"]["name"])
+        space.pod("bought", where=lambda pod: memory(pod) == 500)

@@ -37,6 +37,7 @@ def test_install_yaml_has_a_labelled_namespace_no_hook_and_no_certificate(instal
     assert labels["pod-security.kubernetes.io/enforce"] == "privileged"
     assert not any(word in yaml.dump(list(installed.values())) for word in ("helm.sh/hook", "caBundle:"))
     assert installed["Secret", "daemonfit-coordinator"].keys().isdisjoint({"data", "stringData"})
+    assert "data" not in installed["ConfigMap", "daemonfit-samples"]
 
 
 def test_the_agent_has_these_permissions_and_no_more(installed):

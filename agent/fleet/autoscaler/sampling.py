@@ -8,12 +8,15 @@ from msgspec.structs import replace
 
 from agent.fleet.autoscaler.sample_log import Requests, SampleLog, pool_of, requests_in
 from agent.fleet.autoscaler.skew import Skew, find_skew
+from agent.fleet.birth.request_bounds import within_policy
 from agent.fleet.state import Fleet, Member
-from agent.model.node import INSTANCE_TYPE_LABEL
+from agent.model.node import INSTANCE_TYPE_LABEL, Node
 from agent.model.pod import Pod, Workload
 from agent.model.policy import Autoscaler, Policy
 from agent.model.report import DaemonReport, Sampled
-from agent.sizing.reference import NEWCOMER_SECONDS
+from agent.model.size import Sizes
+from agent.sizing.landing import NEW_NODE_SECONDS
+from agent.sizing.reference import NEWCOMER_SECONDS, reference_requests
 
 ZONE_LABEL = "topology.kubernetes.io/zone"
 CANDIDATE_SECONDS = 60
@@ -55,7 +58,7 @@ def survey_samples(
             if born[workload]:
                 last_born[workload] = max(born[workload], key=lambda pod: pod.created_at)
             unreported = [*born[workload], *_if_still_newest(last_born.get(workload), sampled, fleet)]
-            seen = _in_one_pool([*sampled, *passing], unreported)
+            seen = _in_one_pool([*sampled, *passing], unreported, workload, policy, fleet, now)
         else:
             members = fleet.members(each for each in fleet.entries_of(workload) if each[1].requested)
             sampled = _first_of_each_group(members, now)
@@ -74,9 +77,28 @@ def _if_still_newest(pod: Pod | None, newest: list[Member], fleet: Fleet) -> lis
     return [pod] if pod and stands else []
 
 
-def _in_one_pool(members: list[Member], born: list[Pod]) -> dict[str, list[Requests]]:
-    seen = [requests_in(member.entry.requested) for member in members] + [requests_in(pod.spec_sizes) for pod in born]
+def _in_one_pool(
+    members: list[Member], born: list[Pod], workload: Workload, policy: Policy, fleet: Fleet, now: float
+) -> dict[str, list[Requests]]:
+    pods: list[tuple[Node | None, Sizes]] = [(member.node, member.entry.requested) for member in members]
+    pods += [(fleet.nodes.get(pod.node or ""), pod.spec_sizes) for pod in born]
+    seen = [_as_logged(requests_in(sizes), node, workload, policy, fleet, now) for node, sizes in pods]
     return {"": seen} if seen else {}
+
+
+def _as_logged(
+    requests: Requests, node: Node | None, workload: Workload, policy: Policy, fleet: Fleet, now: float
+) -> Requests:
+    """Without NodeClaims no birth knows of slack to climb by, so a low that was only inherited must not be renewed."""
+    daemon_set = fleet.daemon_set(workload)
+    if fleet.claims or node is None or daemon_set is None or now - node.created_at >= NEW_NODE_SECONDS:
+        return requests
+    inherited = fleet.known_samples([workload]).set_aside(workload, "", node.created_at, daemon_set.template)
+    logged = dict(requests)
+    for name, goals in within_policy(reference_requests(policy, daemon_set.template), policy).items():
+        if own := requests.get(name):
+            logged[name] = own | {r: goal for r, goal in goals.items() if inherited[name][r] <= own.get(r, 0) < goal}
+    return logged
 
 
 def _latest(fleet: Fleet, workload: Workload, since: float) -> list[tuple[str, DaemonReport]]:

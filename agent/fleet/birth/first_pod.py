@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from agent.fleet.autoscaler.sample_log import Requests, pool_of, requests_in
+from agent.fleet.autoscaler.sample_log import Requests, requests_in
+from agent.fleet.autoscaler.set_aside import affordable
 from agent.fleet.birth.request_bounds import capped, within_policy
 from agent.fleet.birth.site import Site, first_share
 from agent.fleet.birth.wish import Source, Wish
@@ -106,8 +107,8 @@ def _planned_for(
     pod: Pod, workload: Workload, policy: Policy, node: Node, predicted: Requests, fleet: Fleet
 ) -> Requests:
     """What the autoscaler set aside. A request cannot be removed, and a pod needs a millicore ever to be resized."""
-    template, pool = pod.spec_sizes, pool_of(node, policy.fleet.autoscaler)
-    set_aside = fleet.samples.set_aside(workload, pool, node.created_at, template)
+    template = pod.spec_sizes
+    set_aside = affordable(workload, template, policy, node, fleet)
     caps = {
         name: {r: set_aside[name][r] or min(size.requests.get(r, 0), MIN_REQUEST[r]) for r in RESOURCES}
         for name, size in template.items()

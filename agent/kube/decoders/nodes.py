@@ -3,6 +3,8 @@
 import re
 from sys import intern
 
+from msgspec import field
+
 from agent.kube.decoding import Metadata, Quantities, Shape, decode, read_amounts, read_time
 from agent.kube.sharing import shared_names
 from agent.model.node import Node, Taint, TaintedNode
@@ -20,6 +22,7 @@ class _Metadata(Metadata, frozen=True):
 
 
 class _Spec(Shape, frozen=True):
+    provider_id: str = field(default="", name="providerID")
     unschedulable: bool = False
     taints: tuple[Taint, ...] | None = None
 
@@ -60,6 +63,7 @@ def parse_node(raw: bytes) -> Node:
         cordoned=node.spec.unschedulable,
         terminating=node.metadata.deletion_timestamp is not None,
         kubelet_version=_version(node.status.node_info.kubelet_version),
+        provider_id=node.spec.provider_id,
     )
 
 

@@ -18,6 +18,7 @@ spec:
         resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
         scope: "*"
       - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods], scope: "*"}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [configmaps], scope: "*"}
   matchConditions:
     - name: from-the-coordinator
       expression: request.userInfo.username == '{{ include "daemonfit.coordinatorUser" . }}'
@@ -44,7 +45,7 @@ spec:
         [new, old].all(side, side.clientConfig.all(key,
         key == 'caBundle' || new.clientConfig[?key] == old.clientConfig[?key])))))
       reason: Forbidden
-      message: "daemonfit: the coordinator may change only the caBundle of its webhooks"
+      message: "daemonfit: the coordinator may change only the caBundle of its webhooks, and the data of its ConfigMap"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

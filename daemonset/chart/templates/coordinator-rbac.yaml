@@ -34,6 +34,10 @@ rules:
   - apiGroups: [karpenter.sh]
     resources: [nodepools]
     verbs: [list]
+  # To know when a node was bought, and how much of it was planned for.
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [list, watch]
   # To detect Cluster Autoscaler. A Role would have to live in kube-system, where GitOps projects often may not write.
   - apiGroups: [""]
     resources: [configmaps]
@@ -65,6 +69,10 @@ metadata:
   labels: {{- include "daemonfit.selector" "coordinator" | nindent 4 }}
 rules:
   {{- include "daemonfit.followControl" . | nindent 2 }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [daemonfit-samples]
+    verbs: [list, watch, patch]
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [daemonfit-coordinator]

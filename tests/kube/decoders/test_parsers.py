@@ -4,18 +4,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agent.fleet.autoscaler.sample_log import SampleLog
 from agent.kube import paths
 from agent.kube.decoders.control import parse_control
 from agent.kube.decoders.namespaces import parse_limit_range
+from agent.kube.decoders.node_claims import parse_node_claim
 from agent.kube.decoders.nodes import parse_node
 from agent.kube.decoders.pods import parse_pod, parse_revision_template
 from agent.kube.decoders.policies import parse_policy, parse_vpa
 from agent.kube.decoders.reports import MAX_REPORT_BYTES, parse_report
 from agent.kube.decoders.runtime_memory import Variable, heap_bytes
+from agent.kube.decoders.samples import parse_samples
 from agent.kube.errors import MAX_RETRY_AFTER, refusal
 from agent.model.control import Control
 from agent.model.namespace import LimitRange, LimitRule
-from agent.model.node import Node
+from agent.model.node import Node, NodeClaim
 from agent.model.pod import Pod
 from agent.model.policy import Policy, Vpa
 from agent.model.quantity import CPU, MEMORY, MI
@@ -26,6 +29,11 @@ from tests.kube import objects
 from tests.kube.objects import EPOCH, encoded
 from tests.model.fuzzing import EDITS, STRIDES, VALUES, damaged, edited, outcome, seeded, with_each_field
 
+CLAIM = {
+    "metadata": {"name": "default-abcde", "creationTimestamp": "1970-01-01T00:01:00Z"},
+    "spec": {"resources": {"requests": {"cpu": "1150m", "memory": "300Mi", "pods": "4"}}},
+    "status": {"providerID": "aws:///zone/i-1", "nodeName": "small"},
+}
 PARSERS = [
     (parse_pod, objects.pod, Pod),
     (parse_revision_template, objects.revision, dict),
@@ -35,6 +43,8 @@ PARSERS = [
     (parse_limit_range, objects.limit_range, LimitRange),
     (parse_report, objects.report, NodeReport),
     (parse_control, lambda: {"data": {"state": "Paused"}}, Control),
+    (parse_node_claim, lambda: CLAIM, NodeClaim),
+    (parse_samples, lambda: {"data": {"samples.json": '{"format":1,"series":[]}'}}, SampleLog),
 ]
 SHAPE = NodeShape(cores=4, gibibytes=16, max_pods=110, pods=10, group="large")
 STATUS = {"code": 429, "message": "busy", "details": {"causes": [{"reason": "Load"}], "retryAfterSeconds": 5}}
@@ -71,6 +81,13 @@ def test_a_node_whose_version_is_not_one_still_counts(version):
 def test_a_node_without_a_kubelet_can_do_nothing():
     node = parse_node(encoded({"metadata": {"name": "new"}}))
     assert (node.allocatable, node.ready, node.resizes_in_place) == ({}, False, False)
+
+
+def test_a_node_claim_and_its_node():
+    node = parse_node(encoded({"metadata": {"name": "small"}, "spec": {"providerID": "aws:///zone/i-1"}}))
+    assert parse_node_claim(encoded(CLAIM)) == NodeClaim(
+        created_at=60, requests={CPU: 1150, MEMORY: 300 * MI}, provider_id=node.provider_id, node=node.name
+    )
 
 
 def test_a_limit_range():
