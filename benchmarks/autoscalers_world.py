@@ -1,4 +1,7 @@
-"""A simulated cluster with one DaemonSet, in Mi of memory: applications, spot losses, rollouts and an autoscaler."""
+"""A simulated cluster with one DaemonSet, in Mi of memory: applications, spot losses, rollouts and an autoscaler.
+
+No room is reserved against a daemon: the pods that an autoscaler planned for a node find what is left when they arrive.
+"""
 
 import math
 import random
@@ -14,16 +17,32 @@ APP_LIFE = 3 * HOUR
 BURST_SECONDS = 120
 NODE_LIFE = 8 * HOUR
 BOOT_SECONDS = 90
+TAINT_SECONDS = (0, 120)
+"""How long a new node is closed to applications."""
+ARRIVAL_SECONDS = (0, 60)
+"""How long a pod then takes to land, or to come back after its eviction."""
 EMPTY_SECONDS = 300
+CONSOLIDATION_SECONDS = 60
+CANDIDATES = 3
+SETTLED_SECONDS = 300
+"""A node is consolidated only if no pod has come to it for this long."""
 ROLLOUT_SECONDS = 6 * HOUR
 SHORT = 0.9
 """A daemon with less than this share of its need, and no room for more, counts as short."""
 
 
 @dataclass(eq=False)
+class Consolidation:
+    useless: bool = False
+
+
+@dataclass(eq=False)
 class App:
     size: int
     ends_at: float
+    arrives_at: float = 0
+    moved_by: Consolidation | None = None
+    """Until it runs again."""
 
 
 @dataclass(eq=False)
@@ -34,10 +53,18 @@ class Machine:
     lost_at: float
     appetite: float
     apps: list[App] = field(default_factory=list)
-    """Until it registers, those that it was bought for."""
+    expected: list[App] = field(default_factory=list)
+    """Those that the autoscaler has planned for it."""
+    bought_for: list[App] = field(default_factory=list)
+    overhead: int = TEMPLATE
+    """What the autoscaler set aside."""
+    opens_at: float = 0
     request: int = 0
     pod_created_at: float = 0
     used_at: float = 0
+    arrival_at: float = 0
+    draining: bool = False
+    too_small: bool = False
 
     @property
     def need(self) -> int:
@@ -45,7 +72,14 @@ class Machine:
 
     @property
     def free(self) -> int:
-        return self.size - self.request - sum(app.size for app in self.apps)
+        return self.size - self.request - _total(self.apps)
+
+    @property
+    def unplanned(self) -> int:
+        return self.free - _total(self.expected)
+
+    def takes_pods(self, now: float) -> bool:
+        return now >= self.opens_at and not self.draining
 
 
 class Resizer:
@@ -69,6 +103,14 @@ class Karpenter:
             self._sample = max(machines, key=lambda machine: machine.pod_created_at).request
         return dict.fromkeys(TYPES, self._sample)
 
+    def room_on(self, machine: Machine) -> int:
+        """It keeps room for a daemon that is below the sample."""
+        return machine.unplanned - max(self._sample - machine.request, 0)
+
+    def replacements(self, machine: Machine) -> list[int] | None:
+        """The types that may take its place. None if it is to stay."""
+        return [size for size in TYPES if size < machine.size]
+
 
 class ClusterAutoscaler:
     """For each group, the first node listed that is over a minute old, or else the last such sample."""
@@ -86,6 +128,13 @@ class ClusterAutoscaler:
                 self._samples[size] = self.first(group).request
         return self._samples
 
+    def room_on(self, machine: Machine) -> int:
+        return machine.unplanned
+
+    def replacements(self, machine: Machine) -> list[int] | None:
+        """It only removes nodes, and only those that are under half full."""
+        return [] if 2 * machine.free > machine.size else None
+
 
 class UnorderedClusterAutoscaler(ClusterAutoscaler):
     def first(self, group: list[Machine]) -> Machine:
@@ -96,6 +145,8 @@ class UnorderedClusterAutoscaler(ClusterAutoscaler):
 class Tally:
     bought: int = 0
     too_small: int = 0
+    consolidations: int = 0
+    useless: int = 0
     planned_overhead: int = 0
     daemon_ticks: int = 0
     short_ticks: int = 0
@@ -110,84 +161,147 @@ class World:
         self._autoscaler, self._resizer, self._tally = autoscaler(random.Random(seed + 1000)), resizer, tally
         self.machines: list[Machine] = []
         self.outdated: list[Machine] = []
-        self._booting: list[Machine] = []
-        self._pending: list[App] = []
+        self.booting: list[Machine] = []
+        self.pending: list[App] = []
 
     def run(self, hours: float) -> None:
         for now in range(START, START + round(hours * HOUR), TICK):
-            self._churn(now)
-            self._register(now)
-            self._roll_out(now)
-            self._schedule()
-            self._resizer.step(self, now)
-            self._buy(now)
-            self._count()
+            self._add_demand(now)
+            self.tick(now)
 
-    def _churn(self, now: float) -> None:
+    def tick(self, now: float) -> None:
+        self._churn(now)
+        self._register(now)
+        self._roll_out(now)
+        self._land(now)
+        self._schedule(now)
+        self._resizer.step(self, now)
+        overheads = self._autoscaler.overheads(self.machines, now)
+        self._buy(overheads, now)
+        if now % CONSOLIDATION_SECONDS == 0:
+            self._consolidate(overheads, now)
+        self._count()
+
+    def _add_demand(self, now: float) -> None:
         demand = self._demand
         if demand.random() < TICK / BURST_SECONDS:
             size = round(math.exp(demand.uniform(*map(math.log, APP_SIZES))))
             replicas = math.ceil(demand.expovariate(1 / 8))
-            self._pending += [App(size, now + demand.expovariate(1 / APP_LIFE)) for _ in range(replicas)]
+            self.pending += [App(size, now + demand.expovariate(1 / APP_LIFE)) for _ in range(replicas)]
+
+    def _churn(self, now: float) -> None:
         for machine in list(self.machines):
             machine.apps = [app for app in machine.apps if app.ends_at > now]
-            machine.used_at = now if machine.apps else machine.used_at
+            machine.used_at = now if machine.apps or machine.expected else machine.used_at
             if now >= machine.lost_at or now - machine.used_at >= EMPTY_SECONDS:
                 self.machines.remove(machine)
-                self._pending += machine.apps
+                self.pending += [] if machine.draining else machine.apps
+                self.pending += [App(app.size, app.ends_at) for app in machine.expected]
 
     def _register(self, now: float) -> None:
-        for machine in [each for each in self._booting if each.registered_at <= now]:
-            self._booting.remove(machine)
+        for machine in [each for each in self.booting if each.registered_at <= now]:
+            self.booting.remove(machine)
             self.machines.append(machine)
             machine.used_at = now
             self._start_daemon(machine, now)
-            self._tally.too_small += self._displace(machine)
 
     def _roll_out(self, now: float) -> None:
         if (now - START) % ROLLOUT_SECONDS == ROLLOUT_SECONDS // 2:
             self.outdated = list(self.machines)
         if self.outdated and (machine := self.outdated.pop()) in self.machines:
             self._start_daemon(machine, now)
-            self._displace(machine)
 
     def _start_daemon(self, machine: Machine, now: float) -> None:
+        """The daemon outranks applications."""
         machine.request = self._resizer.birth(machine, now)
-        machine.pod_created_at = now
-
-    def _displace(self, machine: Machine) -> bool:
-        """The daemon outranks applications. Returns whether one had to go."""
-        overfull = machine.free < 0
+        machine.pod_created_at = machine.arrival_at = now
         while machine.free < 0:
-            self._pending.append(machine.apps.pop())
-        return overfull
+            displaced = machine.apps.pop()
+            self.pending += [] if machine.draining else [displaced]
 
-    def _schedule(self) -> None:
-        if not self._pending:
+    def _land(self, now: float) -> None:
+        for machine in self.machines:
+            for app in [each for each in machine.expected if each.arrives_at <= now]:
+                machine.expected.remove(app)
+                if app.size <= machine.free:
+                    _place(app, machine, now)
+                    continue
+                self.pending.append(app)
+                if app in machine.bought_for and not machine.too_small:
+                    machine.too_small = True
+                    self._tally.too_small += 1
+
+    def _schedule(self, now: float) -> None:
+        if not self.pending:
             return
-        free, waiting = {machine: machine.free for machine in self.machines}, []
-        for app in self._pending:
-            if machine := min((each for each in free if free[each] >= app.size), key=free.get, default=None):
-                machine.apps.append(app)
-                free[machine] -= app.size
+        free, waiting = {machine: machine.unplanned for machine in self.machines if machine.takes_pods(now)}, []
+        for app in self.pending:
+            if machine := _best_fit(app, free):
+                _place(app, machine, now)
             else:
                 waiting.append(app)
-        self._pending = waiting
+        self.pending = waiting
 
-    def _buy(self, now: float) -> None:
+    def _buy(self, overheads: dict[int, int], now: float) -> None:
         """Each time, the type that the pending pods fill best."""
-        overheads, chance = self._autoscaler.overheads(self.machines, now), self._chance
-        self._pending.sort(key=lambda app: -app.size)
-        while self._pending:
-            plans = {size: _pack(self._pending, size - overheads[size]) for size in TYPES}
-            size = max(TYPES, key=lambda each: sum(app.size for app in plans[each]) / each)
-            name, registered_at = f"{chance.getrandbits(32):08x}", now + BOOT_SECONDS
-            appetite = chance.lognormvariate(0, 0.25) * (4 if chance.random() < 0.03 else 1)
-            lost_at = registered_at + chance.expovariate(1 / NODE_LIFE)
-            self._booting.append(Machine(name, size, registered_at, lost_at, appetite, plans[size]))
-            self._pending = [app for app in self._pending if app not in plans[size]]
-            self._tally.bought += 1
-            self._tally.planned_overhead += overheads[size]
+        for app in self.pending:
+            if app.moved_by and not app.moved_by.useless:
+                app.moved_by.useless = True
+                self._tally.useless += 1
+        self.pending.sort(key=lambda app: -app.size)
+        while self.pending:
+            plans = {size: _pack(self.pending, size - overheads[size]) for size in TYPES}
+            size = max(TYPES, key=lambda each: _total(plans[each]) / each)
+            self._order(size, overheads[size], plans[size], now)
+            self.pending = [app for app in self.pending if app not in plans[size]]
+
+    def _order(self, size: int, overhead: int, apps: list[App], now: float) -> Machine:
+        chance = self._chance
+        name, registered_at = f"{chance.getrandbits(32):08x}", now + BOOT_SECONDS
+        appetite = chance.lognormvariate(0, 0.25) * (4 if chance.random() < 0.03 else 1)
+        lost_at, opens_at = (
+            registered_at + s for s in (chance.expovariate(1 / NODE_LIFE), chance.uniform(*TAINT_SECONDS))
+        )
+        machine = Machine(
+            name, size, registered_at, lost_at, appetite, bought_for=apps, overhead=overhead, opens_at=opens_at
+        )
+        for app in apps:
+            self._send(app, machine, opens_at)
+        self.booting.append(machine)
+        self._tally.bought += 1
+        self._tally.planned_overhead += overhead
+        return machine
+
+    def _send(self, app: App, machine: Machine, leaves_at: float) -> None:
+        app.arrives_at = leaves_at + self._chance.uniform(*ARRIVAL_SECONDS)
+        machine.expected.append(app)
+
+    def _consolidate(self, overheads: dict[int, int], now: float) -> None:
+        """Moves one node's pods to the others, and what is left to a smaller node. It goes by requests alone."""
+        taking = [machine for machine in self.machines if machine.takes_pods(now)]
+        settled = [
+            each for each in taking if each.apps and not each.expected and now - each.arrival_at >= SETTLED_SECONDS
+        ]
+        for machine in self._chance.sample(settled, min(CANDIDATES, len(settled))):
+            if (types := self._autoscaler.replacements(machine)) is None:
+                continue
+            room = {other: self._autoscaler.room_on(other) for other in taking if other is not machine}
+            move = Consolidation()
+            evicted = sorted(
+                (App(app.size, app.ends_at, moved_by=move) for app in machine.apps), key=lambda app: -app.size
+            )
+            targets = {app: _best_fit(app, room) for app in evicted}
+            left = [app for app in evicted if targets[app] is None]
+            size = next((each for each in types if _total(left) + overheads[each] <= each), 0)
+            if left and not size:
+                continue
+            machine.draining = True
+            machine.lost_at = self._order(size, overheads[size], left, now).opens_at if left else now
+            for app, target in targets.items():
+                if target:
+                    self._send(app, target, machine.lost_at)
+            self._tally.consolidations += 1
+            return
 
     def _count(self) -> None:
         tally = self._tally
@@ -197,6 +311,22 @@ class World:
             tally.requested += machine.request
             least = SHORT * machine.need
             tally.short_ticks += machine.request < least and machine.request + machine.free < least
+
+
+def _total(apps: list[App]) -> int:
+    return sum(app.size for app in apps)
+
+
+def _place(app: App, machine: Machine, now: float) -> None:
+    machine.apps.append(app)
+    machine.arrival_at, app.moved_by = now, None
+
+
+def _best_fit(app: App, room: dict[Machine, int]) -> Machine | None:
+    """Takes the room."""
+    if machine := min((each for each in room if room[each] >= app.size), key=room.get, default=None):
+        room[machine] -= app.size
+    return machine
 
 
 def _pack(apps: list[App], room: int) -> list[App]:
