@@ -18,19 +18,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import geometric_mean
+from typing import NamedTuple
 
 from agent.model.quantity import MI
 from agent.replay.input.trace import Trace
 from agent.replay.methods import vpa
-from agent.replay.methods.sizer import DAY, Requests
+from agent.replay.methods.sizer import DAY, HOUR, Requests
 from agent.replay.output.wording import HEADINGS, LABELS, figures
-from agent.replay.play import DEFAULT_BIRTH, Method, Player, play
+from agent.replay.play import DEFAULT_BIRTH, ROOMY, Method, Nodes, Player, play
 from agent.replay.score import Score
 from agent.replay.summary import by_workload, scores_of
 
-MOST_CPU_RATIO = 0.72
-MOST_MEMORY_RATIO = 0.85
-MOST_RESIZES = 24
 SYNTHETIC_INSTANCES = 200
 REPLAY = """import sys
 from agent.cli.main import main
@@ -44,6 +42,21 @@ Scores = dict[Method, Score]
 Reference = dict[tuple[float, str], Requests]
 
 
+class Case(NamedTuple):
+    title: str
+    nodes: Nodes
+    most_cpu_ratio: float
+    most_memory_ratio: float
+    most_cpu_resizes: float
+
+
+CASES = (
+    Case("Every increase is granted at once", ROOMY, 0.72, 0.85, 24),
+    Case("Tight nodes, with increases delayed by six hours", Nodes(tight=True, growth_delay=6 * HOUR), 0.95, 0.90, 3),
+)
+MOST_RESIZES = 24
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
@@ -53,6 +66,14 @@ def main() -> int:
         parser.error(f"{args.folder} has no *.csv.gz")
 
     references = read_references(args.folder / "vpa-reference.csv")
+    met = [run_case(case, paths, references if case.nodes == ROOMY else {}) for case in CASES]
+    if args.rows:
+        print_cost(args.rows)
+    return 0 if all(met) else 1
+
+
+def run_case(case: Case, paths: Sequence[Path], references: dict[str, Reference]) -> bool:
+    print(f"## {case.title}\n")
     played: dict[str, list[Player]] = {}
     checks: list[tuple[str, bool]] = []
     for path in paths:
@@ -60,19 +81,17 @@ def main() -> int:
         print(f"replaying {name}", file=sys.stderr)
         with Trace() as trace, path.open("rb") as raw:
             trace.read(raw)
-            played[name] = play(trace)
+            played[name] = play(trace, nodes=case.nodes)
             if name in references:
                 checks.append(check_vpa(name, trace, references[name]))
 
     whole = {name: scores_of(players) for name, players in played.items()}
     rows = [[name, LABELS[method], *figures(score)] for name in whole for method, score in whole[name].items()]
     print_table(["Trace", "Method", *HEADINGS], rows)
-    checks = [*targets(whole), *checks]
+    checks = [*targets(case, whole), *checks]
     print_table(["Target", "Result"], [[text, "met" if met else "MISSED"] for text, met in checks])
-    print_halves(played)
-    if args.rows:
-        print_cost(args.rows)
-    return 0 if all(met for _, met in checks) else 1
+    print_halves(case, played)
+    return all(met for _, met in checks)
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -88,11 +107,11 @@ def reserved_ratio(traces: dict[str, Scores], measure: str) -> float:
     )
 
 
-def targets(traces: dict[str, Scores]) -> list[tuple[str, bool]]:
+def targets(case: Case, traces: dict[str, Scores]) -> list[tuple[str, bool]]:
     cpu, memory = reserved_ratio(traces, "cpu_reserved"), reserved_ratio(traces, "memory_reserved")
     checks = [
-        (f"CPU reserved: {cpu:.3f} of VPA's, at most {MOST_CPU_RATIO}", cpu <= MOST_CPU_RATIO),
-        (f"Memory reserved: {memory:.3f} of VPA's, at most {MOST_MEMORY_RATIO}", memory <= MOST_MEMORY_RATIO),
+        (f"CPU reserved: {cpu:.3f} of VPA's, at most {case.most_cpu_ratio}", cpu <= case.most_cpu_ratio),
+        (f"Memory reserved: {memory:.3f} of VPA's, at most {case.most_memory_ratio}", memory <= case.most_memory_ratio),
     ]
     for name, each in traces.items():
         own, peer = each[Method.DAEMONFIT], each[Method.VPA_PER_WORKLOAD]
@@ -100,12 +119,13 @@ def targets(traces: dict[str, Scores]) -> list[tuple[str, bool]]:
             ("CPU shortfall", own.cpu_shortfall or 0, peer.cpu_shortfall or 0, ".2%"),
             ("memory shortfall", own.memory_shortfall, peer.memory_shortfall, "d"),
             ("resizes a day", own.resizes_per_day or 0, MOST_RESIZES, ".1f"),
+            ("CPU resizes a day", own.cpu_resizes_per_day or 0, case.most_cpu_resizes, ".1f"),
         ):
             checks.append((f"{name}, {what}: {figure:{form}}, at most {most:{form}}", figure <= most))
     return checks
 
 
-def print_halves(played: dict[str, list[Player]]) -> None:
+def print_halves(case: Case, played: dict[str, list[Player]]) -> None:
     """The same targets on every other workload: how much the result owes to the choice of workloads."""
     groups = {name: list(by_workload(players).values()) for name, players in played.items()}
     rows = []
@@ -115,7 +135,7 @@ def print_halves(played: dict[str, list[Player]]) -> None:
             for name, each in groups.items()
         }
         ratios = [f"{reserved_ratio(half, measure):.3f}" for measure in ("cpu_reserved", "memory_reserved")]
-        rows.append([label, *ratios, "; ".join(text for text, met in targets(half)[2:] if not met) or "none"])
+        rows.append([label, *ratios, "; ".join(text for text, met in targets(case, half)[2:] if not met) or "none"])
     print_table(["Workloads", "CPU against VPA", "Memory against VPA", "Other targets missed"], rows)
 
 

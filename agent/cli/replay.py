@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
+from agent.cli.flags import duration
 from agent.model.errors import UserError
 from agent.model.quantity import CPU, MEMORY, Resource, parse_quantity
 
@@ -20,6 +21,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--html", metavar="OUT.html", help="write a self-contained report that draws use against size")
     add("--birth-cpu", metavar="CPU", default="100m", help="each instance's first CPU request (default: %(default)s)")
     add("--birth-memory", metavar="MEMORY", default="128Mi", help="its first memory request (default: %(default)s)")
+    add("--tight-nodes", action="store_true", help="decide as on nodes where freed room is likely to be taken")
+    add("--growth-delay", type=duration, default=0.0, metavar="TIME", help="delay every method's increases, as by 6h")
     add("--decimal", choices=("point", "comma"), help="the decimal mark (default: as in the cpu_cores column)")
     add("--encoding", type=_encoding, metavar="NAME", help="the trace's, such as cp1251 (default: Unicode or cp1252)")
     add("--skip-missing", action="store_true", help="leave out rows with an empty or NaN reading instead of stopping")
@@ -30,6 +33,7 @@ def run(args: Namespace) -> int:
     from agent.replay.command import ReplayOptions, replay
     from agent.replay.input.cells import Decimal
     from agent.replay.methods.sizer import Requests
+    from agent.replay.play import Nodes
 
     options = ReplayOptions(
         trace=args.trace,
@@ -40,7 +44,9 @@ def run(args: Namespace) -> int:
         decimal=Decimal(args.decimal) if args.decimal else None,
         skip_missing=args.skip_missing,
         quiet=args.quiet,
-        encoding=getattr(args, "encoding", None),  # A program's own Namespace may lack it.
+        # A program's own Namespace may lack the rest.
+        encoding=getattr(args, "encoding", None),
+        nodes=Nodes(getattr(args, "tight_nodes", False), getattr(args, "growth_delay", 0.0)),
     )
     replay(options)
     return 0

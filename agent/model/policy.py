@@ -76,6 +76,8 @@ class FleetStatus(Struct, frozen=True, kw_only=True, rename="camel"):
     reference: dict[str, Amounts] = {}
     """Learned requests for the autoscaler's sample, by container."""
     shrink_stop: ShrinkStop | None = None
+    tight: tuple[Resource, ...] = ()
+    """Those of which many of the DaemonSet's nodes are nearly full."""
 
 
 class Policy(Struct, frozen=True, kw_only=True):

@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from agent.model.pod import Workload
-from agent.model.quantity import Amounts
+from agent.model.quantity import Amounts, Resource
 from agent.model.size import Sizes
 
 REPORT_FORMAT = 1
@@ -61,6 +61,8 @@ class DaemonReport(_Entry, frozen=True, kw_only=True):
     """This daemon's share of the node's free room. The shares of a node never add up to more than is free."""
     template_fits: bool = True
     """False when a pod of the template's size, as the webhook's absence would give, could not start here."""
+    tight: tuple[Resource, ...] = ()
+    """Those of which the node was nearly full within the last week."""
     reason: str = ""
     message: str = ""
     request: DisruptionRequest | None = None

@@ -18,7 +18,7 @@ from agent.replay.methods.sizer import Requests
 from agent.replay.output.report import render_report
 from agent.replay.output.sizes import SizeLog
 from agent.replay.output.terminal import RowProgress, print_summary
-from agent.replay.play import DEFAULT_BIRTH, play
+from agent.replay.play import DEFAULT_BIRTH, ROOMY, Nodes, play
 from agent.replay.summary import summarize
 
 STANDARD_STREAM = "-"
@@ -34,6 +34,7 @@ class ReplayOptions(Struct, frozen=True, kw_only=True):
     skip_missing: bool = False
     quiet: bool = False
     encoding: str | None = None
+    nodes: Nodes = ROOMY
 
 
 def replay(options: ReplayOptions) -> None:
@@ -57,9 +58,9 @@ def replay(options: ReplayOptions) -> None:
             with _reading(options.trace) as raw:
                 trace.read(raw, options.decimal, options.skip_missing, on_row, options.encoding)
             progress.begin("Replaying", len(trace))
-            players = play(trace, options.birth, options.html is not None, on_size)
+            players = play(trace, options.birth, options.html is not None, on_size, options.nodes)
 
-        summary = summarize(_display_name(options.trace), trace, players, options.birth)
+        summary = summarize(_display_name(options.trace), trace, players, options.birth, options.nodes)
         if STANDARD_STREAM not in outputs:
             _reconfigure_stdout()
             print_summary(summary)

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable
 from enum import StrEnum
+from typing import NamedTuple
 
 from agent.model.quantity import MI
 from agent.replay.input.trace import Instance, Trace
 from agent.replay.methods.daemonfit import DaemonfitSizer
+from agent.replay.methods.delayed import DelayedGrowth
 from agent.replay.methods.newcomers import Newcomers
 from agent.replay.methods.one_size import OneSizeSizer, WorkloadSize
 from agent.replay.methods.sizer import DAY, Requests, Sizer
@@ -26,6 +28,18 @@ class Method(StrEnum):
     ORACLE = "oracle"
 
 
+class Nodes(NamedTuple):
+    """What the trace's nodes are taken to be like."""
+
+    tight: bool = False
+    """daemonfit expects the room that it frees to be taken."""
+    growth_delay: float = 0
+    """The seconds that every method's increases wait."""
+
+
+ROOMY = Nodes()
+
+
 class _Workload:
     """What the baselines share among a workload's instances."""
 
@@ -39,9 +53,11 @@ class _Workload:
 class Player:
     """One instance under every method."""
 
-    def __init__(self, trace: Trace, number: int, workload: _Workload, birth: Requests, draw: bool) -> None:
+    def __init__(
+        self, trace: Trace, number: int, workload: _Workload, birth: Requests, draw: bool, nodes: Nodes = ROOMY
+    ) -> None:
         interval, length = trace.intervals[number], trace.end - trace.start
-        self.sizer = DaemonfitSizer(birth, interval)
+        self.sizer = DaemonfitSizer(birth, interval, nodes.tight)
         sizers: dict[Method, Sizer] = {
             Method.DAEMONFIT: self.sizer,
             Method.VPA_PER_WORKLOAD: VpaSizer(birth, interval, workload.vpa),
@@ -49,6 +65,8 @@ class Player:
             Method.KRR: OneSizeSizer(workload.krr),
             Method.STATIC: OneSizeSizer(workload.static),
         }
+        if nodes.growth_delay:
+            sizers = {method: DelayedGrowth(sizer, nodes.growth_delay) for method, sizer in sizers.items()}
         self.instance: Instance = trace.instances[number]
         self.use, self.oracle = Use(interval), Oracle()
         self.tallies = {method: Tally() for method in sizers} | {Method.ORACLE: self.oracle.tally}
@@ -85,11 +103,12 @@ def play(
     birth: Requests = DEFAULT_BIRTH,
     draw: bool = False,
     on_size: Callable[[int, Requests], None] | None = None,
+    nodes: Nodes = ROOMY,
 ) -> list[Player]:
     """`on_size` is given each row's line and daemonfit's size during it."""
     workloads = {name: _Workload(trace, birth) for name in {instance.workload for instance in trace.instances}}
     players = [
-        Player(trace, number, workloads[instance.workload], birth, draw)
+        Player(trace, number, workloads[instance.workload], birth, draw, nodes)
         for number, instance in enumerate(trace.instances)
     ]
     newcomers = Newcomers(trace, [player.sizer for player in players])

@@ -24,6 +24,8 @@ class Score(Struct, frozen=True):
     """The number of (instance, day) pairs with a sample above the request."""
     resizes_per_day: float | None
     """Per instance."""
+    cpu_resizes_per_day: float | None = None
+    """Those of them that move the CPU request."""
 
 
 class Use:
@@ -45,7 +47,7 @@ class Tally:
 
     def __init__(self) -> None:
         self.millicores = self.memory_bytes = 0.0
-        self.cpu_shortfalls = self.memory_shortfalls = self.resizes = 0
+        self.cpu_shortfalls = self.memory_shortfalls = self.resizes = self.cpu_resizes = 0
         self.requests: Requests | None = None
         """At the latest sample, scored or not."""
         self._short_day = -1
@@ -60,8 +62,13 @@ class Tally:
             self.memory_shortfalls += 1
             self._short_day = day
         if requests is not self.requests:
+            self.move_to(requests)
+
+    def move_to(self, requests: Requests) -> None:
+        if self.requests is not None:
             self.resizes += requests != self.requests
-            self.requests = requests
+            self.cpu_resizes += requests.millicores != self.requests.millicores
+        self.requests = requests
 
 
 class Oracle:
@@ -87,8 +94,7 @@ class Oracle:
             tally, requests = self.tally, Requests(self._millicores, self._memory_bytes)
             tally.millicores += requests.millicores * self._samples
             tally.memory_bytes += requests.memory_bytes * self._samples
-            tally.resizes += tally.requests is not None and requests != tally.requests
-            tally.requests = requests
+            tally.move_to(requests)
         self._millicores = self._memory_bytes = self._samples = 0
 
 
@@ -100,6 +106,7 @@ def score(uses: Sequence[Use], tallies: Sequence[Tally]) -> Score:
         memory_reserved=ratio(sum(t.memory_bytes for t in tallies), sum(use.memory_bytes for use in uses)),
         memory_shortfall=sum(t.memory_shortfalls for t in tallies),
         resizes_per_day=ratio(sum(t.resizes for t in tallies), days),
+        cpu_resizes_per_day=ratio(sum(t.cpu_resizes for t in tallies), days),
     )
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from agent.replay.input.trace import Trace
 from agent.replay.methods.sizer import Requests
-from agent.replay.play import Method, Player
+from agent.replay.play import ROOMY, Method, Nodes, Player
 from agent.replay.score import Score, score, unscored_seconds
 
 FORMAT_VERSION = 1
@@ -34,6 +34,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     unscored_seconds: float
     birth_cpu_cores: float
     birth_memory_bytes: int
+    tight_nodes: bool = False
+    growth_delay_seconds: float = 0
     scores: dict[Method, Score]
     workloads: dict[str, WorkloadSummary]
 
@@ -41,7 +43,7 @@ class Summary(Struct, frozen=True, kw_only=True):
         return msgspec.json.format(msgspec.json.encode(self).decode()) + "\n"
 
 
-def summarize(name: str, trace: Trace, players: Sequence[Player], birth: Requests) -> Summary:
+def summarize(name: str, trace: Trace, players: Sequence[Player], birth: Requests, nodes: Nodes = ROOMY) -> Summary:
     return Summary(
         trace=name,
         rows=len(trace),
@@ -54,6 +56,8 @@ def summarize(name: str, trace: Trace, players: Sequence[Player], birth: Request
         unscored_seconds=unscored_seconds(trace.end - trace.start),
         birth_cpu_cores=birth.millicores / 1000,
         birth_memory_bytes=round(birth.memory_bytes),
+        tight_nodes=nodes.tight,
+        growth_delay_seconds=nodes.growth_delay,
         scores=scores_of(players),
         workloads={name: WorkloadSummary(len(group), scores_of(group)) for name, group in by_workload(players).items()},
     )

@@ -14,6 +14,7 @@ from agent.sizing.decide import Plan
 from agent.sizing.situation import Situation
 from agent.sizing.state.pod_state import AwaitingGrant
 from agent.sizing.state.record import DaemonRecord
+from agent.sizing.tightness import tight_on_node
 
 MESSAGE_CHARACTERS = 1000
 BIRTH_DRIFT = 0.1
@@ -47,6 +48,7 @@ def entry_of(workload: Workload, situation: Situation, plan: Plan, decision: Dec
         birth=_steady(plan.birth, pod, record.report, decision) if sized_at_birth else {},
         held=held,
         template_fits=fits(pod.requests(template), total([held, free])),
+        tight=tight_on_node(record, situation.now),
         reason=str(decision.reason),
         message=decision.message[:MESSAGE_CHARACTERS],
         request=decision.request if isinstance(decision, Hold) and not situation.dry_run else None,
@@ -96,8 +98,8 @@ def _own_need(situation: Situation) -> dict[str, Amounts]:
     need: dict[str, Amounts] = {}
     for name, history in situation.record.containers.items():
         for resource in RESOURCES:
-            demand = history.demand(resource)
-            if demand.observed_seconds >= situation.settings.warmup and (estimate := demand.estimate(situation.now)):
+            warm = history.demand(resource).observed_seconds >= situation.settings.warmup
+            if warm and (estimate := situation.estimate(name, resource)):
                 need.setdefault(name, {})[resource] = round_up(max(estimate.target, 1), STEP[resource])
     return need
 

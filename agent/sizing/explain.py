@@ -10,6 +10,7 @@ from agent.model.size import Change, Sizes
 from agent.sizing.constraints.fit import Cap
 from agent.sizing.recommend import Advice, matters
 from agent.sizing.situation import Situation
+from agent.sizing.usage.demand import CYCLE_RULE
 
 REMEDIES = {
     Reason.MIN_ALLOWED: "that is the policy's minAllowed",
@@ -46,6 +47,7 @@ REMEDIES = {
     Reason.NODE_PRESSURE: "the node is short of that resource, so usage says little about need",
 }
 HOLDERS_NAMED = 3
+_KEPT_FOR_THE_CYCLE = "it keeps what its daily and weekly cycle will need, since freed room is likely to be taken"
 _CEILINGS = (Reason.MAX_LIMIT, Reason.MAX_ALLOWED, Reason.NODE_MEMORY, Reason.NO_ROOM, Reason.NODE_CAPACITY)
 
 
@@ -81,7 +83,10 @@ def why_unchanged(situation: Situation, advice: dict[str, dict[Resource, Advice]
             if one.withheld and resource in situation.container_policy(name).controlled:
                 goal = f" would go to {describe_quantity(resource, one.target)}" if one.target else ""
                 return Hold(one.withheld, f"{name} {resource}{goal}: {REMEDIES[one.withheld]}")
-    return hold_for(situation, ranked[0]) if ranked else Hold(Reason.RIGHT_SIZED, "the size matches usage")
+    if ranked:
+        return hold_for(situation, ranked[0])
+    kept = any(one.rule == CYCLE_RULE for each in advice.values() for one in each.values())
+    return Hold(Reason.RIGHT_SIZED, _KEPT_FOR_THE_CYCLE if kept else "the size matches usage")
 
 
 def notes(situation: Situation, sizes: Sizes) -> list[str]:

@@ -30,6 +30,7 @@ from agent.sizing.state.record import Attempt, DaemonRecord
 from agent.sizing.state.succession import BIRTH_GRACE
 from agent.sizing.state.template import template_of
 from agent.sizing.step import Command, Freshness, LookUp, step
+from agent.sizing.tightness import crowded
 
 
 class NodeView(Struct, frozen=True, kw_only=True):
@@ -106,6 +107,8 @@ class _Pass:
         on_their_way = total(map(_growth, daemons))
         self.ledger = Ledger({resource: amount - on_their_way[resource] for resource, amount in self.free.items()})
         self.share = self._share(on_their_way)
+        templates = {d.pod.uid: d.record.template for d in daemons if d.pod and d.record.template}
+        self.crowded = crowded(view.node, (_unshrunk(pod, templates.get(pod.uid)) for pod in self.pods))
 
     def run(self) -> NodePass:
         view, ledger = self.view, self.ledger
@@ -151,6 +154,7 @@ class _Pass:
         return NodePass([turn for _, turn in turns], report, self.free)
 
     def _take_turn(self, daemon: DaemonView, pod: Pod, turn: Turn, headroom: Headroom) -> None:
+        turn.record.crowded_at = turn.record.crowded_at | dict.fromkeys(self.crowded, self.view.now)
         situation = self._situation(daemon, pod, turn.record, headroom)
         policy, known = situation.policy, daemon.last_policy
         edited = policy and (
@@ -242,6 +246,11 @@ def _is_leaving(daemon: DaemonView, now: float) -> bool:
     pod, disrupted_at = daemon.pod, daemon.record.disrupted_at
     lately = disrupted_at is not None and abs(now - disrupted_at) < BIRTH_GRACE
     return pod is None or pod.terminating or pod.finished or (lately and bool(daemon.record.state.within(Evicting)))
+
+
+def _unshrunk(pod: Pod, template: Sizes | None) -> Amounts:
+    held = pod.reserved()
+    return total([held, excess(pod.requests(template), held)]) if template else held
 
 
 def _offered_to_successor(record: DaemonRecord, pod: Pod) -> Amounts:

@@ -12,6 +12,7 @@ from agent.sizing.node_rules.prior import rule_floor
 from agent.sizing.situation import Situation
 from agent.sizing.usage.climb import FULL_SHARE, MIN_HEADROOM
 from agent.sizing.usage.demand import Estimate
+from agent.sizing.usage.demand_week import DAY_HOURS
 from agent.sizing.usage.history import DAY, HOUR, STARVED_MARKUP, WEEK, ContainerHistory
 
 MIN_REQUEST: Amounts = {CPU: 1, MEMORY: 8 * MI}
@@ -46,12 +47,12 @@ def matters(change: Change) -> bool:
     return _differs(change.resource, change.before, change.after)
 
 
-def is_settled(history: ContainerHistory, size: Size, now: float) -> bool:
+def is_settled(history: ContainerHistory, size: Size, now: float, tight: bool = False) -> bool:
     """A cheap check that usage alone calls for no change to a container without limits."""
     if size.limits or history.kill or history.starvation:
         return False
     for resource, request in size.requests.items():
-        estimate = history.demand(resource).estimate(now)
+        estimate = history.demand(resource).estimate(now, tight)
         if estimate is None or estimate.low <= request <= estimate.high:
             continue
         if _differs(resource, request, _as_request(resource, estimate.target)):
@@ -66,12 +67,14 @@ def bumped(killed_at: int, policy: ContainerPolicy) -> int:
 def advise(situation: Situation, container: Container, current: Size, resource: Resource) -> Advice:
     history = situation.record.containers[container.name]
     request, limit = current.requests.get(resource), current.limits.get(resource) or None
-    estimate = history.demand(resource).estimate(situation.now)
+    estimate = situation.estimate(container.name, resource)
     floor, floor_rule = request_floor(situation, container, resource)
     no_shrink = _why_not_shrink(situation, history, resource)
     if situation.policy and (node_rule := situation.policy.rule_for(container.name, resource)):
         shape = NodeShape.of(situation.node, situation.running_pods, situation.policy.group_label)
-        warm = history.demand(resource).observed_seconds >= situation.settings.warmup
+        # On a tight node, what the fleet predicts is given up only after a whole cycle of the node's own.
+        warmup = situation.settings.warmup * (DAY_HOURS if situation.is_tight(resource) else 1)
+        warm = history.demand(resource).observed_seconds >= warmup
         prior = rule_floor(node_rule, shape, situation.record.pods_seen, estimate, warm)
         floor, floor_rule = max((floor, floor_rule), (prior, "node-rule"))
         no_shrink = no_shrink or (Reason.NODE_EMPTY if node_rule.per_pod and situation.empty else None)

@@ -10,7 +10,7 @@ from agent.model.namespace import LimitRule
 from agent.model.node import Host, Node
 from agent.model.pod import Pod
 from agent.model.policy import DEFAULT_CONTAINER_POLICY, ContainerPolicy, Policy
-from agent.model.quantity import MEMORY
+from agent.model.quantity import MEMORY, Resource
 from agent.model.report import Grant, Refusal
 from agent.model.sample import KernelLimits
 from agent.model.settings import Settings
@@ -19,6 +19,8 @@ from agent.sizing.constraints.pledges import Headroom
 from agent.sizing.constraints.room import Room
 from agent.sizing.constraints.share import Allowance
 from agent.sizing.state.record import DaemonRecord
+from agent.sizing.tightness import tight_for
+from agent.sizing.usage.demand import Estimate
 
 SHORT_OF_MEMORY_SHARE = 0.1
 
@@ -58,6 +60,13 @@ class Situation(Struct, frozen=True, kw_only=True):
 
     def container_policy(self, name: str) -> ContainerPolicy:
         return self.policy.for_container(name) if self.policy else DEFAULT_CONTAINER_POLICY
+
+    def estimate(self, container: str, resource: Resource) -> Estimate | None:
+        demand = self.record.containers[container].demand(resource)
+        return demand.estimate(self.now, self.is_tight(resource))
+
+    def is_tight(self, resource: Resource) -> bool:
+        return resource in tight_for(self.record, self.policy, self.now)
 
     @property
     def node_short_of_memory(self) -> bool:

@@ -20,6 +20,7 @@ REQUEST_RULES = {
     "lasting-use": "the use that lasts, without short bursts, plus headroom",
     "daily-pattern": "the use at about this time a day ago, plus headroom",
     "weekly-pattern": "the use at about this time a week ago, plus headroom",
+    "tight-node": "what its daily and weekly cycle will need, plus headroom, since freed room is likely to be taken",
     "node-rule": "the policy's rule for a node like this",
     "oom": "at least the size at which it was OOM-killed",
     "starved": "more than it got while it was starved of CPU",

@@ -10,7 +10,9 @@ from agent.fleet.status.learning import Model, describe_model
 from agent.model.decision import Hold
 from agent.model.pod import Workload
 from agent.model.policy import Autoscaler, FleetStatus, Policy, applying, governing
+from agent.model.quantity import RESOURCES, Resource
 from agent.model.reason import Reason
+from agent.sizing.tightness import tight_in_fleet
 
 COUNTS_SECONDS = 600
 FIRST_COUNTS_SECONDS = 15
@@ -34,6 +36,7 @@ class Census(Struct, frozen=True):
     nodes: int = 0
     template_unfit: int = 0
     failed_after_shrink: tuple[Member, ...] = ()
+    tight: dict[Resource, int] = {}
 
 
 class Findings(Struct, frozen=True, kw_only=True):
@@ -48,7 +51,8 @@ class Findings(Struct, frozen=True, kw_only=True):
 def take_census(fleet: Fleet, workload: Workload) -> Census:
     entries = fleet.entries.get(workload, {}).values()
     unfit = sum(not entry.template_fits for entry in entries)
-    return Census(len(entries), unfit, tuple(shrink_stop.failed_members(fleet, workload)))
+    tight = {resource: sum(resource in entry.tight for entry in entries) for resource in RESOURCES}
+    return Census(len(entries), unfit, tuple(shrink_stop.failed_members(fleet, workload)), tight)
 
 
 def next_status(
@@ -64,6 +68,7 @@ def next_status(
         rules=model.rules,
         reference=model.reference,
         shrink_stop=shrink_stop.next_stop(policy, daemon_set, census.failed_after_shrink, fleet, since, now),
+        tight=tight_in_fleet(census.tight, census.nodes, known.tight),
     )
     conditions = [
         _ready(policy, fleet, census),

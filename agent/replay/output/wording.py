@@ -48,6 +48,11 @@ def notes(summary: Summary) -> list[str]:
         lines.append(
             f"daemonfit reserves {cpu:.2f} times the CPU and {memory:.2f} times the memory of VPA per workload."
         )
+    if summary.tight_nodes:
+        resizes = _figure(own.cpu_resizes_per_day, ".1f")
+        lines.append(f"daemonfit decides as on tight nodes, and moves a CPU request {resizes} times a day.")
+    if summary.growth_delay_seconds:
+        lines.append(f"Every increase but the oracle's waits for {duration(summary.growth_delay_seconds)}.")
     if not summary.scored_rows:
         lines.append("Nothing could be scored: an instance's first sample never is.")
     elif summary.unscored_seconds < HOUR:

@@ -66,6 +66,8 @@ class RecordFields(Struct, omit_defaults=True):
     """The node's running pods, smoothed over the time that usage needs to follow them."""
     pods_seen: float = 0
     """The highest of those lately: the load that the history reflects."""
+    crowded_at: dict[Resource, float] = {}
+    """When the node was last nearly full."""
     rescues: int = 0
     failed_after_shrink_at: float | None = None
     backoffs: dict[Attempt, Backoff] = {}
@@ -115,6 +117,7 @@ class DaemonRecord(RecordFields):
             return None if time is None else time + seconds
 
         self.seen_at += seconds
+        self.crowded_at = {resource: time + seconds for resource, time in self.crowded_at.items()}
         self.state, self.disrupted_at = self.state.clock_set(seconds), later(self.disrupted_at)
         self.governed_at, self.failed_after_shrink_at = later(self.governed_at), later(self.failed_after_shrink_at)
         self.backoffs = {attempt: replace(b, until=b.until + seconds) for attempt, b in self.backoffs.items()}

@@ -17,6 +17,7 @@ MARGIN = 0.1
 TOLERANCE = 0.5
 """A request stands while its headroom is within this share of the headroom that is wanted."""
 PEAK_DAYS = 8
+CYCLE_RULE = "tight-node"
 LONGEST_SAMPLE = HOUR
 """One reading vouches for no more time than this, however long ago the previous one was."""
 
@@ -62,17 +63,24 @@ class Demand(Struct):
             self.daily_peaks[-1] = math.ceil(value)
 
         if self.use.observe(time, value, seconds, self.observed_seconds) or is_peak or self.latest is None:
-            seen, rule, swing = self.use.need()
-            headroom = seen * MARGIN + swing
-            self.latest = Estimate(
-                math.ceil(seen + headroom),
-                math.ceil(seen + headroom * (1 - TOLERANCE)),
-                math.ceil(seen + headroom * (1 + TOLERANCE)),
-                rule,
-                math.ceil(seen),
-                max(self.daily_peaks),
-            )
+            self.latest = self._covering(*self.use.need())
 
-    def estimate(self, now: float) -> Estimate | None:
-        """None without any history. Only samples move it, so time that was not observed shrinks nothing."""
+    def estimate(self, now: float, tight: bool = False) -> Estimate | None:
+        """None without any history. Only samples move it, so time that was not observed shrinks nothing.
+
+        On a `tight` node an increase may not be had when it is due, so what the cycle will need is kept.
+        """
+        if tight and self.use and self.latest and (cycle := self.use.cycle()) > self.latest.seen:
+            return self._covering(cycle, CYCLE_RULE, self.use.swing(cycle))
         return self.latest
+
+    def _covering(self, seen: float, rule: str, swing: float) -> Estimate:
+        headroom = seen * MARGIN + swing
+        return Estimate(
+            math.ceil(seen + headroom),
+            math.ceil(seen + headroom * (1 - TOLERANCE)),
+            math.ceil(seen + headroom * (1 + TOLERANCE)),
+            rule,
+            math.ceil(seen),
+            max(self.daily_peaks),
+        )

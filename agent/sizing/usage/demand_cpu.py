@@ -17,6 +17,8 @@ BURST_OVER_LEVEL = 1.25
 LOOKAHEAD_SECONDS = 20 * 60
 TRUSTED_SHARE = 0.8
 TRUST_HOURS = 3 * DAY_HOURS
+CYCLE_BUSY_HOURS = 3
+CYCLE_LOOKAHEAD_HOURS = 12
 
 
 class Pattern(Struct):
@@ -82,7 +84,16 @@ class CpuUse(Struct, tag="cpu"):
         seen, rule = self.level if self.blocks else self.open_mean, "lasting-use"
         if self.expected > seen:
             seen, rule = self.expected, self.expected_by
-        return seen, rule, min(self.noise * SWING_FACTOR, seen * MAX_SWING_SHARE)
+        return seen, rule, self.swing(seen)
+
+    def swing(self, seen: float) -> float:
+        return min(self.noise * SWING_FACTOR, seen * MAX_SWING_SHARE)
+
+    def cycle(self) -> float:
+        """What several hours reached in the last day, or in last week's coming hours."""
+        peaks = self.week.in_order()
+        spans = (sorted(peaks[-DAY_HOURS:]), sorted(peaks[:CYCLE_LOOKAHEAD_HOURS]))
+        return max(span[-CYCLE_BUSY_HOURS] for span in spans) if peaks else 0
 
     def _end_block(self, time: float, observed_seconds: float) -> None:
         blocks = self.blocks

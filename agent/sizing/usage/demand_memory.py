@@ -9,6 +9,7 @@ from agent.sizing.usage.demand_week import DAY_HOURS, HOUR, UNSEEN, Week, hour_o
 
 HELD_HOURS = DAY_HOURS + 1
 LOOKAHEAD_HOURS = 12
+CYCLE_HOURS = DAY_HOURS + LOOKAHEAD_HOURS
 SWING_FACTOR = 16
 MAX_SWING = GI
 MAX_SWING_OVER_PEAK = 2
@@ -48,7 +49,14 @@ class MemoryUse(Struct, tag="memory"):
         seen, rule = max(self.hours), "recent-peak"
         if self.expected > seen:
             seen, rule = self.expected, "weekly-pattern"
-        return seen, rule, min(self.noise * SWING_FACTOR, seen * MAX_SWING_OVER_PEAK, MAX_SWING)
+        return seen, rule, self.swing(seen)
+
+    def swing(self, seen: float) -> float:
+        return min(self.noise * SWING_FACTOR, seen * MAX_SWING_OVER_PEAK, MAX_SWING)
+
+    def cycle(self) -> float:
+        """The peak of long enough that a daily one is still kept when it comes late."""
+        return max(self.week.in_order()[-CYCLE_HOURS:], default=0)
 
 
 def _noise(peaks: list[float]) -> float:

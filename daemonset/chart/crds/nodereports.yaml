@@ -127,6 +127,11 @@ spec:
                       templateFits:
                         description: False when a pod of the template's size could not start on this node.
                         type: boolean
+                      tight:
+                        description: The resources of which the node was nearly full within the last week.
+                        type: array
+                        maxItems: 8
+                        items: *word
                       reason: *word
                       message: &message {type: string, maxLength: 4096}
                       rescues: {type: integer, minimum: 0}
