@@ -14,13 +14,14 @@ from agent.kube.backoff import jittered_delay
 from agent.kube.client import ApiError, Client, Patch
 from agent.kube.decoders.pods import parse_pod
 from agent.model.decision import Evict, Resize
+from agent.model.node import Node
 from agent.model.pod import Pod, Role
-from agent.model.quantity import excess, fits
+from agent.model.quantity import Amounts, excess, fits
 from agent.model.reason import Reason
 from agent.model.size import Size, Sizes
 from agent.model.wire import to_wire
 from agent.sizing import outcomes
-from agent.sizing.constraints.room import Room, budget, free_room
+from agent.sizing.constraints.room import Room, budget, free_room, with_claims
 from agent.sizing.outcomes import Failure
 
 _ROOM_TAKEN = Failure(Reason.NO_ROOM, "the room that seemed free has just been taken")
@@ -43,6 +44,11 @@ def resize_patch(pod: Pod, sizes: Sizes, guard_version: bool) -> dict[str, Any]:
 
 def _news(old: Size, new: Size) -> Size:
     return Size(dict(new.requests.items() - old.requests.items()), dict(new.limits.items() - old.limits.items()))
+
+
+def _room_for(pod: Pod, node: Node, pods: list[Pod]) -> Amounts:
+    waiting = {each.uid for each in pods if each.workload and each.resize_pending and not each.critical}
+    return excess(budget(pod, node, Room(free_room(node, with_claims(node, pods, waiting)))), pod.reserved())
 
 
 class Actuator:
@@ -80,7 +86,7 @@ class Actuator:
             selector = f"spec.nodeName={self._view.node_name}"
             pods = await self._client.list(paths.pods(), parse_pod, queued=False, fieldSelector=selector)
             node = self._view.node
-            room = excess(budget(pod, node, Room(free_room(node, pods))), pod.reserved()) if node else {}
+            room = _room_for(pod, node, pods) if node else {}
             return await self._patch(pod, resize) if fits(growth, room) else _ROOM_TAKEN
 
     async def _patch(self, pod: Pod, resize: Resize) -> Pod:

@@ -137,6 +137,8 @@ class Pod(Struct, frozen=True, kw_only=True):
     unschedulable_since: float | None = None
     evicted_for_memory: bool = False
     """The kubelet evicted it under memory pressure."""
+    claims: bool = False
+    """Its spec is daemonfit's claim on room that is not free. Only the node's agent can tell."""
 
     @property
     def finished(self) -> bool:
@@ -188,11 +190,11 @@ class Pod(Struct, frozen=True, kw_only=True):
 
     def reserved(self) -> Amounts:
         """What the pod takes of its node now: a resize counts from when it is asked for until it is applied."""
-        infeasible = self.resize_pending is not None and self.resize_pending.reason == "Infeasible"
+        futile = self.claims or (self.resize_pending is not None and self.resize_pending.reason == "Infeasible")
         largest: Sizes = {}
         for container in self.sized_containers:
             views = [container.in_force.requests, container.allocated or {}]
-            if not infeasible:
+            if not futile:
                 views.append(container.spec.requests)
             largest[container.name] = Size({r: max(view.get(r, 0) for view in views) for r in RESOURCES})
         return self.requests(largest)

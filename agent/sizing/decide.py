@@ -13,6 +13,7 @@ from agent.model.quantity import MEMORY, RESOURCES, Resource
 from agent.model.reason import ROUTINE, Reason
 from agent.model.report import Disruption, DisruptionRequest
 from agent.model.size import Change, Size, Sizes, changes, describe_changes
+from agent.sizing.claim import keep_claim, withdraw
 from agent.sizing.constraints.bounds import Frame
 from agent.sizing.constraints.fit import Cap, Fitted, fit
 from agent.sizing.constraints.frames import birth_frame, in_place_frame
@@ -81,6 +82,8 @@ def decide(situation: Situation) -> Plan:
         hands_off, plan = policy, Plan(policy, advice, obstacle=situation.record.obstacle)
     else:
         hands_off, plan = None, _Decider(situation, policy, advice, current, progress, setback).plan()
+    if pod.claims and (hands_off or situation.control != Control.RUNNING):
+        return replace(plan, decision=withdraw(situation, "daemonfit is to leave this pod alone"))
     if _is_to_be_restored(situation, hands_off):
         decision, obstacle = restore(situation)
         return replace(plan, decision=decision, obstacle=obstacle, birth=current if plan.birth else {})
@@ -129,7 +132,9 @@ class _Decider:
         decision = self._decide()
         birth = self.birth.sizes
         if not isinstance(decision, Hold):
-            detour = isinstance(decision, Resize) and (decision.takes_back or self.goal != self.wanted)
+            detour = isinstance(decision, Resize) and (
+                decision.takes_back or decision.claims or self.goal != self.wanted
+            )
             birth = birth if detour else decision.sizes
         elif decision.request:
             birth = decision.request.sizes
@@ -138,6 +143,8 @@ class _Decider:
 
     def _decide(self) -> Decision:
         situation, pod = self.situation, self.situation.pod
+        if pod.claims and not self.policy.mode.resizes:
+            return withdraw(situation, f"updateMode is {self.policy.mode}")
         if self.policy.mode == UpdateMode.INITIAL:
             return Hold(Reason.MODE_INITIAL, "updateMode is Initial; the next pod gets the size")
         live = is_live(pod, situation.node)
@@ -150,9 +157,17 @@ class _Decider:
             return raise_limit
         if not live:
             return _NOT_RUNNING
-        if self.progress != Progress.DONE and (unfinished := self._finish()):
+        if pod.claims and situation.making_way:
+            return withdraw(situation, "another daemon's next pod comes first, or the agent is stopping")
+        settled = self.progress == Progress.DONE or pod.claims
+        if not settled and (unfinished := self._finish()):
             return unfinished
-        return self._change(rescue_caps)
+        room = self._room()
+        frame = in_place_frame(situation, room, self.obstacle)
+        decision = self._change(room, frame, rescue_caps)
+        if settled and isinstance(decision, Hold) and not decision.request:
+            return keep_claim(situation, decision, self.goal, frame)
+        return decision
 
     def _finish(self) -> Decision | None:
         """None when there is nothing more to be done about the last resize."""
@@ -175,22 +190,28 @@ class _Decider:
             return Hold(Reason.DEFERRED, f"waiting for room for {describe_changes(self.current, pod.spec_sizes)}")
         return Hold(Reason.RESIZING, "waiting for the kubelet and the kernel to confirm the size")
 
-    def _change(self, rescue_caps: tuple[Cap, ...]) -> Decision:
+    def _room(self) -> Frame:
         situation, policy = self.situation, self.policy
         # What could not be taken back stays in the spec. A patch on top of it would wait too, and a rescue undo it.
         base = self.current if self.current == situation.pod.spec_sizes else taken_back(situation.pod, situation.node)
-        deferred = self.obstacle is not None and self.obstacle.reason == Reason.DEFERRED
-        room = birth_frame(situation, policy, base, displace=policy.allow_displacement and not deferred)
+        room = birth_frame(situation, policy, base, displace=policy.allow_displacement and not self._was_deferred)
         if is_landing(situation, policy):
-            room = replace(room, budget=dict.fromkeys(RESOURCES, 0), budget_reason=Reason.SCHEDULING_BUSY)
-        frame = in_place_frame(situation, room, self.obstacle)
+            return replace(room, budget=dict.fromkeys(RESOURCES, 0), budget_reason=Reason.SCHEDULING_BUSY)
+        return room
+
+    @property
+    def _was_deferred(self) -> bool:
+        return self.obstacle is not None and self.obstacle.reason == Reason.DEFERRED
+
+    def _change(self, room: Frame, frame: Frame, rescue_caps: tuple[Cap, ...]) -> Decision:
+        situation, policy, base = self.situation, self.policy, room.current
         in_place = self.birth if (frame, self.goal) == (self.birth_frame, self.wanted) else fit(self.goal, frame)
         self.caps = (*rescue_caps, *in_place.caps)
 
         moves = [change for change in changes(base, in_place.sizes) if self._worth_doing(change)]
         if moves and not self._raise_waits_in(base) and in_place.sizes != situation.pod.spec_sizes:
             return self._resize(in_place, moves)
-        if self.obstacle and deferred and policy.allow_displacement:
+        if self.obstacle and self._was_deferred and policy.allow_displacement:
             frame = birth_frame(situation, policy, self.current, displace=True)
             displacing = fit(self.wanted, frame).sizes
             wins_room = displacing != self.birth.sizes
@@ -219,7 +240,7 @@ class _Decider:
 
     def _resize(self, fitted: Fitted, moves: list[Change]) -> Decision:
         situation, record, now = self.situation, self.situation.record, self.situation.now
-        message = describe_changes(situation.pod.spec_sizes, fitted.sizes)
+        message = describe_changes(self.current if situation.pod.claims else situation.pod.spec_sizes, fitted.sizes)
         if backoff := record.backing_off(Attempt.RESIZE, now):
             return Hold(backoff.reason, backoff.message)
         requests_move = any(change.kind == "request" for change in moves)

@@ -19,8 +19,9 @@ from agent.model.report import Grant, Refusal, ReportSpec
 from agent.model.sample import KernelLimits
 from agent.model.settings import Settings
 from agent.model.size import Sizes
+from agent.sizing.claim import has_claimed
 from agent.sizing.constraints.pledges import Headroom, Pledges
-from agent.sizing.constraints.room import Ledger, Room, displaceable_by, free_room
+from agent.sizing.constraints.room import Ledger, Room, displaceable_by, free_room, with_claims
 from agent.sizing.constraints.share import Share, base_of
 from agent.sizing.decide import Plan
 from agent.sizing.entries import entry_of, node_facts, with_room_for_a_surge, with_room_kept
@@ -49,6 +50,8 @@ class NodeView(Struct, frozen=True, kw_only=True):
     dry_run: bool = False
     max_daemon_share: float | None = None
     spend_requested_memory: bool = False
+    stopping: bool = False
+    """This is the agent's last pass."""
 
 
 class DaemonView(Struct, frozen=True, kw_only=True):
@@ -101,8 +104,13 @@ def node_pass(view: NodeView, daemons: Sequence[DaemonView]) -> NodePass:
 
 class _Pass:
     def __init__(self, view: NodeView, daemons: Sequence[DaemonView]) -> None:
-        self.view, self.daemons = view, daemons
         self.pods = [pod for pod in view.pods if not pod.finished]
+        if claimants := {d.pod.uid for d in daemons if d.pod and has_claimed(d.record, d.pod)}:
+            self.pods = with_claims(view.node, self.pods, claimants)
+            marked = {pod.uid: pod for pod in self.pods if pod.claims}
+            daemons = [replace(d, pod=marked.get(d.pod.uid, d.pod)) if d.pod else d for d in daemons]
+        self.view, self.daemons = view, daemons
+        self.making_way = view.stopping or any(_awaits_successor(daemon, view.now) for daemon in daemons)
         self.free = free_room(view.node, self.pods)
         on_their_way = total(map(_growth, daemons))
         self.ledger = Ledger({resource: amount - on_their_way[resource] for resource, amount in self.free.items()})
@@ -133,7 +141,7 @@ class _Pass:
             try:
                 if not daemon.busy:
                     self._take_turn(daemon, pod, turn, pledges.headroom(pod))
-                    decided = [turn.decision.sizes] if isinstance(turn.decision, Resize) else []
+                    decided = _sizes_to_get(turn.decision)
                     pledges.note(pod, turn.record, [*_coming_sizes(turn.record), *decided], view.now)
             except Exception as error:
                 turn.error = error
@@ -210,6 +218,7 @@ class _Pass:
             settings=view.settings,
             dry_run=view.dry_run,
             outgoing=daemon.outgoing,
+            making_way=self.making_way,
         )
 
     def _claim_room(self, situation: Situation, daemon: DaemonView, plan: Plan, decision: Decision) -> Amounts:
@@ -217,7 +226,7 @@ class _Pass:
         pod = situation.pod
         held = pod.reserved()
         views = [held, situation.record.birth_requests, pod.requests(plan.birth) if plan.birth else {}]
-        views += [pod.requests(decision.sizes)] if isinstance(decision, Resize) else []
+        views += map(pod.requests, _sizes_to_get(decision))
         getting = {resource: max(view.get(resource, 0) for view in views) for resource in held}
         if self.share:
             unmet = [cap for cap in plan.caps if (cap.reason, cap.kind) == (Reason.DAEMON_SHARE, "request")]
@@ -248,6 +257,15 @@ def _is_leaving(daemon: DaemonView, now: float) -> bool:
     return pod is None or pod.terminating or pod.finished or (lately and bool(daemon.record.state.within(Evicting)))
 
 
+def _awaits_successor(daemon: DaemonView, now: float) -> bool:
+    record = daemon.record
+    return _is_leaving(daemon, now) and (record.report is not None or now - record.seen_at < BIRTH_GRACE)
+
+
+def _sizes_to_get(decision: Decision | None) -> list[Sizes]:
+    return [decision.sizes] if isinstance(decision, Resize) and not decision.claims else []
+
+
 def _unshrunk(pod: Pod, template: Sizes | None) -> Amounts:
     held = pod.reserved()
     return total([held, excess(pod.requests(template), held)]) if template else held
@@ -261,7 +279,7 @@ def _offered_to_successor(record: DaemonRecord, pod: Pod) -> Amounts:
 
 def _coming_sizes(record: DaemonRecord) -> list[Sizes]:
     """Those of a patch that has no answer, and of the next pod."""
-    patches = [record.state.patch.after] if isinstance(record.state, InFlight) else []
+    patches = [record.state.patch.after] if isinstance(record.state, InFlight) and not record.state.patch.claims else []
     return [*patches, record.report.birth] if record.report else patches
 
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from agent.model.pod import Container
+from agent.model.pod import Container, QoS
 from agent.model.policy import ContainerPolicy
 from agent.model.quantity import CPU, MEMORY, MI, STEP, Amounts, Resource, round_up
 from agent.model.reason import Reason
@@ -92,9 +92,17 @@ def advise(situation: Situation, container: Container, current: Size, resource: 
             withheld = no_shrink if target < held else _why_not_grow(situation, history, resource)
             request = request if withheld else target
 
+    if (asked := raised_template(situation, container.name, resource)) > (request or 0):
+        request, rule, withheld = asked, "raised-template", None
+
     limit_rule = "unchanged"
     if limit is not None:
         limit, limit_rule = _limit(situation, container, resource, limit, request or 0, estimate, no_shrink is None)
+        if resource == MEMORY and history.spike_is_over and no_shrink in (None, Reason.WARMING_UP):
+            guaranteed = situation.pod.qos() == QoS.GUARANTEED
+            kept = max(_after_spike(situation, container, estimate), (target if guaranteed else request) or 0)
+            if limit > kept * LIMIT_SLACK:
+                request, limit, limit_rule = request and min(request, kept), kept, "spike"
     return Advice(
         request=request,
         limit=limit,
@@ -106,6 +114,14 @@ def advise(situation: Situation, container: Container, current: Size, resource: 
         observed_seconds=round(history.demand(resource).observed_seconds),
         withheld=withheld,
     )
+
+
+def raised_template(situation: Situation, container: str, resource: Resource) -> int:
+    """A request that a person has just raised stands until the new revision has shown what it uses. Otherwise 0."""
+    if (earlier := situation.record.earlier_template) is None:
+        return 0
+    before, after = (each.get(container, Size()).requests.get(resource, 0) for each in (earlier, situation.template))
+    return after if after > before else 0
 
 
 def is_fresh(situation: Situation, history: ContainerHistory, resource: Resource) -> bool:
@@ -175,6 +191,21 @@ def _grew_for_cache_lately(situation: Situation, history: ContainerHistory) -> b
     )
 
 
+def _after_spike(situation: Situation, container: Container, estimate: Estimate | None) -> int:
+    """A rescue is generous, since it cannot know where a climb ends. This is the limit that would have done."""
+    history, policy = situation.record.containers[container.name], situation.container_policy(container.name)
+    kill = history.current_kill(situation.now)
+    return max(
+        _above_peak(MEMORY, max(history.climb_peak, estimate.peak if estimate else 0)),
+        bumped(kill.amount, policy) if kill else 0,
+        situation.template.get(container.name, container.spec).limits.get(MEMORY, 0),
+    )
+
+
+def _above_peak(resource: Resource, peak: int) -> int:
+    return round_up(max(peak * LIMIT_OVER_PEAK, peak + LIMIT_HEADROOM[resource]), STEP[resource]) if peak else 0
+
+
 def _limit(
     situation: Situation,
     container: Container,
@@ -192,8 +223,7 @@ def _limit(
     elif resource == CPU and history.throttling and situation.now - history.throttling.time < WEEK:
         floor, floor_rule = history.throttling.amount * THROTTLED_RAISE, "throttled"
 
-    roomy = max(peak * LIMIT_OVER_PEAK, peak + LIMIT_HEADROOM[resource]) if peak else 0
-    wanted, rule = max((floor, floor_rule), (request, "request"), (round_up(roomy, STEP[resource]), "peak"))
+    wanted, rule = max((floor, floor_rule), (request, "request"), (_above_peak(resource, peak), "peak"))
     if limit < max(floor, request) or (resource == MEMORY and peak > limit * FULL_SHARE):
         return wanted, rule
 

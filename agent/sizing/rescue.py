@@ -25,7 +25,8 @@ def rescue(
     """The patch, if one is called for and possible, and what capped it."""
     pod = situation.pod
     # The kubelet admits a resize all or nothing, so a request that waits is undone in the same patch.
-    blocked = progress in (Progress.DEFERRED, Progress.INFEASIBLE)
+    refused = progress in (Progress.DEFERRED, Progress.INFEASIBLE) and not pod.claims
+    blocked = refused or pod.claims
     before = applied_sizes(pod) if blocked else pod.spec_sizes
     needs = {name: _limit_needed(situation, name) for name in before}
     short = {name: need for name, need in needs.items() if 0 < before[name].limits.get(MEMORY, 0) < need[0]}
@@ -47,7 +48,7 @@ def rescue(
         if matters(c) or (short[c.container][1] == Reason.OOM_KILLED and c.after >= short[c.container][0])
     ]
     possible = policy.mode.resizes and admits_resize(situation.rules, pod, fitted.sizes)
-    if not (raised and possible) or fitted.sizes == pod.spec_sizes or (blocked and _would_wait(pod, fitted.sizes)):
+    if not (raised and possible) or fitted.sizes == pod.spec_sizes or (refused and _would_wait(pod, fitted.sizes)):
         return None, caps
     killed = Reason.OOM_KILLED in raised
     why = "killed for lack of memory" if killed else "memory is about to reach its limit"

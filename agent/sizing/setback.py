@@ -46,7 +46,7 @@ def nudges(situation: Situation) -> int:
 
 
 def find_setback(situation: Situation, progress: Progress) -> Setback | None:
-    if progress == Progress.DONE:
+    if progress == Progress.DONE or situation.pod.claims:
         return None
     pod, timeout, sent = situation.pod, situation.settings.resize_timeout, situation.record.resize
     condition = pod.resize_pending or pod.resize_in_progress
@@ -122,7 +122,7 @@ def standing_obstacle(situation: Situation, progress: Progress, setback: Setback
 
 
 def take_back(situation: Situation, setback: Setback) -> Resize | None:
-    """A request that waits blocks scheduling and every later resize, so it is never left standing."""
+    """A request that waits blocks scheduling and every later resize, so only a claim is left standing."""
     pod = situation.pod
     sizes = taken_back(pod, situation.node)
     if setback.reason in (Reason.UNVERIFIED, Reason.POD_CGROUP_STALE) or sizes == pod.spec_sizes:

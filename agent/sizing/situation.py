@@ -57,6 +57,8 @@ class Situation(Struct, frozen=True, kw_only=True):
     dry_run: bool = False
     outgoing: bool = False
     """A newer pod on the node is to replace this one."""
+    making_way: bool = False
+    """Another daemon's pod is being replaced, or the agent is stopping, so no claim on room may stand."""
 
     def container_policy(self, name: str) -> ContainerPolicy:
         return self.policy.for_container(name) if self.policy else DEFAULT_CONTAINER_POLICY

@@ -12,6 +12,7 @@ from agent.model.decision import Decision, Evict, Hold, Resize
 from agent.model.node import Node
 from agent.model.pod import Pod
 from agent.model.policy import Policy, UpdateMode
+from agent.model.quantity import RESOURCES, excess, fits, total
 from agent.model.reason import Reason
 from agent.model.size import Sizes
 from agent.sizing.decide import Plan, decide
@@ -81,7 +82,10 @@ def step(situation: Situation, freshness: Freshness = _CURRENT) -> Step:
         commands.append(WentThrough(sent))
     if finished := note_progress(record, progress_of(pod, situation.kernel) == Progress.DONE, pod.spec_sizes, now):
         commands.append(Verified(finished))
+    if pod.claims:
+        record.state = record.state.claim_stands(now)
     note_health(record, pod, now)
+    note_entitlement(record, pod, situation.settings.warmup)
     note_policy(record, situation.policy, situation.node, now)
 
     plan = decide(situation)
@@ -97,6 +101,8 @@ def step(situation: Situation, freshness: Freshness = _CURRENT) -> Step:
 def _vet(situation: Situation, decision: Decision, freshness: Freshness) -> tuple[Decision | None, list[LookUp]]:
     """Holds back a decision that rests on facts which may be out of date."""
     look_ups = [LookUp.TEMPLATE] if situation.record.template is None else []
+    if situation.pod.claims and isinstance(decision, Resize) and decision.takes_back:
+        return decision, look_ups
     urgent = isinstance(decision, Resize) and is_urgent(decision)
     acts = not (isinstance(decision, Hold) or urgent or situation.dry_run)
     if acts and freshness.doubt:
@@ -141,6 +147,16 @@ def note_progress(record: DaemonRecord, done: bool, sizes: Sizes, now: float) ->
         return None
     record.end_backoff(Attempt.RESIZE)
     return record.resize
+
+
+def note_entitlement(record: DaemonRecord, pod: Pod, warmup: float) -> None:
+    """What the pod has a right to claim."""
+    held = pod.requests(pod.sizes_in_force)
+    if not fits(held, record.most_held):
+        record.most_held = total([held, excess(record.most_held, held)])
+    seen = (history.evidence_seconds.get(r, 0) for history in record.containers.values() for r in RESOURCES)
+    if record.earlier_template is not None and min(seen, default=0) >= warmup:
+        record.earlier_template = None
 
 
 def note_policy(record: DaemonRecord, policy: Policy | None, node: Node, now: float) -> None:

@@ -1,5 +1,7 @@
 """What must hold for every pass, whatever the pods, the policies and the node. Each message names its promise."""
 
+from msgspec.structs import replace
+
 from agent.model.control import Control
 from agent.model.decision import Evict, Hold, Resize
 from agent.model.pod import QoS
@@ -7,13 +9,16 @@ from agent.model.policy import UpdateMode
 from agent.model.quantity import MEMORY, RESOURCES
 from agent.model.reason import Reason
 from agent.model.report import Disruption, Grant
-from agent.model.size import changes
+from agent.model.size import Size, changes
+from agent.sizing.claim import has_claimed
+from agent.sizing.constraints.room import with_claims
 from agent.sizing.step import Verified
 from agent.sizing.usage.history import DAY
 from tests.sizing.builders import pod_cgroup_limits
 
 
 def check(view, daemons, result):
+    view, daemons = _without_waiting_claims(view, daemons)
     _room_is_counted_once(view, daemons, result)
     _limits_spend_no_requested_memory(view, result)
     for turn in (turn for turn in result.turns if turn.situation):
@@ -22,23 +27,36 @@ def check(view, daemons, result):
         _tells_if_the_template_fits(view, turn)
 
 
+def _without_waiting_claims(view, daemons):
+    """A claim that the kubelet cannot grant takes nothing from a running pod."""
+    claimants = {d.pod.uid for d in daemons if d.pod and has_claimed(d.record, d.pod)}
+    pods = {pod.uid: pod for pod in with_claims(view.node, view.pods, claimants)}
+    return replace(view, pods=pods.values()), [replace(d, pod=d.pod and pods[d.pod.uid]) for d in daemons]
+
+
 def _check_decision(situation, decision):
     pod, record = situation.pod, situation.record
     assert isinstance(decision.reason, Reason) and decision.message, "named: no reason is given"
     assert record.resize or pod.generation == 1, "a resize is forgotten, so it would never be restored"
     if isinstance(decision, Hold):
         waiting = pod.resize_pending or pod.resize_in_progress
-        assert not (waiting and decision.reason == Reason.RIGHT_SIZED), "verified: an unfinished resize passes as done"
+        assert pod.claims or not (waiting and decision.reason == Reason.RIGHT_SIZED), (
+            "verified: an unfinished resize passes as done"
+        )
         return
     _acts_only_when_told_to(situation, decision)
     _disrupts_only_under_a_grant(situation, decision)
     if isinstance(decision, Resize):
         assert decision.sizes != pod.spec_sizes, "a patch that changes nothing"
         if not decision.takes_back:
-            _grows_into_free_room(situation, decision)
+            (_claims_only_what_it_gave_up if decision.claims else _grows_into_free_room)(situation, decision)
             _keeps_to_the_policy(situation, decision)
     if isinstance(decision, Evict) or not decision.takes_back:
         _shrinks_only_on_evidence(situation, decision)
+
+
+def _takes_room(decision):
+    return isinstance(decision, Resize) and not decision.claims
 
 
 def _free(view):
@@ -52,9 +70,7 @@ def _room_is_counted_once(view, daemons, result):
         promised = result.report.node.free[resource]
         for daemon, turn in zip(daemons, result.turns, strict=True):
             if daemon.workload not in displacing:
-                asked = (
-                    daemon.pod.requests(turn.decision.sizes) if isinstance(turn.decision, Resize) else daemon.asking_for
-                )
+                asked = daemon.pod.requests(turn.decision.sizes) if _takes_room(turn.decision) else daemon.asking_for
                 growth = asked.get(resource, 0) - daemon.pod.reserved()[resource]
                 promised += max(growth, turn.record.report.spare.get(resource, 0))
         assert promised <= max(free, 0), "room: it is given out twice"
@@ -63,7 +79,7 @@ def _room_is_counted_once(view, daemons, result):
 def _limits_spend_no_requested_memory(view, result):
     """A LimitRange, or the repair of a pod's cgroup, can force a limit up."""
     spent = 0
-    for turn in (turn for turn in result.turns if isinstance(turn.decision, Resize)):
+    for turn in (turn for turn in result.turns if _takes_room(turn.decision)):
         situation, pod = turn.situation, turn.situation.pod
         forced = situation.rules or turn.decision.takes_back or turn.decision.reason == Reason.POD_CGROUP_STALE
         if not forced and situation.policy and not situation.policy.allow_displacement:
@@ -98,6 +114,8 @@ def _new_changes(pod, sizes):
 
 def _acts_only_when_told_to(situation, decision):
     policy = situation.policy
+    if situation.pod.claims and isinstance(decision, Resize) and decision.takes_back:
+        return
     if situation.control != Control.RUNNING or policy is None:
         assert situation.control != Control.PAUSED, "told to: it acts in a pause"
         restores = isinstance(decision, Resize) and (decision.reason == Reason.RESTORE or decision.takes_back)
@@ -137,6 +155,14 @@ def _grows_into_free_room(situation, resize):
             assert displaces or room.quiet or not pod.critical, "room: a critical pod grows while pods arrive"
 
 
+def _claims_only_what_it_gave_up(situation, claim):
+    pod = situation.pod
+    assert not pod.critical, "room: the kubelet would kill for a critical pod's claim"
+    for resource, asked in pod.requests(claim.sizes).items():
+        rights = (pod.requests(situation.template), situation.record.most_held)
+        assert asked <= max(each[resource] for each in rights), "room: it claims what it never had"
+
+
 def _keeps_to_the_policy(situation, resize):
     for change in _new_changes(situation.pod, resize.sizes):
         name, resource = change.container, change.resource
@@ -174,6 +200,10 @@ def _shrinks_only_on_evidence(situation, decision):
         if not (by_order or by_fleet or decision.reason in (Reason.RESTORE, Reason.POD_CGROUP_STALE)):
             assert fresh, "evidence: it is stale"
             assert pod.ready, "evidence: the pod is not Ready"
-            assert history.evidence_seconds.get(resource, 0) >= settings.warmup, "evidence: there is too little"
+            gives_back = history.spike_is_over and change.after >= situation.template[change.container].limits.get(
+                MEMORY, 0
+            )
+            warm = history.evidence_seconds.get(resource, 0) >= settings.warmup
+            assert warm or (gives_back and resource == MEMORY), "evidence: there is too little"
             if (resource, change.kind) == (MEMORY, "limit") and (kill := history.current_kill(now)):
                 assert change.after > kill.amount, "back into the range that failed"

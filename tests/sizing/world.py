@@ -195,8 +195,9 @@ class World(ModelNode):
                 unreclaimable_bytes(daemon.uses[container.name].reading),
                 container.in_force.limits.get(MEMORY),
             )
+            history = daemon.record.containers[container.name]
+            history.note_peak(used)
             if limit and (needed := climb.limit_needed(self.now, used, limit)):
-                history = daemon.record.containers[container.name]
                 alarmed |= note_climb(history, needed, used, limit, self.now - since, self.now)
         return alarmed
 
@@ -236,6 +237,7 @@ class World(ModelNode):
         for daemon, turn in zip(daemons, result.turns, strict=True):
             daemon.record = turn.record
             if turn.situation:
+                daemon.claims = turn.situation.pod.claims
                 daemon.plan, daemon.decision, daemon.last_policy = turn.plan, turn.decision, turn.situation.policy
                 daemon.notes = notes(turn.situation, daemon.pod.spec_sizes)
         for daemon, turn in zip(daemons, result.turns, strict=True):
@@ -246,6 +248,7 @@ class World(ModelNode):
     def _view(self, daemon):
         if not self.lookups_down:
             daemon.known_rules = daemon.rules
+        patch = daemon.in_flight
         return node_pass.DaemonView(
             workload=daemon.pod.workload,
             record=daemon.record,
@@ -258,7 +261,7 @@ class World(ModelNode):
             rules=daemon.known_rules,
             freshness=_LOOKUPS_DOWN if self.lookups_down else Freshness(),
             busy=daemon.in_flight is not None,
-            asking_for=daemon.pod.requests(daemon.in_flight.sizes) if isinstance(daemon.in_flight, Resize) else {},
+            asking_for=daemon.pod.requests(patch.sizes) if isinstance(patch, Resize) and not patch.claims else {},
             last_policy=daemon.last_policy,
         )
 
@@ -267,7 +270,9 @@ class World(ModelNode):
             case Hold():
                 return self._answer(daemon, command.request)
             case Resize():
-                daemon.record = outcomes.resize_sent(daemon.record, daemon.pod, command, self.now)
+                daemon.record = outcomes.resize_sent(
+                    daemon.record, replace(daemon.pod, claims=daemon.claims), command, self.now
+                )
             case Evict():
                 daemon.record = outcomes.eviction_sent(daemon.record)
             case _:
@@ -296,7 +301,11 @@ class World(ModelNode):
         self.recreate(daemon)
 
     def _patch(self, daemon, resize):
-        pod, error, stored = daemon.pod, self.api_error, self.rewrite(daemon.pod, resize.sizes)
+        pod, error, stored = (
+            replace(daemon.pod, claims=daemon.claims),
+            self.api_error,
+            self.rewrite(daemon.pod, resize.sizes),
+        )
         if why := model_api.refusal(pod, resize.sizes, self.node.kubelet_version, daemon.rules):
             assert daemon.known_rules != daemon.rules, f"{why}: {resize}"
             error = ApiError(422, why)
@@ -308,7 +317,7 @@ class World(ModelNode):
         daemon.record = record
         if not error:
             daemon.answer = None if resize.restarts else daemon.answer
-            daemon.pod = builders.asking_for(pod, stored)
+            daemon.pod = builders.asking_for(daemon.pod, stored)
             self.sync(daemon)
 
 

@@ -22,6 +22,7 @@ REQUEST_RULES = {
     "weekly-pattern": "the use at about this time a week ago, plus headroom",
     "tight-node": "what its daily and weekly cycle will need, plus headroom, since freed room is likely to be taken",
     "node-rule": "the policy's rule for a node like this",
+    "raised-template": "what its template was raised to, until this revision has warmed up",
     "oom": "at least the size at which it was OOM-killed",
     "starved": "more than it got while it was starved of CPU",
     "eviction-rank": "its whole working set, because the node is short of memory",
@@ -29,6 +30,7 @@ REQUEST_RULES = {
 LIMIT_RULES = {
     "peak": "room above its peak",
     "request": "at least the request",
+    "spike": "room above a spike that is over",
     "template": "back to the template's",
     "oom": "above the limit at which it was OOM-killed",
     "throttled": "above the limit at which it was throttled",

@@ -63,8 +63,13 @@ class Probe:
         )
         return self.latest
 
+    @property
+    def undecided(self) -> bool:
+        return self._climb.undecided
+
     def limit_needed(self, monotonic: float) -> int | None:
         """A higher memory limit, if the present one will not last. At rest this is one system call."""
+        self._climb.undecided = False
         if self.memory_limit is None or monotonic < self.watched_from or (usage := self.cgroup.usage_bytes()) is None:
             return None
         # At the limit, cache gives way to other memory while the total stands still.

@@ -35,7 +35,7 @@ def pledges_of(pod: Pod, record: DaemonRecord, coming: Iterable[Sizes], now: flo
     template = record.template or (record.report.template if record.report else {})
     pledges, coming = {}, list(coming)
     for container in pod.sized_containers:
-        name, present = container.name, [container.spec, container.in_force]
+        name, present = container.name, [container.in_force] if pod.claims else [container.spec, container.in_force]
         sizes = [*present, *(each[name] for each in coming if name in each)]
         limit = max(size.limits.get(MEMORY, 0) for size in sizes)
         history = record.containers.get(name)

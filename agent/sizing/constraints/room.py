@@ -1,12 +1,13 @@
 """A node's free room, counted once for all of its daemons."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Container, Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agent.model.node import Node
 from agent.model.pod import Pod
-from agent.model.quantity import RESOURCES, Amounts, total
+from agent.model.quantity import RESOURCES, Amounts, excess, fits, total
 
 CRITICAL_MARGIN = 0.02
 """Of allocatable. The kubelet kills neighbours if a critical pod turns out not to fit, so it leaves this much."""
@@ -24,6 +25,16 @@ class Room(Struct, frozen=True):
 def free_room(node: Node, pods: Iterable[Pod]) -> Amounts:
     taken = total(pod.reserved() for pod in pods if not pod.finished)
     return {resource: node.allocatable[resource] - taken[resource] for resource in RESOURCES}
+
+
+def with_claims(node: Node, pods: Collection[Pod], claimants: Container[str]) -> list[Pod]:
+    """Marks those of the `claimants`, by UID, whose resize the kubelet cannot grant. They hold none of that room."""
+    marked = [replace(pod, claims=True) if pod.uid in claimants else pod for pod in pods]
+    free = excess(free_room(node, marked), {})
+    return [
+        pod if mark is pod or fits(excess(pod.reserved(), mark.reserved()), free) else mark
+        for pod, mark in zip(pods, marked, strict=True)
+    ]
 
 
 def displaceable_by(pod: Pod, pods: Iterable[Pod]) -> Amounts:

@@ -59,6 +59,10 @@ class RecordFields(Struct, omit_defaults=True):
     containers: dict[str, ContainerHistory] = {}
     revision: str = ""
     template: Sizes | None = None
+    earlier_template: Sizes | None = None
+    """Of the last revision, until this one has warmed up."""
+    most_held: Amounts = {}
+    """The largest requests that a pod of this revision has run with."""
     seen_at: float = 0
     """When its pod was last on the node."""
     disrupted_at: float | None = None
@@ -103,6 +107,8 @@ class DaemonRecord(RecordFields):
         self.pod_uid, self.state, self.announced = pod.uid, SETTLED, ""
         self.resize = self.obstacle = self.governed_at = self.shrink = None
         self.containers = {c.name: self.containers.get(c.name) or ContainerHistory() for c in pod.sized_containers}
+        if pod.revision != self.revision:
+            self.earlier_template, self.most_held = self.earlier_template or self.template, {}
         # Admission can give this pod limits or sidecars that the last one of the same revision lacked.
         self.template, self.governed = None, False
         if pod.revision != self.revision:

@@ -18,4 +18,5 @@ def note_climb(history: ContainerHistory, needed: int, used: int, limit: int, ag
         return False
     history.record_climb(needed, now)
     history.need_bytes = used
+    history.note_peak(used)
     return True

@@ -15,23 +15,64 @@ RUNWAY_SECONDS = 20
 CLIMB_URGENT_SECONDS = 10
 FULL_SHARE = 0.9
 MIN_HEADROOM = 32 * MI
+SHAPE_SECONDS = 3.0
+STEP_SECONDS = 0.41
+"""One allocation can touch two of the watchdog's intervals."""
+STEP_SHARE = 0.85
+"""A rise is a step if this much of it came at once."""
+STILL_SECONDS = 0.15
+STILL_SHARE = 0.02
+
+_Readings = deque[tuple[float, int]]
 
 
 class Climb:
-    """The last second of one container's unreclaimable memory."""
+    """The last seconds of one container's unreclaimable memory."""
 
     def __init__(self) -> None:
-        self._readings: deque[tuple[float, int]] = deque()
+        self._readings: _Readings = deque()
+        self._shape: _Readings = deque()
+        self.undecided = False
+        """Memory is rising, and only more readings can tell a step from a slope."""
 
     def limit_needed(self, now: float, used: int, limit: int) -> int | None:
         """Takes in a reading. Returns a higher limit if the present one will not last."""
-        readings = self._readings
-        readings.append((now, used))
-        while len(readings) > 2 and now - readings[1][0] >= WINDOW_SECONDS:
-            readings.popleft()
-        seconds = now - readings[0][0]
-        slope = (used - min(amount for _, amount in readings)) / max(seconds, SHORTEST_SECONDS)
+        readings, self.undecided = self._readings, False
+        _slide(readings, now, used, WINDOW_SECONDS)
+        _slide(self._shape, now, used, SHAPE_SECONDS)
+        seconds, rise = now - readings[0][0], used - min(amount for _, amount in readings)
+        slope = rise / max(seconds, SHORTEST_SECONDS)
         warning = WARNING_SECONDS if seconds >= WINDOW_SECONDS else EARLY_WARNING_SECONDS
         if used + slope * warning < limit * FULL_SHARE:
             return None
-        return round_up(used + max(slope * RUNWAY_SECONDS, used / 2, MIN_HEADROOM), MI)
+        ahead = slope * RUNWAY_SECONDS
+        if seconds >= WINDOW_SECONDS and self._is_a_step(used):
+            rising = self._rose_just_now(now, used, rise)
+            if used + rise < limit * FULL_SHARE:  # Another like it would do no harm.
+                self.undecided = rising
+                return None
+            ahead = ahead if rising else 2 * rise
+        return round_up(used + max(ahead, used / 2, MIN_HEADROOM), MI)
+
+    def _is_a_step(self, used: int) -> bool:
+        shape = list(self._shape)
+        steepest = max(
+            (
+                high - low
+                for index, (start, low) in enumerate(shape)
+                for end, high in shape[index + 1 :]
+                if end - start <= STEP_SECONDS
+            ),
+            default=0,
+        )
+        return steepest > STEP_SHARE * (used - min(amount for _, amount in shape))
+
+    def _rose_just_now(self, now: float, used: int, rise: int) -> bool:
+        earlier = (amount for time, amount in reversed(self._readings) if now - time >= STILL_SECONDS)
+        return used - next(earlier, self._readings[0][1]) > STILL_SHARE * rise
+
+
+def _slide(readings: _Readings, now: float, used: int, seconds: float) -> None:
+    readings.append((now, used))
+    while len(readings) > 2 and now - readings[1][0] >= seconds:
+        readings.popleft()

@@ -1,5 +1,6 @@
 """What is remembered about one container of a DaemonSet on this node. This is a stored format."""
 
+import math
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
@@ -26,6 +27,7 @@ STARVED_REQUEST_SHARE = 0.8
 STARVED_MIN_MILLICORES = 10
 STARVED_MARKUP = 1 / STARVED_REQUEST_SHARE
 PEAK_NOISE = 1.1
+SPIKE_OVER_SHARE = 0.75
 LEAK_STEP = 1.1
 LEAK_STEPS = 4
 INHERITED_KERNEL_MIN = 32 * MI
@@ -70,6 +72,12 @@ class ContainerHistory(Struct, omit_defaults=True):
     rise_mark_bytes: int = 0
     rise_steps: int = 0
     rose_until_killed: bool = False
+    short_at: dict[Resource, float] = {}
+    """When it last used more than it requested, or all that it may."""
+    climb_peak: int = 0
+    """The most that was in use since the latest climb began."""
+    spike_is_over: bool = False
+    """A first climb has come down again, so the limit that it called for is not kept."""
 
     def demand(self, resource: Resource) -> Demand:
         return self.cpu if resource == CPU else self.memory
@@ -82,13 +90,15 @@ class ContainerHistory(Struct, omit_defaults=True):
     def observe(self, sample: Sample, size: Size, host: Host, settings: Settings, ready: bool = True) -> None:
         """Takes in a sample of the container, which had `size` at the time."""
         if sample.cpu_millicores is not None:
-            self._record(
-                CPU, self._cpu_need(sample, sample.cpu_millicores, size, host, settings), sample, ready, settings.warmup
-            )
+            need = self._cpu_need(sample, sample.cpu_millicores, size, host, settings)
+            self._record(CPU, need, size, sample, ready, settings.warmup)
         if sample.memory is not None:
-            self._record(
-                MEMORY, self._memory_need(sample, sample.memory, host, settings), sample, ready, settings.warmup
-            )
+            need = self._memory_need(sample, sample.memory, host, settings)
+            self._record(MEMORY, need, size, sample, ready, settings.warmup)
+            if self.climb and not self.climb_repeats:
+                self.note_peak(need)
+                rested = sample.time - self.climb.time >= settings.cooldown
+                self.spike_is_over = rested and need <= self.climb_peak * SPIKE_OVER_SHARE
 
     def record_kill(self, kill_id: str, amount: int, time: float) -> None:
         self.counted_kills = [*self.counted_kills[-7:], kill_id]
@@ -96,15 +106,21 @@ class ContainerHistory(Struct, omit_defaults=True):
         self.kill = Shortage(max(amount, earlier.amount if earlier else 0), time)
         self.kill_is_of_this_revision = True
         self.kill_count += 1
+        self.short_at[MEMORY] = time
         self._track_rise(max(amount, self.rise_mark_bytes))
         self.rose_until_killed = self.only_rises
 
     def record_climb(self, limit: int, time: float) -> None:
-        if self.climb and not self.keeps_raised_limit(time):
+        if self.climb and (self.spike_is_over or not self.keeps_raised_limit(time)):
+            self.climb_peak, self.spike_is_over = 0, False
             self.climb_repeats = (
                 min(self.climb_repeats + 1, len(CLIMB_KEPT) - 1) if time - self.climb.time < 2 * WEEK else 0
             )
         self.climb = Shortage(limit, time)
+
+    def note_peak(self, used: int) -> None:
+        if self.climb and used > self.climb_peak:
+            self.climb_peak = used
 
     def is_climbing(self, now: float) -> bool:
         return self.climb is not None and abs(now - self.climb.time) < CLIMB_URGENT_SECONDS
@@ -127,6 +143,7 @@ class ContainerHistory(Struct, omit_defaults=True):
 
     def shift(self, seconds: float) -> None:
         self.sampled_at = {resource: time + seconds for resource, time in self.sampled_at.items()}
+        self.short_at = {resource: time + seconds for resource, time in self.short_at.items()}
         self.kill, self.climb, self.throttling, self.starvation = (
             shortage and Shortage(shortage.amount, shortage.time + seconds)
             for shortage in (self.kill, self.climb, self.throttling, self.starvation)
@@ -142,11 +159,13 @@ class ContainerHistory(Struct, omit_defaults=True):
             self.inherited_kernel_bytes = max(self.inherited_kernel_bytes, self.kernel_bytes)
         self.container_id = container_id
 
-    def _record(self, resource: Resource, need: float, sample: Sample, ready: bool, warmup: float) -> None:
+    def _record(self, resource: Resource, need: float, size: Size, sample: Sample, ready: bool, warmup: float) -> None:
         if sample.time - sample.seconds - self.sampled_at.get(resource, sample.time) > warmup:
             self.evidence_seconds.pop(resource, None)  # What was seen before a long gap is not evidence of today.
         self.demand(resource).observe(sample.time, need, sample.seconds)
         self.sampled_at[resource] = sample.time
+        if need > size.requests.get(resource, 0) or need >= size.limits.get(resource, math.inf) * FULL_SHARE:
+            self.short_at[resource] = sample.time
         if ready:
             self.evidence_seconds[resource] = self.evidence_seconds.get(resource, 0) + sample.seconds
 
