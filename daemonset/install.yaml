@@ -130,6 +130,17 @@ spec:
                       templateFits:
                         description: False when a pod of the template's size could not start on this node.
                         type: boolean
+                      sized:
+                        description: daemonfit has changed the pod's size, under a policy that may be gone by now.
+                        type: boolean
+                      birthRewritten:
+                        description: Other admission changed the size that the webhook gave the pod.
+                        type: boolean
+                      tight:
+                        description: The resources of which the node was nearly full within the last week.
+                        type: array
+                        maxItems: 8
+                        items: *word
                       reason: *word
                       message: &message {type: string, maxLength: 4096}
                       rescues: {type: integer, minimum: 0}
@@ -570,6 +581,25 @@ metadata:
     pod-security.kubernetes.io/warn: privileged
 
 ---
+# Source: daemonfit/templates/coordinator.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: daemonfit-coordinator
+  namespace: daemonfit
+  labels:
+    app.kubernetes.io/name: daemonfit
+    app.kubernetes.io/component: coordinator
+spec:
+  maxUnavailable: 1
+  # A last replica whose sibling has nowhere to go turns unready, and so lets the drain pass.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: daemonfit
+      app.kubernetes.io/component: coordinator
+
+---
 # Source: daemonfit/templates/agent-rbac.yaml
 apiVersion: v1
 kind: ServiceAccount
@@ -601,7 +631,6 @@ metadata:
     app.kubernetes.io/name: daemonfit
     app.kubernetes.io/component: coordinator
 type: Opaque
-
 ---
 # Source: daemonfit/templates/agent-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -916,7 +945,7 @@ metadata:
     app.kubernetes.io/name: daemonfit
     app.kubernetes.io/component: coordinator
 spec:
-  replicas: 1
+  replicas: 2
   selector:
     matchLabels:
       app.kubernetes.io/name: daemonfit
@@ -959,6 +988,7 @@ spec:
             - --listen=:9644
             - --webhook-listen=:9643
           env:
+            - {name: DAEMONFIT_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: DAEMONFIT_AUTOSCALER, value: "auto"}
           ports:
             - {name: webhook, containerPort: 9643, protocol: TCP}
@@ -1023,7 +1053,8 @@ webhooks:
     failurePolicy: Ignore
     timeoutSeconds: 2
     sideEffects: None
-    reinvocationPolicy: Never
+    # A sidecar that a later webhook adds needs room too.
+    reinvocationPolicy: IfNeeded
 ---
 # Source: daemonfit/templates/webhooks.yaml
 apiVersion: admissionregistration.k8s.io/v1

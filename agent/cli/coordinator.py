@@ -51,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-daemon-share", type=share, metavar="PERCENT", help="the agents' cap on a node's daemons, for first pods"
     )
+    parser.add_argument("--node-name", metavar="NAME", help="the Node that this replica runs on, to let its drain pass")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -66,6 +67,7 @@ def run(args: argparse.Namespace) -> int:
         pending_timeout=args.pending_timeout,
         max_daemon_share=args.max_daemon_share,
         autoscaler=AUTOSCALERS[args.autoscaler],
+        node_name=getattr(args, "node_name", None),  # A program's own Namespace may lack it.
     )
     asyncio.run(serve(load_credentials(args.kubeconfig), options))
     return 0

@@ -20,7 +20,7 @@ from agent.kube.decoders.control import control_mirror
 from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.kube.decoders.namespaces import parse_limit_range
 from agent.kube.decoders.nodes import parse_node
-from agent.kube.decoders.pods import parse_pod
+from agent.kube.decoders.pods import UNSCHEDULED_DAEMONS, parse_pod
 from agent.kube.decoders.policies import parse_policy, parse_vpa
 from agent.kube.decoders.quotas import QUOTAS, parse_quota
 from agent.kube.decoders.reports import parse_report
@@ -35,7 +35,6 @@ from agent.model.report import NodeReport, ReportStatus
 log = logging.getLogger(__name__)
 
 AGENT_NAME = "daemonfit-agent"
-UNSCHEDULED_DAEMONS = {"fieldSelector": "spec.nodeName=", "labelSelector": "controller-revision-hash"}
 
 PolicyObject = tuple[Policy, PolicyStatus]
 

@@ -20,6 +20,7 @@ from agent import __version__
 from agent.coordinator.analysis import FleetAnalysis
 from agent.coordinator.autoscaler import detect_autoscaler
 from agent.coordinator.cache_freezer import CacheFreezer
+from agent.coordinator.drain_watch import DrainWatch
 from agent.coordinator.lease import Lease
 from agent.coordinator.mirrors import Mirrors
 from agent.coordinator.surveyor import Sampling
@@ -30,6 +31,7 @@ from agent.coordinator.webhook.server import Webhooks
 from agent.coordinator.writers.condition_writer import ConditionWriter
 from agent.coordinator.writers.policy_writer import PolicyWriter
 from agent.coordinator.writers.report_writer import ReportWriter
+from agent.fleet.birth.recovery import stranded_pods
 from agent.host.output import LineWriter
 from agent.kube.backoff import jittered_delay
 from agent.kube.client import ApiError, Client
@@ -61,6 +63,7 @@ class CoordinatorOptions(Struct, frozen=True, kw_only=True):
     max_daemon_share: float | None
     autoscaler: Autoscaler | None
     """None has it detected."""
+    node_name: str | None = None
 
 
 async def serve(credentials: Credentials, options: CoordinatorOptions) -> None:
@@ -87,6 +90,7 @@ class Coordinator:
         self._analysis = FleetAnalysis(self._mirrors.fleet, self._sampling, telemetry, self._may_write)
         self._analysis.autoscaler = options.autoscaler
         self._policies = PolicyWriter(client, self._mirrors, self._analysis, telemetry, self._may_write)
+        self._drain = DrainWatch(client, self._mirrors.fleet, options.namespace, options.node_name)
         self._conditions = ConditionWriter(client, self._mirrors, telemetry, self._may_write)
         self._reports = ReportWriter(
             client,
@@ -119,6 +123,7 @@ class Coordinator:
                 self._repeat("conditions", self._write_conditions),
                 self._repeat("sampling", self._survey),
                 self._repeat("learning", self._learn),
+                self._repeat("drain", self._drain.check),
                 self._repeat("garbage", CacheFreezer().step),
             ]
             if options.autoscaler is None:
@@ -194,6 +199,8 @@ class Coordinator:
                 return web.Response(status=503, text="waiting for the first lists from the API server\n")
             if not self._certificates.ready:
                 return web.Response(status=503, text="waiting for the certificate to be published\n")
+            if self._drain.gives_way:
+                return web.Response(status=503, text="letting a drain pass, since no other replica can be scheduled\n")
             return web.Response(text="ok\n")
 
         async def metrics(_: web.Request) -> web.Response:
@@ -221,6 +228,10 @@ class Coordinator:
         for policy in self._mirrors.fleet.policies.values():
             if policy.target and policy.fleet.shrink_stop:
                 telemetry.shrinking_stopped.labels(*policy.target).set(1)
+        telemetry.stranded.clear()
+        for pod in stranded_pods(self._mirrors.fleet):
+            if pod.workload:
+                telemetry.stranded.labels(*pod.workload, pod.name, pod.node).set(1)
         if served := self._certificates.served:
             telemetry.certificate_expiry.set(served.expires_at)
 

@@ -46,6 +46,12 @@ class Telemetry:
             by_target,
             registry=registry,
         )
+        self.stranded = Gauge(
+            _PREFIX + "pod_stranded",
+            "1 for a pod that cannot start in the room that its shrunk predecessor left.",
+            [*by_target, "target_pod", "target_node"],
+            registry=registry,
+        )
         self.certificate_expiry = Gauge(
             _PREFIX + "certificate_expiry_timestamp_seconds", "When the served certificate expires.", registry=registry
         )

@@ -14,6 +14,8 @@ from agent.model.size import Size, Sizes
 ANNOTATION_PREFIX = "daemonfit.dev/"
 TEMPLATE_ANNOTATION = ANNOTATION_PREFIX + "template"
 """The sizes that a pod had before the webhook changed them, as JSON."""
+ASKED_ANNOTATION = ANNOTATION_PREFIX + "asked"
+"""The sizes that the webhook gave it, which a later webhook may have changed, and the pod's revision."""
 
 DAEMON_POD_KEY = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 

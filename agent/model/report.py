@@ -61,6 +61,10 @@ class DaemonReport(_Entry, frozen=True, kw_only=True):
     """This daemon's share of the node's free room. The shares of a node never add up to more than is free."""
     template_fits: bool = True
     """False when a pod of the template's size, as the webhook's absence would give, could not start here."""
+    sized: bool = False
+    """daemonfit has changed the pod's size, under a policy that may be gone by now."""
+    birth_rewritten: bool = False
+    """Other admission changed the size that the webhook gave the pod."""
     tight: tuple[Resource, ...] = ()
     """Those of which the node was nearly full within the last week."""
     reason: str = ""

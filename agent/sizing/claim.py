@@ -104,7 +104,9 @@ def _is_short(situation: Situation, name: str, resource: Resource) -> bool:
 def _may_ask(situation: Situation) -> bool:
     """The kubelet is slow to apply a patch that follows another, and the next rescue must not be that one."""
     record, now = situation.record, situation.now
-    if record.backing_off(Attempt.RESIZE, now) or any(is_climbing(situation, name) for name in record.containers):
+    needs_no_room = situation.pod.qos() != QoS.GUARANTEED
+    rescue_may_follow = needs_no_room and any(is_climbing(situation, name) for name in record.containers)
+    if record.backing_off(Attempt.RESIZE, now) or rescue_may_follow:
         return False
     last, rest = record.resize, min(situation.settings.cooldown, REST_SECONDS)
     return not (last and (last.claims or last.undoes) and now - last.time < rest)

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from agent.model.control import Control
 from agent.model.decision import Decision, Hold, Resize
-from agent.model.pod import TEMPLATE_ANNOTATION
 from agent.model.policy import Autoscaler, Policy, UpdateMode, applying
 from agent.model.quantity import MEMORY, RESOURCES, Resource
 from agent.model.reason import ROUTINE, Reason
@@ -34,7 +33,7 @@ from agent.sizing.restore import restore
 from agent.sizing.setback import MAX_NUDGES, Setback, find_setback, nudge, nudges, standing_obstacle, take_back
 from agent.sizing.situation import Situation
 from agent.sizing.state.pod_state import AwaitingGrant
-from agent.sizing.state.record import Attempt, Obstacle
+from agent.sizing.state.record import Attempt, Obstacle, was_sized
 from agent.sizing.usage.climb import CLIMB_URGENT_SECONDS
 
 CURED_BY_EVICTION = frozenset({Reason.INFEASIBLE, Reason.STUCK, Reason.KUBERNETES_VERSION, Reason.MODE_RECREATE})
@@ -95,7 +94,7 @@ def decide(situation: Situation) -> Plan:
 def _is_to_be_restored(situation: Situation, hands_off: Hold | None) -> bool:
     """Only what daemonfit changed is ever restored."""
     pod, record = situation.pod, situation.record
-    if not (record.resize or TEMPLATE_ANNOTATION in pod.annotations) or pod.pod_level or situation.rival:
+    if not was_sized(pod, record) or pod.pod_level or situation.rival:
         return False
     if situation.control == Control.RESTORING:
         return hands_off is None or record.governed_at is not None

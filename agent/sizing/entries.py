@@ -13,7 +13,7 @@ from agent.sizing.constraints.room import Ledger
 from agent.sizing.decide import Plan
 from agent.sizing.situation import Situation
 from agent.sizing.state.pod_state import AwaitingGrant
-from agent.sizing.state.record import DaemonRecord
+from agent.sizing.state.record import DaemonRecord, was_sized
 from agent.sizing.tightness import tight_on_node
 
 MESSAGE_CHARACTERS = 1000
@@ -48,6 +48,8 @@ def entry_of(workload: Workload, situation: Situation, plan: Plan, decision: Dec
         birth=_steady(plan.birth, pod, record.report, decision) if sized_at_birth else {},
         held=held,
         template_fits=fits(pod.requests(template), total([held, free])),
+        sized=was_sized(pod, record) and not situation.dry_run,
+        birth_rewritten=record.birth_rewritten,
         tight=tight_on_node(record, situation.now),
         reason=str(decision.reason),
         message=decision.message[:MESSAGE_CHARACTERS],

@@ -18,6 +18,7 @@ GAIN_SHARE = 0.25
 GAIN_AT_LEAST: Amounts = {CPU: 50, MEMORY: 64 * MI}
 """A quarter of a tiny daemon is not worth a restart."""
 ANSWER_SECONDS = 15
+BIRTH_REWRITTEN = "other admission rewrites the sizes that new pods are given; keep it off this DaemonSet"
 
 
 def disruption_blocker(
@@ -108,6 +109,8 @@ def fall_back(situation: Situation, policy: Policy, cause: Hold, request: Disrup
         return held(blocker.reason, blocker.message)
     if situation.outgoing:
         return held(Reason.ROLLING_OUT, "a newer pod on this node is to replace this one")
+    if record.birth_rewritten and request.action == Disruption.EVICT:
+        return held(Reason.REPLACEMENT_NOT_BETTER, BIRTH_REWRITTEN)
     if cut := _starved_by(situation, request.sizes):
         return held(Reason.REPLACEMENT_NOT_BETTER, f"{cut} is less than it has needed; raise maxAllowed or maxLimit")
     if record.disrupted_at is not None and now - record.disrupted_at < DAY:

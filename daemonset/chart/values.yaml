@@ -63,7 +63,7 @@ coordinator:
   # Without it the agent does everything but evict, and new pods start at their template's size.
   enabled: true
   # Every replica serves the webhooks; one at a time writes.
-  replicas: 1
+  replicas: 2
   # The node autoscaler whose estimates must stay true: auto, none, karpenter or cluster-autoscaler.
   autoscaler: auto
   # For clusters whose API server cannot reach pod addresses, such as EKS with an overlay CNI.

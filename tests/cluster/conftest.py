@@ -5,9 +5,11 @@ import secrets
 
 import pytest
 
+from tests.cli.programs import SCRIPTS, environment
 from tests.cluster.kit import STATIC_CPUS, Daemonfit, Namespace
 from tests.cluster.own_cluster import own_cluster
 from tests.testbed import NodeSpec
+from tests.testbed.commands import run
 
 NODES = [NodeSpec("small", 2), NodeSpec("large", 8), NodeSpec("static", 8, kubelet=STATIC_CPUS)]
 
@@ -35,3 +37,13 @@ def space(daemonfit, request):
             for line in daemonfit.audit(node.name, namespace):
                 print(line["time"], node.name, line["event"], line["pod"], line["reason"], line["message"])
             assert "Traceback" not in daemonfit.log(node.name)
+
+
+@pytest.fixture
+def command(daemonfit):
+    def call(*args, kubeconfig=daemonfit.cluster.kubeconfig, **options):
+        done = run(SCRIPTS / "daemonfit", *args, env=environment(kubeconfig), timeout=60, **options)
+        print("$ daemonfit", *args, "\n" + ("" if "json" in args else done.stdout) + done.stderr)
+        return done
+
+    return call

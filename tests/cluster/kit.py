@@ -30,7 +30,7 @@ class Daemonfit:
         self.upgrade(*values, agent_args=agent_args)
 
     def upgrade(self, *values, agent_args=QUICK):
-        settings = [f"--set={value}" for value in ("agent.maxUnavailable=100%", *values)]
+        settings = [f"--set={value}" for value in ("agent.maxUnavailable=100%", "coordinator.replicas=1", *values)]
         settings.append(f"--set-json=agent.extraArgs={json.dumps(agent_args)}")
         self.cluster.helm(
             "upgrade", "--install", "daemonfit", CHART, "-n", "daemonfit", "--create-namespace", *settings

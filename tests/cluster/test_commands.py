@@ -5,25 +5,13 @@ import json
 import pytest
 import yaml
 
-from tests.cli.programs import SCRIPTS, environment
 from tests.cluster.kit import container, daemon_set, hold, mebibytes, memory, policy
 from tests.testbed import wait_for
-from tests.testbed.commands import run
 
 pytestmark = pytest.mark.cluster
 
 NOWHERE = ["no-such-node"]
 SMALL = {"cpu": "10m", "memory": "32Mi"}
-
-
-@pytest.fixture
-def command(daemonfit):
-    def call(*args, kubeconfig=daemonfit.cluster.kubeconfig, **options):
-        done = run(SCRIPTS / "daemonfit", *args, env=environment(kubeconfig), timeout=60, **options)
-        print("$ daemonfit", *args, "\n" + ("" if "json" in args else done.stdout) + done.stderr)
-        return done
-
-    return call
 
 
 def manifest(api_version, kind, name, **fields):

@@ -198,6 +198,7 @@ def test_a_node_that_goes_after_its_eviction_frees_the_slot(daemonfit, ghost, sp
 
 def test_an_enlarged_pod_that_cannot_be_scheduled_is_replaced_once(daemonfit, ghost, space):
     [old] = launch(space, ghost)
+    ghost.set_agent_ready(True)
     ghost.report(space, old, birth=sized(1500, 1500), spare={"memory": "2Gi"}, applied=sized(200))
     await_birth_size(space, old, (1500, 1500))
     space.cluster.api("DELETE", pod_path(space, old))

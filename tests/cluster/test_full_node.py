@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cluster.kit import climb, container, daemon_set, fill, hold, memory, policy, restarts, stays, uid
+from tests.cluster.kit import climb, container, daemon_set, fill, hold, mebibytes, memory, policy, restarts, stays, uid
 from tests.testbed import wait_for
 
 pytestmark = pytest.mark.cluster
@@ -10,28 +10,46 @@ pytestmark = pytest.mark.cluster
 NODE = "small"
 
 
-def test_the_node_keeps_its_daemon_through_a_raised_template_and_a_missed_webhook(daemonfit, space):
-    def is_unschedulable(pod):
-        return any(each.get("reason") == "Unschedulable" for each in pod["status"].get("conditions", ()))
+def is_unschedulable(pod):
+    return any(each.get("reason") == "Unschedulable" for each in pod["status"].get("conditions", ()))
 
+
+def asked(pod):
+    return mebibytes(pod["spec"]["containers"][0]["resources"]["requests"])
+
+
+def application(name, request):
+    spec = {
+        "containers": [container(requests={"memory": f"{request}Mi"})],
+        "nodeSelector": {"kubernetes.io/hostname": NODE},
+        "terminationGracePeriodSeconds": 1,
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}, "spec": spec}
+
+
+def test_the_node_keeps_its_daemon_through_a_raised_template_and_a_missed_webhook(daemonfit, space, command):
     space.apply(daemon_set([NODE], container(hold(1), {"cpu": "5m", "memory": "300Mi"})), policy())
     first = space.pod(NODE, where=lambda pod: memory(pod) < 60)
-    application = fill(space, NODE, leaving_mebibytes=100)
+    filler = fill(space, NODE, leaving_mebibytes=100)
     wait_for(lambda: daemonfit.entry(NODE, space).get("templateFits") is False, 60, "the report to show a full node")
 
     space.kubectl("set", "resources", "daemonset/daemon", "--requests=memory=301Mi")
     # Sooner than a Pending pod would be replaced.
     second = space.pod(NODE, where=lambda pod: uid(pod) != uid(first), timeout=50)
     assert memory(second) <= 160
+    daemonfit.await_audit(NODE, space, pod=second["metadata"]["name"], reason="NoRoom")
     wait_for(lambda: daemonfit.entry(NODE, space).get("podUid") == uid(second), 60, "the agent to see the new pod")
 
     with daemonfit.without_coordinator():
         space.kubectl("delete", "pod", second["metadata"]["name"])
         stranded = wait_for(lambda: next(filter(is_unschedulable, space.pods()), None), 60, "a pod that cannot start")
-        assert memory(stranded) == 301
+        assert asked(stranded) == 301
+        assert stranded["metadata"]["name"] in command("doctor", "-n", space.name, "-o", "json", check=False).stdout
+    status = ("get", "sizingpolicy/daemon", "-o", "jsonpath={.status.conditions[?(@.type=='Stranded')].message}")
+    wait_for(lambda: stranded["metadata"]["name"] in space.kubectl(*status).stdout, 60, "the policy to name the pod")
     third = space.pod(NODE, where=lambda pod: uid(pod) != uid(second))
     assert uid(third) != uid(stranded)
-    assert uid(space.pod(NODE, "filler")) == uid(application)
+    assert uid(space.pod(NODE, "filler")) == uid(filler)
 
 
 def test_three_leaks_stop_at_what_nobody_was_promised_and_the_application_lives(daemonfit, space):
@@ -42,8 +60,8 @@ def test_three_leaks_stop_at_what_nobody_was_promised_and_the_application_lives(
         space.apply(policy(name, minAllowed={"memory": "64Mi"}, maxLimit={"memory": "1Gi"}))
     for name in names:
         daemonfit.await_decision(NODE, space, "RightSized", name)
-    application = fill(space, NODE, leaving_mebibytes=300)
-    space.run_in(application, hold(int(memory(application)) - 100))
+    filler = fill(space, NODE, leaving_mebibytes=300)
+    space.run_in(filler, hold(int(memory(filler)) - 100))
 
     for pod in [space.pod(NODE, name) for name in names]:
         space.run_in(pod, climb(400, per_second=20))
@@ -62,3 +80,36 @@ def test_three_leaks_stop_at_what_nobody_was_promised_and_the_application_lives(
     stays(within_the_budget, 20, "the raised limits")
     assert restarts(space.pod(NODE, "filler")) == 0
     space.kubectl("exec", "filler", "--", "pidof", "dd")
+
+
+def test_a_daemon_that_needs_its_room_again_gets_it_ahead_of_a_pending_pod_and_keeps_its_node(daemonfit, space):
+    space.apply(daemon_set([NODE], container(hold(1), {"cpu": "5m", "memory": "400Mi"})), policy())
+    space.apply(daemon_set([NODE], container(requests={"memory": "50Mi"}), name="other"), application("leaver", 300))
+    pod = space.pod(NODE, where=lambda pod: memory(pod) < 60)
+    other, _ = space.pod(NODE, "other"), space.pod(NODE, "leaver")
+    fill(space, NODE, leaving_mebibytes=0)
+    space.apply(application("waiting", 250))
+    space.run_in(pod, hold(200))
+    space.pod(NODE, where=lambda pod: asked(pod) > 200)
+
+    space.kubectl("delete", "pod", other["metadata"]["name"])
+    space.pod(NODE, "other", where=lambda pod: uid(pod) != uid(other), timeout=60)
+    space.pod(NODE, where=lambda pod: asked(pod) > 200)
+    # Longer than a resize that is no claim may stay deferred.
+    stays(lambda: asked(space.pods()[0]) > 200 > memory(space.pods()[0]), 22, "the claim")
+
+    space.kubectl("delete", "pod", "leaver")
+    assert uid(space.pod(NODE, where=lambda pod: memory(pod) > 200)) == uid(pod)
+    assert is_unschedulable(space.pods("waiting")[0])
+
+
+def test_a_short_lived_child_is_no_reason_to_raise_a_guaranteed_pod(daemonfit, space):
+    size = {"cpu": "1", "memory": "200Mi"}
+    space.apply(daemon_set(["large"], container(hold(20), size, size)), policy())
+    pod = space.pod("large")
+    daemonfit.await_usage("large", space, 20)
+    stays(lambda: asked(space.pods()[0]) == 200, 4, "the size at rest")
+    space.run_in(pod, "dd if=/dev/zero bs=60M count=1 | sleep 2")
+    # On a machine that is too busy to allocate 60Mi at once it is a slope, and is given back.
+    daemonfit.await_usage("large", space, 70)
+    space.pod("large", where=lambda pod: asked(pod) == memory(pod) == 200, timeout=30)

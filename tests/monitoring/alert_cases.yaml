@@ -130,3 +130,13 @@ tests:
       - {series: 'daemonfit_coordinator_events_total{event="grant"}', values: 1+1x30}
     promql_expr_test:
       - {expr: *firing, eval_time: 2h, exp_samples: []}
+
+  - name: a stranded pod that is replaced in time, and one that is not
+    interval: 1m
+    input_series:
+      - {series: daemonfit_coordinator_leader, values: 1x20}
+      - {series: 'daemonfit_coordinator_pod_stranded{target_pod="cured"}', values: 1 1 stale}
+      - {series: 'daemonfit_coordinator_pod_stranded{target_pod="stuck"}', values: _x5 1x10}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 3m, exp_samples: []}
+      - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="DaemonfitPodStranded"}', value: 1}]}

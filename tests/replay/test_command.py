@@ -147,3 +147,18 @@ def test_memory_does_not_grow_with_rows() -> None:
             peaks.append(tracemalloc.get_traced_memory()[1])
             tracemalloc.stop()
     assert peaks[1] < peaks[0] + 32 * 1024
+
+
+def test_tight_nodes_keep_what_a_delayed_increase_would_miss(
+    tmp_path: Path, capsys: pytest.CaptureFixture[str]
+) -> None:
+    path = tmp_path / "trace.csv"
+    path.write_text(as_csv(series(5 * DAY, lambda time: (0.4 if time % DAY < DAY / 4 else 0.02, 50))))
+
+    def shortfalls(*flags: str) -> float:
+        replay(path, "--json", *flags)
+        return json.loads(capsys.readouterr().out)["scores"]["daemonfit"]["cpu_shortfall"]
+
+    assert shortfalls() < 0.02
+    assert shortfalls("--growth-delay", "6h") > 0.15
+    assert shortfalls("--growth-delay", "6h", "--tight-nodes") == 0

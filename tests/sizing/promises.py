@@ -9,7 +9,7 @@ from agent.model.policy import UpdateMode
 from agent.model.quantity import MEMORY, RESOURCES
 from agent.model.reason import Reason
 from agent.model.report import Disruption, Grant
-from agent.model.size import Size, changes
+from agent.model.size import changes
 from agent.sizing.claim import has_claimed
 from agent.sizing.constraints.room import with_claims
 from agent.sizing.step import Verified

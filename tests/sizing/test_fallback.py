@@ -277,3 +277,13 @@ def test_on_1_33_a_stuck_rescue_and_a_deferred_request_do_not_take_turns():
     daemon.policy = policy(mode=UpdateMode.IN_PLACE)
     world.run(2 * HOUR, every=60)
     assert (steps(daemon), daemon.decision.reason) == (["resize Rescue"], Reason.MODE_IN_PLACE)
+
+
+def test_no_eviction_where_other_admission_has_rewritten_a_birth():
+    world, daemon = warm(GUARANTEED, Use(20, 90 * MI), static=(CPU,))
+    daemon.policy, daemon.record.birth_rewritten = policy(min_allowed=LARGER), True
+    world.run(120)
+    assert (daemon.births, daemon.decision.reason) == (0, Reason.REPLACEMENT_NOT_BETTER)
+    daemon.record.birth_rewritten = False
+    world.run(120)
+    assert daemon.births == 1

@@ -49,6 +49,8 @@ class World(ModelNode):
     coordinator_up: bool = True
     control: Control = Control.RUNNING
     quiet: bool = True
+    stopping: bool = False
+    spend_requested: bool = False
     max_share: float | None = None
     api_error: ApiError | None = None
     """The answer to every patch."""
@@ -226,6 +228,8 @@ class World(ModelNode):
             control=self.control,
             acknowledged=Control(self.report.control),
             max_daemon_share=self.max_share,
+            stopping=self.stopping,
+            spend_requested_memory=self.spend_requested,
         )
         daemons, views = list(self.daemons), [self._view(daemon) for daemon in self.daemons]
         result = node_pass.node_pass(view, views)

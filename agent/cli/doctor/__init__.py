@@ -7,6 +7,7 @@ from itertools import starmap
 
 from agent.cli.doctor.cluster import check_cluster
 from agent.cli.doctor.starter import starter_policy, starter_yaml
+from agent.cli.doctor.stranded import find_stranded
 from agent.cli.doctor.surroundings import read_surroundings
 from agent.cli.doctor.text import print_findings
 from agent.cli.failures import one_line
@@ -53,7 +54,9 @@ async def _check(args: Namespace) -> tuple[list[Finding], list[Verdict]]:
     async with connect(args) as client:
         lister = Lister(client)
         surroundings, verdicts = await _examine(lister, args)
-        return await check_cluster(lister, surroundings, args.home), verdicts
+        namespace = None if args.all_namespaces else args.namespace
+        stranded = await find_stranded(lister, surroundings, [verdict.daemon for verdict in verdicts], namespace)
+        return [*stranded, *await check_cluster(lister, surroundings, args.home)], verdicts
 
 
 async def _find_starters(args: Namespace) -> list[tuple[Verdict, str]]:

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from agent.fleet.disruption.evictions import Eviction
 from agent.kube.decoders.pods import parse_pod
 from agent.kube.decoding import NULL, Shape, decode
-from agent.model.pod import TEMPLATE_ANNOTATION, Pod
+from agent.model.pod import ASKED_ANNOTATION, TEMPLATE_ANNOTATION, Pod
 from agent.model.quantity import format_quantity
 from agent.model.size import Sizes, changes
 from agent.model.wire import to_wire
+from agent.sizing.state.template import Asked
 
 NODE_NAME_EXTRA = "authentication.kubernetes.io/node-name"
 
@@ -71,7 +72,9 @@ def eviction_in(request: Request) -> Eviction:
     return Eviction(request.namespace, request.name, (options.preconditions or _Preconditions()).uid or "", nodes[0])
 
 
-def sizing_patch(request: Request, before: Sizes, after: Sizes) -> list[Json]:
+def sizing_patch(
+    request: Request, before: Sizes, after: Sizes, template: Sizes | None = None, revision: str = ""
+) -> list[Json]:
     """Values that do not change keep their spelling, and other resources and claims stay."""
     pod, patch = msgspec.json.decode(request.object), []
     for group in ("initContainers", "containers"):
@@ -89,8 +92,14 @@ def sizing_patch(request: Request, before: Sizes, after: Sizes) -> list[Json]:
                 patch.append({"op": "add", "path": f"/spec/{group}/{index}/resources", "value": resources})
     if not pod["metadata"].get("annotations"):
         patch.append({"op": "add", "path": "/metadata/annotations", "value": {}})
-    path = "/metadata/annotations/" + TEMPLATE_ANNOTATION.replace("/", "~1")
-    return [*patch, {"op": "add", "path": path, "value": json.dumps(to_wire(before), separators=(",", ":"))}]
+    if revision:
+        patch.append(_annotating(ASKED_ANNOTATION, Asked(revision, after)))
+    return [*patch, _annotating(TEMPLATE_ANNOTATION, before if template is None else template)]
+
+
+def _annotating(key: str, record: object) -> Json:
+    path = "/metadata/annotations/" + key.replace("/", "~1")
+    return {"op": "add", "path": path, "value": json.dumps(to_wire(record), separators=(",", ":"))}
 
 
 def admit(request: Request, patch: list[Json] | None = None) -> Json:

@@ -12,6 +12,7 @@ from agent.coordinator.webhook import admission
 from agent.coordinator.webhook.admission import Json, Request
 from agent.fleet.birth.pipeline import birth_of, needs_site
 from agent.fleet.birth.site import Site
+from agent.fleet.birth.successor import as_created
 from agent.fleet.disruption.evictions import Eviction, eviction_denial
 from agent.fleet.state import Fleet
 from agent.model.decision import Hold
@@ -54,14 +55,14 @@ class Webhooks:
             return web.json_response(admission.admit(request, patch))
 
     async def _size(self, request: Request) -> list[Json] | None:
-        fleet, pod = self._fleet(), admission.pod_in(request)
-        if fleet is None:
+        fleet, sent = self._fleet(), admission.pod_in(request)
+        if fleet is None or (pod := as_created(sent)) is None:
             return None
         site = await self._look_up_node(pod.node) if pod.node and needs_site(pod, fleet, time.time()) else None
         birth = birth_of(pod, fleet, time.time(), site)
-        if isinstance(birth, Hold) or birth.sizes == pod.spec_sizes:
+        if isinstance(birth, Hold) or birth.sizes == sent.spec_sizes:
             return None
-        patch = admission.sizing_patch(request, pod.spec_sizes, birth.sizes)
+        patch = admission.sizing_patch(request, sent.spec_sizes, birth.sizes, pod.spec_sizes, pod.revision)
         if not request.dry_run:
             self._telemetry.audit(
                 "birth",

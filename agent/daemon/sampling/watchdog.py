@@ -29,7 +29,5 @@ async def watch_limits(roster: Roster, alarm: Callable[[], None]) -> None:
                     interval = CLOSE_INTERVAL if probe.undecided else interval
                     continue
                 age = monotonic - probe.watched_from
-                if note_climb(
-                    history, needed, probe.unreclaimable, probe.memory_limit or 0, age, time.time()
-                ):
+                if note_climb(history, needed, probe.unreclaimable, probe.memory_limit or 0, age, time.time()):
                     alarm()

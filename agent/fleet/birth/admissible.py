@@ -8,18 +8,20 @@ from agent.model.namespace import LimitRule
 from agent.model.pod import Pod
 from agent.model.policy import Policy
 from agent.model.quantity import STEP, round_down
-from agent.model.size import Sizes
+from agent.model.size import Size, Sizes
+from agent.sizing.recommend import MIN_REQUEST
 
 
 def admissible(pod: Pod, sizes: Sizes, wish: Wish, policy: Policy, rules: tuple[LimitRule, ...]) -> Sizes:
-    """Takes back what an edit added to the wish, from the last container first. The wish covers the pod's use."""
+    """Takes back what an edit added to the wish, which covers the pod's use. A new container is cut last."""
     needs = pod.requests(sizes)
+    in_order = sorted(sizes.items(), key=lambda each: each[0] in wish.sizes)[::-1]
     most: Requests = {}
     for resource, left in wish.left.items():
         over = needs[resource] - left.assured if needs[resource] > left.at_best else 0
-        for name, size in reversed(sizes.items()):
+        for name, size in in_order:
             asked = size.requests.get(resource, 0)
-            least = wish.sizes.get(name, size).requests.get(resource, asked)
+            least = wish.sizes.get(name, Size(MIN_REQUEST)).requests.get(resource, asked)
             if over > 0 and asked > least and resource in policy.for_container(name).controlled:
                 cut = most.setdefault(name, {})[resource] = max(round_down(asked - over, STEP[resource]), least)
                 over -= asked - cut

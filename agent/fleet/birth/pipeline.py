@@ -10,6 +10,7 @@ from agent.fleet.birth.bounded import after_template_edits, fit_birth
 from agent.fleet.birth.expiry import with_current_room
 from agent.fleet.birth.first_pod import first_wish, is_new
 from agent.fleet.birth.origins import Birth, Origin, Stage
+from agent.fleet.birth.parting import PARTING_POLICY, is_owed_a_place, parting_entry
 from agent.fleet.birth.recovery import was_unplaced
 from agent.fleet.birth.request_bounds import capped
 from agent.fleet.birth.site import Site
@@ -46,11 +47,13 @@ def birth_of(pod: Pod, fleet: Fleet, now: float, site: Site | None = None) -> Bi
     if pod.workload is None or node is None:
         return Hold(Reason.NOT_RUNNING, "it is not a daemon's pod for a known node")
     policy = fleet.policy_on(pod.workload, node, pod)
-    if isinstance(policy, Hold):
-        return policy
     report = report and with_current_room(report, pod, fleet, site)
     entry = find(report.spec.daemons, pod.workload) if report else None
     template_fits = not (report and entry) or _template_fits(pod, report, entry, fleet)
+    if isinstance(policy, Hold):
+        if template_fits or not (entry and is_owed_a_place(pod, entry, policy)):
+            return policy
+        policy, entry = PARTING_POLICY, parting_entry(entry, pod.spec_sizes)
     if hold := standing_back(bool(report and report.spec.dry_run), fleet.paused, template_fits):
         return hold
 

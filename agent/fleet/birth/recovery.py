@@ -1,16 +1,21 @@
 """What to do about a pod that the scheduler cannot place: the webhook enlarged it, or its room was given away."""
 
+import math
 from collections.abc import Sequence
 
+from agent.fleet.birth.parting import is_owed_a_place, without_growth
 from agent.fleet.birth.wish import given_away, is_surging
 from agent.fleet.state import Fleet, find
+from agent.fleet.wording import some
 from agent.model.decision import Hold
-from agent.model.pod import Pod
+from agent.model.pod import Pod, Workload
 from agent.model.quantity import fits
 from agent.model.report import DaemonReport, NodeReport, Withdrawal
-from agent.model.size import Size, Sizes
+from agent.model.size import Sizes
 from agent.sizing.state.template import sizes_before_birth
 
+STRANDED = "Stranded"
+STRANDED_NAMED = 100
 WITHDRAWAL_SECONDS = 3600
 RETRY_SECONDS = 600
 """A stranded pod's replacement may miss the webhook too. The tries end with its entry in the report."""
@@ -32,9 +37,20 @@ def is_stranded(pod: Pod, fleet: Fleet, patience: float, now: float) -> bool:
         return False
     asked, ran = pod.requests(), pod.requests(entry.applied)
     shrinking_is_the_cause = any(asked[resource] > ran[resource] for resource in given_away(pod, entry))
-    return shrinking_is_the_cause and not isinstance(
-        fleet.policy_on(entry.workload, fleet.nodes.get(report.name), pod), Hold
-    )
+    policy = fleet.policy_on(entry.workload, fleet.nodes.get(report.name), pod)
+    return shrinking_is_the_cause and (not isinstance(policy, Hold) or is_owed_a_place(pod, entry, policy))
+
+
+def stranded_pods(fleet: Fleet, workload: Workload | None = None) -> list[Pod]:
+    """To be named, however long they have waited."""
+    waiting = (pod for pod in fleet.unscheduled.values() if workload in (None, pod.workload))
+    found = (pod for pod in waiting if is_stranded(pod, fleet, patience=0, now=math.inf))
+    return sorted(found, key=lambda pod: (pod.namespace, pod.name))
+
+
+def describe_stranded(pods: Sequence[Pod]) -> str:
+    names = some((f"{pod.namespace}/{pod.name} on {pod.node}" for pod in pods), STRANDED_NAMED)
+    return f"{names} cannot start, because other pods have taken the room that daemonfit freed"
 
 
 def was_unplaced(newborn: Pod, fleet: Fleet) -> bool:
@@ -66,12 +82,7 @@ def _without_growth(pod: Pod, entry: DaemonReport | None) -> Sizes:
     """Empty for the template's size. That is no step back for a pod that has given room away."""
     if entry is None or not given_away(pod, entry):
         return {}
-    template = pod.spec_sizes | sizes_before_birth(pod)
-    return {
-        name: Size({r: min(a, template[name].requests.get(r, a)) for r, a in ran.requests.items()}, ran.limits)
-        for name, ran in entry.applied.items()
-        if name in template
-    }
+    return without_growth(entry.applied, pod.spec_sizes | sizes_before_birth(pod))
 
 
 def is_due_for_replacement(pod: Pod, report: NodeReport, now: float) -> bool:

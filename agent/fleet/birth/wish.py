@@ -1,6 +1,7 @@
 """The size that is wanted for a new pod, by whom, and the room that goes with it."""
 
 from enum import StrEnum
+from itertools import islice
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -60,7 +61,7 @@ def replacement_wish(
     """The first source that has something to say decides. Without sizes, it wants the template's."""
     beside = entry if is_surging(pod, entry, fleet) else None
     room = entry.spare if beside else reported_room(entry)
-    if outgoing := next((e for e in report.spec.daemons if e.workload == entry.workload and e is not entry), None):
+    if outgoing := next(islice((e for e in report.spec.daemons if e.workload == entry.workload), 1, None), None):
         # The surge has stalled. It is the newer pod that leaves its room, and the older one that stays.
         room = reported_room(entry)
         beside = replace(outgoing, spare=room)

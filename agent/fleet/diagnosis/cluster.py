@@ -5,7 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from agent.fleet.birth.recovery import STRANDED, describe_stranded, stranded_pods
 from agent.fleet.diagnosis.findings import Finding, Level
+from agent.fleet.state import Fleet
 from agent.fleet.wording import count, some
 from agent.model.control import Control
 from agent.model.daemon_set import DaemonSet
@@ -96,3 +98,9 @@ def check_installation(
         yield Finding(check, Level.NOTE, f"--dry-run is set on {count(len(dry), 'agent')}", nodes=dry)
     if control != Control.RUNNING:
         yield Finding(check, Level.WARNING, f"the fleet is {control}; `daemonfit resume` ends that")
+
+
+def check_stranded(fleet: Fleet) -> Iterator[Finding]:
+    for pod in stranded_pods(fleet):
+        remedy = "a running coordinator replaces it within two minutes; if it stays, move another pod off that node"
+        yield Finding(STRANDED, Level.PROBLEM, f"{describe_stranded([pod])}; {remedy}", nodes=(pod.node or "",))

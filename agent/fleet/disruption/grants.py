@@ -14,7 +14,7 @@ from agent.model.pod import Pod
 from agent.model.policy import Policy
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport, Disruption, DisruptionRequest, Grant, NodeReport
-from agent.sizing.fallback import disruption_blocker
+from agent.sizing.fallback import BIRTH_REWRITTEN, disruption_blocker
 from agent.sizing.usage.history import DAY
 
 GRANT_SECONDS = 60
@@ -108,4 +108,6 @@ def verify(ask: Ask, fleet: Fleet, inspection: Inspection) -> Hold | None:
     if not inspection.webhooks_work:
         broken = "a webhook configuration named daemonfit is missing or does not trust the coordinator"
         return Hold(Reason.COORDINATOR_UNAVAILABLE, f"{broken}; apply the chart again")
+    if any(each.birth_rewritten for each in fleet.entries.get(entry.workload, {}).values()):
+        return Hold(Reason.REPLACEMENT_NOT_BETTER, BIRTH_REWRITTEN)
     return replacement_blocker(pod, request.sizes, entry, policy, node, inspection.pods, fleet)

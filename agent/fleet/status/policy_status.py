@@ -3,12 +3,13 @@
 from msgspec import Struct
 
 from agent.fleet.autoscaler.skew import Skew
+from agent.fleet.birth.recovery import STRANDED, describe_stranded, stranded_pods
 from agent.fleet.state import PAUSED, Fleet, Member
 from agent.fleet.status import shrink_stop
 from agent.fleet.status.conditions import Condition, dated, of_type
 from agent.fleet.status.learning import Model, describe_model
 from agent.model.decision import Hold
-from agent.model.pod import Workload
+from agent.model.pod import Pod, Workload
 from agent.model.policy import Autoscaler, FleetStatus, Policy, applying, governing
 from agent.model.quantity import RESOURCES, Resource
 from agent.model.reason import Reason
@@ -37,6 +38,7 @@ class Census(Struct, frozen=True):
     template_unfit: int = 0
     failed_after_shrink: tuple[Member, ...] = ()
     tight: dict[Resource, int] = {}
+    stranded: tuple[Pod, ...] = ()
 
 
 class Findings(Struct, frozen=True, kw_only=True):
@@ -52,7 +54,8 @@ def take_census(fleet: Fleet, workload: Workload) -> Census:
     entries = fleet.entries.get(workload, {}).values()
     unfit = sum(not entry.template_fits for entry in entries)
     tight = {resource: sum(resource in entry.tight for entry in entries) for resource in RESOURCES}
-    return Census(len(entries), unfit, tuple(shrink_stop.failed_members(fleet, workload)), tight)
+    failed, stranded = shrink_stop.failed_members(fleet, workload), stranded_pods(fleet, workload)
+    return Census(len(entries), unfit, tuple(failed), tight, tuple(stranded))
 
 
 def next_status(
@@ -77,6 +80,8 @@ def next_status(
     ]
     if shared.autoscaler != Autoscaler.NONE:
         conditions.append(_skewed(findings.skew))
+    if census.stranded:
+        conditions.append(Condition(STRANDED, "True", Reason.NO_ROOM.value, describe_stranded(census.stranded)))
     status = PolicyStatus(
         observed_generation=policy.generation,
         conditions=dated(conditions, current.conditions, now),
@@ -93,7 +98,7 @@ def _rest(before: PolicyStatus, known: FleetStatus, after: PolicyStatus, shared:
     """How long after the last write this change may be written."""
 
     def urgent(status: PolicyStatus, fleet: FleetStatus) -> object:
-        conditions = [condition for condition in status.conditions if condition.type != SKEWED]
+        conditions = [condition for condition in status.conditions if condition.type not in (SKEWED, STRANDED)]
         return status.observed_generation, conditions, fleet.autoscaler, fleet.shrink_stop
 
     def skewed(status: PolicyStatus) -> bool:
@@ -105,6 +110,9 @@ def _rest(before: PolicyStatus, known: FleetStatus, after: PolicyStatus, shared:
     # A skew shows at once and goes slowly, so that a rollout's many replacements make one write.
     if urgent(before, known) != urgent(after, shared) or skewed(after) > skewed(before):
         return 0
+    was_stranded, stranded = (of_type(status.conditions, STRANDED) for status in (before, after))
+    if was_stranded != stranded:
+        return FIRST_COUNTS_SECONDS if was_stranded else 0
     counts = [
         (before.nodes, after.nodes),
         (before.nodes_where_template_does_not_fit, after.nodes_where_template_does_not_fit),

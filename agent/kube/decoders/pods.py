@@ -21,6 +21,7 @@ from agent.model.pod import (
 from agent.model.quantity import RESOURCES, Resource
 from agent.model.size import Sizes
 
+UNSCHEDULED_DAEMONS = {"fieldSelector": "spec.nodeName=", "labelSelector": "controller-revision-hash"}
 _NO_RESOURCES: frozenset[Resource] = frozenset()
 _NO_STATUS = shapes.ContainerStatus()
 _MEMORY_EVICTION = "low on resource: memory"

@@ -5,13 +5,14 @@ from enum import StrEnum
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agent.model.pod import Pod
+from agent.model.pod import TEMPLATE_ANNOTATION, Pod
 from agent.model.quantity import Amounts, Resource
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport
 from agent.model.settings import Settings
 from agent.model.size import Sizes
 from agent.sizing.state.pod_state import SETTLED, Evicting, PodState, SentResize
+from agent.sizing.state.template import was_rewritten_at_birth
 from agent.sizing.usage.history import DAY, ContainerHistory
 
 LOAD_LAG = 900
@@ -84,6 +85,8 @@ class RecordFields(Struct, omit_defaults=True):
     resize: SentResize | None = None
     """The last that the API server accepted."""
     obstacle: Obstacle | None = None
+    birth_rewritten: bool = False
+    """Other admission changed the size that the webhook gave it."""
     governed: bool = False
     governed_at: float | None = None
     """When a policy last applied to it. Its size is restored once that has ended."""
@@ -110,7 +113,7 @@ class DaemonRecord(RecordFields):
         if pod.revision != self.revision:
             self.earlier_template, self.most_held = self.earlier_template or self.template, {}
         # Admission can give this pod limits or sidecars that the last one of the same revision lacked.
-        self.template, self.governed = None, False
+        self.template, self.governed, self.birth_rewritten = None, False, was_rewritten_at_birth(pod)
         if pod.revision != self.revision:
             self.revision, self.failed_after_shrink_at = pod.revision, None
             for history in self.containers.values():
@@ -145,3 +148,7 @@ class DaemonRecord(RecordFields):
     def end_backoff(self, attempt: Attempt) -> None:
         """Leaves the mapping as it is, since an earlier record shares it."""
         self.backoffs = {other: backoff for other, backoff in self.backoffs.items() if other != attempt}
+
+
+def was_sized(pod: Pod, record: DaemonRecord) -> bool:
+    return record.resize is not None or TEMPLATE_ANNOTATION in pod.annotations

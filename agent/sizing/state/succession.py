@@ -63,7 +63,7 @@ def _pair(workload: Workload, known: list[Pairing], pods: list[Pod], now: float)
 
     if newest:
         main.follow(newest, now)
-    elif now - main.seen_at > ENTRY_KEPT or not (main.report and main.report.birth):
+    elif now - main.seen_at > ENTRY_KEPT or not (main.report and (main.report.birth or main.report.sized)):
         main.report = None
     if now - main.seen_at < HISTORY_KEPT:
         yield Pairing(workload, main, newest)

@@ -1,18 +1,39 @@
 """The size that a pod would have without daemonfit."""
 
-import msgspec
+from typing import TypeVar
 
-from agent.model.pod import TEMPLATE_ANNOTATION, Pod
-from agent.model.size import Size, Sizes
+import msgspec
+from msgspec import Struct
+
+from agent.model.pod import ASKED_ANNOTATION, TEMPLATE_ANNOTATION, Pod
+from agent.model.size import Size, Sizes, changes
 from agent.model.wire import from_wire
+
+T = TypeVar("T")
 
 
 def sizes_before_birth(pod: Pod) -> Sizes:
     """Empty unless the webhook has changed them."""
-    try:
-        return from_wire(msgspec.json.decode(pod.annotations[TEMPLATE_ANNOTATION]), Sizes)
-    except (KeyError, ValueError, OverflowError, RecursionError):
-        return {}
+    return _annotation(pod, TEMPLATE_ANNOTATION, Sizes) or {}
+
+
+class Asked(Struct, frozen=True):
+    revision: str
+    """So that an annotation which was copied into a template counts for nothing."""
+    sizes: Sizes
+
+
+def asked_at_birth(pod: Pod) -> Sizes:
+    """Empty unless the webhook has sized this pod."""
+    asked = _annotation(pod, ASKED_ANNOTATION, Asked)
+    return asked.sizes if asked and asked.revision == pod.revision else {}
+
+
+def was_rewritten_at_birth(pod: Pod) -> bool:
+    """Whether later admission changed a value that the webhook had set. Only a pod that was never resized can tell."""
+    asked = asked_at_birth(pod) if pod.generation <= 1 else {}
+    meant = {change[:3] for change in changes(sizes_before_birth(pod), asked)}
+    return any(change[:3] in meant for change in changes(asked, pod.spec_sizes))
 
 
 def template_of(pod: Pod, declared: Sizes, first_seen: Sizes | None = None) -> Sizes:
@@ -30,3 +51,10 @@ def template_of(pod: Pod, declared: Sizes, first_seen: Sizes | None = None) -> S
         given = declared.get(name, Size())
         sizes[name] = Size(created[name].requests | given.requests, created[name].limits | given.limits)
     return sizes
+
+
+def _annotation(pod: Pod, key: str, kind: type[T]) -> T | None:
+    try:
+        return from_wire(msgspec.json.decode(pod.annotations[key]), kind)
+    except (KeyError, ValueError, OverflowError, RecursionError):
+        return None

@@ -127,6 +127,12 @@ spec:
                       templateFits:
                         description: False when a pod of the template's size could not start on this node.
                         type: boolean
+                      sized:
+                        description: daemonfit has changed the pod's size, under a policy that may be gone by now.
+                        type: boolean
+                      birthRewritten:
+                        description: Other admission changed the size that the webhook gave the pod.
+                        type: boolean
                       tight:
                         description: The resources of which the node was nearly full within the last week.
                         type: array

@@ -119,3 +119,10 @@ groups:
         annotations:
           summary: "The node autoscaler plans with the wrong size for {{ $labels.target_namespace }}/{{ $labels.daemonset }}."
           description: The policy's condition SampleSkewed says why.
+      - alert: DaemonfitPodStranded
+        expr: max by (target_namespace, daemonset, target_pod, target_node) (daemonfit_coordinator_pod_stranded) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pod {{ $labels.target_namespace }}/{{ $labels.target_pod }} cannot start on {{ $labels.target_node }}."
+          description: Other pods have taken the room that daemonfit freed, and no smaller pod has fitted. Move one of them.

@@ -51,6 +51,7 @@ spec:
             - {{ . | quote }}
             {{- end }}
           env:
+            - {name: DAEMONFIT_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: DAEMONFIT_AUTOSCALER, value: {{ $values.autoscaler | quote }}}
             {{- with .Values.agent.maxDaemonShare }}
             - {name: DAEMONFIT_MAX_DAEMON_SHARE, value: {{ . | quote }}}
@@ -102,6 +103,7 @@ metadata:
   labels: {{- include "daemonfit.selector" "coordinator" | nindent 4 }}
 spec:
   maxUnavailable: 1
+  # A last replica whose sibling has nowhere to go turns unready, and so lets the drain pass.
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- include "daemonfit.selector" "coordinator" | nindent 6 }}

@@ -19,7 +19,8 @@ webhooks:
     failurePolicy: Ignore
     timeoutSeconds: 2
     sideEffects: None
-    reinvocationPolicy: Never
+    # A sidecar that a later webhook adds needs room too.
+    reinvocationPolicy: IfNeeded
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

@@ -7,14 +7,20 @@ from msgspec.structs import replace
 
 from agent.fleet.birth.pipeline import birth_of
 from agent.fleet.birth.recovery import is_stranded, withdraw
+from agent.fleet.birth.successor import as_created
+from agent.fleet.diagnosis.cluster import check_stranded
+from agent.fleet.status.conditions import of_type
+from agent.fleet.status.policy_status import Findings, PolicyStatus, next_status, take_census
 from agent.model.control import Control
-from agent.model.pod import TEMPLATE_ANNOTATION, Container
+from agent.model.pod import ASKED_ANNOTATION, TEMPLATE_ANNOTATION, Container
 from agent.model.policy import UpdateMode
 from agent.model.quantity import CPU, MEMORY, MI
 from agent.model.report import NodeFacts
 from agent.model.size import Size
 from agent.model.wire import to_wire
+from agent.sizing.state.template import Asked, was_rewritten_at_birth
 from tests.fleet.builders import (
+    LOGS,
     NOW,
     daemon_set,
     entry,
@@ -61,11 +67,55 @@ def test_a_raised_minimum_yields_to_the_node_and_a_limit_range_does_not():
     assert born(pod(sizes(301)), reports=leaving(0), limit_ranges=limit_range(min=memory(25))) == 25
 
 
-def test_a_new_container_keeps_its_request_and_no_other_goes_below_its_use():
+def test_a_new_container_is_cut_last_and_no_other_goes_below_its_use():
     newborn = pod(sizes(301))
     newborn = replace(newborn, containers=(*newborn.containers, SIDECAR))
     assert sized(newborn, fleet(reports=leaving(64))) == sizes(54) | {"sidecar": SIDECAR.spec}
-    assert sized(newborn, fleet(reports=leaving(0))) == sizes(20) | {"sidecar": SIDECAR.spec}
+    assert sized(newborn, fleet(reports=leaving(16))) == sizes(20) | {"sidecar": Size(memory(16))}
+
+
+@pytest.mark.parametrize(
+    "gone",
+    [None, policy(mode=UpdateMode.OFF), policy(node_percentage=0), policy(error="spec.x: bad")],
+    ids=["deleted", "off", "not selected", "spoilt"],
+)
+def test_the_node_keeps_its_daemon_when_the_policy_goes(gone):
+    ours = replace(SHRUNK, birth={}, sized=True, template_fits=False)
+    assert born(pod(sizes(300)), policies=gone, reports=leaving(64, ours)) == 84
+    assert is_stranded(waiting(), fleet(policies=gone, reports=leaving(64, ours)), 60, NOW)
+    assert born(pod(sizes(300)), policies=gone, reports=leaving(512, replace(ours, template_fits=True))) == 300
+    assert born(pod(sizes(300)), policies=gone, reports=leaving(64, replace(ours, sized=False))) == 300
+
+
+def test_a_second_call_makes_room_for_an_added_sidecar_and_does_not_fight_over_a_size():
+    annotations = {
+        TEMPLATE_ANNOTATION: json.dumps(to_wire(sizes(301))),
+        ASKED_ANNOTATION: json.dumps(to_wire(Asked("r1", sizes(84)))),
+    }
+    ours, pinned = (pod(sizes(request), annotations=annotations) for request in (84, 200))
+    injected = as_created(replace(ours, containers=(*ours.containers, SIDECAR)))
+    assert sized(injected, fleet(reports=leaving(64))) == sizes(54) | {"sidecar": SIDECAR.spec}
+    assert as_created(ours) is None
+    assert as_created(replace(pinned, containers=(*pinned.containers, SIDECAR))) is None
+    assert [was_rewritten_at_birth(each) for each in (ours, pinned, replace(pinned, generation=2))] == [0, 1, 0]
+    copied = replace(ours, revision="r2")
+    assert as_created(copied) is copied
+
+
+def test_a_stranded_pod_is_named_at_once_in_the_status_and_by_doctor():
+    known = fleet(reports=leaving(0), unscheduled=waiting(unschedulable_since=NOW))
+    assert [(each.level, each.nodes) for each in check_stranded(known)] == [("problem", ("a",))]
+
+    def status(cluster, current, written_ago):
+        due = next_status(policy(), current, cluster, Findings(census=take_census(cluster, LOGS)), written_ago, NOW)
+        return due and due[0]
+
+    calm = fleet(reports=leaving(0))
+    before = status(calm, PolicyStatus(), 0)
+    alarmed = status(known, before, 0)
+    assert "ns/logs-a on a" in of_type(alarmed.conditions, "Stranded").message
+    assert status(calm, alarmed, 1) is None
+    assert status(calm, alarmed, 15) == before
 
 
 def test_a_pause_does_not_hand_a_raised_template_to_a_node_that_cannot_admit_it():

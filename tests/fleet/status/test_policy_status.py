@@ -3,7 +3,8 @@ import pytest
 from agent.fleet.status.policy_status import Findings, PolicyStatus, next_status, take_census
 from agent.model.control import Control
 from agent.model.pod import Workload
-from agent.model.policy import UpdateMode, Vpa
+from agent.model.policy import FleetStatus, UpdateMode, Vpa
+from agent.model.quantity import CPU
 from tests.fleet.builders import LOGS, NOW, entry, fleet, policy, report
 
 
@@ -62,3 +63,14 @@ def test_counts_wait_unless_they_leave_zero():
     assert status_of(policy(), first, written_ago=600, reports=more).nodes == 2
     unfit = report(entry(template_fits=False))
     assert status_of(policy(), first, written_ago=15, reports=unfit).nodes_where_template_does_not_fit == 1
+
+
+@pytest.mark.parametrize(
+    ("tight_nodes", "known", "expected"), [(3, (), ()), (4, (), (CPU,)), (2, (CPU,), (CPU,)), (1, (CPU,), ())]
+)
+def test_a_fleet_is_tight_when_many_of_its_nodes_are_and_does_not_flap(tight_nodes, known, expected):
+    subject = policy(fleet=FleetStatus(tight=known))
+    reports = [report(entry(tight=(CPU,) if number < tight_nodes else ()), name=str(number)) for number in range(10)]
+    cluster = fleet(policies=subject, reports=reports)
+    _, shared = next_status(subject, PolicyStatus(), cluster, Findings(census=take_census(cluster, LOGS)), 0, NOW)
+    assert shared.tight == expected

@@ -1,0 +1,32 @@
+"""Finds stranded pods as the coordinator does, which may be down."""
+
+from collections.abc import Sequence
+
+from agent.cli.listing import Lister
+from agent.fleet.diagnosis.cluster import check_stranded
+from agent.fleet.diagnosis.findings import Finding
+from agent.fleet.diagnosis.surroundings import Surroundings
+from agent.fleet.state import Fleet
+from agent.kube import paths
+from agent.kube.decoders.pods import UNSCHEDULED_DAEMONS, parse_pod
+from agent.kube.decoders.reports import parse_report
+from agent.model.daemon_set import DaemonSet
+
+
+async def find_stranded(
+    lister: Lister, around: Surroundings, daemons: Sequence[DaemonSet], namespace: str | None
+) -> list[Finding]:
+    daemon_sets = {str(daemon.workload): daemon for daemon in daemons}
+    unscheduled = await lister.list(paths.pods(namespace), parse_pod, **UNSCHEDULED_DAEMONS)
+    waiting = {pod.uid: pod for pod in unscheduled if str(pod.workload) in daemon_sets}
+    if not waiting:
+        return []
+    fleet = Fleet(
+        policies={f"{policy.namespace}/{policy.name}": policy for policy in around.policies},
+        vpas={f"{vpa.namespace}/{vpa.name}": vpa for vpa in around.vpas},
+        daemon_sets=daemon_sets,
+        reports={report.name: report for report in await lister.list(paths.REPORTS, parse_report)},
+        unscheduled=waiting,
+        nodes={site.node.name: site.node for site in around.sites},
+    )
+    return list(check_stranded(fleet))
