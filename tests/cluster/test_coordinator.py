@@ -96,7 +96,7 @@ def test_a_new_pod_starts_at_its_nodes_size(daemonfit, ghost, space):
     await_birth_size(space, old, (100, 500))
 
 
-def test_a_reports_room_expires_with_its_agent_and_its_held_room_does_not(ghost, space):
+def test_without_its_agent_a_report_offers_only_the_room_that_is_still_there(ghost, space):
     def occupy(name, amount):
         spec = {"nodeName": ghost.name, "containers": [container(requests={"memory": amount})]}
         space.apply(core("Pod", spec | {"terminationGracePeriodSeconds": 0}) | {"metadata": {"name": name}})
@@ -108,8 +108,8 @@ def test_a_reports_room_expires_with_its_agent_and_its_held_room_does_not(ghost,
     await_birth_size(space, pod, (400, 500))
     ghost.set_agent_ready(False)
     await_birth_size(space, pod, (300, 500))
-    occupy("second", "200Mi")
-    await_birth_size(space, pod, (200, 500))
+    occupy("second", "150Mi")
+    await_birth_size(space, pod, (150, 500))
     ghost.set_agent_ready(True)
     await_birth_size(space, pod, (400, 500))
 

@@ -59,7 +59,7 @@ def test_three_leaks_stop_at_what_nobody_was_promised_and_the_application_lives(
         space.apply(daemon_set([NODE], leaky, name=name))
         space.apply(policy(name, minAllowed={"memory": "64Mi"}, maxLimit={"memory": "1Gi"}))
     for name in names:
-        daemonfit.await_decision(NODE, space, "RightSized", name)
+        daemonfit.await_decision(NODE, space, "MinAllowed", name)
     filler = fill(space, NODE, leaving_mebibytes=300)
     space.run_in(filler, hold(int(memory(filler)) - 100))
 

@@ -73,6 +73,7 @@ def test_granted(case):
     ("reason", "circumstances"),
     [
         (Reason.NO_POLICY, {"policies": None}),
+        (Reason.REPLACEMENT_NOT_BETTER, {"reports": report(asking(birth_rewritten=True))}),
         (Reason.CONFLICT, {"policies": [policy(), policy(name="other")]}),
         (Reason.MODE_IN_PLACE, {"policies": policy(mode=UpdateMode.IN_PLACE)}),
         (Reason.RESTART_REQUIRED, {"reports": report(asking(action=Disruption.RESTART))}),
