@@ -110,7 +110,7 @@ class _Pass:
             marked = {pod.uid: pod for pod in self.pods if pod.claims}
             daemons = [replace(d, pod=marked.get(d.pod.uid, d.pod)) if d.pod else d for d in daemons]
         self.view, self.daemons = view, daemons
-        self.making_way = view.stopping or any(_awaits_successor(daemon, view.now) for daemon in daemons)
+        self.making_way = view.stopping or any(_awaits_successor(daemon, view) for daemon in daemons)
         self.free = free_room(view.node, self.pods)
         on_their_way = total(map(_growth, daemons))
         self.ledger = Ledger({resource: amount - on_their_way[resource] for resource, amount in self.free.items()})
@@ -257,9 +257,9 @@ def _is_leaving(daemon: DaemonView, now: float) -> bool:
     return pod is None or pod.terminating or pod.finished or (lately and bool(daemon.record.state.within(Evicting)))
 
 
-def _awaits_successor(daemon: DaemonView, now: float) -> bool:
-    record = daemon.record
-    return _is_leaving(daemon, now) and (record.report is not None or now - record.seen_at < BIRTH_GRACE)
+def _awaits_successor(daemon: DaemonView, view: NodeView) -> bool:
+    """An agent cannot tell a Pending pod from a DaemonSet that was deleted, so the wait has an end."""
+    return _is_leaving(daemon, view.now) and view.now - daemon.record.seen_at < view.settings.resize_timeout
 
 
 def _sizes_to_get(decision: Decision | None) -> list[Sizes]:

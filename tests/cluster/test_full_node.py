@@ -90,7 +90,7 @@ def test_a_daemon_that_needs_its_room_again_gets_it_ahead_of_a_pending_pod_and_k
     fill(space, NODE, leaving_mebibytes=0)
     space.apply(application("waiting", 250))
     space.run_in(pod, hold(200))
-    space.pod(NODE, where=lambda pod: asked(pod) > 200)
+    space.pod(NODE, where=lambda pod: asked(pod) > 200, timeout=60)
 
     space.kubectl("delete", "pod", other["metadata"]["name"])
     space.pod(NODE, "other", where=lambda pod: uid(pod) != uid(other), timeout=60)
