@@ -21,7 +21,7 @@ from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.kube.decoders.namespaces import parse_limit_range
 from agent.kube.decoders.node_claims import NODE_CLAIMS, parse_node_claim
 from agent.kube.decoders.nodes import parse_node
-from agent.kube.decoders.pods import parse_pod
+from agent.kube.decoders.pods import UNSCHEDULED_DAEMONS, parse_pod
 from agent.kube.decoders.policies import parse_policy, parse_vpa
 from agent.kube.decoders.quotas import QUOTAS, parse_quota
 from agent.kube.decoders.reports import parse_report
@@ -37,7 +37,6 @@ from agent.model.report import NodeReport, ReportStatus
 log = logging.getLogger(__name__)
 
 AGENT_NAME = "daemonfit-agent"
-UNSCHEDULED_DAEMONS = {"fieldSelector": "spec.nodeName=", "labelSelector": "controller-revision-hash"}
 
 PolicyObject = tuple[Policy, PolicyStatus]
 

@@ -5,13 +5,14 @@ from enum import StrEnum
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agent.model.pod import Pod
+from agent.model.pod import TEMPLATE_ANNOTATION, Pod
 from agent.model.quantity import Amounts, Resource
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport
 from agent.model.settings import Settings
 from agent.model.size import Sizes
 from agent.sizing.state.pod_state import SETTLED, Evicting, PodState, SentResize
+from agent.sizing.state.template import was_rewritten_at_birth
 from agent.sizing.usage.history import DAY, ContainerHistory
 
 LOAD_LAG = 900
@@ -59,6 +60,10 @@ class RecordFields(Struct, omit_defaults=True):
     containers: dict[str, ContainerHistory] = {}
     revision: str = ""
     template: Sizes | None = None
+    earlier_template: Sizes | None = None
+    """Of the last revision, until this one has warmed up."""
+    most_held: Amounts = {}
+    """The largest requests that a pod of this revision has run with."""
     seen_at: float = 0
     """When its pod was last on the node."""
     disrupted_at: float | None = None
@@ -66,6 +71,8 @@ class RecordFields(Struct, omit_defaults=True):
     """The node's running pods, smoothed over the time that usage needs to follow them."""
     pods_seen: float = 0
     """The highest of those lately: the load that the history reflects."""
+    crowded_at: dict[Resource, float] = {}
+    """When the node was last nearly full."""
     rescues: int = 0
     failed_after_shrink_at: float | None = None
     backoffs: dict[Attempt, Backoff] = {}
@@ -78,6 +85,8 @@ class RecordFields(Struct, omit_defaults=True):
     resize: SentResize | None = None
     """The last that the API server accepted."""
     obstacle: Obstacle | None = None
+    birth_rewritten: bool = False
+    """Other admission changed the size that the webhook gave it."""
     governed: bool = False
     governed_at: float | None = None
     """When a policy last applied to it. Its size is restored once that has ended."""
@@ -101,8 +110,10 @@ class DaemonRecord(RecordFields):
         self.pod_uid, self.state, self.announced = pod.uid, SETTLED, ""
         self.resize = self.obstacle = self.governed_at = self.shrink = None
         self.containers = {c.name: self.containers.get(c.name) or ContainerHistory() for c in pod.sized_containers}
+        if pod.revision != self.revision:
+            self.earlier_template, self.most_held = self.earlier_template or self.template, {}
         # Admission can give this pod limits or sidecars that the last one of the same revision lacked.
-        self.template, self.governed = None, False
+        self.template, self.governed, self.birth_rewritten = None, False, was_rewritten_at_birth(pod)
         if pod.revision != self.revision:
             self.revision, self.failed_after_shrink_at = pod.revision, None
             for history in self.containers.values():
@@ -115,6 +126,7 @@ class DaemonRecord(RecordFields):
             return None if time is None else time + seconds
 
         self.seen_at += seconds
+        self.crowded_at = {resource: time + seconds for resource, time in self.crowded_at.items()}
         self.state, self.disrupted_at = self.state.clock_set(seconds), later(self.disrupted_at)
         self.governed_at, self.failed_after_shrink_at = later(self.governed_at), later(self.failed_after_shrink_at)
         self.backoffs = {attempt: replace(b, until=b.until + seconds) for attempt, b in self.backoffs.items()}
@@ -136,3 +148,7 @@ class DaemonRecord(RecordFields):
     def end_backoff(self, attempt: Attempt) -> None:
         """Leaves the mapping as it is, since an earlier record shares it."""
         self.backoffs = {other: backoff for other, backoff in self.backoffs.items() if other != attempt}
+
+
+def was_sized(pod: Pod, record: DaemonRecord) -> bool:
+    return record.resize is not None or TEMPLATE_ANNOTATION in pod.annotations
