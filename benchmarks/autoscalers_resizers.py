@@ -68,7 +68,9 @@ class Agent(IdealPod):
 
     def situation(self, now: float, running_pods: int = 0, empty: bool = False) -> Situation:
         ideal, room = super().situation(now, running_pods, empty), {CPU: 1000, MEMORY: self._machine.free * MI}
-        return replace(ideal, room=Room(room), sampled=self._sampled, quiet_seconds=now - self._stirred_at(now))
+        quiet = now - self._stirred_at(now)
+        # It makes no claims: every resize works at once here, and a claim would take room that is not there.
+        return replace(ideal, room=Room(room), sampled=self._sampled, quiet_seconds=quiet, making_way=True)
 
     def follow(self, policy: Policy, marks: tuple[Sampled, ...], now: float) -> DaemonReport | None:
         """Returns its entry, if it took a step."""
