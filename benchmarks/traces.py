@@ -27,7 +27,7 @@ from agent.replay.methods.sizer import DAY, HOUR, Requests
 from agent.replay.output.wording import HEADINGS, LABELS, figures
 from agent.replay.play import DEFAULT_BIRTH, ROOMY, Method, Nodes, Player, play
 from agent.replay.score import Score
-from agent.replay.summary import by_workload, scores_of
+from agent.replay.summary import by_workload, cpu_resizes_per_day, scores_of
 
 SYNTHETIC_INSTANCES = 200
 REPLAY = """import sys
@@ -47,11 +47,11 @@ class Case(NamedTuple):
     nodes: Nodes
     most_cpu_ratio: float
     most_memory_ratio: float
-    most_cpu_resizes: float
+    most_cpu_resizes: int | None = None
 
 
 CASES = (
-    Case("Every increase is granted at once", ROOMY, 0.72, 0.85, 24),
+    Case("Every increase is granted at once", ROOMY, 0.72, 0.85),
     Case("Tight nodes, with increases delayed by six hours", Nodes(tight=True, growth_delay=6 * HOUR), 0.95, 0.90, 3),
 )
 MOST_RESIZES = 24
@@ -89,6 +89,9 @@ def run_case(case: Case, paths: Sequence[Path], references: dict[str, Reference]
     rows = [[name, LABELS[method], *figures(score)] for name in whole for method, score in whole[name].items()]
     print_table(["Trace", "Method", *HEADINGS], rows)
     checks = [*targets(case, whole), *checks]
+    for name, players in played.items() if case.most_cpu_resizes else ():
+        resizes, most = cpu_resizes_per_day(players) or 0, case.most_cpu_resizes
+        checks.append((f"{name}, CPU resizes a day: {resizes:.1f}, at most {most}", resizes <= most))
     print_table(["Target", "Result"], [[text, "met" if met else "MISSED"] for text, met in checks])
     print_halves(case, played)
     return all(met for _, met in checks)
@@ -119,7 +122,6 @@ def targets(case: Case, traces: dict[str, Scores]) -> list[tuple[str, bool]]:
             ("CPU shortfall", own.cpu_shortfall or 0, peer.cpu_shortfall or 0, ".2%"),
             ("memory shortfall", own.memory_shortfall, peer.memory_shortfall, "d"),
             ("resizes a day", own.resizes_per_day or 0, MOST_RESIZES, ".1f"),
-            ("CPU resizes a day", own.cpu_resizes_per_day or 0, case.most_cpu_resizes, ".1f"),
         ):
             checks.append((f"{name}, {what}: {figure:{form}}, at most {most:{form}}", figure <= most))
     return checks

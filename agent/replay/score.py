@@ -24,8 +24,6 @@ class Score(Struct, frozen=True):
     """The number of (instance, day) pairs with a sample above the request."""
     resizes_per_day: float | None
     """Per instance."""
-    cpu_resizes_per_day: float | None = None
-    """Those of them that move the CPU request."""
 
 
 class Use:
@@ -99,15 +97,17 @@ class Oracle:
 
 
 def score(uses: Sequence[Use], tallies: Sequence[Tally]) -> Score:
-    days = sum(use.samples * use.interval for use in uses) / DAY
     return Score(
         cpu_reserved=ratio(sum(t.millicores for t in tallies), sum(use.millicores for use in uses)),
         cpu_shortfall=ratio(sum(t.cpu_shortfalls for t in tallies), sum(use.samples for use in uses)),
         memory_reserved=ratio(sum(t.memory_bytes for t in tallies), sum(use.memory_bytes for use in uses)),
         memory_shortfall=sum(t.memory_shortfalls for t in tallies),
-        resizes_per_day=ratio(sum(t.resizes for t in tallies), days),
-        cpu_resizes_per_day=ratio(sum(t.cpu_resizes for t in tallies), days),
+        resizes_per_day=ratio(sum(t.resizes for t in tallies), scored_days(uses)),
     )
+
+
+def scored_days(uses: Sequence[Use]) -> float:
+    return sum(use.samples * use.interval for use in uses) / DAY
 
 
 def ratio(part: float | None, whole: float | None) -> float | None:

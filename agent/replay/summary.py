@@ -10,7 +10,7 @@ from msgspec import Struct
 from agent.replay.input.trace import Trace
 from agent.replay.methods.sizer import Requests
 from agent.replay.play import ROOMY, Method, Nodes, Player
-from agent.replay.score import Score, score, unscored_seconds
+from agent.replay.score import Score, ratio, score, scored_days, unscored_seconds
 
 FORMAT_VERSION = 1
 
@@ -36,6 +36,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     birth_memory_bytes: int
     tight_nodes: bool = False
     growth_delay_seconds: float = 0
+    cpu_resizes_per_day: float | None = None
+    """Of daemonfit's resizes, those that move the CPU request."""
     scores: dict[Method, Score]
     workloads: dict[str, WorkloadSummary]
 
@@ -58,6 +60,7 @@ def summarize(name: str, trace: Trace, players: Sequence[Player], birth: Request
         birth_memory_bytes=round(birth.memory_bytes),
         tight_nodes=nodes.tight,
         growth_delay_seconds=nodes.growth_delay,
+        cpu_resizes_per_day=cpu_resizes_per_day(players),
         scores=scores_of(players),
         workloads={name: WorkloadSummary(len(group), scores_of(group)) for name, group in by_workload(players).items()},
     )
@@ -66,6 +69,11 @@ def summarize(name: str, trace: Trace, players: Sequence[Player], birth: Request
 def scores_of(players: Sequence[Player]) -> dict[Method, Score]:
     uses = [player.use for player in players]
     return {method: score(uses, [player.tallies[method] for player in players]) for method in Method}
+
+
+def cpu_resizes_per_day(players: Sequence[Player]) -> float | None:
+    resizes = sum(player.tallies[Method.DAEMONFIT].cpu_resizes for player in players)
+    return ratio(resizes, scored_days([player.use for player in players]))
 
 
 def by_workload(players: Sequence[Player]) -> dict[str, list[Player]]:

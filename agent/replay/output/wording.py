@@ -49,7 +49,7 @@ def notes(summary: Summary) -> list[str]:
             f"daemonfit reserves {cpu:.2f} times the CPU and {memory:.2f} times the memory of VPA per workload."
         )
     if summary.tight_nodes:
-        resizes = _figure(own.cpu_resizes_per_day, ".1f")
+        resizes = _figure(summary.cpu_resizes_per_day, ".1f")
         lines.append(f"daemonfit decides as on tight nodes, and moves a CPU request {resizes} times a day.")
     if summary.growth_delay_seconds:
         lines.append(f"Every increase but the oracle's waits for {duration(summary.growth_delay_seconds)}.")
