@@ -67,10 +67,10 @@ class Agent(IdealPod):
         self._seen: object = None
 
     def situation(self, now: float, running_pods: int = 0, empty: bool = False) -> Situation:
-        ideal, room = super().situation(now, running_pods, empty), {CPU: 1000, MEMORY: self._machine.free * MI}
-        quiet = now - self._stirred_at(now)
+        ideal, quiet = super().situation(now, running_pods, empty), now - self._stirred_at(now)
+        room = Room({CPU: 1000, MEMORY: self._machine.free * MI}, quiet=quiet >= self.settings.quiet_period)
         # It makes no claims: every resize works at once here, and a claim would take room that is not there.
-        return replace(ideal, room=Room(room), sampled=self._sampled, quiet_seconds=quiet, making_way=True)
+        return replace(ideal, room=room, sampled=self._sampled, quiet_seconds=quiet, making_way=True)
 
     def follow(self, policy: Policy, marks: tuple[Sampled, ...], now: float) -> DaemonReport | None:
         """Returns its entry, if it took a step."""
@@ -90,7 +90,8 @@ class Agent(IdealPod):
         self.record.note_load(pods + 1, elapsed, self.settings)
         taken = self.step(now, pods + 1, not pods)
         machine.request = self.sizes["main"].requests[MEMORY] // MI
-        waits = (machine.pod_created_at + NEWCOMER_SECONDS, self._stirred_at(now) + self.settings.cooldown)
+        calm = (self._stirred_at(now) + wait for wait in (self.settings.quiet_period, self.settings.cooldown))
+        waits = (machine.pod_created_at + NEWCOMER_SECONDS, *calm)
         self._due_at = min((at for at in waits if at > now), default=now + IDLE_STEP_SECONDS)
         if isinstance(taken.decision, Resize):
             self._due_at = now + TICK

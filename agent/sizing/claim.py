@@ -87,12 +87,12 @@ def _needed(situation: Situation, name: str, size: Size, goal: Size) -> Size:
             request = max(request, goal.limits[resource])
         elif limit := size.limits.get(resource):
             request = min(request, limit)
-        if request > size.requests.get(resource, 0) and _is_short(situation, name, resource):
+        if request > size.requests.get(resource, 0) and is_short(situation, name, resource):
             size = size.replacing(resource, request, request if guaranteed else None)
     return size
 
 
-def _is_short(situation: Situation, name: str, resource: Resource) -> bool:
+def is_short(situation: Situation, name: str, resource: Resource) -> bool:
     """Of what it uses, or of what a person asked for. Headroom alone is no reason to keep a Pending pod waiting."""
     short_at = situation.record.containers[name].short_at.get(resource)
     lately = short_at is not None and situation.now - short_at < situation.settings.warmup

@@ -1,6 +1,8 @@
-"""A bought node has room for the pods that it was bought for only while its daemons keep their birth requests."""
+"""An autoscaler reserves nothing: the pods that it planned for a node fit only while the daemons there do not grow."""
 
 from agent.model.policy import Autoscaler, Policy
+from agent.model.quantity import RESOURCES
+from agent.sizing.claim import is_short
 from agent.sizing.situation import Situation
 
 NEW_NODE_SECONDS = 15 * 60
@@ -24,10 +26,19 @@ _POOL_LABEL, _INITIALIZED_LABEL = "karpenter.sh/nodepool", "karpenter.sh/initial
 
 
 def is_landing(situation: Situation, policy: Policy) -> bool:
-    """The node is new, and still closed to applications or filling up with them."""
-    if policy.fleet.autoscaler == Autoscaler.NONE or situation.now - situation.node.created_at >= NEW_NODE_SECONDS:
+    """Pods are on their way to a new node, or arriving on an older one as they do from a consolidation."""
+    if policy.fleet.autoscaler == Autoscaler.NONE:
         return False
+    if situation.now - situation.node.created_at >= NEW_NODE_SECONDS:
+        return not situation.room.quiet and _can_wait(situation)
     return _is_closed(situation) or situation.quiet_seconds < max(situation.settings.cooldown, LEAST_QUIET_SECONDS)
+
+
+def _can_wait(situation: Situation) -> bool:
+    """Pods may never stop arriving on an older node, so only headroom waits for them."""
+    if situation.sampled or situation.node_short_of_memory:
+        return False
+    return not any(is_short(situation, each.name, r) for each in situation.pod.sized_containers for r in RESOURCES)
 
 
 def _is_closed(situation: Situation) -> bool:

@@ -52,7 +52,9 @@ def held_for_autoscaler(
         for resource, reference in goals.get(name, {}).items():
             shortage, _ = request_floor(situation, container, resource)
             # Consolidation trusts requests, and would move the pods of an understated node to one that is too small.
-            needs_more = shortage or (advice[name][resource].target or 0) > reference
+            # A rule's guess is not enough, since every purchase would follow it.
+            estimate = situation.estimate(name, resource)
+            needs_more = shortage or (estimate and estimate.target > reference)
             goal = max(reference, wanted[name].requests.get(resource, 0) if needs_more else 0)
             if not may_shrink or advice[name][resource].withheld in (Reason.UNHEALTHY, Reason.SHRINKING_STOPPED):
                 goal = max(goal, current[name].requests.get(resource, 0))

@@ -186,9 +186,9 @@ def order_node(cluster):
     cluster.apply(kind | {"metadata": {"name": name}, "spec": spec})
     cluster.kubectl("wait", "--for=condition=Established", f"crd/{name}")
 
-    def order(provider_id, memory):
+    def order(memory):
         claim = {"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "metadata": {"generateName": "default-"}}
-        claim |= {"spec": {"resources": {"requests": {"memory": memory}}}, "status": {"providerID": provider_id}}
+        claim |= {"spec": {"resources": {"requests": {"memory": memory}}}}
         cluster.api("POST", NODE_CLAIMS, claim)
 
     yield order
@@ -236,25 +236,26 @@ class TestUnderKarpenter:
 
     def test_a_bought_node_keeps_room_for_its_pods_across_a_restart(self, daemonfit, space, order_node, add_node):
         """The node is bought while the sample is 110Mi, with 40Mi to spare, and opens late."""
-        cluster, taint = space.cluster, {"key": "example.com/starting", "effect": "NoSchedule"}
+        cluster, taint = space.cluster, "example.com/starting:NoSchedule"
         main = container(hold({"small": 20, "bought": 300}), {"cpu": "5m", "memory": "500Mi"})
         space.apply(daemon_set(["small", "bought"], main, tolerations=[{"operator": "Exists"}]))
         space.apply(policy(controlledResources=["memory"], maxAllowed={"memory": "110Mi"}))
         wait_for(lambda: 110 in saved_samples(space), PATIENCE, "the low sample to be saved")
-        order_node("test://bought", f"{2048 - 40}Mi")
+        order_node(f"{2048 - 40}Mi")
         space.apply(policy(controlledResources=["memory"]))
         space.pod("small", where=lambda pod: memory(pod) == 500)
 
-        daemonfit.upgrade()
+        daemonfit.upgrade("coordinator.autoscaler=karpenter")
         assert 110 in saved_samples(space)
         with daemonfit.without_coordinator():
             pass
-        add_node(NodeSpec("bought", 2, kubelet={"providerID": "test://bought", "registerWithTaints": [taint]}))
+        add_node(NodeSpec("bought", 2))
+        cluster.kubectl("taint", "node", "bought", taint)
         assert memory(space.pod("bought")) == 150
         daemonfit.await_usage("bought", space, 300)
         stays(lambda: memory(space.pod("bought")) == 150, LEAST_QUIET_SECONDS + 5, "the birth request")
 
-        cluster.kubectl("taint", "node", "bought", f"{taint['key']}-")
+        cluster.kubectl("taint", "node", "bought", f"{taint}-")
         application = fill(space, "bought", leaving_mebibytes=0)
         assert memory(space.pod("bought")) == 150
         space.kubectl("delete", "pod", application["metadata"]["name"])

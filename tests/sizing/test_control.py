@@ -8,6 +8,7 @@ from agent.model.pod import Workload
 from agent.model.policy import Autoscaler, FleetStatus, ShrinkStop
 from agent.model.quantity import CPU, MEMORY, MI
 from agent.model.reason import Reason
+from agent.model.rule import SizeRule
 from agent.sizing.decide import decide
 from agent.sizing.usage.history import HOUR
 from tests.sizing.builders import NOW, amounts, node, pod, policy, situation, size, watched
@@ -181,3 +182,11 @@ def test_the_sample_is_never_held_below_its_need():
     daemon.uses["main"].memory = 100 * MI
     world.run(30 * HOUR, every=600)
     assert daemon.main == size("100m", "500Mi")
+
+
+def test_a_rules_guess_does_not_lift_the_sample():
+    subject = pod(cpu="100m", memory="500Mi")
+    guessing = policy(fleet=replace(KARPENTER, rules={"main": {MEMORY: SizeRule(base=800 * MI)}}))
+    young = situation(subject, watched(subject, "10m", "100Mi", seconds=60), policy=guessing)
+    assert decide(young).decision.reason == Reason.GROW
+    assert decide(replace(young, sampled=True)).decision.reason == Reason.AUTOSCALER_SAMPLE

@@ -80,3 +80,15 @@ def test_a_climb_is_rescued_meanwhile():
     world.run(60)
     assert (daemon.main.requests[MEMORY], daemon.kills) == (110 * MI, 0)
     assert Reason.RESCUE in [act.reason for _, act in daemon.acts]
+
+
+@pytest.mark.parametrize(("used", "waits"), [(109, True), (150, False)], ids=["headroom", "a shortage"])
+def test_on_an_older_node_only_headroom_waits_for_arriving_pods(used, waits):
+    """A consolidation's first pods make the daemon busier, and its growth must not shut out the last."""
+    world = World(node=node(), quiet=False)
+    daemon = world.add(BORN, Use(memory=used * MI), KARPENTER)
+    world.run(120)
+    assert (daemon.main.requests[MEMORY] == 110 * MI) == waits
+    world.quiet = True
+    world.run(10)
+    assert daemon.main.requests[MEMORY] > max(used, 110) * MI
