@@ -126,8 +126,10 @@ class _Pass:
 
         def keep_room(expected: bool) -> None:
             for daemon, turn in leaving:
-                if (view.now - daemon.record.seen_at < BIRTH_GRACE) == expected:
+                if _is_expected(daemon, view) == expected:
                     turn.record.report = with_room_kept(turn.record, daemon.pod, ledger)
+                if expected and _unsized_successor_is_due(daemon, view):
+                    ledger.take(daemon.record.most_held)
 
         before_keeping = ledger.free[MEMORY]
         keep_room(expected=True)
@@ -258,8 +260,24 @@ def _is_leaving(daemon: DaemonView, now: float) -> bool:
 
 
 def _awaits_successor(daemon: DaemonView, view: NodeView) -> bool:
-    """An agent cannot tell a Pending pod from a DaemonSet that was deleted, so the wait has an end."""
-    return _is_leaving(daemon, view.now) and view.now - daemon.record.seen_at < view.settings.resize_timeout
+    lately = view.now - daemon.record.seen_at < view.settings.resize_timeout
+    return _is_leaving(daemon, view.now) and (lately or _may_be_stranded(daemon, view))
+
+
+def _is_expected(daemon: DaemonView, view: NodeView) -> bool:
+    return view.now - daemon.record.seen_at < BIRTH_GRACE or _may_be_stranded(daemon, view)
+
+
+def _may_be_stranded(daemon: DaemonView, view: NodeView) -> bool:
+    """An agent sees no Pending pod. It takes a DaemonSet that still has a policy not to have been deleted."""
+    entry = daemon.record.report
+    return entry is not None and not entry.template_fits and any(p.target == daemon.workload for p in view.policies)
+
+
+def _unsized_successor_is_due(daemon: DaemonView, view: NodeView) -> bool:
+    """No entry keeps room for it, but it is scheduled in a moment."""
+    record, gone = daemon.record, daemon.pod is None or daemon.pod.finished
+    return gone and not record.birth_requests and view.now - record.seen_at < view.settings.quiet_period
 
 
 def _sizes_to_get(decision: Decision | None) -> list[Sizes]:

@@ -1,5 +1,6 @@
 """What a patch or an eviction, and the answer to it, make of a record. Each function returns a new one."""
 
+import math
 from collections.abc import Callable
 from copy import copy
 
@@ -8,9 +9,9 @@ from msgspec.structs import replace
 
 from agent.model.decision import Resize
 from agent.model.pod import Pod
-from agent.model.quantity import CPU
+from agent.model.quantity import CPU, MEMORY
 from agent.model.reason import Reason
-from agent.model.size import Change, Sizes, changes
+from agent.model.size import Change, Size, Sizes, changes
 from agent.sizing.state.health import shrink_after
 from agent.sizing.state.pod_state import SentResize
 from agent.sizing.state.record import Attempt, Backoff, DaemonRecord, Obstacle
@@ -110,7 +111,19 @@ def note_resize(record: DaemonRecord, pod: Pod, resize: SentResize) -> None:
     record.resize, record.state = resize, record.state.patch_accepted(resize)
     record.disrupted_at = resize.time if resize.restarts else record.disrupted_at
     record.rescues += resize.reason == Reason.RESCUE
-    record.shrink = shrink_after(resize, pod, record.shrink)
+    if not _only_gives_back(record, resize):
+        record.shrink = shrink_after(resize, pod, record.shrink)
+
+
+def _only_gives_back(record: DaemonRecord, resize: SentResize) -> bool:
+    """What a spike took. A pod that fails after that would have failed at its template's size."""
+
+    def gives_back(cut: Change) -> bool:
+        template = (record.template or {}).get(cut.container, Size()).limits.get(MEMORY, math.inf)
+        return cut.resource == MEMORY and cut.after >= template and record.containers[cut.container].spike_is_over
+
+    cuts = [change for change in changes(resize.before, resize.after) if change.after < change.before]
+    return bool(cuts) and not resize.restarts and all(map(gives_back, cuts))
 
 
 def _rewritten(pod: Pod, resize: Resize, stored: Sizes) -> list[Change]:

@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from agent.model.control import Control
+from agent.model.pod import Workload
 from agent.model.policy import UpdateMode
 from agent.model.quantity import MEMORY, MI
 from agent.model.reason import Reason
@@ -133,3 +134,31 @@ def test_a_raised_template_is_claimed_until_the_revision_has_warmed_up():
     assert "wants a memory request of 401Mi" in daemon.decision.message
     world.run(2 * HOUR, every=300)
     assert asked(daemon) == held(daemon) == 22
+
+
+def test_the_room_of_a_daemon_without_a_policy_is_left_to_its_next_pod():
+    world, daemon = needing()
+    before = held(daemon)
+    world.delete(world.neighbour)
+    world.run(20)
+    assert asked(daemon) == before
+    world.run(20)
+    assert held(daemon) == before + 50
+
+
+def test_neither_growth_nor_a_claim_locks_out_a_daemon_that_may_be_stranded():
+    world = World(node=node(), check=promises.check)
+    daemon, other = (
+        world.add(replace(BURSTABLE, name=n, uid=n, workload=Workload("system", n)), Use(10, 20 * MI)) for n in "ab"
+    )
+    world.run(2 * HOUR, every=300)
+    world.fill(amounts(memory="0"))
+    world.run(10)
+    world.delete(other)
+    world.other_policies.append(policy(target=other.pod.workload))
+    daemon.uses["main"].memory = 200 * MI
+    world.run(HOUR / 2)
+    assert asked(daemon) == 22
+    world.other_policies.clear()
+    world.run(20)
+    assert asked(daemon) == 220

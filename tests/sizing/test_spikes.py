@@ -35,6 +35,12 @@ def test_a_step_that_could_be_taken_again_changes_nothing(per_second):
     assert daemon.acts == []
 
 
+def test_a_larger_step_gets_room_for_two_more_and_no_runway():
+    world, daemon = at_rest(GUARANTEED)
+    spike(world, daemon, 100, 400)
+    assert daemon.main.limits[MEMORY] == 260 * MI
+
+
 def test_a_staircase_is_a_slope():
     world, daemon = at_rest(BURSTABLE)
     for used in range(60, 500, 40):
@@ -51,7 +57,7 @@ def test_what_a_spike_took_is_given_back_after_the_cooldown_unless_it_comes_agai
     spike(world, daemon, 160, 50)
     assert daemon.main.limits[MEMORY] > 700 * MI
     world.run(320)
-    assert daemon.main == size(*after)
+    assert (daemon.main, daemon.record.shrink) == (size(*after), None)
     world.run(4, every=0.2)
     spike(world, daemon, 160, 50)
     world.run(HOUR / 2)

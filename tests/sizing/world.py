@@ -64,6 +64,8 @@ class World(ModelNode):
     """Templates, LimitRanges and VPAs cannot be fetched."""
     check: Callable = field(default=lambda view, daemons, result: None)
     report: ReportSpec = field(default_factory=ReportSpec)
+    other_policies: list = field(default_factory=list)
+    """Of DaemonSets that have no pod here."""
     podless: list[Pairing] = field(default_factory=list)
 
     def add(self, pod, use=None, policy=_DEFAULT_POLICY, **fields):
@@ -222,7 +224,7 @@ class World(ModelNode):
             now=self.now,
             node=self.node,
             pods=self.pods,
-            policies=policies.values(),
+            policies=[*policies.values(), *self.other_policies],
             host=self.host,
             quiet_seconds=math.inf if self.quiet else 0,
             control=self.control,
@@ -232,7 +234,12 @@ class World(ModelNode):
             spend_requested_memory=self.spend_requested,
         )
         daemons, views = list(self.daemons), [self._view(daemon) for daemon in self.daemons]
-        result = node_pass.node_pass(view, views)
+        absent = [node_pass.DaemonView(workload=each.workload, record=each.record, pod=None) for each in self.podless]
+        result = node_pass.node_pass(view, [*views, *absent])
+        self.podless = [
+            e._replace(record=t.record) for e, t in zip(self.podless, result.turns[len(views) :], strict=True)
+        ]
+        result = replace(result, turns=result.turns[: len(views)])
         for turn in result.turns:
             if turn.error:
                 raise turn.error

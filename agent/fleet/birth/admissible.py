@@ -1,14 +1,16 @@
 """Keeps the replacement of a shrunk daemon within its node, where others have taken the room that it gave up."""
 
+from msgspec.structs import replace
+
 from agent.fleet.autoscaler.sample_log import Requests
 from agent.fleet.birth.bounded import fit_birth
 from agent.fleet.birth.request_bounds import capped
 from agent.fleet.birth.wish import Wish
 from agent.model.namespace import LimitRule
-from agent.model.pod import Pod
+from agent.model.pod import Pod, QoS
 from agent.model.policy import Policy
-from agent.model.quantity import STEP, round_down
-from agent.model.size import Size, Sizes
+from agent.model.quantity import RESOURCES, STEP, Resource, round_down
+from agent.model.size import Sizes
 from agent.sizing.recommend import MIN_REQUEST
 
 
@@ -20,9 +22,28 @@ def admissible(pod: Pod, sizes: Sizes, wish: Wish, policy: Policy, rules: tuple[
     for resource, left in wish.left.items():
         over = needs[resource] - left.assured if needs[resource] > left.at_best else 0
         for name, size in in_order:
-            asked = size.requests.get(resource, 0)
-            least = wish.sizes.get(name, Size(MIN_REQUEST)).requests.get(resource, asked)
-            if over > 0 and asked > least and resource in policy.for_container(name).controlled:
+            asked, least = size.requests.get(resource, 0), _least(pod, name, resource, wish)
+            if over > 0 and least is not None and asked > least:
                 cut = most.setdefault(name, {})[resource] = max(round_down(asked - over, STEP[resource]), least)
                 over -= asked - cut
-    return fit_birth(pod, sizes, capped(policy, most), rules, needs, wish.quota).sizes if most else sizes
+    return (
+        fit_birth(pod, sizes, capped(_allowing(policy, most), most), rules, needs, wish.quota).sizes if most else sizes
+    )
+
+
+def _least(pod: Pod, name: str, resource: Resource, wish: Wish) -> int | None:
+    if name in wish.sizes:
+        return wish.sizes[name].requests.get(resource)
+    renamed = sum(size.requests.get(resource, 0) for old, size in wish.sizes.items() if old not in pod.spec_sizes)
+    # Of any other container nothing is known, and a Guaranteed pod's limit would be cut with its request.
+    return MIN_REQUEST[resource] if pod.qos() != QoS.GUARANTEED else renamed or None
+
+
+def _allowing(policy: Policy, cuts: Requests) -> Policy:
+    """The policy may have been narrowed since it let the last pod shrink."""
+    containers = dict(policy.containers)
+    for name, amounts in cuts.items():
+        own = policy.for_container(name)
+        controlled = tuple(resource for resource in RESOURCES if resource in own.controlled or resource in amounts)
+        containers[name] = replace(own, controlled=controlled, controls_limits=True, allow_limits_below_template=True)
+    return replace(policy, containers=containers)

@@ -27,16 +27,14 @@ def is_owed_a_place(pod: Pod, entry: DaemonReport, hold: Hold) -> bool:
 
 
 def parting_entry(entry: DaemonReport, template: Sizes) -> DaemonReport:
-    """The whole template counts as an edit since the last pod ran, so it is followed as far as the node admits."""
-    return replace(entry, birth=without_growth(entry.applied, template, limits=False), template={})
+    return replace(entry, birth=without_growth(entry.applied, template, limits=False))
 
 
 def without_growth(ran: Sizes, template: Sizes, limits: bool = True) -> Sizes:
     return {
         name: Size(
-            {r: min(amount, template[name].requests.get(r, amount)) for r, amount in size.requests.items()},
+            {r: min(amount, template.get(name, size).requests.get(r, amount)) for r, amount in size.requests.items()},
             size.limits if limits else {},
         )
         for name, size in ran.items()
-        if name in template
     }

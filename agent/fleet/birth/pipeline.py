@@ -5,6 +5,8 @@ applies -> wish -> template edits -> caps -> bounds -> room -> admission -> surg
 
 from functools import partial
 
+from msgspec.structs import replace
+
 from agent.fleet.birth.admissible import admissible
 from agent.fleet.birth.bounded import after_template_edits, fit_birth
 from agent.fleet.birth.expiry import with_current_room
@@ -59,6 +61,8 @@ def birth_of(pod: Pod, fleet: Fleet, now: float, site: Site | None = None) -> Bi
 
     if report and entry:
         wish = with_what_is_left(replacement_wish(pod, policy, report, entry, fleet, now), pod, report, entry)
+        if policy is PARTING_POLICY:  # The whole template then counts as an edit, and is followed as far as fits.
+            wish = replace(wish, template={})
     elif was_unplaced(pod, fleet) or (report and find(report.status.withdrawals, pod.workload)):
         return _WITHDRAWN
     elif report:

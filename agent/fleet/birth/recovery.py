@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from agent.fleet.birth.parting import is_owed_a_place, without_growth
-from agent.fleet.birth.wish import given_away, is_surging
+from agent.fleet.birth.wish import given_away, is_surging, requests_with
 from agent.fleet.state import Fleet, find
 from agent.fleet.wording import some
 from agent.model.decision import Hold
@@ -35,7 +35,7 @@ def is_stranded(pod: Pod, fleet: Fleet, patience: float, now: float) -> bool:
     entry = report and find(report.spec.daemons, pod.workload)
     if not (report and entry) or report.spec.dry_run or is_surging(pod, entry, fleet):
         return False
-    asked, ran = pod.requests(), pod.requests(entry.applied)
+    asked, ran = pod.requests(), requests_with(pod, entry.applied)
     shrinking_is_the_cause = any(asked[resource] > ran[resource] for resource in given_away(pod, entry))
     policy = fleet.policy_on(entry.workload, fleet.nodes.get(report.name), pod)
     return shrinking_is_the_cause and (not isinstance(policy, Hold) or is_owed_a_place(pod, entry, policy))

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from agent.fleet.autoscaler.sample_log import Requests
 from agent.fleet.state import Fleet, find
-from agent.model.pod import Pod, QoS
+from agent.model.pod import Container, Pod, QoS, Role
 from agent.model.policy import Policy
 from agent.model.quantity import RESOURCES, Amounts, Resource, total
 from agent.model.report import DaemonReport, Disruption, Grant, NodeReport
@@ -96,8 +96,15 @@ def with_what_is_left(wish: Wish, pod: Pod, report: NodeReport, entry: DaemonRep
 
 def given_away(pod: Pod, entry: DaemonReport) -> list[Resource]:
     """Those of which the last pod ran with less than its template, so that others may have taken the difference."""
-    ran, template = pod.requests(entry.applied), pod.requests(entry.template)
+    ran, template = requests_with(pod, entry.applied), requests_with(pod, entry.template)
     return [resource for resource in RESOURCES if entry.applied and ran[resource] < template[resource]]
+
+
+def requests_with(pod: Pod, sizes: Sizes) -> Amounts:
+    """Of the pod's predecessor, whose containers may have had other names."""
+    kept = (each for each in pod.containers if each.name in sizes or each.role == Role.INIT)
+    gone = (Container(name, size) for name, size in sizes.items() if name not in pod.spec_sizes)
+    return replace(pod, containers=(*kept, *gone)).requests(sizes)
 
 
 def is_surging(pod: Pod, entry: DaemonReport, fleet: Fleet) -> bool:

@@ -1,5 +1,6 @@
 """Spots memory that is about to reach its limit."""
 
+from bisect import bisect
 from collections import deque
 
 from agent.model.quantity import MI, round_up
@@ -48,7 +49,9 @@ class Climb:
         ahead = slope * RUNWAY_SECONDS
         if seconds >= WINDOW_SECONDS and self._is_a_step(used):
             rising = self._rose_just_now(now, used, rise)
-            if used + rise < limit * FULL_SHARE:  # Another like it would do no harm.
+            harmless = used + rise < limit * FULL_SHARE  # Even if it came again.
+            can_wait = rising and used + rise / 2 < limit * FULL_SHARE and not self._is_seen_rising(rise)
+            if harmless or can_wait:
                 self.undecided = rising
                 return None
             ahead = ahead if rising else 2 * rise
@@ -56,16 +59,16 @@ class Climb:
 
     def _is_a_step(self, used: int) -> bool:
         shape = list(self._shape)
-        steepest = max(
-            (
-                high - low
-                for index, (start, low) in enumerate(shape)
-                for end, high in shape[index + 1 :]
-                if end - start <= STEP_SECONDS
-            ),
-            default=0,
-        )
+        steepest = 0
+        for index, (start, low) in enumerate(shape):
+            until = bisect(shape, (start + STEP_SECONDS, 0))
+            steepest = max(steepest, max(amount for _, amount in shape[index:until]) - low)
         return steepest > STEP_SHARE * (used - min(amount for _, amount in shape))
+
+    def _is_seen_rising(self, rise: int) -> bool:
+        """Between two close readings. Over a longer time, it may have been over before the second."""
+        (before, low), (after, high) = self._readings[-2], self._readings[-1]
+        return after - before < STILL_SECONDS and high - low > STILL_SHARE * rise
 
     def _rose_just_now(self, now: float, used: int, rise: int) -> bool:
         earlier = (amount for time, amount in reversed(self._readings) if now - time >= STILL_SECONDS)

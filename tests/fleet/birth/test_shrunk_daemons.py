@@ -181,3 +181,32 @@ def test_only_a_replacement_that_missed_the_webhook_is_replaced_again_and_not_so
     assert withdraw(waiting(), withdrawn, NOW + 600).sizes == sizes(20)
     seen = waiting(25, annotations={TEMPLATE_ANNOTATION: '{"main": {"requests": {"cpu": "10m", "memory": "300Mi"}}}'})
     assert withdraw(seen, withdrawn, NOW + 600) is None
+
+
+def test_a_renamed_container_is_cut_and_can_be_stranded():
+    def renamed(subject):
+        return replace(subject, containers=(replace(subject.containers[0], name="agent"),))
+
+    assert born(renamed(pod(sizes(300)))) == 84
+    stuck = renamed(waiting())
+    assert is_stranded(stuck, fleet(reports=leaving(0)), 60, NOW)
+    assert born(stuck, reports=leaving(0, withdrawals=withdraw(stuck, leaving(0), NOW))) == 20
+
+
+def guaranteed(mebibytes):
+    return {"main": Size({CPU: 10} | memory(mebibytes), {CPU: 10} | memory(mebibytes))}
+
+
+SHRUNK_GUARANTEED = replace(SHRUNK, template=guaranteed(300), applied=guaranteed(20), birth=guaranteed(20))
+
+
+@pytest.mark.parametrize("controlled", [(CPU,), ()])
+def test_a_narrowed_policy_does_not_cost_the_node_its_daemon(controlled):
+    assert born(pod(sizes(300)), policies=policy({"controlled": controlled})) == 84
+    assert born(pod(guaranteed(300)), reports=leaving(64, SHRUNK_GUARANTEED)) == 84
+
+
+def test_a_guaranteed_pods_new_container_is_not_given_a_limit_that_would_kill_it():
+    sidecar, newborn = Container("sidecar", guaranteed(100)["main"]), pod(guaranteed(300))
+    newborn = replace(newborn, containers=(*newborn.containers, sidecar))
+    assert sized(newborn, fleet(reports=leaving(64, SHRUNK_GUARANTEED))) == guaranteed(20) | {"sidecar": sidecar.spec}
