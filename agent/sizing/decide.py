@@ -24,7 +24,7 @@ from agent.sizing.fallback import (
     meets_requirements,
     pod_cgroup_is_worth_a_restart,
 )
-from agent.sizing.landing import is_landing
+from agent.sizing.landing import awaits_first_pods, is_landing
 from agent.sizing.progress import Progress, applied_sizes, is_live, progress_of, taken_back
 from agent.sizing.recommend import Advice, advise, matters
 from agent.sizing.reference import held_for_autoscaler, is_sampled
@@ -129,7 +129,8 @@ class _Decider:
 
     def plan(self) -> Plan:
         decision = self._decide()
-        birth = self.birth.sizes
+        waits = awaits_first_pods(self.situation, self.policy)
+        birth = fit(self.wanted, self._room()).sizes if waits else self.birth.sizes
         if not isinstance(decision, Hold):
             detour = isinstance(decision, Resize) and (
                 decision.takes_back or decision.claims or self.goal != self.wanted

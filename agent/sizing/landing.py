@@ -27,10 +27,15 @@ _POOL_LABEL, _INITIALIZED_LABEL = "karpenter.sh/nodepool", "karpenter.sh/initial
 
 def is_landing(situation: Situation, policy: Policy) -> bool:
     """Pods are on their way to a new node, or arriving on an older one as they do from a consolidation."""
-    if policy.fleet.autoscaler == Autoscaler.NONE:
+    if awaits_first_pods(situation, policy):
+        return True
+    return policy.fleet.autoscaler != Autoscaler.NONE and not situation.room.quiet and _can_wait(situation)
+
+
+def awaits_first_pods(situation: Situation, policy: Policy) -> bool:
+    """The node is new, and still closed to applications or filling up with them."""
+    if policy.fleet.autoscaler == Autoscaler.NONE or situation.now - situation.node.created_at >= NEW_NODE_SECONDS:
         return False
-    if situation.now - situation.node.created_at >= NEW_NODE_SECONDS:
-        return not situation.room.quiet and _can_wait(situation)
     return _is_closed(situation) or situation.quiet_seconds < max(situation.settings.cooldown, LEAST_QUIET_SECONDS)
 
 

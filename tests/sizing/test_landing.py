@@ -92,3 +92,10 @@ def test_on_an_older_node_only_headroom_waits_for_arriving_pods(used, waits):
     world.quiet = True
     world.run(10)
     assert daemon.main.requests[MEMORY] > max(used, 110) * MI
+
+
+def test_a_rollout_meanwhile_takes_no_more_room():
+    world, daemon = closed(300)
+    world.run(60)
+    world.recreate(daemon, revision="2")
+    assert daemon.main.requests[MEMORY] == 110 * MI
