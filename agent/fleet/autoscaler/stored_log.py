@@ -21,7 +21,7 @@ class Spell(Struct, frozen=True, rename="camel"):
     requests: Requests
 
 
-class Series(Struct, frozen=True, rename="camel"):
+class StoredPool(Struct, frozen=True, rename="camel"):
     namespace: str
     daemon_set: str
     pool: str
@@ -30,13 +30,13 @@ class Series(Struct, frozen=True, rename="camel"):
 
 class StoredLog(Struct, frozen=True):
     format: int = SAMPLES_FORMAT
-    series: tuple[Series, ...] = ()
+    series: tuple[StoredPool, ...] = ()
 
 
 def store(log: SampleLog) -> StoredLog:
     """Where there is too much, the pools that have been empty for longest are left out."""
     every = [
-        Series(*workload, pool, _spells(minutes))
+        StoredPool(*workload, pool, _spells(minutes))
         for workload, pools in sorted(log.lows.items())
         for pool, minutes in sorted(pools.items())
         if minutes
