@@ -29,7 +29,7 @@ REMEDIES = {
     Reason.SHRINKING_STOPPED: "pods failed after they were shrunk; see the policy's status",
     Reason.NODE_CAPACITY: "the node can never hold that much; use a larger node or set maxAllowed",
     Reason.NODE_MEMORY: "the node's other memory is in use, requested, or pledged to other raised limits",
-    Reason.SCHEDULING_BUSY: "a system-critical pod, or one on a bought node, does not grow while pods are arriving",
+    Reason.SCHEDULING_BUSY: "a system-critical pod, or one under an autoscaler, does not grow while pods are arriving",
     Reason.SUSPECTED_LEAK: "its memory has only risen, up to the ceiling: look for a leak",
     Reason.BEST_EFFORT: (
         "a pod without requests cannot be resized; it gets them at the next rollout "

@@ -11,7 +11,19 @@ from agent.fleet.state import Fleet
 from agent.model.node import Node
 from agent.model.pod import Pod, QoS, Workload
 from agent.model.policy import Autoscaler, Policy
-from agent.model.quantity import CPU, RESOURCES, STEP, Amounts, Resource, excess, round_up, total
+from agent.model.quantity import (
+    CPU,
+    MEMORY,
+    MI,
+    RESOURCES,
+    STEP,
+    Amounts,
+    Resource,
+    excess,
+    round_down,
+    round_up,
+    total,
+)
 from agent.model.rule import NodeShape, SizeRule
 from agent.model.size import Size, Sizes
 from agent.sizing.constraints.room import CRITICAL_MARGIN
@@ -59,9 +71,12 @@ def first_wish(pod: Pod, workload: Workload, policy: Policy, site: Site, fleet: 
     reserved = [pod.requests(), *(daemon_set.requests for daemon_set in awaited.values())]
     if pod.critical:
         reserved.append({resource: int(amount * CRITICAL_MARGIN) for resource, amount in node.allocatable.items()})
-    room = total(
-        [pod.requests(), first_share(excess(site.for_daemons(fleet.max_daemon_share), total(reserved)), growths)]
+    room, for_limits = (
+        total([pod.requests(), first_share(excess(free, total(reserved)), growths)])
+        for free in (site.for_daemons(fleet.max_daemon_share), site.free)
     )
+    if not policy.allow_displacement:
+        wanted = _with_limits_in(for_limits[MEMORY] - pod.requests(wanted)[MEMORY], wanted, template)
     return Wish(source, wanted, template, room, fleet.quota(pod), caps)
 
 
@@ -101,6 +116,19 @@ def _limits(template: Size, predicted: Amounts) -> Amounts:
         for resource, limit in template.limits.items()
         if resource in predicted and template.requests.get(resource)
     }
+
+
+def _with_limits_in(spare: int, wanted: Sizes, template: Sizes) -> Sizes:
+    """A memory limit above the template's draws on the same room as a request, as it does in a rescue."""
+    raised = [
+        name for name, size in wanted.items() if size.limits.get(MEMORY, 0) > template[name].limits.get(MEMORY, 0)
+    ]
+    sizes = dict(wanted)
+    for name in raised:
+        size = wanted[name]
+        most = max(round_down(size.requests[MEMORY] + spare / len(raised), MI), template[name].limits[MEMORY])
+        sizes[name] = size.replacing(MEMORY, None, min(size.limits[MEMORY], most))
+    return sizes
 
 
 def _planned_for(
