@@ -68,7 +68,7 @@ CASES = {
     "other pods' room": (born(ruled(150), pods=[application(1848)]), sizes(200)),
     "its limit too": (born(ruled(150), pods=[application(1248)]), sizes(300, 800)),
     "unless it may displace": (born(ruled(150, allow_displacement=True), pods=[application(1248)]), sizes(300, 1500)),
-    "pods that cannot be listed": (born(ruled(150), pods=None), sizes(100, 1500)),
+    "pods that cannot be listed": (born(ruled(150), pods=None), None),
     "a critical pod's margin": (
         born(ruled(150), pod(priority=SYSTEM_CRITICAL_PRIORITY), pods=[application(1848)]),
         sizes(159),
