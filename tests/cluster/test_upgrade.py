@@ -22,13 +22,13 @@ from tests.cluster.kit import (
     uid,
 )
 from tests.cluster.own_cluster import own_cluster
+from tests.cluster.release import RELEASED_IMAGE, load_release
 from tests.compat.releases import LATEST, release_source
 from tests.conftest import unavailable
 from tests.testbed import IMAGE, NodeSpec, Unavailable, daemonfit_image, wait_for
 
 pytestmark = [pytest.mark.cluster, pytest.mark.long]
 
-RELEASED_IMAGE = f"localhost/daemonfit:{LATEST}"
 NODE = "static"
 TEACHERS = ("second", "third")
 """Nodes that are there only until the fleet has a rule. With them gone, a rule that is lost cannot be learned again."""
@@ -47,8 +47,7 @@ def release():
 def daemonfit(release):
     """The release, on a cluster of its own."""
     with own_cluster([NodeSpec(NODE, 8, kubelet=STATIC_CPUS), *(NodeSpec(name, 8) for name in TEACHERS)]) as cluster:
-        cluster.load_image(daemonfit_image(source=release, image=RELEASED_IMAGE))
-        helm_upgrade(cluster, release / "daemonset/chart", f"--set=image.tag={LATEST}")
+        helm_upgrade(cluster, *load_release(cluster))
         installed = Daemonfit(cluster)
         installed.wait_until_ready()
         yield installed
