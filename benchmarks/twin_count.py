@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 from benchmarks.twin_script import Action, Leave, Outage, Rollout, Script
@@ -68,8 +68,9 @@ class Tally:
     placed_mebibytes: float
     """The applications' requests, as a mean over time."""
 
-    def downtime(self, daemon: str) -> float:
-        return sum(gap.counted for gap in self.gaps if gap.daemon == daemon)
+    def downtimes(self, daemon: str) -> list[float]:
+        """Longest first."""
+        return sorted((gap.counted for gap in self.gaps if gap.daemon == daemon), reverse=True)
 
     def missing(self) -> set[str]:
         return {gap.daemon for gap in self.gaps if not gap.closed}
@@ -152,10 +153,12 @@ def excess_downtime(script: Script, ours: Tally, twins: Tally) -> list[str]:
     kills = Counter(kill.workload for kill in ours.daemon_kills) & Counter(kill.workload for kill in twins.daemon_kills)
     faults = []
     for name in (daemon.name for daemon in script.daemons):
-        excess = ours.downtime(name) - twins.downtime(name)
+        # Paired by length and not by time, because a rescue can put a kill off.
+        longer = [a - b for a, b in zip_longest(ours.downtimes(name), twins.downtimes(name), fillvalue=0)]
+        excess = sum(longer)
         if name in ours.missing() - twins.missing():
             faults.append(f"{name} never came back")
-        elif excess > NOISE_SECONDS * (rollouts[name] + kills[name]):
+        elif excess > NOISE_SECONDS * (rollouts[name] + kills[name]) or (excess > 0 and max(longer) > NOISE_SECONDS):
             faults.append(f"{name} was down {excess:.0f} s longer")
         elif any(gap.daemon == name and gap.excused and gap.counted > 0 for gap in ours.gaps):
             faults.append(f"{name} came back after the bound")

@@ -70,6 +70,12 @@ def test_verdicts(ours, twins, expected):
     assert broken(record(ours, twins)) == expected
 
 
+def test_quick_restarts_do_not_pay_for_one_long_gap():
+    kills = [("logs", 30), ("logs", 60)]
+    ours, twins = ({"kills": kills, "down": [("logs", 10, end), ("logs", 30, 31)]} for end in (24, 12))
+    assert broken(record(ours, twins)) == ["logs was down 12 s longer"]
+
+
 def test_a_lost_agent_fails():
     assert broken(record({}, {}, agent_lost=True)) == ["daemonfit's agent never came back"]
 
