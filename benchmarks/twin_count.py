@@ -79,8 +79,9 @@ class Tally:
 def sight(pod: dict) -> Sighting:
     ending = "deletionTimestamp" in pod["metadata"] or pod["status"]["phase"] in ("Failed", "Succeeded")
     ends = (status.get(key, {}).get("terminated") for status in statuses(pod) for key in ("state", "lastState"))
-    # A runtime can report an OOM kill as an error, but so it does the end of a grace period.
-    killed = (end for end in ends if end and (end.get("reason") == "OOMKilled" or (end["exitCode"] and not ending)))
+    # An OOM kill can show as an error, like the end of a grace period. And on cgroup v1, a node that runs out of memory
+    # has even a later clean exit show as OOMKilled.
+    killed = (end for end in ends if end and end["exitCode"] and (end.get("reason") == "OOMKilled" or not ending))
     ids = frozenset(end.get("containerID", "") for end in killed)
     return Sighting(pod["metadata"]["labels"]["app"], is_ready(pod), "nodeName" in pod["spec"], ending, ids)
 

@@ -87,9 +87,15 @@ def test_placed_requests_are_a_mean_over_time():
 
 @pytest.mark.parametrize(
     ("reason", "code", "deleted", "kills"),
-    [("OOMKilled", 137, False, 1), ("OOMKilled", 137, True, 1), ("Error", 137, False, 1), ("Error", 137, True, 0)],
+    [
+        ("OOMKilled", 137, False, 1),
+        ("OOMKilled", 137, True, 1),
+        ("Error", 137, False, 1),
+        ("Error", 137, True, 0),
+        ("OOMKilled", 0, True, 0),
+    ],
 )
-def test_the_end_of_a_grace_period_is_no_kill(reason, code, deleted, kills):
+def test_a_deletion_is_no_kill(reason, code, deleted, kills):
     ended = {"terminated": {"reason": reason, "exitCode": code, "containerID": "one"}}
     pod = {
         "metadata": {"labels": {"app": "logs"}} | ({"deletionTimestamp": "now"} if deleted else {}),
