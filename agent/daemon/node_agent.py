@@ -138,8 +138,8 @@ class Agent:
 
     def _withdraw_claims(self) -> None:
         """Nobody would withdraw them for another daemon's next pod, or for this agent's."""
-        claims = any(daemon.record.state.within(Claiming) for daemon in self._roster.daemons)
-        if claims and self._sampled and (node := self._view.node):
+        waiting = any(daemon.record.state.within(AwaitingKernel) for daemon in self._roster.daemons)
+        if waiting and self._sampled and (node := self._view.node):
             self._reconciler.run(node, stopping=True)
 
     def _stored_records(self) -> dict[str, StoredRecord]:

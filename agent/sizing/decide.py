@@ -157,7 +157,7 @@ class _Decider:
             return raise_limit
         if not live:
             return _NOT_RUNNING
-        if pod.claims and situation.making_way:
+        if situation.making_way and (pod.claims or self._lost_a_race_for_room):
             return withdraw(situation, "another daemon's next pod comes first, or the agent is stopping")
         settled = self.progress == Progress.DONE or pod.claims
         if not settled and (unfinished := self._finish()):
@@ -198,6 +198,13 @@ class _Decider:
         if is_landing(situation, policy):
             return replace(room, budget=dict.fromkeys(RESOURCES, 0), budget_reason=Reason.SCHEDULING_BUSY)
         return room
+
+    @property
+    def _lost_a_race_for_room(self) -> bool:
+        """A resize that is deferred by chance takes the next free room just as a claim does."""
+        sent, pod = self.situation.record.resize, self.situation.pod
+        waits = self.progress == Progress.DEFERRED and sent is not None and sent.after == pod.spec_sizes
+        return waits and not self.policy.allow_displacement and taken_back(pod, self.situation.node) != pod.spec_sizes
 
     @property
     def _was_deferred(self) -> bool:

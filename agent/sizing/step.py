@@ -101,7 +101,7 @@ def step(situation: Situation, freshness: Freshness = _CURRENT) -> Step:
 def _vet(situation: Situation, decision: Decision, freshness: Freshness) -> tuple[Decision | None, list[LookUp]]:
     """Holds back a decision that rests on facts which may be out of date."""
     look_ups = [LookUp.TEMPLATE] if situation.record.template is None else []
-    if situation.pod.claims and isinstance(decision, Resize) and decision.takes_back:
+    if (situation.pod.claims or situation.making_way) and isinstance(decision, Resize) and decision.takes_back:
         return decision, look_ups
     urgent = isinstance(decision, Resize) and is_urgent(decision)
     acts = not (isinstance(decision, Hold) or urgent or situation.dry_run)

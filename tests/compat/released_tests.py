@@ -10,7 +10,12 @@ from tests.compat.releases import LATEST, release_source
 from tests.testbed import Unavailable
 from tests.testbed.sandbox import PROJECT
 
+_FIRST_PODS = "tests/coordinator/test_first_births.py::test_a_first_pod_follows_the_rule_within_bounds"
 LEFT_OUT = {
+    **{
+        f"{_FIRST_PODS}[{case}]": "it raises a limit into memory that other pods have requested"
+        for case in ("other pods' room", "pods that cannot be listed", "a critical pod's margin", "a report's room")
+    },
     "tests/sizing/test_control.py::test_the_sample_of_a_template_without_requests_is_held_too": (
         "it holds an autoscaler's sample below its need, which misleads consolidation"
     ),

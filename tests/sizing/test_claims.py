@@ -162,3 +162,14 @@ def test_neither_growth_nor_a_claim_locks_out_a_daemon_that_may_be_stranded():
     world.other_policies.clear()
     world.run(20)
     assert asked(daemon) == 220
+
+
+def test_a_resize_that_lost_the_race_for_room_makes_way_too():
+    world, daemon = needing(used=20)
+    world.applications.pop(0)
+    world.unseen, daemon.uses["main"].memory = {MEMORY: 8000 * MI}, 200 * MI
+    world.run(10)
+    assert asked(daemon) > held(daemon) and not daemon.claims
+    world.stopping = True
+    world.run(10)
+    assert asked(daemon) == held(daemon)

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from agent.fleet.autoscaler.sample_log import Requests
 from agent.fleet.birth.bounded import fit_birth
 from agent.fleet.birth.request_bounds import capped
+from agent.fleet.birth.squeeze import squeezed
 from agent.fleet.birth.wish import Wish
 from agent.model.namespace import LimitRule
 from agent.model.pod import Pod, QoS
@@ -15,7 +16,17 @@ from agent.sizing.recommend import MIN_REQUEST
 
 
 def admissible(pod: Pod, sizes: Sizes, wish: Wish, policy: Policy, rules: tuple[LimitRule, ...]) -> Sizes:
-    """Takes back what an edit added to the wish, which covers the pod's use. A new container is cut last."""
+    """Takes back what an edit added to the wish, which covers the pod's use. A new container is cut last.
+
+    Where others have taken even the last pod's room, a request below its use is still better than no daemon.
+    """
+    sizes = _without_edits(pod, sizes, wish, policy, rules)
+    needs = pod.requests(sizes)
+    room = {resource: left.assured for resource, left in wish.left.items() if needs[resource] > left.at_best}
+    return squeezed(pod, sizes, room, _allowing(policy, dict.fromkeys(sizes, room)), rules, wish.quota)
+
+
+def _without_edits(pod: Pod, sizes: Sizes, wish: Wish, policy: Policy, rules: tuple[LimitRule, ...]) -> Sizes:
     needs = pod.requests(sizes)
     in_order = sorted(sizes.items(), key=lambda each: each[0] in wish.sizes)[::-1]
     most: Requests = {}

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from agent.fleet.birth.parting import is_owed_a_place, without_growth
-from agent.fleet.birth.wish import given_away, is_surging, requests_with
+from agent.fleet.birth.wish import given_away, is_surging, reported_room, requests_with
 from agent.fleet.state import Fleet, find
 from agent.fleet.wording import some
 from agent.model.decision import Hold
@@ -36,7 +36,7 @@ def is_stranded(pod: Pod, fleet: Fleet, patience: float, now: float) -> bool:
     if not (report and entry) or report.spec.dry_run or is_surging(pod, entry, fleet):
         return False
     asked, ran = pod.requests(), requests_with(pod, entry.applied)
-    shrinking_is_the_cause = any(asked[resource] > ran[resource] for resource in given_away(pod, entry))
+    shrinking_is_the_cause = any(asked[r] > ran[r] for r in given_away(pod, entry)) or _has_lost_its_room(pod, entry)
     policy = fleet.policy_on(entry.workload, fleet.nodes.get(report.name), pod)
     return shrinking_is_the_cause and (not isinstance(policy, Hold) or is_owed_a_place(pod, entry, policy))
 
@@ -71,11 +71,18 @@ def withdraw(pod: Pod, report: NodeReport, now: float) -> Withdrawal | None:
         sizes = entry.applied if entry and last != stuck and fits(last, stuck) else sizes
     elif earlier.sizes in ({}, sizes):
         missed_the_webhook = sizes and not sizes_before_birth(pod)
-        if not (missed_the_webhook and now - earlier.withdrawn_at >= RETRY_SECONDS):
+        worth_another = missed_the_webhook or (entry is not None and _has_lost_its_room(pod, entry))
+        if not (worth_another and now - earlier.withdrawn_at >= RETRY_SECONDS):
             return None
     return Withdrawal(
         namespace=pod.namespace, daemon_set=pod.workload.name, pod_uid=pod.uid, sizes=sizes, withdrawn_at=now
     )
+
+
+def _has_lost_its_room(pod: Pod, entry: DaemonReport) -> bool:
+    """Others have taken part of what its predecessor held."""
+    asked, ran, room = pod.requests(), requests_with(pod, entry.applied), reported_room(entry)
+    return any(room[r] < min(asked[r], ran[r]) for r in given_away(pod, entry))
 
 
 def _without_growth(pod: Pod, entry: DaemonReport | None) -> Sizes:

@@ -210,3 +210,12 @@ def test_a_guaranteed_pods_new_container_is_not_given_a_limit_that_would_kill_it
     sidecar, newborn = Container("sidecar", guaranteed(100)["main"]), pod(guaranteed(300))
     newborn = replace(newborn, containers=(*newborn.containers, sidecar))
     assert sized(newborn, fleet(reports=leaving(64, SHRUNK_GUARANTEED))) == guaranteed(20) | {"sidecar": sidecar.spec}
+
+
+@pytest.mark.parametrize("left", [13, 0])
+def test_where_even_its_last_room_is_taken_it_starts_in_what_is_left(left):
+    robbed = leaving(0, replace(SHRUNK, held={CPU: 10} | memory(left)), withdrawals=withdrawal(sizes=sizes(20)))
+    assert sized(pod(sizes(300)), fleet(reports=robbed)) == sizes(left)
+    too_late = waiting(20, uid="second", annotations={TEMPLATE_ANNOTATION: json.dumps(to_wire(sizes(300)))})
+    assert is_stranded(too_late, fleet(reports=robbed), 60, NOW)
+    assert [bool(withdraw(too_late, robbed, NOW + seconds)) for seconds in (60, 600)] == [False, True]
