@@ -1,0 +1,1 @@
+"""What a wish is held to, on its way to a size."""

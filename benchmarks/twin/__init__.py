@@ -1,0 +1,1 @@
+"""The same script on a full node with daemonfit, and on its twin without."""
