@@ -11,9 +11,9 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.twin_play import NODES, play
-from benchmarks.twin_report import counts, faults, timeline, verdict_table
-from benchmarks.twin_script import write_script
+from benchmarks.twin.play import NODES, play
+from benchmarks.twin.report import counts, faults, timeline, verdict_table
+from benchmarks.twin.script import write_script
 from tests.testbed import Cluster
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
-from benchmarks.twin_script import Action, Leave, Outage, Rollout, Script
+from benchmarks.twin.script import Action, Leave, Outage, Rollout, Script
 from tests.cluster.kit import is_ready, statuses
 
 WITH, WITHOUT = SIDES = ("with", "without")

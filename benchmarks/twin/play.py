@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.twin_count import BOUND_SECONDS, SIDES, WITH, Recording, sight
-from benchmarks.twin_script import (
+from benchmarks.twin.count import BOUND_SECONDS, SIDES, WITH, Recording, sight
+from benchmarks.twin.script import (
     LEAK_SECONDS,
     NODE_MEBIBYTES,
     SPIKE_SECONDS,
@@ -28,7 +28,7 @@ from tests.testbed import IMAGE, NodeSpec, wait_for
 
 NODES = [NodeSpec(name, NODE_MEBIBYTES / 1024, labels={"twin": name}) for name in (*SIDES, "control")]
 """The coordinator has the third, and so takes room from neither side. The agent's room counts against daemonfit."""
-WORKLOAD = Path(__file__).with_name("twin_workload.py").read_text()
+WORKLOAD = Path(__file__).with_name("workload.py").read_text()
 LOOK_SECONDS = 0.5
 HANDOVER_SECONDS = 45
 HANDOVER = {"key": "handover", "effect": "NoSchedule"}

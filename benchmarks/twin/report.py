@@ -1,6 +1,6 @@
 """The twin benchmark's output, as Markdown."""
 
-from benchmarks.twin_count import SIDES, WITH, count, verdicts
+from benchmarks.twin.count import SIDES, WITH, count, verdicts
 
 COLUMNS = {
     "Daemon downtime, s": lambda tally: sum(gap.counted for gap in tally.gaps),

@@ -2,8 +2,8 @@
 
 import pytest
 
-from benchmarks.twin_count import SIDES, WITH, Recording, Sighting, count, sight, verdicts
-from benchmarks.twin_script import Application, Daemon, Leave, Outage, Rollout, Script, write_script
+from benchmarks.twin.count import SIDES, WITH, Recording, Sighting, count, sight, verdicts
+from benchmarks.twin.script import Application, Daemon, Leave, Outage, Rollout, Script, write_script
 
 END = 300
 BACK = 110

@@ -2,10 +2,10 @@
 
 import pytest
 
-from benchmarks.twin_count import WITH, WITHOUT, count, unmatched_losses
-from benchmarks.twin_play import NODES, play
-from benchmarks.twin_report import counts, timeline
-from benchmarks.twin_script import write_script
+from benchmarks.twin.count import WITH, WITHOUT, count, unmatched_losses
+from benchmarks.twin.play import NODES, play
+from benchmarks.twin.report import counts, timeline
+from benchmarks.twin.script import write_script
 from tests.cluster.own_cluster import own_cluster
 
 pytestmark = [pytest.mark.cluster, pytest.mark.long]

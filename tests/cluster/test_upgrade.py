@@ -54,7 +54,8 @@ def daemonfit(release):
 
 
 def helm_upgrade(cluster, chart, *flags):
-    values = {"agent": {"extraArgs": QUICK}, "coordinator": {"nodeSelector": {"kubernetes.io/hostname": NODE}}}
+    coordinator = {"replicas": 1, "nodeSelector": {"kubernetes.io/hostname": NODE}}
+    values = {"agent": {"extraArgs": QUICK}, "coordinator": coordinator}
     flags += ("--install", "--create-namespace", "--namespace=daemonfit", "--values=-")
     cluster.helm("upgrade", "daemonfit", chart, *flags, input=json.dumps(values))
 

@@ -77,4 +77,4 @@ class PolicyWriter:
 
 
 def _without_nulls(shared: FleetStatus) -> dict[str, object]:
-    return {key: value for key, value in to_wire(shared).items() if value is not None}
+    return {key: value for key, value in to_wire(shared).items() if value not in (None, [])}

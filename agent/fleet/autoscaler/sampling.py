@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from agent.fleet.autoscaler.sample_log import Requests, SampleLog, pool_of, requests_in
 from agent.fleet.autoscaler.skew import Skew, find_skew
-from agent.fleet.birth.request_bounds import within_policy
+from agent.fleet.birth.stages.request_bounds import within_policy
 from agent.fleet.state import Fleet, Member
 from agent.model.node import INSTANCE_TYPE_LABEL, Node
 from agent.model.pod import Pod, Workload

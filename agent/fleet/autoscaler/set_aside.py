@@ -2,7 +2,7 @@
 
 from agent.fleet.autoscaler.purchase import Purchase, purchase_of
 from agent.fleet.autoscaler.sample_log import Requests, pool_of, requests_in
-from agent.fleet.birth.request_bounds import within_policy
+from agent.fleet.birth.stages.request_bounds import within_policy
 from agent.fleet.state import Fleet
 from agent.model.node import Node
 from agent.model.pod import Workload

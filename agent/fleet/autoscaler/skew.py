@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from agent.fleet.birth.request_bounds import within_policy
+from agent.fleet.birth.stages.request_bounds import within_policy
 from agent.fleet.state import Member, find
 from agent.model.policy import Policy
 from agent.model.quantity import RESOURCES, describe_quantity

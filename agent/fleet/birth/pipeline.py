@@ -7,16 +7,16 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from agent.fleet.birth.admissible import admissible
-from agent.fleet.birth.bounded import after_template_edits, fit_birth
 from agent.fleet.birth.expiry import with_current_room
 from agent.fleet.birth.first_pod import first_wish, is_new
 from agent.fleet.birth.origins import Birth, Origin, Stage
 from agent.fleet.birth.parting import PARTING_POLICY, is_owed_a_place, parting_entry
 from agent.fleet.birth.recovery import was_unplaced
-from agent.fleet.birth.request_bounds import capped
 from agent.fleet.birth.site import Site
-from agent.fleet.birth.surge import beside_old_pod
+from agent.fleet.birth.stages.admissible import admissible
+from agent.fleet.birth.stages.bounded import after_template_edits, fit_birth
+from agent.fleet.birth.stages.request_bounds import capped
+from agent.fleet.birth.stages.surge import beside_old_pod
 from agent.fleet.birth.wish import (
     Source,
     Wish,

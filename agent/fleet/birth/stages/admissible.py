@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from agent.fleet.autoscaler.sample_log import Requests
-from agent.fleet.birth.bounded import fit_birth
-from agent.fleet.birth.request_bounds import capped
-from agent.fleet.birth.squeeze import squeezed
+from agent.fleet.birth.stages.bounded import fit_birth
+from agent.fleet.birth.stages.request_bounds import capped
+from agent.fleet.birth.stages.squeeze import squeezed
 from agent.fleet.birth.wish import Wish
 from agent.model.namespace import LimitRule
 from agent.model.pod import Pod, QoS

@@ -1,6 +1,6 @@
 """Keeps a pod that daemonfit has grown from stalling a `maxSurge` rollout."""
 
-from agent.fleet.birth.squeeze import squeezed
+from agent.fleet.birth.stages.squeeze import squeezed
 from agent.model.namespace import LimitRule
 from agent.model.pod import Pod
 from agent.model.policy import Policy
