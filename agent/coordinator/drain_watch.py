@@ -7,9 +7,9 @@ from agent.fleet.state import Fleet
 from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.decoders.pods import parse_pod
+from agent.model.daemon_set import COORDINATOR_SELECTOR
 
 CHECK_SECONDS = 3
-REPLICAS = "app.kubernetes.io/name=daemonfit,app.kubernetes.io/component=coordinator"
 
 
 class DrainWatch:
@@ -22,7 +22,9 @@ class DrainWatch:
         node, replicas = self._fleet.nodes.get(self._node_name or ""), []
         try:
             if node and node.draining:
-                replicas = await self._client.list(paths.pods(self._namespace), parse_pod, labelSelector=REPLICAS)
+                replicas = await self._client.list(
+                    paths.pods(self._namespace), parse_pod, labelSelector=COORDINATOR_SELECTOR
+                )
         finally:
             self.gives_way = gives_way(replicas, self._fleet.nodes, time.time())
         return CHECK_SECONDS

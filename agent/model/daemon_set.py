@@ -12,6 +12,7 @@ from agent.model.size import Sizes
 
 AGENT_LABELS = {"app.kubernetes.io/name": "daemonfit", "app.kubernetes.io/component": "agent"}
 AGENT_SELECTOR = ",".join(f"{key}={value}" for key, value in AGENT_LABELS.items())
+COORDINATOR_SELECTOR = "app.kubernetes.io/name=daemonfit,app.kubernetes.io/component=coordinator"
 
 
 class _Spec(Struct, frozen=True, rename="camel"):

@@ -87,6 +87,11 @@ def total(parts: Iterable[Amounts]) -> Amounts:
     return summed
 
 
+def larger(first: Amounts, second: Amounts) -> Amounts:
+    """Resource by resource."""
+    return {resource: max(first.get(resource, 0), second.get(resource, 0)) for resource in RESOURCES}
+
+
 def fits(amounts: Amounts, room: Amounts) -> bool:
     """A resource that `room` lacks has none."""
     return not any(excess(amounts, room).values())

@@ -53,5 +53,10 @@ def changes(before: Sizes, after: Sizes) -> Iterator[Change]:
                 yield Change(name, resource, "limit", was, now)
 
 
+def is_near(before: Sizes, after: Sizes, share: float) -> bool:
+    """No value has moved by more than this share of what it was."""
+    return all(abs(change.after - change.before) <= share * change.before for change in changes(before, after))
+
+
 def describe_changes(before: Sizes, after: Sizes) -> str:
     return ", ".join(map(str, changes(before, after)))

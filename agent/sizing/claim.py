@@ -4,9 +4,9 @@ from msgspec.structs import replace
 
 from agent.model.decision import Hold, Resize
 from agent.model.pod import Pod, QoS
-from agent.model.quantity import MEMORY, RESOURCES, Amounts, Resource, excess, fits, total
+from agent.model.quantity import MEMORY, RESOURCES, Amounts, Resource, excess, fits, larger, total
 from agent.model.reason import Reason
-from agent.model.size import Size, Sizes, changes, describe_changes
+from agent.model.size import Size, Sizes, changes, describe_changes, is_near
 from agent.sizing.constraints.bounds import Frame
 from agent.sizing.constraints.fit import fit
 from agent.sizing.constraints.limit_range import admits_resize
@@ -33,8 +33,8 @@ def keep_claim(situation: Situation, hold: Hold, goal: Sizes, frame: Frame) -> H
     pod, wanted = situation.pod, _claimable(situation, goal, frame)
     if wanted is None:
         return withdraw(situation, "the room is no longer needed") if pod.claims else hold
-    drifted = any(abs(c.after - c.before) > CLAIM_DRIFT * c.before for c in changes(pod.spec_sizes, wanted))
-    if (drifted or not pod.claims) and hold.reason != Reason.COOLDOWN and _may_ask(situation):
+    stands = pod.claims and is_near(pod.spec_sizes, wanted, CLAIM_DRIFT)
+    if not stands and hold.reason != Reason.COOLDOWN and _may_ask(situation):
         message = f"claiming the next room that comes free: {describe_changes(frame.current, wanted)}"
         return Resize(Reason.GROW, message, wanted, claims=True)
     if not pod.claims:
@@ -74,10 +74,11 @@ def _claimable(situation: Situation, goal: Sizes, frame: Frame) -> Sizes | None:
 
 def _entitlement(situation: Situation) -> Amounts:
     """What the template gives it or it has had, but not what other daemons hold: they never leave."""
-    pod, held = situation.pod, situation.record.most_held
+    pod = situation.pod
     daemons = total(each.reserved() for each in situation.neighbours if each.workload and each.uid != pod.uid)
-    attainable, template = excess(situation.node.allocatable, daemons), pod.requests(situation.template)
-    return {r: min(max(template[r], held.get(r, 0)), attainable[r]) for r in RESOURCES}
+    attainable = excess(situation.node.allocatable, daemons)
+    had = larger(pod.requests(situation.template), situation.record.most_held)
+    return {resource: min(had[resource], attainable[resource]) for resource in RESOURCES}
 
 
 def _needed(situation: Situation, name: str, size: Size, goal: Size) -> Size:

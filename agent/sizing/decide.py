@@ -11,7 +11,7 @@ from agent.model.policy import Autoscaler, Policy, UpdateMode, applying
 from agent.model.quantity import MEMORY, RESOURCES, Resource
 from agent.model.reason import ROUTINE, Reason
 from agent.model.report import Disruption, DisruptionRequest
-from agent.model.size import Change, Size, Sizes, changes, describe_changes
+from agent.model.size import Change, Size, Sizes, changes, describe_changes, is_near
 from agent.sizing.claim import keep_claim, withdraw
 from agent.sizing.constraints.bounds import Frame
 from agent.sizing.constraints.fit import Cap, Fitted, fit
@@ -311,7 +311,7 @@ class _Decider:
         request, asking = DisruptionRequest(action, sizes), self.situation.record.state.within(AwaitingGrant)
         asked = asking.request if asking else None
         if asked and asked.action == action and asked.sizes.keys() == sizes.keys():
-            near = all(abs(c.after - c.before) <= REQUEST_DRIFT * c.before for c in changes(asked.sizes, sizes))
+            near = is_near(asked.sizes, sizes, REQUEST_DRIFT)
             if near and fit(asked.sizes, frame).sizes == asked.sizes:
                 request = asked
         return fall_back(self.situation, self.policy, cause, request)

@@ -8,7 +8,7 @@ from agent.model.pod import Pod, Workload
 from agent.model.quantity import RESOURCES, STEP, Amounts, excess, fits, round_up, total
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport, NodeFacts
-from agent.model.size import Sizes, changes
+from agent.model.size import Sizes, changes, is_near
 from agent.sizing.constraints.room import Ledger
 from agent.sizing.decide import Plan
 from agent.sizing.situation import Situation
@@ -112,10 +112,7 @@ def _steady(birth: Sizes, pod: Pod, last: DaemonReport | None, decision: Decisio
         return birth
     if not isinstance(decision, Hold) or decision.request:
         return birth
-    near = all(
-        abs(change.after - change.before) <= BIRTH_DRIFT * change.before for change in changes(last.birth, birth)
-    )
-    return last.birth if near else birth
+    return last.birth if is_near(last.birth, birth, BIRTH_DRIFT) else birth
 
 
 def _coarse(amount: int, step: int) -> int:

@@ -13,7 +13,7 @@ from agent.model.namespace import LimitRule
 from agent.model.node import Host, Node
 from agent.model.pod import Pod, Workload
 from agent.model.policy import Policy, Vpa, governing
-from agent.model.quantity import MEMORY, Amounts, excess, total
+from agent.model.quantity import MEMORY, Amounts, excess, larger, total
 from agent.model.reason import Reason
 from agent.model.report import Grant, Refusal, ReportSpec
 from agent.model.sample import KernelLimits
@@ -286,7 +286,7 @@ def _sizes_to_get(decision: Decision | None) -> list[Sizes]:
 
 def _unshrunk(pod: Pod, template: Sizes | None) -> Amounts:
     held = pod.reserved()
-    return total([held, excess(pod.requests(template), held)]) if template else held
+    return larger(held, pod.requests(template)) if template else held
 
 
 def _offered_to_successor(record: DaemonRecord, pod: Pod) -> Amounts:

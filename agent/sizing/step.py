@@ -12,7 +12,7 @@ from agent.model.decision import Decision, Evict, Hold, Resize
 from agent.model.node import Node
 from agent.model.pod import Pod
 from agent.model.policy import Policy, UpdateMode
-from agent.model.quantity import RESOURCES, excess, fits, total
+from agent.model.quantity import RESOURCES, larger
 from agent.model.reason import Reason
 from agent.model.size import Sizes
 from agent.sizing.decide import Plan, decide
@@ -151,9 +151,7 @@ def note_progress(record: DaemonRecord, done: bool, sizes: Sizes, now: float) ->
 
 def note_entitlement(record: DaemonRecord, pod: Pod, warmup: float) -> None:
     """What the pod has a right to claim."""
-    held = pod.requests(pod.sizes_in_force)
-    if not fits(held, record.most_held):
-        record.most_held = total([held, excess(record.most_held, held)])
+    record.most_held = larger(record.most_held, pod.requests(pod.sizes_in_force))
     seen = (history.evidence_seconds.get(r, 0) for history in record.containers.values() for r in RESOURCES)
     if record.earlier_template is not None and min(seen, default=0) >= warmup:
         record.earlier_template = None

@@ -16,14 +16,12 @@ from agent.kube.decoders.pods import parse_pod
 from agent.kube.decoders.policies import parse_policy
 from agent.kube.decoders.reports import parse_report
 from agent.model.control import Control
-from agent.model.daemon_set import DaemonSet
+from agent.model.daemon_set import COORDINATOR_SELECTOR, DaemonSet
 from agent.model.errors import UserError
 from agent.model.namespace import rules_in
 from agent.model.pod import Role, Workload, with_defaults
 
 T = TypeVar("T")
-
-COORDINATOR_SELECTOR = "app.kubernetes.io/name=daemonfit,app.kubernetes.io/component=coordinator"
 
 
 async def read_fleet(client: Client, namespace: str | None) -> FleetTally:

@@ -6,7 +6,7 @@ from agent.fleet.birth.site import Site, first_share
 from agent.fleet.birth.wish import is_surging, reported_room
 from agent.fleet.state import Fleet, find
 from agent.model.pod import Pod
-from agent.model.quantity import Amounts, excess, total
+from agent.model.quantity import Amounts, excess, larger, total
 from agent.model.report import NodeReport
 
 
@@ -40,7 +40,7 @@ def _confirmed(report: NodeReport, newborn: Pod, fleet: Fleet, site: Site | None
         held = _at_most(held, excess(site.node.allocatable, total(taken.values())))
     # Other daemons may be born at this moment too: each gets what it held, and a part of the rest.
     for workload, entry in entries.items():
-        taken[workload] = total([entry.held, excess(taken.get(workload, {}), entry.held)])
+        taken[workload] = larger(entry.held, taken.get(workload, {}))
     claims = [spare, *(excess(reported_room(e), taken[workload]) for workload, e in entries.items() if e is not own)]
     left = excess(site.node.allocatable, total(taken.values()))
     part = first_share(left, [total([claim]) for claim in claims])

@@ -111,13 +111,12 @@ class DaemonRecord(RecordFields):
         self.resize = self.obstacle = self.governed_at = self.shrink = None
         self.containers = {c.name: self.containers.get(c.name) or ContainerHistory() for c in pod.sized_containers}
         if pod.revision != self.revision:
-            self.earlier_template, self.most_held = self.earlier_template or self.template, {}
-        # Admission can give this pod limits or sidecars that the last one of the same revision lacked.
-        self.template, self.governed, self.birth_rewritten = None, False, was_rewritten_at_birth(pod)
-        if pod.revision != self.revision:
             self.revision, self.failed_after_shrink_at = pod.revision, None
+            self.earlier_template, self.most_held = self.earlier_template or self.template, {}
             for history in self.containers.values():
                 history.start_revision()
+        # Admission can give this pod limits or sidecars that the last one of the same revision lacked.
+        self.template, self.governed, self.birth_rewritten = None, False, was_rewritten_at_birth(pod)
 
     def shift(self, seconds: float) -> None:
         """Follows a jump of the clock, so that no wait is cut short or drawn out."""
