@@ -47,6 +47,9 @@ def test_the_node_keeps_its_daemon_through_a_raised_template_and_a_missed_webhoo
         assert stranded["metadata"]["name"] in command("doctor", "-n", space.name, "-o", "json", check=False).stdout
     status = ("get", "sizingpolicy/daemon", "-o", "jsonpath={.status.conditions[?(@.type=='Stranded')].message}")
     wait_for(lambda: stranded["metadata"]["name"] in space.kubectl(*status).stdout, 60, "the policy to name the pod")
+    [coordinator] = daemonfit.pods("coordinator")
+    metrics = f"/api/v1/namespaces/daemonfit/pods/{coordinator['metadata']['name']}:9644/proxy/metrics"
+    assert f'target_pod="{stranded["metadata"]["name"]}"' in daemonfit.cluster.api("GET", metrics)
     third = space.pod(NODE, where=lambda pod: uid(pod) != uid(second))
     assert uid(third) != uid(stranded)
     assert uid(space.pod(NODE, "filler")) == uid(filler)
