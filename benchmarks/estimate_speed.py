@@ -21,8 +21,8 @@ from agent.model.quantity import GI, MI
 from agent.replay.input.prometheus import metrics
 from agent.replay.processes import default_jobs
 from benchmarks.commands import Cost, print_table, run_daemonfit
-from tests.compat.releases import LATEST, release_source
 from tests.monitoring.server import running_victoria_metrics
+from tests.testbed.releases import LATEST, release_source
 from tests.testbed.sandbox import PROJECT
 
 END, STEP, DAY = 1767225600, 300, 86400

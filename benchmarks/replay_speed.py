@@ -20,7 +20,7 @@ from agent.replay.methods.sizer import DAY, Requests
 from agent.replay.play import play
 from agent.replay.processes import default_jobs
 from benchmarks.commands import Cost, print_table, run_daemonfit
-from tests.compat.releases import LATEST, release_source
+from tests.testbed.releases import LATEST, release_source
 
 TARGET = 4
 SYNTHETIC_INSTANCES = 200

@@ -1,7 +1,7 @@
 """The latest release, with its own image and chart."""
 
-from tests.compat.releases import LATEST, release_source
 from tests.testbed import daemonfit_image
+from tests.testbed.releases import LATEST, release_source
 
 RELEASED_IMAGE = f"localhost/daemonfit:{LATEST}"
 

@@ -24,9 +24,9 @@ from tests.cluster.kit import (
 )
 from tests.cluster.own_cluster import own_cluster
 from tests.cluster.release import RELEASED_IMAGE, load_release
-from tests.compat.releases import LATEST, release_source
 from tests.conftest import unavailable
 from tests.testbed import IMAGE, NodeSpec, Unavailable, daemonfit_image, wait_for
+from tests.testbed.releases import LATEST, release_source
 
 pytestmark = [pytest.mark.cluster, pytest.mark.long]
 

@@ -8,11 +8,11 @@ import yaml
 
 from agent import __version__
 from agent.kube.kubeconfig.proxy import proxy_from_environment
-from tests.compat.releases import LATEST, release_source
 from tests.conftest import unavailable
 from tests.daemonset.rendering import CHART, MONITORING, by_name, helm, rendered
 from tests.testbed import Unavailable
 from tests.testbed.commands import run
+from tests.testbed.releases import LATEST, release_source
 
 EVERYTHING = [*MONITORING, "openshift=true", "namespace.labelledBy=Hook"]
 

@@ -1,0 +1,1 @@
+"""What only the commands work out, with no I/O and no clock."""
