@@ -20,12 +20,14 @@ from agent.model.errors import UserError
 from tests.kube.stand_in import standing_in
 
 NAME = "api.test"
+TRUSTING = {"certificate-authority": "ca.crt", "tls-server-name": NAME}
 EXEC_VERSION = "client.authentication.k8s.io/v1"
 
 
 @pytest.fixture(autouse=True)
 def no_ambient_credentials(monkeypatch, tmp_path):
     monkeypatch.delenv("KUBECONFIG", raising=False)
+    monkeypatch.delenv("KUBERC", raising=False)
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", tmp_path)
@@ -58,6 +60,15 @@ async def mutual_tls(keys):
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=keys[0])
     tls.load_cert_chain(*keys)
     tls.verify_mode = ssl.CERT_REQUIRED
+    async with standing_in(tls) as server:
+        yield server
+
+
+@pytest.fixture
+async def secure(keys):
+    """A server that is sent tokens."""
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(*keys)
     async with standing_in(tls) as server:
         yield server
 
@@ -121,30 +132,30 @@ def test_a_pod_does_not_import_what_only_a_kubeconfig_needs(tmp_path):
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path], cwd=project, text=True) == "False\n"
 
 
-async def test_a_rotated_token_is_used_at_once_and_a_missing_one_is_bridged(server, kubeconfig, tmp_path):
+async def test_a_rotated_token_is_used_at_once_and_a_missing_one_is_bridged(secure, kubeconfig, tmp_path):
     (tmp_path / "token").write_text("one")
-    async with Client(load_credentials(kubeconfig(server.url, {"tokenFile": "token"})), "test") as client:
-        assert await token_sent(server, client) == "one"
+    async with Client(load_credentials(kubeconfig(secure.url, {"tokenFile": "token"}, TRUSTING)), "test") as client:
+        assert await token_sent(secure, client) == "one"
         (tmp_path / "token").write_text("two")
-        assert await token_sent(server, client) == "two"
+        assert await token_sent(secure, client) == "two"
         (tmp_path / "token").unlink()
-        assert await token_sent(server, client) == "two"
+        assert await token_sent(secure, client) == "two"
 
 
-async def test_a_plugin_runs_again_on_expiry_and_after_a_401(server, kubeconfig, issue):
-    path = kubeconfig(server.url, issue(token="expired", expirationTimestamp="2020-01-01T00:00:00Z"))
+async def test_a_plugin_runs_again_on_expiry_and_after_a_401(secure, kubeconfig, issue):
+    path = kubeconfig(secure.url, issue(token="expired", expirationTimestamp="2020-01-01T00:00:00Z"), TRUSTING)
     async with Client(load_credentials(path), "test") as client:
         issue(token="one")
-        assert await token_sent(server, client) == "one"
+        assert await token_sent(secure, client) == "one"
         issue(token="two")
-        assert await token_sent(server, client) == "one"
+        assert await token_sent(secure, client) == "one"
         with pytest.raises(ApiError, match="401"):
-            await server.serve(client.get("/x"), status=401)
+            await secure.serve(client.get("/x"), status=401)
         issue()
         with pytest.raises(ApiError, match="neither a token nor a certificate"):
             await client.get("/x")
         issue(token="three")
-        assert await token_sent(server, client) == "three"
+        assert await token_sent(secure, client) == "three"
 
 
 @pytest.mark.parametrize("source", ["files", "data", "plugin"])
@@ -158,7 +169,7 @@ async def test_client_certificates_and_the_server_name(mutual_tls, kubeconfig, k
         },
         "plugin": issue(clientCertificateData=certificate, clientKeyData=key),
     }[source]
-    path = kubeconfig(mutual_tls.url, user, {"certificate-authority": "ca.crt", "tls-server-name": NAME})
+    path = kubeconfig(mutual_tls.url, user, TRUSTING)
     async with Client(load_credentials(path), "test") as client:
         assert await mutual_tls.serve(client.get("/x"), b"hello") == b"hello"
 

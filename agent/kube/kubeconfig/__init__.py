@@ -68,6 +68,11 @@ class _Cluster(_Section, frozen=True):
     disable_compression: bool = False
     extensions: tuple[_Extension, ...] = ()
 
+    @property
+    def uses_tls(self) -> bool:
+        """A server without a scheme is plain HTTP."""
+        return self.server.lower().startswith("https://")
+
     def authority(self) -> str | None:
         return self.pem(self.certificate_authority_data, self.certificate_authority)
 
@@ -122,8 +127,8 @@ class _Merged:
     def cluster_and_user(self, context_name: str) -> tuple[_Cluster, _User]:
         context = self.section("context", context_name, _Context)
         cluster = self.section("cluster", context.cluster, _Cluster)
-        # A server without a scheme is plain HTTP, as behind `kubectl proxy`, and must not be sent a token.
-        if "://" not in cluster.server or not context.user:
+        # Behind `kubectl proxy`, a context may name a user that nobody has listed.
+        if not context.user or not (cluster.uses_tls or context.user in self.entries["user"]):
             return cluster, _User()
         return cluster, self.section("user", context.user, _User)
 
@@ -148,9 +153,9 @@ def from_kubeconfig(paths: str, context: str | None, terms: PluginTerms = _SERVI
         return Credentials(
             server,
             _identity(cluster, user, terms),
-            token_file=user.token_path(),
+            token_file=user.token_path() if cluster.uses_tls else None,
             renew=renew,
-            server_name=(cluster.tls_server_name or None) if server.startswith("https") else None,
+            server_name=(cluster.tls_server_name or None) if cluster.uses_tls else None,
             proxy=proxy,
             impersonation=Impersonation(user.as_user, user.as_uid, user.as_groups, user.as_user_extra),
         )
@@ -226,7 +231,11 @@ def _server_url(server: str, context_name: str) -> str:
 
 
 def _identity(cluster: _Cluster, user: _User, terms: PluginTerms) -> Identity:
+    if not cluster.uses_tls:
+        return Identity()  # Anyone on the way could read a credential, so none is sent and no plugin is run.
     authority, authorization = cluster.authority(), _stated_authorization(user)
+    if authority is not None and cluster.insecure_skip_tls_verify:
+        raise ValueError("it has both a certificate authority and insecure-skip-tls-verify; remove one of them")
     certificate = user.pem(user.client_certificate_data, user.client_certificate)
     key = user.pem(user.client_key_data, user.client_key)
     issued = Issued()

@@ -1,6 +1,7 @@
-"""Runs a kubeconfig's credential plugin."""
+"""Runs a kubeconfig's credential plugin, if the user's kuberc allows it."""
 
 import os
+import shutil
 import subprocess
 import threading
 from collections import deque
@@ -10,6 +11,7 @@ from typing import IO, Any, Literal
 
 import msgspec
 import psutil
+import yaml
 from msgspec import Struct
 
 from agent.kube.decoding import Shape, decode
@@ -17,6 +19,7 @@ from agent.model.errors import UserError
 
 _STDIN, _STDERR = 0, 2
 _LAST_WORDS_BYTES = 300
+_DEFAULT_KUBERC = "~/.kube/kuberc"
 
 
 class PluginTerms(Struct, frozen=True):
@@ -58,9 +61,37 @@ class _ExecCredential(Shape, frozen=True):
     status: Issued | None = None
 
 
+class _Allowed(Shape, frozen=True):
+    command: str = ""
+    name: str = ""
+    """kubectl 1.35 has this in the place of `command`."""
+
+
+class _Kuberc(Shape, frozen=True):
+    credential_plugin_policy: Literal["AllowAll", "DenyAll", "Allowlist", ""] | None = None
+    credential_plugin_allowlist: tuple[_Allowed, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.credential_plugin_allowlist is not None and self.credential_plugin_policy != "Allowlist":
+            raise ValueError("credentialPluginAllowlist needs credentialPluginPolicy: Allowlist")
+
+    def allows(self, command: str) -> bool:
+        if self.credential_plugin_policy != "Allowlist":
+            return self.credential_plugin_policy != "DenyAll"
+        return any(
+            shutil.which(each.command or each.name) == command for each in self.credential_plugin_allowlist or ()
+        )
+
+
 def run_plugin(plugin: ExecPlugin, directory: Path, cluster: dict[str, Any], terms: PluginTerms) -> Issued:
     """`directory` is its kubeconfig's. What it writes to standard error is shown at once, since it may be a prompt."""
     name = f"its exec plugin {plugin.command}"
+    # It is looked up once, so that a PATH in the plugin's `env` cannot lead to another program than was allowed.
+    command = os.path.normpath(directory / plugin.command) if os.sep in plugin.command else shutil.which(plugin.command)
+    missing = UserError(f"{name} was not found: {plugin.install_hint or 'install it, or put it on PATH'}")
+    if command is None:
+        raise missing
+    _check_kuberc(command, name)
     can_prompt = plugin.interactive_mode != "Never" and os.isatty(_STDIN)
     interactive = can_prompt and terms.may_prompt
     failure = TerminalWantedError if can_prompt and not interactive else UserError
@@ -71,7 +102,7 @@ def run_plugin(plugin: ExecPlugin, directory: Path, cluster: dict[str, Any], ter
     variables = {each.name: each.value for each in plugin.env or ()}
     try:
         process = subprocess.Popen(
-            [directory / plugin.command if os.sep in plugin.command else plugin.command, *(plugin.args or ())],
+            [command, *(plugin.args or ())],
             stdin=None if interactive else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=None if os.isatty(_STDERR) else subprocess.PIPE,
@@ -79,7 +110,7 @@ def run_plugin(plugin: ExecPlugin, directory: Path, cluster: dict[str, Any], ter
             env=os.environ | variables | {"KUBERNETES_EXEC_INFO": msgspec.json.encode(request).decode()},
         )
     except FileNotFoundError:
-        raise UserError(f"{name} was not found: {plugin.install_hint or 'install it, or put it on PATH'}") from None
+        raise missing from None
     except OSError as error:
         raise UserError(f"{name} cannot be run: {error.strerror}") from None
     try:
@@ -90,6 +121,22 @@ def run_plugin(plugin: ExecPlugin, directory: Path, cluster: dict[str, Any], ter
     if process.returncode:
         raise failure(f"{name} failed: process returned {process.returncode}. {last_words}".rstrip(". "))
     return _read_answer(output, plugin.api_version, name)
+
+
+def _check_kuberc(command: str, name: str) -> None:
+    """Raises UserError unless the command may run. A kuberc that cannot be read allows nothing."""
+    given = os.environ.get("KUBERC")
+    if given == "off" or os.environ.get("KUBECTL_KUBERC", "").lower() == "false":
+        return
+    path = given or os.path.expanduser(_DEFAULT_KUBERC)  # noqa: PTH111  # pathlib's fails for a user with no home.
+    if not given and not os.path.exists(path):  # noqa: PTH110
+        return
+    try:
+        documents = msgspec.convert(list(yaml.safe_load_all(Path(path).read_bytes())), list[_Kuberc | None])
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        raise UserError(f"{name} was not run, because the kuberc {path} cannot be used: {error}") from None
+    if not all(document.allows(command) for document in documents if document):
+        raise UserError(f"{name} is not allowed by credentialPluginPolicy in the kuberc {path}")
 
 
 def _finish(process: "subprocess.Popen[bytes]", seconds: float | None) -> tuple[bytes, str]:

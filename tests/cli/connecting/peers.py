@@ -68,14 +68,20 @@ class _Peer(ThreadingTCPServer):
             super().finish_request(stream, address)
 
 
+def serving_tls(directory):
+    """For a server on loopback that ROOT vouches for. Its key is written to `directory`."""
+    (chain := directory / "serving.pem").write_text(SERVING.pem + INTERMEDIATE.pem + SERVING.key_pem)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cadata=ROOT.pem)
+    tls.load_cert_chain(chain)
+    return tls
+
+
 @contextmanager
 def listening(handler, directory=None):
     """With TLS if there is a `directory` for its key."""
     tls = None
     if directory:
-        (chain := directory / "serving.pem").write_text(SERVING.pem + INTERMEDIATE.pem + SERVING.key_pem)
-        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cadata=ROOT.pem)
-        tls.load_cert_chain(chain)
+        tls = serving_tls(directory)
         tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         tls.verify_mode = ssl.CERT_OPTIONAL
         tls.sni_callback = lambda stream, name, _: setattr(stream, "asked_for", name)

@@ -9,6 +9,7 @@ import pytest
 from agent.kube import credentials
 from agent.kube.client import Client
 from agent.kube.credentials import load_credentials
+from tests.cli.connecting.bench import plugin, printing
 from tests.cli.connecting.peers import CLIENT, INTERMEDIATE, ROOT, SERVING, SIBLING, Api, encoded, listening
 
 AS_A = {"authorization": "Bearer a"}
@@ -53,6 +54,8 @@ def test_authorities(bench, authority, trusted):
         ({"tls-server-name": "other.test"}, None),
         (NO_DATA, None),
         (NO_DATA | {"insecure-skip-tls-verify": True}, {}),
+        ({"insecure-skip-tls-verify": True}, None),
+        (NO_DATA | {"certificate-authority": "../serving.pem", "insecure-skip-tls-verify": True}, None),
         ({"server": "https://127.0.0.1:{}/k8s/clusters/c-m-1/"}, {"prefix": "/k8s/clusters/c-m-1"}),
         ({"server": "HTTPS://127.0.0.1:{}/a b?c=d"}, {"prefix": "/a%20b"}),
     ],
@@ -63,10 +66,34 @@ def test_servers(bench, cluster, seen):
     assert bench.both() == ((False, []) if seen is None else (True, [AS_A | seen]))
 
 
-def test_a_server_without_a_scheme_is_plain_http_and_gets_no_token(bench):
+@pytest.mark.parametrize("scheme", ["http://", "HTTP://", ""])
+@pytest.mark.parametrize(
+    "user",
+    [
+        {"token": "a"},
+        {"tokenFile": "token"},
+        {"username": "u", "password": "p"},
+        {"auth-provider": {"name": "oidc", "config": {"id-token": "a"}}},
+        plugin(f"touch ran; {printing(token='a')}"),
+    ],
+    ids=lambda user: next(iter(user)),
+)
+def test_a_plain_http_server_gets_no_credentials(bench, scheme, user):
     with listening(Api) as bench.api:
-        bench.write(cluster={"server": f"localhost:{bench.api.port}"})
+        bench.write(user, {"server": f"{scheme}localhost:{bench.api.port}"})
+        (bench.home / ".kube/token").write_text("filed")
         assert bench.both() == (True, [{}])
+    assert not (bench.home / "ran").exists()
+
+
+@pytest.mark.parametrize("scheme", ["http://", ""])
+def test_a_plain_http_server_is_still_asked_to_impersonate_and_its_tls_settings_are_ignored(bench, scheme):
+    """Behind `kubectl proxy`, a request without those headers would have the proxy's own rights."""
+    with listening(Api) as bench.api:
+        cluster = {"server": f"{scheme}localhost:{bench.api.port}", "insecure-skip-tls-verify": True}
+        bench.write({"token": "a", "as": "jo"}, cluster)
+        assert bench.both() == (True, [{"impersonate-user": "jo"}])
+        assert bench.both("--as=al") == (True, [{"impersonate-user": "al"}])
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import select
+import shutil
 import subprocess
 from contextlib import suppress
 
@@ -69,6 +70,73 @@ def test_what_a_plugin_is_told(bench, provide):
     bench.write(plugin(f'printf %s "$KUBERNETES_EXEC_INFO" > told; {ISSUE}', provideClusterInfo=provide), cluster)
     _, told = bench.both(observe=lambda: json.loads((bench.home / "told").read_text()))
     assert told["spec"].get("cluster", {}).get("config") == ({"audience": "x"} if provide else None)
+
+
+def kuberc(policy, *allowed, key="command"):
+    allowlist = {"credentialPluginAllowlist": [{key: each} for each in allowed]} if allowed else {}
+    stated = {"apiVersion": "kubectl.config.k8s.io/v1beta1", "kind": "Preference", "credentialPluginPolicy": policy}
+    return json.dumps(stated | allowlist)
+
+
+def plugin_runs(bench, command="sh"):
+    """kubectl has had the policy since 1.35, so the one beside these tests cannot be asked."""
+    bench.write(plugin(f"touch ran; {ISSUE}", command=command))
+    connected = bench.daemonfit()
+    assert ((bench.home / "ran").exists(), bench.api.seen) == (connected, [ISSUED] * connected)
+    assert connected or "kuberc" in bench.errors["daemonfit"]
+    return connected
+
+
+SH = shutil.which("sh")
+
+
+@pytest.mark.parametrize(
+    ("text", "command", "runs"),
+    [
+        pytest.param("", "sh", True, id="empty"),
+        pytest.param(kuberc(""), "sh", True, id="no policy"),
+        pytest.param(kuberc("AllowAll"), "sh", True, id="all"),
+        pytest.param(kuberc("DenyAll"), "sh", False, id="none"),
+        pytest.param(f"kind: Other\n---\n{kuberc('DenyAll')}", "sh", False, id="a second document"),
+        pytest.param(kuberc("Allowlist", "other", "sh"), "sh", True, id="listed"),
+        pytest.param(kuberc("Allowlist", "sh", key="name"), "sh", True, id="listed as in 1.35"),
+        pytest.param(kuberc("Allowlist", SH), "sh", True, id="listed by its path"),
+        pytest.param(kuberc("Allowlist", "sh"), SH, True, id="called by its path"),
+        pytest.param(kuberc("Allowlist", "sh"), "../sh", False, id="another of that name"),
+        pytest.param(kuberc("Allowlist", "other"), "sh", False, id="not listed"),
+        pytest.param(kuberc("Allowlist"), "sh", False, id="no list"),
+        pytest.param(kuberc("AllowAll", "other"), "sh", False, id="a list without its policy"),
+        pytest.param(kuberc("denyall"), "sh", False, id="misspelt"),
+        pytest.param("credentialPluginPolicy: [", "sh", False, id="not YAML"),
+    ],
+)
+def test_a_kuberc_says_which_plugins_may_run(bench, text, command, runs):
+    (bench.write().parent / "kuberc").write_text(text)
+    (bench.home / "sh").symlink_to(SH)
+    assert plugin_runs(bench, command) == runs
+
+
+@pytest.mark.parametrize(
+    ("default", "variable", "value", "runs"),
+    [
+        ("AllowAll", "KUBERC", "denying", False),
+        ("AllowAll", "KUBERC", "absent", False),
+        ("DenyAll", "KUBERC", "off", True),
+        ("DenyAll", "KUBECTL_KUBERC", "false", True),
+    ],
+)
+def test_variables_choose_the_kuberc(bench, monkeypatch, default, variable, value, runs):
+    (bench.write().parent / "kuberc").write_text(kuberc(default))
+    (bench.home / "denying").write_text(kuberc("DenyAll"))
+    monkeypatch.setenv(variable, value)
+    assert plugin_runs(bench) == runs
+
+
+def test_a_path_in_the_plugins_variables_does_not_choose_the_program(bench):
+    (bench.home / "sh").write_text(f"#!{SH}\n{printing(token='other')}\n")
+    (bench.home / "sh").chmod(0o755)
+    bench.write(plugin(ISSUE, env=[{"name": "PATH", "value": str(bench.home)}]))
+    assert bench.both() == (True, [ISSUED])
 
 
 def converse(*argv, replies):

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import pytest
 from kubernetes import client, config
 
+from tests.cli.connecting.peers import serving_tls
 from tests.cluster.faults.outside_agent import OutsideAgent
 from tests.cluster.faults.proxy import FaultProxy
 from tests.cluster.faults.scene import NODE
@@ -28,12 +29,12 @@ def vacated(daemonfit):
 
 
 @pytest.fixture
-def new_proxy(cluster):
+def new_proxy(cluster, tmp_path):
     settings = client.Configuration()
     config.load_kube_config(str(cluster.kubeconfig), client_configuration=settings)
     tls = ssl.create_default_context(cafile=settings.ssl_ca_cert)
     with ExitStack() as stack:
-        yield lambda: stack.enter_context(FaultProxy(settings.host, tls))
+        yield lambda: stack.enter_context(FaultProxy(settings.host, tls, serving_tls(tmp_path)))
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
+from tests.cli.connecting.peers import ROOT
 from tests.cluster.kit import QUICK
 from tests.kube.ports import reserved_port
 from tests.testbed import wait_for
@@ -28,11 +29,12 @@ class OutsideAgent:
         """The proxy's thread kills the agent while the test's starts it."""
         self.token_file.write_text(token)
         self.set_clock(0)
+        (directory / "ca.crt").write_text(ROOT.pem)
         kubeconfig = {
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": "test",
-            "clusters": [{"name": "test", "cluster": {"server": server}}],
+            "clusters": [{"name": "test", "cluster": {"server": server, "certificate-authority": "ca.crt"}}],
             "users": [{"name": "test", "user": {"tokenFile": str(self.token_file)}}],
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
         }

@@ -34,14 +34,15 @@ class ErrorEvent(NamedTuple):
 
 
 class FaultProxy:
-    def __init__(self, server, tls: ssl.SSLContext):
+    def __init__(self, server, tls: ssl.SSLContext, serving: ssl.SSLContext):
+        """It serves TLS itself, because a plain HTTP server is sent no token."""
         self.calls = []
         self.before = lambda call: None
         """May return a code, a Status or an ErrorEvent, which is then answered in the API server's place."""
         self.after = lambda call, status: None
         self.silent = False
         """Open watches stay open, and carry nothing any more."""
-        self._server, self._tls, self._watches = server, tls, set()
+        self._server, self._tls, self._serving, self._watches = server, tls, serving, set()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
 
@@ -66,8 +67,8 @@ class FaultProxy:
         )
         self._runner = web.ServerRunner(web.Server(self._handle, handler_cancellation=True), shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=self._serving).start()
+        self.url = f"https://127.0.0.1:{self._runner.addresses[0][1]}"
 
     async def _stop(self):
         await self._runner.cleanup()
