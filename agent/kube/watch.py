@@ -11,7 +11,7 @@ import msgspec
 
 from agent.kube.backoff import jittered_delay
 from agent.kube.client import ApiError, Client
-from agent.kube.decoding import Metadata, Shape, decode
+from agent.kube.decoding import Metadata, Named, Shape, decode
 from agent.kube.errors import refusal
 from agent.kube.framing import TooLargeError
 
@@ -32,10 +32,6 @@ STABLE_SECONDS = 30.0
 class _Event(Shape, frozen=True):
     type: str
     object: msgspec.Raw
-
-
-class _Object(Shape, frozen=True):
-    metadata: Metadata
 
 
 class _GapError(ApiError):
@@ -93,7 +89,7 @@ class Mirror(Generic[T]):
     def store(self, raw: bytes) -> T:
         """Takes in the response to a write, unless something later is known. Returns that response, parsed."""
         value = self._parse(raw)
-        metadata = decode(raw, _Object).metadata
+        metadata = decode(raw, Named).metadata
         key, version = _key(metadata), _number(metadata.resource_version)
         if not version or version >= max(self._position, self._ahead.get(key, 0)):
             if version > self._position:
@@ -110,7 +106,7 @@ class Mirror(Generic[T]):
 
         def visit(raw: bytes) -> None:
             try:
-                metadata = decode(raw, _Object).metadata
+                metadata = decode(raw, Named).metadata
             except ValueError as error:
                 log.warning("skipping an item of %s that has no readable name: %s", self._path, error)
                 return
@@ -150,7 +146,7 @@ class Mirror(Generic[T]):
             event = decode(line, _Event)
             if event.type == "ERROR":
                 raise refusal(event.object)
-            metadata = decode(event.object, _Object).metadata
+            metadata = decode(event.object, Named).metadata
         except ValueError as error:
             raise _GapError(0, f"unreadable watch event: {error}") from None
         if event.type in ("ADDED", "MODIFIED", "DELETED"):

@@ -20,7 +20,7 @@ from agent.kube.client import ApiError, Client, Patch
 from agent.kube.decoders.cluster_policies import KIND, NAMESPACES, parse_cluster_policy, parse_namespace
 from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.kube.decoders.policies import parse_policy
-from agent.kube.decoders.statuses import parse_metadata
+from agent.kube.decoding import parse_metadata
 from agent.model.cluster_policy import GENERATED_BY_LABEL
 from agent.model.daemon_set import DaemonSet
 from agent.model.pod import Workload

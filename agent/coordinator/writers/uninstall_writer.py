@@ -10,7 +10,8 @@ from agent.fleet.status.conditions import after_uninstall
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
 from agent.kube.credentials import Credentials
-from agent.kube.decoders.statuses import parse_conditions, parse_metadata
+from agent.kube.decoders.statuses import parse_conditions
+from agent.kube.decoding import parse_metadata
 
 log = logging.getLogger(__name__)
 

@@ -7,13 +7,9 @@ from msgspec import Raw
 from agent.fleet.coverage.status import ClusterPolicyStatus
 from agent.fleet.status.conditions import Condition
 from agent.fleet.status.policy_status import PolicyStatus
-from agent.kube.decoding import Metadata, Shape, decode
+from agent.kube.decoding import Shape, decode
 
 T = TypeVar("T")
-
-
-class _Named(Shape, frozen=True):
-    metadata: Metadata
 
 
 class _Object(Shape, frozen=True):
@@ -30,10 +26,6 @@ def parse_policy_status(raw: bytes) -> PolicyStatus:
 
 def parse_cluster_policy_status(raw: bytes) -> ClusterPolicyStatus:
     return _status(raw, ClusterPolicyStatus)
-
-
-def parse_metadata(raw: bytes) -> Metadata:
-    return decode(raw, _Named).metadata
 
 
 def parse_conditions(raw: bytes) -> tuple[Condition, ...]:
