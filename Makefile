@@ -10,7 +10,7 @@ WORKERS ?= 3
 DELEGATED := $(shell [ "$$(id -u)" = 0 ] && [ -d /run/systemd/system ] && [ -f /sys/fs/cgroup/cgroup.controllers ] \
 	&& echo systemd-run --quiet --scope --property Delegate=yes)
 
-.PHONY: demo test quick lint image
+.PHONY: demo test quick lint generate image
 
 demo: $(VENV)
 	@$(DELEGATED) $(BIN)/python -m tests.demo
@@ -27,6 +27,10 @@ lint: $(VENV)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Writes the files that follow from others. A test fails while one is stale.
+generate: $(VENV)
+	$(BIN)/python -m tests.docs.reasons
 
 image: $(VENV)
 	$(BIN)/python -m tests.testbed image

@@ -18,7 +18,7 @@ from agent.kube.decoders.history import day_data, parse_day
 from agent.kube.decoders.nodes import parse_node
 from agent.kube.decoders.reports import parse_report
 from agent.kube.paths import DAEMON_SETS
-from agent.sizing.usage.demand_week import DAY
+from agent.model.quantity import DAY
 from benchmarks.coordinator_api import DAEMONS, StandIn, history_path, node, report
 
 

@@ -13,8 +13,8 @@ from itertools import product
 from pathlib import Path
 from statistics import geometric_mean, median_low
 
+from agent.model.quantity import DAY
 from agent.replay.input.trace import Trace
-from agent.replay.methods.sizer import DAY
 from agent.sizing.usage.demand_memory import HEADROOM, HeadroomRule
 from benchmarks.commands import print_table
 from benchmarks.headroom_replay import Recording, Row

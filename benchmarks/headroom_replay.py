@@ -7,10 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from agent.model.quantity import MEMORY, STEP, round_up
+from agent.model.quantity import DAY, MEMORY, STEP, round_up
 from agent.model.settings import Settings
 from agent.model.size import Change
-from agent.replay.methods.sizer import DAY
 from agent.replay.methods.vpa import Recommender, VpaSizer
 from agent.replay.play import DEFAULT_BIRTH
 from agent.replay.score import Tally

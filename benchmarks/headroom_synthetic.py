@@ -3,8 +3,7 @@
 import random
 from collections.abc import Callable, Iterator
 
-from agent.model.quantity import MI
-from agent.replay.methods.sizer import DAY
+from agent.model.quantity import DAY, MI
 from benchmarks.headroom_replay import Recording, Row
 
 INTERVAL = 300

@@ -13,10 +13,10 @@ import tempfile
 from pathlib import Path
 from unittest.mock import patch
 
-from agent.model.quantity import MI
+from agent.model.quantity import DAY, MI
 from agent.replay.input.trace import Trace
 from agent.replay.methods import daemonfit
-from agent.replay.methods.sizer import DAY, Requests
+from agent.replay.methods.sizer import Requests
 from agent.replay.play import play
 from agent.replay.processes import default_jobs
 from benchmarks.commands import Cost, print_table, run_daemonfit

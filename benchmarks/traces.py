@@ -15,9 +15,10 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
 
+from agent.model.quantity import HOUR
 from agent.replay.input.trace import Trace
 from agent.replay.methods import vpa
-from agent.replay.methods.sizer import HOUR, Requests
+from agent.replay.methods.sizer import Requests
 from agent.replay.output.wording import HEADINGS, LABELS, figures
 from agent.replay.play import DEFAULT_BIRTH, ROOMY, Method, Nodes, Player, play
 from agent.replay.score import Score

@@ -11,10 +11,10 @@ from msgspec import Struct
 from agent.cli.failures import describe_failure, one_line
 from agent.cli.flags import names
 from agent.cli.kubectl import console, kubeconfig_of
-from agent.fleet.wording import some
 from agent.kube.credentials import DEFAULT_KUBECONFIG
 from agent.kube.kubeconfig import servers_by_context
 from agent.model.errors import UserError
+from agent.model.wording import some
 
 T = TypeVar("T")
 

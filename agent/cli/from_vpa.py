@@ -24,7 +24,6 @@ from agent.cli.kubectl import (
     print_document,
 )
 from agent.cli.policy_fields import SPEC, pruned
-from agent.fleet.wording import some
 from agent.kube import paths
 from agent.kube.client import ApiError
 from agent.kube.decoders.policies import parse_policy, parse_vpa
@@ -32,6 +31,7 @@ from agent.kube.decoding import Shape, decode
 from agent.model.errors import UserError
 from agent.model.pod import Owner
 from agent.model.policy import Policy, UpdateMode, applying
+from agent.model.wording import some
 
 KIND = "VerticalPodAutoscaler"
 ALIAS_GROWTH = 10

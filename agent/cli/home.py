@@ -3,7 +3,6 @@
 from argparse import Namespace
 
 from agent.cli.listing import Lister
-from agent.fleet.wording import some
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
 from agent.kube.decoders.control import parse_orders
@@ -11,6 +10,7 @@ from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.model.control import CONTROL_NAME, Orders
 from agent.model.daemon_set import AGENT_SELECTOR
 from agent.model.errors import UserError
+from agent.model.wording import some
 
 DEFAULT_HOME = "daemonfit"
 

@@ -13,7 +13,6 @@ from agent.cli.switch.flags import add_reason_argument, add_switch_arguments, ad
 from agent.cli.switch.issuer import checked_home, find_target, terms_of
 from agent.cli.switch.waiting import confirm, silence, silent_nodes, unanswered
 from agent.fleet.status.roll_call import Outcome, PodResult, Roll, pin_results
-from agent.fleet.wording import NAMES_SHOWN, count, some
 from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.decoders.nodes import parse_node
@@ -25,6 +24,7 @@ from agent.model.pod import Container, Pod, QoS
 from agent.model.quantity import CPU, MEMORY, RESOURCES, Resource, describe_quantity, format_quantity, parse_quantity
 from agent.model.report import DaemonReport
 from agent.model.size import Size, Sizes
+from agent.model.wording import NAMES_SHOWN, count, some
 from agent.sizing.advice.recommend import LOWEST_CPU_LIMIT, MIN_REQUEST
 from agent.sizing.pin import stated_for
 

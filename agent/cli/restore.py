@@ -15,11 +15,11 @@ from agent.cli.switch.flags import add_reason_argument, add_switch_arguments
 from agent.cli.switch.issuer import checked_home, terms_of
 from agent.cli.switch.waiting import call_roll, silence, silent_nodes, unanswered, wait
 from agent.fleet.status.roll_call import Awaited, Outcome, Roll, is_changed, results
-from agent.fleet.wording import count, some
 from agent.kube.client import ApiError
 from agent.model.control import Control, Pause
 from agent.model.errors import UserError
 from agent.model.pod import Workload
+from agent.model.wording import count, some
 
 TERMINATED = 128 + signal.SIGTERM
 

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from agent.fleet.autoscaler.sample_log import SampleLog
 from agent.fleet.birth.quota import Quota, left_for
-from agent.model.control import Control, Directive, Orders, Pause
+from agent.model.control import Directive, Orders, Pause
 from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Hold
 from agent.model.namespace import LimitRange, LimitRule, rules_in
@@ -22,7 +22,7 @@ from agent.sizing.pin import HANDS_OFF_POLICY, under_pin
 Entry = TypeVar("Entry", DaemonReport, Grant, Refusal, Sampled, Withdrawal)
 
 PAUSED = Pause().hold
-DRY_RUN = Hold(Reason.REJECTED, "the node's agent runs with --dry-run")
+DRY_RUN = Hold(Reason.DRY_RUN, Reason.DRY_RUN.meaning)
 
 
 class Member(NamedTuple):
@@ -44,8 +44,8 @@ class Fleet(Struct, frozen=True, kw_only=True):
     reports: Mapping[str, NodeReport] = {}
     unscheduled: Mapping[str, Pod] = {}
     nodes: Mapping[str, Node] = {}
-    control: Mapping[str, Orders | Control] = {}
-    """The orders in force, or only the fleet's state."""
+    control: Mapping[str, Orders] = {}
+    """The orders in force, under their ConfigMap's name."""
     samples: SampleLog = field(default_factory=SampleLog)
     max_daemon_share: float | None = None
     agents: Workload | None = None
@@ -62,8 +62,7 @@ class Fleet(Struct, frozen=True, kw_only=True):
 
     @property
     def orders(self) -> Orders:
-        known = next(iter(self.control.values()), Orders())
-        return known if isinstance(known, Orders) else Orders().under(known)
+        return next(iter(self.control.values()), Orders())
 
     @property
     def paused(self) -> bool:

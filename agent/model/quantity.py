@@ -11,6 +11,11 @@ KI = 2**10
 MI = 2**20
 GI = 2**30
 
+MINUTE = 60
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+WEEK = 7 * DAY
+
 
 class Resource(StrEnum):
     CPU = "cpu"

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from enum import StrEnum
 
 from agent.fleet.savings.suggestion import NEGLIGIBLE
-from agent.fleet.wording import long_count
 from agent.model.quantity import CPU, MEMORY, MI, describe_quantity, round_up
 from agent.model.size import Size
+from agent.model.wording import count
 from agent.replay.input.prometheus import metrics
 from agent.replay.input.prometheus.history import Readings
 from agent.sizing.usage.climb import FULL_SHARE
@@ -68,9 +68,9 @@ def caveats(pods: list[Doubts], unseen: int) -> list[str]:
             if doubt == Doubt.THROTTLED
             else describe_quantity(MEMORY, round_up(most, MI))
         )
-        found.append(doubt.format(amount=text, nodes=long_count(len(amounts[doubt]), "node"), metrics=metrics))
+        found.append(doubt.format(amount=text, nodes=count(len(amounts[doubt]), "node"), metrics=metrics))
     if unseen:
-        found.append(f"cAdvisor has no readings of it on {long_count(unseen, 'node')}, which no figure includes.")
+        found.append(f"cAdvisor has no readings of it on {count(unseen, 'node')}, which no figure includes.")
     return found
 
 

@@ -9,17 +9,16 @@ from functools import partial
 
 from agent.fleet.savings.document import Replayed
 from agent.fleet.savings.summary import FleetTally, default_cost
-from agent.fleet.wording import long_count
 from agent.model.errors import UserError
 from agent.model.pod import Workload
 from agent.model.wire import format_time
+from agent.model.wording import count, duration
 from agent.replay.batch import LASTING_SAMPLES, Batch, Played, play_batch, play_in_a_worker
 from agent.replay.doubts import Doubts, caveats
 from agent.replay.input.prometheus import metrics
 from agent.replay.input.prometheus.client import Prometheus
 from agent.replay.input.prometheus.history import Span
 from agent.replay.input.prometheus.survey import Survey
-from agent.replay.output.wording import duration
 from agent.replay.processes import worker_pool
 
 __all__ = ["ASSUMPTIONS", "BATCH_NODES", "LASTING_SAMPLES", "replay_fleet"]
@@ -114,7 +113,7 @@ class _Replay:
         for workload, tally in fleet.tallies.items():
             tally.caveats += caveats(self._doubts[workload], unseen[workload])
         if any(unseen.values()):
-            fleet.notes.append(f"Left out: {long_count(sum(unseen.values()), 'pod')} without readings from cAdvisor.")
+            fleet.notes.append(f"Left out: {count(sum(unseen.values()), 'pod')} without readings from cAdvisor.")
         if absent := sorted(workload for workload, pods in unseen.items() if pods and workload not in fleet.tallies):
             fleet.notes.append(f"cAdvisor has no readings at all of {', '.join(map(str, absent))}.")
         if self._warning:

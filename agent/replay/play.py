@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
 
-from agent.model.quantity import MI
+from agent.model.quantity import DAY, MI
 from agent.replay.input.trace import POINT, Outline, Trace
 from agent.replay.methods.newcomers import Newcomers, inseparable
-from agent.replay.methods.sizer import DAY, Requests
+from agent.replay.methods.sizer import Requests
 from agent.replay.player import ROOMY, Method, Nodes, Part, Player, Pooled, Standings
 from agent.replay.processes import worker_pool
 from agent.replay.score import unscored_seconds

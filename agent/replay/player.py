@@ -6,11 +6,12 @@ from enum import Flag, StrEnum, auto
 from itertools import repeat
 from typing import NamedTuple
 
+from agent.model.quantity import DAY
 from agent.replay.input.trace import Instance, Outline
 from agent.replay.methods.daemonfit import DaemonfitSizer
 from agent.replay.methods.delayed import DelayedGrowth
 from agent.replay.methods.one_size import OneSizeSizer, WorkloadSize
-from agent.replay.methods.sizer import DAY, Requests, Sizer
+from agent.replay.methods.sizer import Requests, Sizer
 from agent.replay.methods.vpa import NO_FLOORS, Recommender, VpaSizer
 from agent.replay.output.timeline import EMPTY, PlotSeries
 from agent.replay.score import Oracle, Tally, Use, unscored_seconds

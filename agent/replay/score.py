@@ -6,7 +6,8 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from agent.replay.methods.sizer import DAY, HOUR, Requests
+from agent.model.quantity import DAY, HOUR
+from agent.replay.methods.sizer import Requests
 
 
 def unscored_seconds(length: float) -> float:

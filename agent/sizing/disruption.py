@@ -7,7 +7,7 @@ from agent.model.decision import Decision, Hold
 from agent.model.pod import QoS
 from agent.model.policy import Policy
 from agent.model.quantity import CPU
-from agent.model.reason import Reason
+from agent.model.reason import Reason, Trait, reasons
 from agent.model.report import Disruption, DisruptionRequest
 from agent.model.size import Change, Sizes, changes, describe_changes, increases, is_near
 from agent.sizing.advice.recommend import matters
@@ -24,9 +24,6 @@ from agent.sizing.start.sizes import able_to_start
 from agent.sizing.state.pod_state import AwaitingGrant
 from agent.sizing.state.record import Obstacle
 
-CURED_BY_EVICTION = frozenset(
-    {Reason.INFEASIBLE, Reason.STUCK, Reason.KUBERNETES_VERSION, Reason.MODE_RECREATE, Reason.POD_LEVEL_RESOURCES}
-)
 REQUEST_DRIFT = 0.1
 """A request to the coordinator stands until the wanted size has moved by this much."""
 
@@ -44,7 +41,7 @@ class Disruptions(Struct, frozen=True):
     def for_what_is_blocked(self, room: Frame, in_place: Fitted) -> Decision | None:
         """For what is wanted, allowed and has room, but cannot be had by a plain resize."""
         situation, policy = self.situation, self.policy
-        curable = CURED_BY_EVICTION | ({Reason.BEST_EFFORT} if policy.allow_qos_change else set())
+        curable = reasons(Trait.CURED_BY_EVICTION) | ({Reason.BEST_EFFORT} if policy.allow_qos_change else set())
         if policy.allow_container_restart:
             curable |= {Reason.RESTART_REQUIRED}
         blocked = [cap for cap in in_place.caps if cap.reason in curable]

@@ -4,7 +4,7 @@ from agent.model.decision import Decision, Evict, Hold, Resize
 from agent.model.node import Node
 from agent.model.pod import Pod
 from agent.model.policy import EvictionRequirement, Policy
-from agent.model.quantity import CPU, MEMORY, MI, Amounts
+from agent.model.quantity import CPU, DAY, MEMORY, MI, WEEK, Amounts
 from agent.model.reason import Reason
 from agent.model.report import Disruption, DisruptionRequest, Grant, Refusal
 from agent.model.size import Change, Sizes, changes, describe_changes
@@ -13,7 +13,6 @@ from agent.sizing.progress import stale_resource
 from agent.sizing.situation import Situation
 from agent.sizing.state.pod_state import AwaitingGrant
 from agent.sizing.state.record import Attempt
-from agent.sizing.usage.history import DAY, WEEK
 
 GAIN_SHARE = 0.25
 GAIN_AT_LEAST: Amounts = {CPU: 50, MEMORY: 64 * MI}

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from agent.model.decision import Resize
 from agent.model.pod import Pod
 from agent.model.quantity import CPU, MEMORY, RESOURCES
-from agent.model.reason import Reason
+from agent.model.reason import Reason, Trait, reasons
 from agent.model.size import Change, Size, Sizes, changes
 from agent.sizing.state.health import shrink_after
 from agent.sizing.state.pod_state import SentResize
@@ -20,8 +20,6 @@ BACKOFF_SECONDS = {Attempt.RESIZE: (10, 1800), Attempt.RESCUE: (1, 300), Attempt
 UNREACHABLE_SECONDS = BACKOFF_SECONDS | {Attempt.RESCUE: (1, 10), Attempt.EVICTION: (4, 3600)}
 """An outage must not delay the rescues after it. A new coordinator grants a moment before its Service leads to it."""
 CONFLICTS_UNREPORTED = 3
-_UNREACHABLE = (Reason.API_UNAVAILABLE, Reason.COORDINATOR_UNAVAILABLE)
-_UNHURRIED = (Reason.GROW, Reason.SHRINK, Reason.REFERENCE, Reason.RESTORE, Reason.PINNED)
 
 Delay = Callable[[int, float, float], float]
 """Seconds to wait, from the number of failures and the first and the longest wait."""
@@ -41,12 +39,13 @@ class Failure(Struct, frozen=True):
 def attempt_of(resize: Resize) -> Attempt:
     if resize.restarts:
         return Attempt.EVICTION
-    return Attempt.RESIZE if resize.reason in _UNHURRIED else Attempt.RESCUE
+    unhurried = resize.reason in reasons(Trait.BY_USAGE) or resize.reason in (Reason.RESTORE, Reason.PINNED)
+    return Attempt.RESIZE if unhurried else Attempt.RESCUE
 
 
 def is_urgent(resize: Resize) -> bool:
     """Only a higher limit is safe to send when the pod may no longer be as it was last seen."""
-    return resize.reason in (Reason.RESCUE, Reason.OOM_KILLED)
+    return resize.reason in reasons(Trait.RESCUE)
 
 
 def resize_sent(record: DaemonRecord, pod: Pod, resize: Resize, now: float) -> DaemonRecord:
@@ -144,7 +143,7 @@ def _rewritten(pod: Pod, resize: Resize, stored: Sizes) -> list[Change]:
 def _back_off(record: DaemonRecord, attempt: Attempt, failure: Failure, now: float, delay: Delay) -> None:
     last, reason, message = record.backoffs.get(attempt), failure.reason, failure.message
     failures = last.failures + 1 if last else 1
-    bounds = (UNREACHABLE_SECONDS if reason in _UNREACHABLE else BACKOFF_SECONDS)[attempt]
+    bounds = (UNREACHABLE_SECONDS if reason in reasons(Trait.UNREACHABLE) else BACKOFF_SECONDS)[attempt]
     seconds = max(delay(failures, *bounds), failure.retry_after)
     if failure.conflict and failures <= CONFLICTS_UNREPORTED:
         reason, message, seconds = Reason.RESIZING, "the pod changed meanwhile; deciding again", 0.2

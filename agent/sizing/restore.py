@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from agent.model.decision import Decision, Hold, Resize
 from agent.model.policy import Policy, UpdateMode
 from agent.model.quantity import MEMORY
-from agent.model.reason import Reason
+from agent.model.reason import Reason, Trait, reasons
 from agent.model.size import Size, changes, describe_changes
 from agent.sizing.advice.recommend import matters
 from agent.sizing.constraints.bounds import Bound, Slot
@@ -42,7 +42,7 @@ def restore(situation: Situation) -> tuple[Decision, Obstacle | None]:
 
 def _towards_template(situation: Situation, setback: Setback | None, obstacle: Obstacle | None) -> Decision:
     pod = situation.pod
-    if setback and setback.reason not in (Reason.UNVERIFIED, Reason.POD_CGROUP_STALE):
+    if setback and setback.reason not in reasons(Trait.LEFT_IN_PLACE):
         return Hold(Reason.NOT_RESTORED, setback.message)
     frame = in_place_frame(situation, birth_frame(situation, _UNBOUNDED, pod.spec_sizes), obstacle)
     fitted = fit(situation.template, replace(frame, limit_floors=_all_or_nothing(situation, frame.limit_floors)))

@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from agent.model.decision import Hold, Resize
 from agent.model.pod import Container, Pod, QoS
-from agent.model.quantity import CPU, MEMORY, MI, RESOURCES, Amounts, Resource, describe_quantity
-from agent.model.reason import Reason
+from agent.model.quantity import CPU, DAY, MEMORY, MI, RESOURCES, Amounts, Resource, describe_quantity
+from agent.model.reason import Reason, Trait, reasons
 from agent.model.size import Change, Sizes, changes, describe_changes
 from agent.sizing.constraints import limit_range
 from agent.sizing.constraints.bounds import Frame, Slot
@@ -23,7 +23,6 @@ from agent.sizing.progress import (
 from agent.sizing.situation import Situation
 from agent.sizing.state.pod_state import AwaitingKernel
 from agent.sizing.state.record import Obstacle
-from agent.sizing.usage.history import DAY
 
 MAX_NUDGES = 3
 STALE_WHILE_DOWN_SECONDS = 60
@@ -63,7 +62,7 @@ def find_setback(situation: Situation, progress: Progress) -> Setback | None:
 
     if progress == Progress.INFEASIBLE:
         # On 1.33 a condition does not name its patch, so it may be about the request that a rescue has just undone.
-        after_rescue = sent and sent.reason in (Reason.RESCUE, Reason.OOM_KILLED) and since_patch < KUBELET_SECONDS
+        after_rescue = sent and sent.reason in reasons(Trait.RESCUE) and since_patch < KUBELET_SECONDS
         undated = condition and condition.observed_generation is None
         return None if after_rescue and undated else _infeasible(situation, said)
     if progress == Progress.ERROR and any(c.kind == "limit" and c.after < c.before for c in _unapplied(pod)):
@@ -134,7 +133,7 @@ def take_back(situation: Situation, setback: Setback) -> Resize | None:
     """A request that waits blocks scheduling and every later resize, so only a claim is left standing."""
     pod = situation.pod
     sizes = taken_back(pod, situation.node)
-    if setback.reason in (Reason.UNVERIFIED, Reason.POD_CGROUP_STALE) or sizes == pod.spec_sizes:
+    if setback.reason in reasons(Trait.LEFT_IN_PLACE) or sizes == pod.spec_sizes:
         return None
     if not limit_range.admits_resize(situation.rules, pod, sizes):
         return None

@@ -12,7 +12,7 @@ from agent.model.decision import Decision, Evict, Hold, Resize
 from agent.model.node import Node
 from agent.model.pod import Pod, Role
 from agent.model.policy import Policy, UpdateMode, applying
-from agent.model.quantity import RESOURCES, larger
+from agent.model.quantity import HOUR, RESOURCES, larger
 from agent.model.reason import Reason
 from agent.model.size import Sizes
 from agent.sizing.decide import Plan, decide
@@ -25,7 +25,6 @@ from agent.sizing.state.health import note_health
 from agent.sizing.state.pod_state import InFlight, SentResize
 from agent.sizing.state.record import Attempt, DaemonRecord, was_sized
 from agent.sizing.state.spec_watch import note_boost, note_others
-from agent.sizing.usage.history import HOUR
 
 FACTS_FRESH = 5
 """LimitRanges and VPAs are looked up again before a change if they are older than this."""

@@ -25,9 +25,9 @@ def test_shows_the_evidence_the_rule_the_cap_and_what_comes_next(fake):
     fake.answers[STATUS] = {"daemons": [daemon]}
     code, out, _ = fake.run("explain", "pod/logs-x")
     assert code == 0
-    assert "use to cover 800Mi, watched for 2h" in out
+    assert "use to cover 800Mi, watched for 2 hours" in out
     assert "recent-peak: the highest use" in out
-    assert "request 900Mi is held at 512Mi by MaxAllowed: raise maxAllowed" in out
+    assert "request 900Mi is held at 512Mi by MaxAllowed: the policy allows no more; raise maxAllowed" in out
     assert "at 2999-01-01T00:00:00Z, the cooldown ends" in out
 
 

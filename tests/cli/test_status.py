@@ -167,7 +167,7 @@ def test_only_what_has_a_recent_date_is_recent(fake):
     assert found == [("logging/cni", 3, 0), ("logging/logs", 0, 1)]
     said = words(fake, "status")
     assert f"3 OOM kills and 1 rescue since {format_time(time.time() - 24 * HOUR)[:10]}T00:00Z" in said
-    assert "logging/logs: 1 rescue; Rescue 3m ago on a" in said
+    assert "logging/logs: 1 rescue; Rescue 3 minutes ago on a" in said
 
     fake.answers[CONFIG_MAPS] = [history(1, through=5 * HOUR)]
     assert "1 rescue seen, but there is no recent history; 40 kills ever" in words(fake, "status")

@@ -9,7 +9,7 @@ import pytest
 from agent.coordinator.webhook import certificate
 from agent.coordinator.webhook.certificate_sync import CONFIGURATIONS, CURRENT
 from agent.model.pod import TEMPLATE_ANNOTATION
-from agent.sizing.usage.history import DAY
+from agent.model.quantity import DAY
 from tests.cluster.kit import container, daemon_set, mebibytes, policy, stays, uid
 from tests.coordinator.ghost_node import GhostNode, eviction, pod_path, refusal_of
 from tests.testbed import wait_for

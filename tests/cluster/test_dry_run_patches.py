@@ -15,13 +15,13 @@ from agent.model.control import Control
 from agent.model.decision import Resize
 from agent.model.pod import ResizeCondition, Role
 from agent.model.policy import UpdateMode
-from agent.model.quantity import MEMORY, format_quantity
+from agent.model.quantity import HOUR, MEMORY, format_quantity
 from agent.model.reason import Reason
 from agent.model.size import Size
 from agent.model.wire import to_wire
 from agent.sizing.decide import decide
 from agent.sizing.state.pod_state import AwaitingKernel, SentResize
-from agent.sizing.usage.history import HOUR, Shortage
+from agent.sizing.usage.history import Shortage
 from tests.sizing import builders
 from tests.sizing.random_pods import random_pod, random_policy, random_rules, random_use
 from tests.testbed import ApiError

@@ -43,6 +43,7 @@ tests:
     interval: 5m
     input_series:
       - *leader
+      - {series: 'daemonfit_decision{namespace="n", daemonset="down", node="a", reason="StartFailed"}', values: 1x30}
       - {series: 'daemonfit_decision{namespace="n", daemonset="capped", node="a", reason="NoRoom"}', values: 1x30}
       - {series: 'daemonfit_decision{namespace="n", daemonset="capped", node="b", reason="NoRoom"}', values: 1x30}
       - {series: 'daemonfit_decision{namespace="n", daemonset="passing", node="a", reason="Deferred"}', values: 1 1 stale}
@@ -58,6 +59,7 @@ tests:
         eval_time: 61m
         exp_samples:
           - {labels: '{alertname="DaemonfitDaemonCapped", daemonset="capped"}', value: 1}
+          - {labels: '{alertname="DaemonfitStartFailed", daemonset="down"}', value: 1}
           - {labels: '{alertname="DaemonfitResizeFailing", daemonset="failing"}', value: 1}
           - {labels: '{alertname="DaemonfitPolicyUnusable", daemonset="rival"}', value: 1}
           - {labels: '{alertname="DaemonfitShrinkingStopped", daemonset="stopped"}', value: 1}

@@ -5,14 +5,13 @@ from msgspec.structs import replace
 from agent.model.node import Host, Node
 from agent.model.pod import SYSTEM_CRITICAL_PRIORITY, Container, Pod, Workload
 from agent.model.policy import ContainerPolicy, Policy
-from agent.model.quantity import CPU, MEMORY, parse_amounts, parse_quantity
+from agent.model.quantity import CPU, HOUR, MEMORY, parse_amounts, parse_quantity
 from agent.model.sample import KernelLimits, Memory, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
 from agent.sizing.constraints.room import Room, free_room
 from agent.sizing.situation import Situation
 from agent.sizing.state.record import DaemonRecord
-from agent.sizing.usage.history import HOUR
 
 NOW = 1_800_000_000.0
 CRITICAL = SYSTEM_CRITICAL_PRIORITY + 1000

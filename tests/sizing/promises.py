@@ -6,14 +6,13 @@ from agent.model.control import Control
 from agent.model.decision import Evict, Hold, Resize
 from agent.model.pod import QoS, Role
 from agent.model.policy import UpdateMode
-from agent.model.quantity import MEMORY, RESOURCES
+from agent.model.quantity import DAY, MEMORY, RESOURCES
 from agent.model.reason import Reason
 from agent.model.report import Disruption, Grant
 from agent.model.size import changes, increases
 from agent.sizing.claim import has_claimed
 from agent.sizing.constraints.room import with_claims
 from agent.sizing.step import Verified
-from agent.sizing.usage.history import DAY
 from tests.sizing.builders import pod_cgroup_limits
 
 

@@ -6,9 +6,8 @@ from msgspec.structs import replace
 from agent.model.control import Control
 from agent.model.pod import Workload
 from agent.model.policy import UpdateMode
-from agent.model.quantity import MEMORY, MI
+from agent.model.quantity import HOUR, MEMORY, MI
 from agent.model.reason import Reason
-from agent.sizing.usage.history import HOUR
 from tests.sizing import promises
 from tests.sizing.builders import CRITICAL, amounts, node, pod, policy, size
 from tests.sizing.model_node import Use

@@ -6,11 +6,10 @@ from msgspec.structs import replace
 from agent.model.control import Control
 from agent.model.pod import Workload
 from agent.model.policy import Autoscaler, FleetStatus, ShrinkStop
-from agent.model.quantity import CPU, MEMORY, MI
+from agent.model.quantity import CPU, HOUR, MEMORY, MI
 from agent.model.reason import Reason
 from agent.model.rule import SizeRule
 from agent.sizing.decide import decide
-from agent.sizing.usage.history import HOUR
 from tests.sizing.builders import NOW, amounts, node, pod, policy, situation, size, watched
 from tests.sizing.model_node import Use
 from tests.sizing.world import World

@@ -7,14 +7,13 @@ from agent.kube.client import ApiError
 from agent.model.decision import Evict, Resize
 from agent.model.pod import OomKill, ResizeCondition, Workload
 from agent.model.policy import EvictionRequirement, UpdateMode
-from agent.model.quantity import CPU, MEMORY, MI, RESOURCES
+from agent.model.quantity import CPU, DAY, HOUR, MEMORY, MI, RESOURCES
 from agent.model.reason import Reason
 from agent.model.report import Refusal
 from agent.model.sample import KernelLimits, Memory
 from agent.sizing.decide import decide
 from agent.sizing.progress import Progress, progress_of, taken_back
 from agent.sizing.state.record import Obstacle
-from agent.sizing.usage.history import DAY, HOUR
 from tests.sizing.builders import (
     CRITICAL,
     NOW,

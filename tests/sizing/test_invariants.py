@@ -10,10 +10,9 @@ from agent.kube.client import ApiError
 from agent.model.control import Control, Orders, Pause, Pin
 from agent.model.decision import Evict
 from agent.model.node import Host
-from agent.model.quantity import CPU, GI, MEMORY, MI, RESOURCES
+from agent.model.quantity import CPU, DAY, GI, HOUR, MEMORY, MI, RESOURCES
 from agent.model.size import Size
 from agent.sizing.constraints.room import free_room
-from agent.sizing.usage.history import DAY, HOUR
 from tests.sizing import builders, promises
 from tests.sizing.model_node import Use
 from tests.sizing.random_pods import random_pod, random_policy, random_rules, random_use

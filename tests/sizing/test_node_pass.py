@@ -9,14 +9,13 @@ from msgspec.structs import replace
 from agent.model.control import Control
 from agent.model.decision import Resize
 from agent.model.policy import UpdateMode
-from agent.model.quantity import CPU, MEMORY, MI
+from agent.model.quantity import CPU, HOUR, MEMORY, MI
 from agent.model.reason import Reason
 from agent.sizing import node_pass
 from agent.sizing.constraints.room import Room, Vacancies
 from agent.sizing.decide import decide
 from agent.sizing.state.succession import BIRTH_GRACE
 from agent.sizing.step import Freshness, LookUp, step
-from agent.sizing.usage.history import HOUR
 from tests.sizing import promises
 from tests.sizing.builders import CRITICAL, NOW, container, kernel_of, node, pod, policy, situation, watched
 from tests.sizing.model_node import Use

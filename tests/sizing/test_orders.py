@@ -7,12 +7,11 @@ from agent.model.control import Control, Orders, Pause, Pin
 from agent.model.decision import Evict
 from agent.model.namespace import LimitRule
 from agent.model.policy import UpdateMode
-from agent.model.quantity import CPU, MEMORY, MI
+from agent.model.quantity import CPU, HOUR, MEMORY, MI
 from agent.model.reason import Reason
 from agent.sizing.constraints.room import free_room
 from agent.sizing.decide import decide
 from agent.sizing.node_pass import DaemonView, NodeView, node_pass
-from agent.sizing.usage.history import HOUR
 from tests.sizing import promises
 from tests.sizing.builders import CRITICAL, NOW, amounts, node, pod, policy, situation, size, watched
 from tests.sizing.model_node import Use

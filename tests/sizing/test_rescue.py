@@ -8,13 +8,13 @@ from agent.model.namespace import LimitRule
 from agent.model.node import Host
 from agent.model.pod import OomKill, ResizeCondition
 from agent.model.policy import UpdateMode
-from agent.model.quantity import MEMORY, MI
+from agent.model.quantity import DAY, HOUR, MEMORY, MI
 from agent.model.reason import Reason
 from agent.model.sample import PodReading
 from agent.sizing.constraints.room import Room
 from agent.sizing.decide import decide
 from agent.sizing.state.pod_state import SentResize
-from agent.sizing.usage.history import DAY, HOUR, Shortage
+from agent.sizing.usage.history import Shortage
 from agent.sizing.usage.kills import killed_at_bytes
 from tests.sizing.builders import NOW, amounts, asking_for, node, pod, policy, situation, size, watched
 from tests.sizing.model_node import Use

@@ -8,10 +8,9 @@ from agent.model.decision import Evict
 from agent.model.node import Host
 from agent.model.pod import OomKill
 from agent.model.policy import UpdateMode
-from agent.model.quantity import CPU, GI, MEMORY, MI, RESOURCES
+from agent.model.quantity import CPU, DAY, GI, HOUR, MEMORY, MI, RESOURCES
 from agent.model.reason import Reason
 from agent.model.sample import Memory
-from agent.sizing.usage.history import DAY, HOUR
 from agent.sizing.usage.kills import killed_at_bytes
 from tests.sizing import promises
 from tests.sizing.builders import CRITICAL, amounts, container, node, pod, policy

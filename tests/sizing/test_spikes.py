@@ -2,8 +2,7 @@
 
 import pytest
 
-from agent.model.quantity import MEMORY, MI
-from agent.sizing.usage.history import HOUR
+from agent.model.quantity import HOUR, MEMORY, MI
 from tests.sizing import promises
 from tests.sizing.builders import node, pod, size
 from tests.sizing.model_node import Use

@@ -5,10 +5,9 @@ import pytest
 from agent.fleet.status.starts import fleet_starts
 from agent.model.pod import Workload
 from agent.model.policy import Autoscaler, FleetStatus, Starts, Vpa, governing
-from agent.model.quantity import CPU, MEMORY, MI
+from agent.model.quantity import CPU, HOUR, MEMORY, MI
 from agent.model.reason import Reason
 from agent.sizing.step import RaisedByOthers
-from agent.sizing.usage.history import HOUR
 from tests.fleet.builders import entry
 from tests.sizing.builders import asking_for, container, node, pod, policy, size
 from tests.sizing.model_node import Use

@@ -3,8 +3,7 @@
 import pytest
 
 from agent.model.policy import FleetStatus
-from agent.model.quantity import CPU, MI
-from agent.sizing.usage.history import HOUR, WEEK
+from agent.model.quantity import CPU, HOUR, MI, WEEK
 from tests.sizing.builders import amounts, node, pod, policy
 from tests.sizing.model_node import Use
 from tests.sizing.world import World

@@ -29,9 +29,9 @@ from agent.fleet.diagnosis.findings import Finding, Level, Verdict
 from agent.fleet.diagnosis.starter import with_names
 from agent.fleet.diagnosis.surroundings import Surroundings, can_use_policy
 from agent.fleet.diagnosis.workloads import examine
-from agent.fleet.wording import some
 from agent.kube import paths
 from agent.model.errors import UserError
+from agent.model.wording import some
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -10,7 +10,7 @@ from agent.cli.contexts import Answers, failure_lines
 from agent.cli.failures import one_line
 from agent.cli.wording import plain_table
 from agent.fleet.diagnosis.findings import Finding, InPlace, Level, Verdict
-from agent.fleet.wording import count
+from agent.model.wording import count
 
 STYLES = {
     Level.OK: "green",

@@ -10,11 +10,11 @@ from rich.text import Text
 from agent.cli.explain.daemon_set import DaemonSetAccount
 from agent.cli.explain.text import generated_note, labelled, order_line, rounded, short_of
 from agent.cli.failures import one_line
-from agent.cli.wording import cpu_and_memory, plain_table
+from agent.cli.wording import plain_table
 from agent.fleet.overview.spread import KILLED, UNMET, NodeStanding, SizeSpread
-from agent.fleet.wording import long_count, some
 from agent.model.pod import Workload
 from agent.model.quantity import total
+from agent.model.wording import count, cpu_and_memory, some
 
 ROWS_SHOWN = 10
 
@@ -48,8 +48,8 @@ def _section(out: Console, title: str, table: Table) -> None:
 def _summary(account: DaemonSetAccount, now: float, wide: bool) -> Iterator[tuple[str, str]]:
     workload, pods = Workload(account.namespace, account.name), ""
     if account.desired_pods is not None:
-        pods = f"{account.ready_pods:,} of {long_count(account.desired_pods, 'pod')} Ready, "
-    yield "DaemonSet", f"{workload}: {pods}reported by {long_count(len(account.nodes), 'node')}"
+        pods = f"{account.ready_pods:,} of {count(account.desired_pods, 'pod')} Ready, "
+    yield "DaemonSet", f"{workload}: {pods}reported by {count(len(account.nodes), 'node')}"
     if governance := account.governance:
         yield "Policy", f"{governance.policy}, updateMode {governance.update_mode}" if governance.policy else "none"
         if governance.cluster_policy:
@@ -72,7 +72,7 @@ def _nodes(standings: list[NodeStanding]) -> Table:
     for each in standings:
         details = {
             UNMET: f"{short_of(each.short)} short",
-            KILLED: f"{long_count(each.kills, 'OOM kill')} ever",
+            KILLED: f"{count(each.kills, 'OOM kill')} ever",
         }
         requests = cpu_and_memory(total(size.requests for size in each.applied.values()))
         table.add_row(each.node, each.pod, requests, each.reason, ", ".join(details.get(x, x) for x in each.why))

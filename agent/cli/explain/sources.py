@@ -14,7 +14,6 @@ from agent.daemon.web.status import STATUS_FORMAT
 from agent.fleet.birth.pipeline import standing_back
 from agent.fleet.diagnosis.orders import shown_orders
 from agent.fleet.state import find
-from agent.fleet.wording import some
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
 from agent.kube.decoders.pods import parse_pod
@@ -26,6 +25,7 @@ from agent.model.daemon_set import AGENT_SELECTOR
 from agent.model.errors import UserError
 from agent.model.pod import Pod, Workload
 from agent.model.policy import governing
+from agent.model.wording import some
 
 AGENT_PORT = 9642
 AGENT_SECONDS = 10

@@ -9,15 +9,14 @@ from rich.text import Text
 
 from agent.cli.explain.account import Account, ContainerAccount, Evidence, Next, NextPod, WireSize
 from agent.cli.failures import one_line
-from agent.cli.wording import plain_table, span
+from agent.cli.wording import plain_table
 from agent.fleet.diagnosis.orders import ShownOrder
-from agent.fleet.wording import count
 from agent.model.control import Control
 from agent.model.pod import QoS, Workload
 from agent.model.quantity import CPU, MEMORY, RESOURCES, Amounts, Resource, describe_quantity, parse_quantity
 from agent.model.reason import Reason
 from agent.model.wire import parse_time
-from agent.sizing.explain import REMEDIES
+from agent.model.wording import count, duration
 
 REQUEST_RULES = {
     "recent-peak": "the highest use of the last day, plus headroom",
@@ -63,7 +62,7 @@ def print_account(out: Console, account: Account, now: float) -> None:
         table = plain_table("", "", "")
         for line in account.recent:
             table.add_row(
-                f"{span(max(now - parse_time(line['time']), 0))} ago",
+                f"{duration(max(now - parse_time(line['time']), 0))} ago",
                 str(line.get("event", "")),
                 f"{line.get('reason', '')}: {line.get('message', '')}",
             )
@@ -71,7 +70,7 @@ def print_account(out: Console, account: Account, now: float) -> None:
 
 
 def order_line(order: ShownOrder, now: float) -> str:
-    return one_line(order.describe(f" ({span(max(parse_time(order.until) - now, 0))})" if order.until else ""))
+    return one_line(order.describe(f" ({duration(max(parse_time(order.until) - now, 0))})" if order.until else ""))
 
 
 def short_of(short: Amounts) -> str:
@@ -125,7 +124,9 @@ def _when(upcoming: Next, now: float) -> str:
     if upcoming.at is None:
         return upcoming.what
     wait = parse_time(upcoming.at) - now
-    return f"in {span(wait)}, at {upcoming.at[:19]}Z, {upcoming.what}" if wait >= 1 else f"about now, {upcoming.what}"
+    return (
+        f"in {duration(wait)}, at {upcoming.at[:19]}Z, {upcoming.what}" if wait >= 1 else f"about now, {upcoming.what}"
+    )
 
 
 def _sizes(container: ContainerAccount, next_pod: NextPod) -> Table:
@@ -175,7 +176,7 @@ def _evidence(resource: Resource, evidence: Evidence, current: float | None) -> 
         evidence.seen and f"use to cover {rounded(resource, evidence.seen)}",
         evidence.peak and f"peak {rounded(resource, evidence.peak)}",
         current is not None and f"now {describe_quantity(resource, current)}",
-        evidence.observed_seconds and f"watched for {span(evidence.observed_seconds)}",
+        evidence.observed_seconds and f"watched for {duration(evidence.observed_seconds)}",
     ]
     return ", ".join(part for part in parts if part) or "none yet"
 
@@ -185,7 +186,7 @@ def _glossed(rule: str, glossary: dict[str, str]) -> str:
 
 
 def _remedy(reason: str) -> str:
-    remedy = _glossed(reason, {str(known): remedy for known, remedy in REMEDIES.items()})
+    remedy = _glossed(reason, {str(known): known.explanation for known in Reason})
     lets_limits_fall = reason in (Reason.TEMPLATE_LIMIT, Reason.QOS_CLASS)
     return remedy + ", with minAllowed.cpu so that the CPU limit has a floor" * lets_limits_fall
 

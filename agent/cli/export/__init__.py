@@ -12,8 +12,8 @@ from agent.cli.failures import one_line
 from agent.cli.kubectl import add_cluster_arguments, add_home_argument, add_repeatable_argument, console
 from agent.cli.report.history import add_since_argument
 from agent.fleet.history.day import KEPT_DAYS
-from agent.fleet.wording import count
 from agent.model.errors import UserError
+from agent.model.wording import count
 
 DRIFTED, INCOMPLETE = 1, 2
 

@@ -14,7 +14,6 @@ from agent.fleet.savings.commit import Commit, rounded, to_commit
 from agent.fleet.savings.suggestion import COVERED_SHARE, evidence, suggest
 from agent.fleet.savings.summary import FleetTally
 from agent.fleet.savings.tally import DaemonSetTally, PodTraits, Sums
-from agent.fleet.wording import long_count, some
 from agent.kube import paths
 from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.kube.decoders.namespaces import parse_limit_range
@@ -24,9 +23,9 @@ from agent.model.errors import UserError
 from agent.model.namespace import LimitRange, rules_in
 from agent.model.pod import QoS
 from agent.model.policy import Policy, governing
-from agent.model.quantity import RESOURCES, format_quantity
+from agent.model.quantity import DAY, RESOURCES, format_quantity
+from agent.model.wording import count, some
 from agent.sizing.constraints.bounds import Slot
-from agent.sizing.usage.demand_week import DAY
 
 DAYS_NAMED = (28, 14, 6, 1)
 
@@ -93,10 +92,10 @@ def _evidence(tally: DaemonSetTally, commit: Commit) -> Iterator[str]:
     basis, past = evidence(tally), tally.recalled
     nodes = _rounded_down(basis.nodes)
     days = next((days for days in DAYS_NAMED if (basis.seconds or 0) >= days * DAY), 0)
-    watched = f"more than {long_count(days, 'day')}" if days else "less than a day"
+    watched = f"more than {count(days, 'day')}" if days else "less than a day"
     which = "departed nodes included, on the busiest day" if past else "of those that are alive"
     yield f"Advice that covers {COVERED_SHARE:.0%} of nodes, {which}."
-    yield f"It rests on {long_count(nodes, 'node')} or more, over {watched}."
+    yield f"It rests on {count(nodes, 'node')} or more, over {watched}."
     yield "A weekly cycle has been seen." if basis.weekly_cycle_seen else "No weekly cycle has been seen yet."
     for name in commit.sizes:
         medians = {r: past.medians.get(Slot(name, r)) for r in RESOURCES} if past else {}

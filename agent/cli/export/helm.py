@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from agent.cli.export.advice import AdvisedTemplate
 from agent.cli.export.patches import comments, resources
 from agent.cli.kubectl import dump
-from agent.fleet.wording import some
 from agent.model.daemon_set import DaemonSet
 from agent.model.errors import UserError
+from agent.model.wording import some
 
 _DATADOG_IMAGE = re.compile(rb'"image":\s*"[^"]*datadog[^"]*/agent[:@"]')
 

@@ -8,13 +8,13 @@ from functools import partial
 from msgspec import Struct
 
 from agent.cli.kubectl import add_repeatable_argument
-from agent.fleet.wording import some
 from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.decoders.nodes import parse_tainted_node
 from agent.model.errors import UserError
 from agent.model.node import DISRUPTION_TAINTS, INSTANCE_TYPE_LABEL, Node, Taint, TaintedNode
 from agent.model.quantity import CPU, MEMORY, RESOURCES, Resource, parse_quantity
+from agent.model.wording import some
 
 NO_SUCH_NODE = "daemonfit-overhead.invalid"
 DEFAULT_MAX_PODS = 110

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from agent.cli.birth_inputs import list_rules
 from agent.cli.listing import UNFINISHED, Lister, list_daemon_sets
 from agent.cli.overhead.subject import Subject
-from agent.cli.wording import cpu_and_memory
 from agent.fleet.birth.forecast import (
     MAJORITY_PERCENTAGE,
     first_requests,
@@ -20,7 +19,6 @@ from agent.fleet.birth.forecast import (
     why_idle,
 )
 from agent.fleet.state import Fleet
-from agent.fleet.wording import count, some
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
 from agent.kube.daemon_pod import pod_manifest
@@ -32,6 +30,7 @@ from agent.model.daemon_set import DaemonSet
 from agent.model.pod import Pod, with_defaults
 from agent.model.policy import Autoscaler
 from agent.model.quantity import Amounts, total
+from agent.model.wording import count, cpu_and_memory, some
 
 DRY_RUNS_AT_ONCE = 8
 

@@ -4,8 +4,9 @@ from rich.console import Console
 from rich.text import Text
 
 from agent.cli.overhead.survey import Basis, Overhead, Totals
-from agent.cli.wording import cpu_and_memory, plain_table
+from agent.cli.wording import plain_table
 from agent.model.quantity import RESOURCES, Amounts, excess
+from agent.model.wording import cpu_and_memory
 
 _WORDS = {
     Basis.DRY_RUN: "dry run",

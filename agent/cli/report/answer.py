@@ -3,13 +3,13 @@
 import shlex
 from typing import NamedTuple
 
-from agent.cli.report.wording import amount, money, room
+from agent.cli.report.wording import money, room
 from agent.fleet.savings.bill import NOTHING, UNKNOWN
 from agent.fleet.savings.document import Bill, Clusters, NextStep, Pair, Report, Risk, RoomBalance
 from agent.fleet.savings.money import less, worth
-from agent.fleet.wording import long_count
 from agent.model.policy import Autoscaler
 from agent.model.quantity import CPU, MEMORY
+from agent.model.wording import amount, count
 from agent.replay.input.prometheus.survey import KILLS_UNSEEN
 
 
@@ -47,7 +47,7 @@ def _figures(found: Risk, recommended: RoomBalance, acted_on: float | None) -> d
     exposed = {*found.kills, *found.rescues, *found.pods_above_request, *found.nodes_without_room_for_template}
     value = recommended.net_per_month
     return {
-        "At risk": long_count(len(exposed), "DaemonSet"),
+        "At risk": count(len(exposed), "DaemonSet"),
         "To save": amount(MEMORY, recommended.net.memory_bytes) if value is None else f"{money(value)} a month",
     } | (
         {} if acted_on is None else {"The bill": f"{money(acted_on)} a month less" if acted_on > 0 else "No lower yet"}
@@ -59,7 +59,7 @@ def _too_early(report: Report) -> dict[str, str]:
     pods, measured = sum(each.pods for each in totals), sum(each.measured_pods for each in totals)
     if report.period or 2 * measured >= pods:
         return {}
-    return {"Too early": f"{pods - measured:,} of {long_count(pods, 'pod')} are still warming up, or not running."}
+    return {"Too early": f"{pods - measured:,} of {count(pods, 'pod')} are still warming up, or not running."}
 
 
 def risk(found: Risk, sees_kills: bool = True) -> str:
@@ -70,7 +70,7 @@ def risk(found: Risk, sees_kills: bool = True) -> str:
         (found.nodes_without_room_for_template, "pod", " that could not restart at the template's size"),
     )
     sentences = [
-        f"{long_count(sum(counts.values()), noun)}{rest}, {'led by' if len(counts) > 1 else 'in'} {next(iter(counts))}."
+        f"{count(sum(counts.values()), noun)}{rest}, {'led by' if len(counts) > 1 else 'in'} {next(iter(counts))}."
         for counts, noun, rest in kinds
         if counts
     ]

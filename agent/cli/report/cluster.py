@@ -9,7 +9,6 @@ from typing import TypeVar
 from agent.coordinator.autoscaler import detect_autoscaler
 from agent.fleet.savings.summary import COORDINATOR_REQUESTS, COORDINATORS, FleetTally, own_cost
 from agent.fleet.savings.tally import PodTraits
-from agent.fleet.wording import long_count
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
 from agent.kube.decoders.daemon_sets import parse_daemon_set
@@ -23,6 +22,7 @@ from agent.model.control import Control
 from agent.model.daemon_set import COORDINATOR_SELECTOR, DaemonSet
 from agent.model.errors import UserError
 from agent.model.pod import Role, Workload
+from agent.model.wording import count
 
 T = TypeVar("T")
 
@@ -60,7 +60,7 @@ async def read_fleet(client: Client, namespace: str | None, group_by: str | None
         if coordinators is None:
             fleet.notes.append("The chart's default requests stand in for the coordinator's.")
         if (silent := fleet.own_cost.agents - fleet.nodes) > 0:
-            fleet.notes.append(f"Without a report yet: {long_count(silent, 'node')} with an agent.")
+            fleet.notes.append(f"Without a report yet: {count(silent, 'node')} with an agent.")
     else:
         fleet.notes.append("daemonfit's own pods were not seen, so the chart's default requests stand in for them.")
     return fleet
@@ -114,11 +114,9 @@ async def _read_reports(
     if not fleet.nodes:
         cause = f"no NodeReport can be read: {unreadable[0]}" if unreadable else "no agent has reported yet"
         raise UserError(f"{cause}; run `daemonfit doctor`")
-    fleet.notes += [
-        f"The agents of {long_count(nodes, 'node')} are {state}." for state, nodes in states.items() if state
-    ]
+    fleet.notes += [f"The agents of {count(nodes, 'node')} are {state}." for state, nodes in states.items() if state]
     if unreadable:
-        fleet.notes.append(f"Left out: {long_count(len(unreadable), 'unreadable NodeReport')}, first {unreadable[0]}.")
+        fleet.notes.append(f"Left out: {count(len(unreadable), 'unreadable NodeReport')}, first {unreadable[0]}.")
 
 
 async def _list_if_allowed(

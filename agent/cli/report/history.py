@@ -8,12 +8,12 @@ from agent.cli.flags import duration
 from agent.fleet.history.day import KEPT_DAYS, Day
 from agent.fleet.history.recall import add_trends, recall, within
 from agent.fleet.savings.summary import FleetTally
-from agent.fleet.wording import long_count, some
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
 from agent.kube.decoders.history import HISTORY_SELECTOR, parse_day
 from agent.model.errors import UserError
-from agent.sizing.usage.demand_week import DAY
+from agent.model.quantity import DAY
+from agent.model.wording import count, some
 
 
 def add_since_argument(parser: ArgumentParser, default: str | None) -> None:
@@ -58,7 +58,7 @@ async def _read_days(fleet: FleetTally, client: Client, home: str) -> list[Day]:
 
     await client.scan(paths.config_maps(home), visit, {"labelSelector": HISTORY_SELECTOR})
     if unreadable:
-        fleet.notes.append(f"Left out: {long_count(len(unreadable), 'unreadable day')}, first {unreadable[0]}.")
+        fleet.notes.append(f"Left out: {count(len(unreadable), 'unreadable day')}, first {unreadable[0]}.")
     return days
 
 

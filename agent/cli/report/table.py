@@ -11,7 +11,7 @@ from agent.cli.kubectl import console
 from agent.cli.report import answer, wording
 from agent.cli.report.ranking import by_value
 from agent.fleet.savings.document import Clusters, DaemonSetPart, Report
-from agent.fleet.wording import long_count
+from agent.model.wording import count
 
 TYPES_SHOWN = 6
 WIDTH = 100
@@ -93,7 +93,7 @@ def _print_daemon_set(out: Console, report: Report, part: DaemonSetPart, wide: b
     if hidden := len(kinds) - len(shown):
         _say(
             out,
-            f"-o wide shows {long_count(hidden, 'more group' if report.group_by else 'more instance type')}.",
+            f"-o wide shows {count(hidden, 'more group' if report.group_by else 'more instance type')}.",
             INDENT,
         )
     _say(out, wording.basis(part.evidence), INDENT)

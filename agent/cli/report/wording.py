@@ -2,9 +2,8 @@
 
 from agent.fleet.savings.document import Clusters, ContainerFigures, Coverage, DaemonSetPart, Figures, Pair, Report
 from agent.fleet.savings.tally import MEANS, ROOMS
-from agent.fleet.wording import long_count
-from agent.model.quantity import CPU, GI, MEMORY, MI, Resource
-from agent.replay.output.wording import duration
+from agent.model.quantity import CPU, MEMORY, Resource
+from agent.model.wording import amount, count, duration
 
 SHOWN = {MEMORY: "Memory", CPU: "CPU"}
 HEADINGS = ("Pods", *(name.replace("_", " ").capitalize() for name in (*MEANS, *ROOMS)))
@@ -15,17 +14,6 @@ LEGEND = (
     "Template to Applied are means per pod; the rest are sums against the template. Only applied sizes count as "
     "freed or added. Would free and would add take the recommended sizes, before any cap. CPU is in cores."
 )
-
-
-def amount(resource: Resource, value: float | None) -> str:
-    """Rounded to fit a narrow column."""
-    if value is None or value == 0:
-        return "-" if value is None else "0"
-    units = (("m", 1), ("", 1000)) if resource == CPU else (("Mi", MI), ("Gi", GI), ("Ti", 1024 * GI))
-    suffix, unit = next((each for each in reversed(units) if abs(value) >= each[1]), units[0])
-    scaled = value / unit
-    digits = 0 if unit == units[0][1] or abs(scaled) >= 100 else 1 if abs(scaled) >= 10 else 2
-    return f"{round(scaled, digits) or 0:g}{suffix}"
 
 
 def cells(figures: Figures, resource: Resource) -> list[str]:
@@ -92,7 +80,7 @@ def cluster_rows(clusters: Clusters) -> tuple[list[str], list[tuple[str, list[st
 def clusters_scope(clusters: Clusters) -> str:
     read, asked = sum(each.report is not None for each in clusters.clusters), len(clusters.clusters)
     share = "" if read == asked else f"{read} of "
-    return f"{long_count(clusters.total.nodes, 'node')} in {share}{long_count(asked, 'cluster')}"
+    return f"{count(clusters.total.nodes, 'node')} in {share}{count(asked, 'cluster')}"
 
 
 def basis(evidence: Coverage | None) -> str:
@@ -100,7 +88,7 @@ def basis(evidence: Coverage | None) -> str:
         return "No node has been measured yet."
     watched = "an unknown time" if evidence.seconds is None else duration(evidence.seconds)
     cycle = "a weekly cycle has been seen" if evidence.weekly_cycle_seen else "no weekly cycle has been seen yet"
-    return f"Rests on {long_count(evidence.nodes, 'node')} over {watched}; {cycle}."
+    return f"Rests on {count(evidence.nodes, 'node')} over {watched}; {cycle}."
 
 
 def room_rows(report: Report, resource: Resource) -> list[tuple[str, list[str]]]:
@@ -121,7 +109,7 @@ def title(report: Report) -> str:
 
 
 def scope(report: Report) -> str:
-    text = f"{long_count(len(report.daemon_sets), 'DaemonSet')} on {long_count(report.nodes, 'node')}"
+    text = f"{count(len(report.daemon_sets), 'DaemonSet')} on {count(report.nodes, 'node')}"
     if replayed := report.estimate:
         span = f"{_minute(replayed.start)} to {_minute(replayed.end)} UTC"
         return f"{text}, replayed from {span} in steps of {duration(replayed.step_seconds)}"
@@ -131,9 +119,7 @@ def scope(report: Report) -> str:
 
 
 def own_cost(report: Report) -> str:
-    pods = (
-        f"{long_count(report.own_cost.agents, 'agent')} and {long_count(report.own_cost.coordinators, 'coordinator')}"
-    )
+    pods = f"{count(report.own_cost.agents, 'agent')} and {count(report.own_cost.coordinators, 'coordinator')}"
     return f"Net room is after the requests of {pods}."
 
 
@@ -146,7 +132,7 @@ def governance(report: Report, part: DaemonSetPart) -> str:
 def events(figures: Figures) -> str:
     parts = [f"Rescues: {figures.rescues:,}.", f"OOM kills: {figures.kills:,}."]
     if figures.pending_pods:
-        parts.append(f"Requested but not applied: {long_count(figures.pending_pods, 'pod')}.")
+        parts.append(f"Requested but not applied: {count(figures.pending_pods, 'pod')}.")
     if figures.holds:
         parts.append(f"Holds: {', '.join(f'{reason} {pods:,}' for reason, pods in figures.holds.items())}.")
     return " ".join(parts)

@@ -2,7 +2,7 @@
 
 from agent.fleet.overview.mishaps import MishapEvent
 from agent.kube.decoding import Metadata, Shape, decode, read_time
-from agent.model.reason import Reason
+from agent.model.reason import Reason, Trait, reasons
 
 RESIZE_EVENTS = "source=daemonfit,reason=Resized"
 
@@ -22,7 +22,7 @@ def parse_mishap(raw: bytes) -> MishapEvent | None:
     """None for a resize that had another reason."""
     event = decode(raw, _Event)
     reason, pod = event.message.partition(":")[0], event.involved_object
-    if reason not in (Reason.RESCUE, Reason.OOM_KILLED):
+    if reason not in reasons(Trait.RESCUE):
         return None
     time = read_time(event.last_timestamp, "lastTimestamp") or 0
     return MishapEvent(time, Reason(reason), pod.namespace, pod.name, event.source.host)

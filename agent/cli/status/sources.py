@@ -22,17 +22,17 @@ from agent.fleet.overview.governance import check_policies, governance_of
 from agent.fleet.overview.mishaps import MishapEvent, recent_days, recent_mishaps
 from agent.fleet.overview.need import NeedTally
 from agent.fleet.overview.screen import RecentMishaps, Screen, StrandedPod
-from agent.fleet.wording import count
 from agent.kube import paths
 from agent.kube.client import ApiError
 from agent.kube.decoders.history import history_name, parse_day
 from agent.kube.decoders.reports import parse_report
 from agent.model.control import Control
 from agent.model.pod import Workload
+from agent.model.quantity import DAY
 from agent.model.reason import Reason
 from agent.model.report import NodeReport
 from agent.model.wire import format_time
-from agent.sizing.usage.demand_week import DAY
+from agent.model.wording import count
 
 _REPORTS, _POLICIES = resource_of(paths.REPORTS), resource_of(paths.POLICIES)
 

@@ -9,15 +9,14 @@ from rich.text import Text
 from agent.cli.doctor.text import STYLES
 from agent.cli.explain.text import order_line, short_of
 from agent.cli.failures import one_line
-from agent.cli.wording import span
 from agent.fleet.diagnosis.findings import Finding, Level
 from agent.fleet.overview.governance import LEFT_OUT, SIZED, Governance
 from agent.fleet.overview.mishaps import Mishaps
 from agent.fleet.overview.need import UnmetNeed
 from agent.fleet.overview.screen import RecentMishaps, Screen, StrandedPod
-from agent.fleet.wording import long_count
 from agent.model.reason import OBSTACLES, Reason
 from agent.model.wire import parse_time
+from agent.model.wording import count, duration
 
 HEIGHT, WIDTH, MARGIN = 23, 100, 12
 """The prompt takes the 24th line."""
@@ -122,21 +121,21 @@ def _coverage(coverage: list[Governance] | None, whole: bool) -> _Section:
         source = f" ({generated:,} by a cluster policy)"
     else:
         source = ""
-    parts = [f"{states.pop('sized', 0):,} of {long_count(len(coverage), 'DaemonSet')} sized{source}"]
+    parts = [f"{states.pop('sized', 0):,} of {count(len(coverage), 'DaemonSet')} sized{source}"]
     parts += [f"{number:,} {state}" for state, number in states.most_common()]
     rows = [_row(f"{each.daemon_set}: {each.state}: {each.message}") for each in coverage if each.state != SIZED]
     return _Section("Coverage", rows if whole else [], Text(", ".join(parts)))
 
 
 def _stranded(pod: StrandedPod, now: float) -> Text:
-    waited = span(max(now - parse_time(pod.since), 0))
+    waited = duration(max(now - parse_time(pod.since), 0))
     return _row(f"{pod.namespace}/{pod.pod} has had no room for {waited} on {pod.node}", _PROBLEM)
 
 
 def _need(need: UnmetNeed) -> Text:
     short = f"{short_of(need.short)} short ({need.reason})"
     worst = f"up to {short}, worst on {need.node}" if need.pods > 1 else f"{short} on {need.node}"
-    return _row(f"{need.daemon_set}: {long_count(need.pods, 'pod')}, {worst}", _WARNING * (need.reason in OBSTACLES))
+    return _row(f"{need.daemon_set}: {count(need.pods, 'pod')}, {worst}", _WARNING * (need.reason in OBSTACLES))
 
 
 def _recent(recent: RecentMishaps | None, now: float) -> _Section:
@@ -148,18 +147,16 @@ def _recent(recent: RecentMishaps | None, now: float) -> _Section:
         lead = f"{totals} since {recent.since[:16]}Z"
     else:
         lead = f"{totals} seen, but there is no recent history"
-        lead += f"; {long_count(recent.undated_kills, 'kill')} ever" if recent.undated_kills else ""
+        lead += f"; {count(recent.undated_kills, 'kill')} ever" if recent.undated_kills else ""
     return _Section("Recent", [_mishaps(each, now) for each in every], Text(lead))
 
 
 def _mishaps(mishaps: Mishaps, now: float) -> Text:
     text = f"{mishaps.daemon_set}: {_counts(mishaps.kills, mishaps.rescues)}"
     if last := mishaps.latest:
-        text += f"; {last.reason} {span(max(now - parse_time(last.time), 0))} ago on {last.node}"
+        text += f"; {last.reason} {duration(max(now - parse_time(last.time), 0))} ago on {last.node}"
     return _row(text, _WARNING * bool(mishaps.kills))
 
 
 def _counts(kills: int, rescues: int) -> str:
-    return " and ".join(
-        long_count(number, noun) for number, noun in ((kills, "OOM kill"), (rescues, "rescue")) if number
-    )
+    return " and ".join(count(number, noun) for number, noun in ((kills, "OOM kill"), (rescues, "rescue")) if number)

@@ -18,10 +18,10 @@ from agent.cli.switch.waiting import (
     wait,
 )
 from agent.fleet.status.roll_call import Roll
-from agent.fleet.wording import NAMES_SHOWN, count
 from agent.kube.client import Client
 from agent.model.audit import order_fields
 from agent.model.control import Control, Pause, Pin
+from agent.model.wording import NAMES_SHOWN, count
 
 __all__ = [
     "POLL_SECONDS",

@@ -8,12 +8,12 @@ from typing import Any
 from agent.cli.home import DEFAULT_HOME, home_of, installs
 from agent.cli.listing import Lister, list_daemon_sets
 from agent.cli.switch.flags import refuse_a_kind
-from agent.fleet.wording import some
 from agent.kube.client import ApiError, Client
 from agent.kube.decoding import Shape, decode, read_time
 from agent.model.daemon_set import DaemonSet
 from agent.model.errors import UserError
 from agent.model.pod import Workload
+from agent.model.wording import some
 
 SELF_REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 LOOK_SECONDS = 5

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from agent.cli.failures import describe_failure
 from agent.cli.kubectl import console
 from agent.fleet.status.roll_call import Awaited, Roll
-from agent.fleet.wording import count, some
 from agent.kube import paths
 from agent.kube.client import ApiError, Client
 from agent.kube.decoders.nodes import parse_node
 from agent.kube.decoders.reports import parse_report
 from agent.model.control import Control
 from agent.model.errors import UserError
+from agent.model.wording import count, some
 
 POLL_SECONDS = 0.5
 PROGRESS_SECONDS = 5

@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from msgspec import Struct
 
-from agent.sizing.usage.history import DAY
+from agent.model.quantity import DAY
 
 LIFETIME_SECONDS = 365 * DAY
 RENEW_BEFORE_SECONDS = 120 * DAY

@@ -5,10 +5,10 @@ import logging
 from agent.coordinator.telemetry import Telemetry
 from agent.coordinator.webhook.certificate_sync import CertificateSync
 from agent.fleet.state import Fleet
-from agent.fleet.wording import some
 from agent.kube.client import Client
 from agent.kube.webhooks import passed_over, probe_failure
 from agent.model.pod import Workload
+from agent.model.wording import some
 
 log = logging.getLogger(__name__)
 

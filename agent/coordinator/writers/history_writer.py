@@ -19,8 +19,8 @@ from agent.kube.decoders.history import as_data, history_name, packed, parse_day
 from agent.kube.decoding import Metadata, Shape, decode
 from agent.model.node import Node
 from agent.model.pod import Workload
+from agent.model.quantity import DAY
 from agent.model.report import NodeReport, ReportSpec
-from agent.sizing.usage.demand_week import DAY
 
 log = logging.getLogger(__name__)
 

@@ -13,11 +13,10 @@ from agent.daemon.web.timeline import Point, Timeline
 from agent.host.cgroups import Cgroups
 from agent.model.node import Host
 from agent.model.pod import Container, OomKill, Pod, Role
-from agent.model.quantity import CPU, MEMORY, Resource
+from agent.model.quantity import CPU, DAY, MEMORY, Resource
 from agent.model.sample import KernelLimits, Reading
 from agent.model.settings import Settings
 from agent.sizing.progress import ROUNDING
-from agent.sizing.usage.history import DAY
 from agent.sizing.usage.intake import take_in
 from agent.sizing.usage.kills import note_kill
 

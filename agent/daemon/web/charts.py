@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from agent.daemon.web.timeline import Point
 from agent.model.quantity import STEP, Resource, describe_quantity
+from agent.model.wording import duration
 
 WIDTH, HEIGHT, LEFT, TOP, BOTTOM = 440, 130, 52, 8, 18
 LIMIT_SHOWN_WITHIN = 6
@@ -44,7 +45,7 @@ def usage_chart(resource: Resource, points: Sequence[Point]) -> str:
         f'<path class="request" d="{steps(point.request for point in points)}"/>'
         f'<text x="{LEFT - 5}" y="{TOP + 4}" text-anchor="end">{describe_quantity(resource, top)}</text>'
         f'<text x="{LEFT - 5}" y="{floor}" text-anchor="end">0</text>'
-        f'<text x="{LEFT}" y="{HEIGHT - 3}">{_duration(span)} ago</text>'
+        f'<text x="{LEFT}" y="{HEIGHT - 3}">{duration(span)} ago</text>'
         f'<text x="{WIDTH}" y="{HEIGHT - 3}" text-anchor="end">now</text></svg>'
     )
 
@@ -57,9 +58,3 @@ def stacked_bar(parts: Sequence[tuple[str, float]]) -> str:
         bars += f'<rect class="{kind}" x="{left:.2f}" width="{width:.2f}" height="1"/>'
         left += width
     return f'<svg class="bar" viewBox="0 0 100 1" preserveAspectRatio="none" aria-hidden="true">{bars}</svg>'
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"

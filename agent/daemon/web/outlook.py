@@ -2,10 +2,10 @@
 
 from agent.daemon.daemon_state import Daemon
 from agent.model.decision import Hold
+from agent.model.quantity import DAY
 from agent.model.reason import Reason
 from agent.model.settings import Settings
 from agent.sizing.state.pod_state import AwaitingKernel
-from agent.sizing.usage.history import DAY
 
 
 def outlook(daemon: Daemon, settings: Settings, now: float) -> tuple[str, float | None]:

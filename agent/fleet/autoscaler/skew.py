@@ -8,7 +8,7 @@ from agent.fleet.birth.stages.request_bounds import within_policy
 from agent.fleet.state import Member, find
 from agent.model.policy import Policy
 from agent.model.quantity import RESOURCES, describe_quantity
-from agent.model.reason import Reason
+from agent.model.reason import Trait, reasons
 from agent.model.report import DaemonReport
 from agent.model.size import Change, Size, Sizes, changes
 from agent.sizing.advice.recommend import MIN_CHANGE
@@ -17,8 +17,6 @@ from agent.sizing.autoscaler.reference import held_requests
 
 TOLERANCE = 0.1
 SETTLING_SECONDS = 120
-_FOR_LACK_OF_ROOM = (Reason.NO_ROOM, Reason.DEFERRED, Reason.DAEMON_SHARE, Reason.SCHEDULING_BUSY)
-_WHILE_LANDING = (Reason.SCHEDULING_BUSY, Reason.AUTOSCALER_SAMPLE)
 
 
 class SkewCause(StrEnum):
@@ -90,9 +88,9 @@ def _cause(sample: Member, gap: Change, started_at: float, now: float) -> SkewCa
     mark = find(report.status.sampled, entry.workload)
     if all(0 < size.requests.get(r, 0) == size.limits.get(r) for size in entry.requested.values() for r in RESOURCES):
         return SkewCause.GUARANTEED_POD
-    if entry.reason in _WHILE_LANDING and now - node.created_at < NEW_NODE_SECONDS and gap.before < gap.after:
+    if entry.reason in reasons(Trait.LANDING) and now - node.created_at < NEW_NODE_SECONDS and gap.before < gap.after:
         return SkewCause.FIRST_POD
-    if entry.reason in _FOR_LACK_OF_ROOM and gap.before < gap.after:
+    if entry.reason in reasons(Trait.LACKS_ROOM) and gap.before < gap.after:
         return SkewCause.NO_ROOM
     if entry.created_at < started_at > now - SETTLING_SECONDS and (mark is None or mark.pod_uid != entry.pod_uid):
         return SkewCause.COORDINATOR_OUTAGE

@@ -6,7 +6,7 @@ from agent.fleet.birth.wish import given_away
 from agent.model.decision import Hold
 from agent.model.pod import Pod
 from agent.model.policy import ContainerPolicy, Policy
-from agent.model.reason import Reason
+from agent.model.reason import Trait, reasons
 from agent.model.report import DaemonReport
 from agent.model.size import Size, Sizes
 from agent.sizing.advice.recommend import MIN_REQUEST
@@ -18,12 +18,11 @@ PARTING_POLICY = Policy(
     containers={"*": ContainerPolicy(min_allowed=MIN_REQUEST, allow_limits_below_template=True)},
 )
 """It allows whatever the policy that is gone may have allowed."""
-_GONE = (Reason.NO_POLICY, Reason.MODE_OFF, Reason.NOT_SELECTED, Reason.INVALID_POLICY)
 
 
 def is_owed_a_place(pod: Pod, entry: DaemonReport, hold: Hold) -> bool:
     """`hold` is why no policy applies."""
-    return hold.reason in _GONE and entry.sized and bool(given_away(pod, entry))
+    return hold.reason in reasons(Trait.UNGOVERNED) and entry.sized and bool(given_away(pod, entry))
 
 
 def parting_entry(entry: DaemonReport, template: Sizes) -> DaemonReport:

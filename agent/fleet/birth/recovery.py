@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from agent.fleet.birth.parting import is_owed_a_place, without_growth
 from agent.fleet.birth.wish import given_away, is_surging, reported_room, requests_with
 from agent.fleet.state import Fleet, find
-from agent.fleet.wording import some
 from agent.model.decision import Hold
 from agent.model.pod import Pod, Workload
 from agent.model.quantity import fits
 from agent.model.report import DaemonReport, NodeReport, Withdrawal
 from agent.model.size import Sizes
+from agent.model.wording import some
 from agent.sizing.state.template import sizes_before_birth
 
 STRANDED = "Stranded"

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 from agent.fleet.coverage.rulings import OVERLAP_RULE, Ruling, Why, matches
 from agent.fleet.status.conditions import READY, Condition, dated, ignored_fields, some_of
-from agent.fleet.wording import count
 from agent.model.cluster_policy import ClusterCoverage, ClusterPolicy, LeftOut, Omission
 from agent.model.pod import Workload
 from agent.model.policy import UpdateMode
 from agent.model.reason import Reason
+from agent.model.wording import count
 
 MOST_LISTED = 250
 LONGEST_MESSAGE = 400

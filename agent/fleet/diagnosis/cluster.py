@@ -8,10 +8,10 @@ from typing import NamedTuple
 from agent.fleet.birth.recovery import STRANDED, describe_stranded, stranded_pods
 from agent.fleet.diagnosis.findings import Finding, Level
 from agent.fleet.state import Fleet
-from agent.fleet.wording import count, some
 from agent.model.daemon_set import DaemonSet
 from agent.model.node import TaintedNode
 from agent.model.report import NodeReport
+from agent.model.wording import count, some
 
 _INSTALLATION = "Installation"
 

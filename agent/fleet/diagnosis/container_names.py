@@ -7,10 +7,10 @@ from difflib import get_close_matches
 from agent.fleet.diagnosis.findings import Finding, Fix, Level
 from agent.fleet.diagnosis.fixes import Mender, entries_of, own_entry
 from agent.fleet.diagnosis.surroundings import Surroundings
-from agent.fleet.wording import some
 from agent.model.daemon_set import DaemonSet
 from agent.model.pod import WHOLE_POD
 from agent.model.policy import Policy, governing
+from agent.model.wording import some
 
 CHECK = "ContainerName"
 

@@ -6,7 +6,6 @@ from agent.fleet.diagnosis.container_names import check_own_policy
 from agent.fleet.diagnosis.findings import RIVAL_VPA, Finding, Fix, InPlace, Level, Verdict
 from agent.fleet.diagnosis.fixes import Mender, edited, entries_of, own_entry, together
 from agent.fleet.diagnosis.surroundings import DisruptionBudget, Spec, Surroundings
-from agent.fleet.wording import count, some
 from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Hold
 from agent.model.namespace import rules_in
@@ -14,8 +13,8 @@ from agent.model.pod import Container, QoS, with_defaults
 from agent.model.policy import ContainerPolicy, Policy, UpdateMode, applying, governing
 from agent.model.quantity import CPU, MEMORY, MI, RESOURCES, Resource, describe_quantity, format_quantity, round_up
 from agent.model.reason import Reason
+from agent.model.wording import count, some
 from agent.sizing.constraints.bounds import DEFAULT_MAX_LIMIT_FACTOR
-from agent.sizing.explain import REMEDIES
 
 WINDOWS = "Windows"
 
@@ -118,7 +117,7 @@ def _shape(mender: Mender, policy: Policy) -> Iterator[Finding]:
     elif pod.qos() == QoS.GUARANTEED:
         yield _guaranteed(mender, policy)
     if daemon.critical:
-        yield Finding(Reason.CRITICAL_FLOOR, Level.NOTE, REMEDIES[Reason.CRITICAL_FLOOR])
+        yield Finding(Reason.CRITICAL_FLOOR, Level.NOTE, Reason.CRITICAL_FLOOR.explanation)
 
 
 def _best_effort(mender: Mender, policy: Policy) -> Finding:

@@ -12,10 +12,10 @@ from agent.model.decision import Hold
 from agent.model.node import Node
 from agent.model.pod import Pod
 from agent.model.policy import Policy
+from agent.model.quantity import DAY
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport, Disruption, DisruptionRequest, Grant, NodeReport
 from agent.sizing.fallback import BIRTH_REWRITTEN, disruption_blocker
-from agent.sizing.usage.history import DAY
 
 GRANT_SECONDS = 60
 

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from agent.fleet.state import Fleet
 from agent.model.pod import Pod
+from agent.model.quantity import DAY
 from agent.model.report import Disruption, Grant
 from agent.sizing.progress import status_agrees
-from agent.sizing.usage.history import DAY
 
 EXPIRY_MARGIN_SECONDS = 15
 """An eviction that was admitted at the last moment, by a replica with a slower clock, has shown by then."""

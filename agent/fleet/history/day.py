@@ -8,8 +8,7 @@ from agent.fleet.autoscaler.sample_log import POOL_LABELS
 from agent.fleet.savings.tally import Sums
 from agent.model.node import INSTANCE_TYPE_LABEL
 from agent.model.pod import Workload
-from agent.model.quantity import STEP, Amounts, Resource
-from agent.sizing.usage.demand_week import DAY
+from agent.model.quantity import DAY, STEP, Amounts, Resource
 
 HISTORY_FORMAT = 1
 KEPT_DAYS = 30

@@ -23,10 +23,9 @@ from agent.fleet.savings.summary import FleetTally
 from agent.fleet.savings.tally import DaemonSetTally, PodTraits, Recalled, Sums
 from agent.model.node import INSTANCE_TYPE_LABEL
 from agent.model.pod import Workload
-from agent.model.quantity import RESOURCES, STEP, Amounts
+from agent.model.quantity import DAY, RESOURCES, STEP, Amounts
 from agent.model.wire import format_time
 from agent.sizing.constraints.bounds import Slot
-from agent.sizing.usage.demand_week import DAY
 
 OTHER = "(other)"
 STALE_SECONDS = 3600

@@ -6,15 +6,14 @@ from msgspec import Struct
 
 from agent.fleet.diagnosis.findings import Finding, Level
 from agent.fleet.diagnosis.surroundings import Surroundings
-from agent.fleet.wording import some
 from agent.model.cluster_policy import Omission
 from agent.model.decision import Hold
 from agent.model.pod import Workload
 from agent.model.policy import applying, governing
-from agent.model.reason import Reason
+from agent.model.reason import Alert, reasons
+from agent.model.wording import some
 
 SIZED, LEFT_OUT = "Sized", "LeftOut"
-_BROKEN = (Reason.INVALID_POLICY, Reason.CONFLICT)
 _LEFT_OUT_BY_MISTAKE = (Omission.REJECTED, Omission.INVALID_POLICY, Omission.INVALID_ANNOTATION, Omission.UNREADABLE)
 
 
@@ -52,7 +51,9 @@ def check_policies(every: Sequence[Governance], around: Surroundings) -> Iterato
     left_out = filter(None, (around.left_out.get(each.daemon_set) for each in every))
     if failed := [f"{each.daemon_set} ({each.reason})" for each in left_out if each.reason in _LEFT_OUT_BY_MISTAKE]:
         yield Finding("Policies", Level.PROBLEM, f"a ClusterSizingPolicy cannot be applied to {some(failed)}")
-    if broken := [f"{each.daemon_set} ({each.state})" for each in every if each.state in _BROKEN]:
+    if broken := [
+        f"{each.daemon_set} ({each.state})" for each in every if each.state in reasons(Alert.POLICY_UNUSABLE)
+    ]:
         yield Finding("Policies", Level.PROBLEM, f"not followed for {some(broken)}")
     if stopped := [each.daemon_set for each in every if each.shrink_stop]:
         yield Finding("Policies", Level.WARNING, f"shrinking has stopped, after failures, for {some(stopped)}")

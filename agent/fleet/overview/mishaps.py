@@ -12,9 +12,9 @@ from msgspec import Struct
 
 from agent.fleet.history.day import Day, day_of
 from agent.model.pod import Workload
+from agent.model.quantity import DAY
 from agent.model.reason import Reason
 from agent.model.wire import format_time
-from agent.sizing.usage.demand_week import DAY
 
 
 class MishapEvent(NamedTuple):

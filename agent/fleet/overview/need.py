@@ -7,27 +7,16 @@ from msgspec import Struct
 from agent.fleet.savings.suggestion import NEGLIGIBLE
 from agent.model.pod import Workload
 from agent.model.quantity import CPU, MEMORY, Amounts, larger, total
-from agent.model.reason import CHANGES, OBSTACLES, Reason
+from agent.model.reason import OBSTACLES, Kind, Reason, reasons
 from agent.model.report import DaemonReport
 from agent.model.size import increases
 
 SHORT_SHARE = 0.1
 
-_PASSING = CHANGES | {
-    Reason.RIGHT_SIZED,
-    Reason.NOT_RUNNING,
-    Reason.NO_DATA,
-    Reason.WARMING_UP,
-    Reason.COOLDOWN,
-    Reason.RESIZING,
-    Reason.AWAITING_GRANT,
-    Reason.SCHEDULING_BUSY,
-}
-
 
 def shortfall(entry: DaemonReport) -> Amounts:
     """Of its requests or of its limits, whichever lack more. Empty if it has enough, or is about to."""
-    if entry.reason in _PASSING:
+    if entry.reason == Reason.RIGHT_SIZED or entry.reason in reasons(Kind.CHANGING, Kind.WAITING):
         return {}
     gaps = [
         change

@@ -8,11 +8,11 @@ from agent.fleet.savings.findings import is_acting, planned_sizes
 from agent.fleet.savings.money import less, per_month, summed, worth
 from agent.fleet.savings.suggestion import Suggestion
 from agent.fleet.savings.tally import DaemonSetTally, PodTraits, Sums
-from agent.fleet.wording import long_count
 from agent.model.pod import QoS
 from agent.model.policy import Autoscaler, Policy
 from agent.model.quantity import RESOURCES
 from agent.model.size import Sizes
+from agent.model.wording import count
 
 COMMIT = "Commit the suggested template"
 GIVE_POLICY = "Let a policy resize it"
@@ -58,7 +58,7 @@ def fleet_bill(
     choices = []
     for change, words in (COMMIT, "Commit the suggested template of"), (GIVE_POLICY, "Let a policy resize"):
         releases = [bill.releases for bill in bills if bill.change == change]
-        choices.append((f"{words} {long_count(len(releases), 'DaemonSet')}", summed(releases)))
+        choices.append((f"{words} {count(len(releases), 'DaemonSet')}", summed(releases)))
     return _bill(autoscaler, acts_on, *max(choices, key=lambda choice: worth(choice[1], prices)), prices)
 
 

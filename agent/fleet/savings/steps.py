@@ -9,10 +9,10 @@ from agent.fleet.savings.findings import is_acting
 from agent.fleet.savings.money import less, per_month, worth
 from agent.fleet.savings.suggestion import suggest
 from agent.fleet.savings.tally import DaemonSetTally
-from agent.fleet.wording import long_count
 from agent.model.pod import Workload
 from agent.model.policy import Policy, governing
 from agent.model.quantity import MEMORY
+from agent.model.wording import count
 
 STEPS_SHOWN = 3
 
@@ -70,12 +70,12 @@ def _step(part: DaemonSetPart, tally: DaemonSetTally, policy: Policy | None, pri
     rises = any(move.resource == MEMORY and move.after > move.before for move in commit.drift)
     remedy = COMMIT if rises else None if is_acting(policy) else GIVE_POLICY
     if total.kills > 0 and remedy:
-        return step(remedy, f"it has had {long_count(total.kills, 'OOM kill')}", total.kills)
+        return step(remedy, f"it has had {count(total.kills, 'OOM kill')}", total.kills)
     if tally.misfits and is_off and not rises:
-        return step(COMMIT, f"today's no longer fits on {long_count(tally.misfits, 'node')}", tally.misfits)
+        return step(COMMIT, f"today's no longer fits on {count(tally.misfits, 'node')}", tally.misfits)
     choices: list[NextStep] = []
     if tally.short and remedy:
-        choices.append(step(remedy, f"memory use is above the request in {long_count(tally.short, 'pod')}"))
+        choices.append(step(remedy, f"memory use is above the request in {count(tally.short, 'pod')}"))
     bill = part.bill
     if bill and bill.change in (COMMIT, GIVE_POLICY) and (is_off or bill.change == GIVE_POLICY):
         choices.append(step(bill.change, "new nodes are planned with more than it needs", net=bill.releases))

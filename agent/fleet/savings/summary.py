@@ -23,13 +23,13 @@ from agent.fleet.savings.money import less, per_month, summed, worth
 from agent.fleet.savings.steps import next_steps, risk_of
 from agent.fleet.savings.suggestion import evidence, suggest
 from agent.fleet.savings.tally import MEANS, DaemonSetTally, PodTraits, Sums
-from agent.fleet.wording import long_count
 from agent.model.daemon_set import DaemonSet
 from agent.model.pod import Workload
 from agent.model.policy import Autoscaler, Policy, governing
 from agent.model.quantity import CPU, MEMORY, MI, Amounts, total
 from agent.model.report import DaemonReport, NodeFacts, ReportSpec
 from agent.model.wire import format_time, parse_time
+from agent.model.wording import count
 
 AGENT_REQUESTS: Amounts = {CPU: 10, MEMORY: 64 * MI}
 COORDINATOR_REQUESTS: Amounts = {CPU: 50, MEMORY: 128 * MI}
@@ -123,7 +123,7 @@ class FleetTally:
         notes = list(self.notes)
         if (warming := whole.pods - whole.measured_pods) and not self.period:
             notes.append(
-                f"Warming up, without readings or not running: {warming:,} of {long_count(whole.pods, 'pod')}. "
+                f"Warming up, without readings or not running: {warming:,} of {count(whole.pods, 'pod')}. "
                 "They count at their applied size, and no suggestion rests on them."
             )
         if self.namespace:

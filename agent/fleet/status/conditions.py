@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agent.fleet.wording import some
 from agent.model.wire import format_time
+from agent.model.wording import some
 
 NAMES_SHOWN = 3
 READY = "Ready"

@@ -6,31 +6,9 @@ from msgspec import Struct
 
 from agent.model.control import Control, Orders, Pause, Pin
 from agent.model.pod import Workload
-from agent.model.reason import CHANGES, Reason
+from agent.model.reason import Kind, Reason, Trait, reasons
 from agent.model.report import DaemonReport, NodeReport
 from agent.sizing.pin import misses
-
-_UNDER_WAY = frozenset(
-    {
-        Reason.RESTORE,
-        Reason.RESIZING,
-        Reason.API_UNAVAILABLE,
-        # A resize that failed is being taken back.
-        Reason.DEFERRED,
-        Reason.INFEASIBLE,
-        Reason.NODE_CAPACITY,
-        Reason.STUCK,
-        Reason.LIMIT_CUT_FAILED,
-    }
-)
-_ON_THE_WAY_TO_A_PIN = frozenset(
-    {Reason.PINNED, Reason.RESIZING, Reason.API_UNAVAILABLE, Reason.DEFERRED, Reason.POD_CGROUP_STALE}
-    | {Reason.SCHEDULING_BUSY, Reason.AWAITING_GRANT, Reason.BUDGET_IN_USE, Reason.INFEASIBLE}
-    | {Reason.NOT_RUNNING, Reason.NO_DATA, *CHANGES}
-)
-_AT_THE_SIZE = (Reason.PINNED, Reason.MAX_LIMIT, Reason.NODE_MEMORY, Reason.SUSPECTED_LEAK)
-"""The last three may be about a rescue beyond the pin."""
-_FOR_THE_NEXT_POD = (Reason.MODE_IN_PLACE, Reason.GAIN_TOO_SMALL, Reason.RESTART_REQUIRED)
 
 
 class Awaited(Struct, frozen=True):
@@ -134,11 +112,12 @@ def _pin_outcome(report: NodeReport, entry: DaemonReport, pin: Pin, awaited: Awa
         return Outcome.NOT_PINNED, why
     # The status shows a limit that the pod's own cgroup does not enforce yet, so the reason has the last word.
     stated = {name: size for name, size in pin.sizes.items() if name in entry.requested}
-    if entry.reason in _AT_THE_SIZE and not misses(stated, entry.applied):
+    # A cap may be about a rescue beyond the pin.
+    if (entry.reason == Reason.PINNED or entry.reason in reasons(Kind.CAPPED)) and not misses(stated, entry.applied):
         return Outcome.PINNED, ""
-    if entry.reason in _ON_THE_WAY_TO_A_PIN:
+    if entry.reason in reasons(Kind.CHANGING, Trait.ON_THE_WAY):
         return Outcome.UNFINISHED, f"still under way: {entry.message}"
-    remedy = "; delete the pod to have that now" if entry.reason in _FOR_THE_NEXT_POD else ""
+    remedy = "; delete the pod to have that now" if entry.reason in reasons(Trait.FOR_THE_NEXT_POD) else ""
     return Outcome.NOT_PINNED, f"{entry.reason}: {entry.message}{remedy}"
 
 
@@ -151,7 +130,9 @@ def _outcome(report: NodeReport, entry: DaemonReport, awaited: Awaited) -> tuple
         return Outcome.NOT_RESTORED, "its agent runs with --dry-run"
     if entry.reason == Reason.CONFLICT and is_changed(entry):
         return Outcome.NOT_RESTORED, entry.message
-    if entry.reason in _UNDER_WAY:
+    if entry.reason in (Reason.RESTORE, Reason.RESIZING) or entry.reason in reasons(
+        Trait.UNREACHABLE, Trait.TAKEN_BACK
+    ):
         return Outcome.UNFINISHED, f"still under way: {entry.message}"
     return Outcome.UNTOUCHED, ""
 

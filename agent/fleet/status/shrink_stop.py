@@ -10,9 +10,9 @@ from agent.fleet.status.conditions import Condition, of_type, some_of
 from agent.model.daemon_set import DaemonSet
 from agent.model.pod import Workload
 from agent.model.policy import Policy, ShrinkStop
+from agent.model.quantity import HOUR
 from agent.model.report import DaemonReport
 from agent.model.wire import parse_time
-from agent.sizing.usage.history import HOUR
 
 CONDITION = "ShrinkingStopped"
 FAILING_SHARE = 0.02

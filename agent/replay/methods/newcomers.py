@@ -5,13 +5,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from agent.fleet.birth.first_pod import ruled_requests
-from agent.model.quantity import GI, RESOURCES, Amounts, Resource
+from agent.model.quantity import GI, HOUR, RESOURCES, Amounts, Resource
 from agent.model.rule import NodeShape, SizeRule
 from agent.model.settings import Settings
 from agent.replay.input.rows import NodeSize
 from agent.replay.input.trace import Outline
 from agent.replay.methods.daemonfit import DaemonfitSizer
-from agent.replay.methods.sizer import HOUR
 from agent.sizing.node_rules.learning import Lesson, differs, learn
 
 RELEARN_SECONDS = HOUR

@@ -4,7 +4,8 @@ import math
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 
-from agent.replay.methods.sizer import DAY, Requests
+from agent.model.quantity import DAY
+from agent.replay.methods.sizer import Requests
 
 CPU_PERCENTILE = 0.95
 MEMORY_MARGIN = 1.15

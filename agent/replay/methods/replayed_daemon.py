@@ -13,8 +13,8 @@ from agent.model.decision import Hold, Resize
 from agent.model.node import Node
 from agent.model.pod import SYSTEM_CRITICAL_PRIORITY, Container, Pod, Role, Workload
 from agent.model.policy import Policy
-from agent.model.quantity import MEMORY, RESOURCES, Amounts, Resource
-from agent.model.reason import Reason
+from agent.model.quantity import DAY, HOUR, MEMORY, RESOURCES, Amounts, Resource
+from agent.model.reason import Reason, Trait, reasons
 from agent.model.report import DaemonReport
 from agent.model.sample import Sample
 from agent.model.size import Size, Sizes
@@ -24,9 +24,8 @@ from agent.sizing.entries import entry_of
 from agent.sizing.step import Step, step
 from agent.sizing.usage.climb import FULL_SHARE
 from agent.sizing.usage.demand import Estimate
-from agent.sizing.usage.history import DAY, HOUR, ContainerHistory
+from agent.sizing.usage.history import ContainerHistory
 
-LASTING_FLOORS = (Reason.CRITICAL_FLOOR, Reason.TEMPLATE_LIMIT, Reason.QOS_CLASS)
 _SOON_OVER = (Reason.COOLDOWN, Reason.WARMING_UP)
 
 
@@ -127,7 +126,9 @@ class ReplayedDaemon:
             wanes = wanes or size.limits != template.limits or history.kill is not None
             if history.kill:
                 self._killed[name] = history.memory.estimate(self._now)
-            if decision.reason in LASTING_FLOORS or (history.kill and decision.reason == Reason.RIGHT_SIZED):
+            if decision.reason in reasons(Trait.LASTING_FLOOR) or (
+                history.kill and decision.reason == Reason.RIGHT_SIZED
+            ):
                 self._floored[name] = [
                     resource
                     for resource, advice in taken.plan.advice[name].items()

@@ -2,9 +2,6 @@
 
 from typing import NamedTuple, Protocol
 
-DAY = 86400.0
-HOUR = 3600.0
-
 
 class Requests(NamedTuple):
     millicores: float

@@ -6,8 +6,8 @@ from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from agent.model.quantity import MI
-from agent.replay.methods.sizer import DAY, HOUR, Requests
+from agent.model.quantity import DAY, HOUR, MI
+from agent.replay.methods.sizer import Requests
 
 BUCKETS = 176
 BUCKET_RATIO = 1.05

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import jinja2
 
-from agent.model.quantity import GI, MI
-from agent.replay.methods.sizer import DAY, HOUR
+from agent.model.quantity import DAY, GI, HOUR, MI
 from agent.replay.output import wording
 from agent.replay.output.timeline import EMPTY, SLOTS, PlotSeries
 from agent.replay.play import Method, Player

@@ -1,7 +1,7 @@
 """The words and figures that the terminal and the HTML report share."""
 
-from agent.fleet.wording import long_count
-from agent.replay.methods.sizer import DAY, HOUR
+from agent.model.quantity import HOUR
+from agent.model.wording import count, duration
 from agent.replay.play import Method
 from agent.replay.score import Score, ratio
 from agent.replay.summary import Summary
@@ -34,8 +34,8 @@ def figures(score: Score) -> list[str]:
 
 def describe_trace(summary: Summary) -> str:
     return (
-        f"{long_count(summary.rows, 'row')}, {long_count(len(summary.workloads), 'workload')}, "
-        f"{long_count(summary.instances, 'instance')}, {duration(summary.length_seconds)} "
+        f"{count(summary.rows, 'row')}, {count(len(summary.workloads), 'workload')}, "
+        f"{count(summary.instances, 'instance')}, {duration(summary.length_seconds)} "
         f"(scored after {duration(summary.unscored_seconds)})"
     )
 
@@ -58,19 +58,11 @@ def notes(summary: Summary) -> list[str]:
     elif summary.unscored_seconds < HOUR:
         lines.append("The trace is so short that scoring starts within daemonfit's warm-up; try 4 hours or more.")
     if summary.skipped_rows:
-        lines.append(f"Left out: {long_count(summary.skipped_rows, 'row')} with a missing reading.")
+        lines.append(f"Left out: {count(summary.skipped_rows, 'row')} with a missing reading.")
     if summary.repeated_rows:
-        lines.append(f"Counted once: {long_count(summary.repeated_rows, 'repeated row')}.")
+        lines.append(f"Counted once: {count(summary.repeated_rows, 'repeated row')}.")
     lines += [f"Kept apart, although alike: {' and '.join(map(repr, names))}." for names in summary.similar_names[:5]]
     return lines
-
-
-def duration(seconds: float) -> str:
-    for unit, name in ((DAY, "day"), (HOUR, "hour"), (60, "minute")):
-        if seconds >= unit:
-            amount = round(seconds / unit, 1)
-            return f"{amount:g} {name}{'' if amount == 1 else 's'}"
-    return f"{seconds:.3g} s"
 
 
 def _figure(value: float | None, form: str) -> str:

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from agent.model.pod import Container, QoS, Role
-from agent.model.quantity import CPU, MEMORY, MI, STEP, Amounts, Resource, round_up
+from agent.model.quantity import CPU, DAY, MEMORY, MI, STEP, WEEK, Amounts, Resource, round_up
 from agent.model.reason import Reason
 from agent.model.rule import NodeShape
 from agent.model.size import Change, Size, changes
@@ -16,7 +16,7 @@ from agent.sizing.start.limits import start_limit
 from agent.sizing.usage.climb import FULL_SHARE, MIN_HEADROOM
 from agent.sizing.usage.demand import Estimate
 from agent.sizing.usage.demand_week import DAY_HOURS
-from agent.sizing.usage.history import DAY, WEEK, ContainerHistory
+from agent.sizing.usage.history import ContainerHistory
 
 MIN_REQUEST: Amounts = {CPU: 1, MEMORY: 8 * MI}
 MIN_CHANGE: Amounts = {CPU: 2, MEMORY: 4 * MI}

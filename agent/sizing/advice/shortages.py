@@ -3,10 +3,10 @@
 from agent.model.decision import Hold
 from agent.model.pod import Container
 from agent.model.policy import ContainerPolicy
-from agent.model.quantity import CPU, MI, Resource, round_up
+from agent.model.quantity import CPU, HOUR, MI, WEEK, Resource, round_up
 from agent.model.reason import Reason
 from agent.sizing.situation import Situation
-from agent.sizing.usage.history import HOUR, STARVED_MARKUP, WEEK
+from agent.sizing.usage.history import STARVED_MARKUP
 
 WAITING_RULE = "waiting"
 """A request that is raised under this rule waits for no cooldown."""

@@ -4,9 +4,8 @@ from collections.abc import Iterable
 
 from agent.model.node import Node
 from agent.model.policy import Policy
-from agent.model.quantity import RESOURCES, Amounts, Resource, total
+from agent.model.quantity import RESOURCES, WEEK, Amounts, Resource, total
 from agent.sizing.state.record import DaemonRecord
-from agent.sizing.usage.history import WEEK
 
 CROWDED_SHARE = 0.8
 FLEET_TIGHT_FROM = 1 / 3

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from agent.model.pod import Container, Pod, QoS
 from agent.model.policy import Policy
 from agent.model.quantity import CPU, MEMORY, MI, RESOURCES, round_down, round_up
-from agent.model.reason import Reason
+from agent.model.reason import Reason, Trait, reasons
 from agent.model.size import Sizes
 from agent.sizing.advice.recommend import is_fresh
 from agent.sizing.advice.runtime import HEAP_OVERHEAD, limit_at_start
@@ -19,7 +19,6 @@ CUT_OVER_USAGE = 1.2
 """The kubelet refuses a limit below usage, cache included, and its check races with the container."""
 NODE_MEMORY_SHARE = 0.9
 """Of the node's available memory, what one limit may promise."""
-LACK_OF_ROOM = (Reason.DEFERRED, Reason.NODE_CAPACITY)
 REFUSED_ROOM_TIMEOUTS = 12
 """Room that looked free, and that the kubelet refused, is not asked for again for this many resize timeouts."""
 
@@ -86,7 +85,7 @@ def in_place_frame(situation: Situation, birth: Frame, obstacle: Obstacle | None
             slot = Slot(container.name, resource)
             if whole_pod:
                 pinned[slot] = whole_pod
-            elif obstacle and obstacle.reason not in LACK_OF_ROOM and resource in obstacle.resources:
+            elif obstacle and obstacle.reason not in reasons(Trait.LACKS_ROOM) and resource in obstacle.resources:
                 pinned[slot] = obstacle.reason
             elif resource in container.restarts_on and not may_restart:
                 pinned[slot] = Reason.RESTART_REQUIRED
@@ -103,7 +102,7 @@ def in_place_frame(situation: Situation, birth: Frame, obstacle: Obstacle | None
 
 def _refused_room(situation: Situation) -> Obstacle | None:
     obstacle = situation.record.obstacle
-    if obstacle and obstacle.reason in LACK_OF_ROOM and obstacle.resources:
+    if obstacle and obstacle.reason in reasons(Trait.LACKS_ROOM) and obstacle.resources:
         lately = situation.now - obstacle.time < REFUSED_ROOM_TIMEOUTS * situation.settings.resize_timeout
         return obstacle if lately else None
     return None

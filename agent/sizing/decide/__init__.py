@@ -6,7 +6,7 @@ from agent.model.control import Control, Pause
 from agent.model.decision import Hold, Resize
 from agent.model.policy import Policy, applying
 from agent.model.quantity import RESOURCES
-from agent.model.reason import Reason
+from agent.model.reason import Reason, Trait, reasons
 from agent.sizing.advice.recommend import advise
 from agent.sizing.advice.shortages import why_unmeasurable
 from agent.sizing.claim import withdraw
@@ -28,7 +28,6 @@ from agent.sizing.state.record import was_sized
 
 __all__ = ["Plan", "decide"]
 
-RELEASED = (Reason.NO_POLICY, Reason.NOT_SELECTED)
 RELEASE_SECONDS = 10
 
 
@@ -101,7 +100,9 @@ def _is_to_be_restored(situation: Situation, hands_off: Hold | None) -> bool:
         return False
     if situation.control == Control.RESTORING:
         return hands_off is None or record.governed_at is not None or bool(record.unpinned)
-    released = hands_off is not None and hands_off.reason in RELEASED and situation.control == Control.RUNNING
+    released = (
+        hands_off is not None and hands_off.reason in reasons(Trait.RELEASED) and situation.control == Control.RUNNING
+    )
     # A policy that is deleted and created again is not gone.
     patience = min(situation.settings.cooldown, RELEASE_SECONDS)
     return released and record.governed_at is not None and situation.now - record.governed_at >= patience

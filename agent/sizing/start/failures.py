@@ -3,17 +3,15 @@
 from agent.model.decision import Hold
 from agent.model.pod import Container, Role
 from agent.model.quantity import CPU, MEMORY, describe_quantity
-from agent.model.reason import Reason
+from agent.model.reason import Reason, Trait, reasons
 from agent.sizing.situation import Situation
-
-_SAY_NOTHING = (Reason.NO_DATA, Reason.NOT_RUNNING, Reason.WARMING_UP, Reason.UNHEALTHY, Reason.RIGHT_SIZED)
 
 
 def naming_a_failed_start(situation: Situation, hold: Hold) -> Hold:
     """A reason that tells why there is no cure stays."""
     if (cause := why_start_fails(situation)) is None:
         return hold
-    if hold.reason in _SAY_NOTHING:
+    if hold.reason in reasons(Trait.HIDES_A_FAILED_START):
         return Hold(Reason.START_FAILED, cause, hold.request)
     return hold if cause in hold.message else Hold(hold.reason, f"{cause}; {hold.message}", hold.request)
 

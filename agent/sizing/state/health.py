@@ -3,19 +3,17 @@
 from msgspec.structs import replace
 
 from agent.model.pod import TEMPLATE_ANNOTATION, Pod
-from agent.model.reason import Reason
+from agent.model.quantity import DAY, HOUR
+from agent.model.reason import Trait, reasons
 from agent.model.size import Change, Sizes, changes, increases, with_values
 from agent.sizing.start.sizes import without_boost
 from agent.sizing.state.pod_state import SentResize, Settled
 from agent.sizing.state.record import DaemonRecord, Shrink, was_sized
-from agent.sizing.usage.history import DAY, HOUR
-
-_BY_USAGE = (Reason.GROW, Reason.SHRINK, Reason.REFERENCE)
 
 
 def shrink_after(resize: SentResize, pod: Pod, shrink: Shrink | None) -> Shrink | None:
     """What to hold the pod's health against. A restart that the resize itself calls for is no failure."""
-    if (resize.reason in _BY_USAGE or resize.restarts) and _shrinks(resize.before, resize.after):
+    if (resize.reason in reasons(Trait.BY_USAGE) or resize.restarts) and _shrinks(resize.before, resize.after):
         # A restart that an earlier resize called for may be still to come.
         restarts = max(pod.restart_count, shrink.restart_count if shrink else 0)
         earlier = shrink.cut_from if shrink and resize.time - shrink.time < HOUR else {}

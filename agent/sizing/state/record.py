@@ -6,14 +6,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agent.model.pod import TEMPLATE_ANNOTATION, Container, Pod
-from agent.model.quantity import Amounts, Resource
+from agent.model.quantity import DAY, Amounts, Resource
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport
 from agent.model.settings import Settings
 from agent.model.size import Sizes
 from agent.sizing.state.pod_state import SETTLED, Evicting, PodState, SentResize
 from agent.sizing.state.template import unboosted_at_birth, was_rewritten_at_birth
-from agent.sizing.usage.history import DAY, ContainerHistory
+from agent.sizing.usage.history import ContainerHistory
 
 LOAD_LAG = 900
 LOAD_HALF_LIFE = 7 * DAY

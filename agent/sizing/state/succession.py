@@ -6,8 +6,8 @@ from copy import deepcopy
 from typing import NamedTuple
 
 from agent.model.pod import Pod, Workload
+from agent.model.quantity import DAY, HOUR
 from agent.sizing.state.record import DaemonRecord
-from agent.sizing.usage.history import DAY, HOUR
 
 HISTORY_KEPT = 8 * DAY
 ENTRY_KEPT = HOUR

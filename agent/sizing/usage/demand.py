@@ -7,10 +7,9 @@ from math import ceil, inf, isfinite
 
 from msgspec import Struct
 
-from agent.model.quantity import CPU, Resource
+from agent.model.quantity import CPU, DAY, HOUR, Resource
 from agent.sizing.usage.demand_cpu import CpuUse
 from agent.sizing.usage.demand_memory import MemoryUse
-from agent.sizing.usage.demand_week import DAY, HOUR
 
 MARGIN = 0.1
 """Headroom that even perfectly steady CPU use gets. Memory's is about as much, and has rules of its own."""

@@ -2,7 +2,8 @@
 
 from msgspec import Struct, field
 
-from agent.sizing.usage.demand_week import DAY, DAY_HOURS, HOUR, UNSEEN, WEEK_HOURS, Week, hour_of
+from agent.model.quantity import DAY, HOUR
+from agent.sizing.usage.demand_week import DAY_HOURS, UNSEEN, WEEK_HOURS, Week, hour_of
 
 BLOCK_SECONDS = 300
 HELD_BLOCKS = 16

@@ -4,8 +4,8 @@ from operator import sub
 
 from msgspec import Struct, field
 
-from agent.model.quantity import GI, MI
-from agent.sizing.usage.demand_week import DAY, DAY_HOURS, HOUR, UNSEEN, Week, hour_of
+from agent.model.quantity import DAY, GI, HOUR, MI
+from agent.sizing.usage.demand_week import DAY_HOURS, UNSEEN, Week, hour_of
 
 HELD_HOURS = DAY_HOURS + 1
 LOOKAHEAD_HOURS = 12

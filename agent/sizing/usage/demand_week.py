@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-HOUR = 3600
+from agent.model.quantity import HOUR
+
 DAY_HOURS = 24
 WEEK_HOURS = 7 * DAY_HOURS
-DAY = DAY_HOURS * HOUR
 UNSEEN = -1
 
 

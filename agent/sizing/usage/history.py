@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 
 from agent.model.node import Host
-from agent.model.quantity import CPU, MEMORY, MI, Resource
+from agent.model.quantity import CPU, DAY, HOUR, MEMORY, MI, WEEK, Resource
 from agent.model.sample import Memory, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
@@ -21,10 +21,6 @@ from agent.sizing.usage.memory import (
 )
 from agent.sizing.usage.runs import Runs
 from agent.sizing.usage.waiting import Waits
-
-HOUR = 3600
-DAY = 24 * HOUR
-WEEK = 7 * DAY
 
 CLIMB_KEPT = (HOUR, DAY, WEEK)
 """How long a rescue's limit stays before recorded peaks alone decide: longer each time that the climb came back."""

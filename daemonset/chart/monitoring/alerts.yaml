@@ -1,4 +1,5 @@
 # A Prometheus rule file. A counter has no series before its first event, so `x unless x offset ...` catches that one.
+# `make generate` writes the selectors of reasons, from agent/model/reason.py.
 groups:
   - name: daemonfit-daemons
     rules:
@@ -14,7 +15,7 @@ groups:
       - alert: DaemonfitDaemonCapped
         expr: >-
           count by (namespace, daemonset, reason) (daemonfit_decision{
-          reason=~"MaxAllowed|MaxLimit|LimitRange|NoRoom|DaemonShare|NodeCapacity|NodeMemory|SuspectedLeak"})
+          reason=~"MaxAllowed|MaxLimit|RequestsOnly|RuntimeLimit|LimitRange|NoRoom|DaemonShare|NodeCapacity|NodeMemory|SuspectedLeak|PodLevelResources"})
         for: 1h
         labels: {severity: info}
         annotations:
@@ -23,12 +24,19 @@ groups:
       - alert: DaemonfitResizeFailing
         expr: >-
           count by (namespace, daemonset, reason) (daemonfit_decision{
-          reason=~"Infeasible|Deferred|Stuck|LimitCutFailed|Unverified|Quota|Forbidden|Rejected|CoordinatorUnavailable"})
+          reason=~"CoordinatorUnavailable|Infeasible|Deferred|Stuck|LimitCutFailed|Unverified|PodCgroupStale|Quota|Forbidden|Rejected"})
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.daemonset }} cannot be resized on {{ $value }} node(s): {{ $labels.reason }}."
           description: "`daemonfit explain POD` shows what refused."
+      - alert: DaemonfitStartFailed
+        expr: count by (namespace, daemonset) (daemonfit_decision{reason=~"StartFailed"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.daemonset }} cannot start on {{ $value }} node(s), for lack of memory or CPU."
+          description: "`daemonfit explain POD` names the container and the limit to raise."
       - alert: DaemonfitPolicyUnusable
         expr: count by (namespace, daemonset, reason) (daemonfit_decision{reason=~"InvalidPolicy|Conflict"})
         for: 15m
@@ -60,7 +68,7 @@ groups:
           summary: "{{ $value }} agent(s) do not answer."
           description: Daemons on those nodes keep their sizes, and are not rescued.
       - alert: DaemonfitApiUnreachable
-        expr: count(count by (node) (daemonfit_decision{reason="ApiUnavailable"}))
+        expr: count(count by (node) (daemonfit_decision{reason=~"ApiUnavailable"}))
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -7,7 +7,7 @@ import pytest
 
 from agent.coordinator.webhook import certificate
 from agent.coordinator.webhook.certificate_sync import CONFIGURATIONS, CURRENT, PREVIOUS
-from agent.sizing.usage.history import DAY
+from agent.model.quantity import DAY
 from tests.cluster.kit import container, daemon_set, hold, mebibytes, memory, policy, uid
 from tests.testbed import wait_for
 

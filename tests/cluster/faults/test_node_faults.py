@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from agent.sizing.usage.history import DAY
+from agent.model.quantity import DAY
 from tests.cluster.faults.scene import NODE, oversized, shrunk
 from tests.cluster.kit import container, daemon_set, hold, memory, millicores, policy, uid
 from tests.testbed import wait_for

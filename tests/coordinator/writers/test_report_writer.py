@@ -10,7 +10,7 @@ from agent.coordinator.writers.report_writer import ReportWriter
 from agent.fleet.birth.recovery import was_unplaced
 from agent.kube import paths
 from agent.kube.client import ApiError
-from agent.model.control import Control, Orders, Pause
+from agent.model.control import Orders, Pause
 from agent.model.report import Sampled
 from agent.model.wire import to_wire
 from tests.coordinator.fake_api import FakeApi
@@ -141,7 +141,7 @@ async def test_a_stuck_pod_on_a_node_without_a_report_is_replaced_at_the_templat
     fleet, enlarged = world.mirrors.fleet, stuck(node="new", name="logs-new")
     fleet.unscheduled["ns/logs-new"], path = enlarged, paths.pod("ns", "logs-new")
     await world.wait(60)
-    fleet.control["switch"] = Control.PAUSED
+    fleet.control["switch"] = Orders((Pause(),))
     await world.wait(10)
     assert path not in world.api.writes
     fleet.control.clear()

@@ -5,7 +5,7 @@ import pytest
 from agent.fleet.birth.pipeline import birth_of, needs_site
 from agent.fleet.birth.site import Site
 from agent.fleet.birth.wish import Source
-from agent.model.control import Control
+from agent.model.control import Orders, Pause
 from agent.model.daemon_set import Placement
 from agent.model.pod import SYSTEM_CRITICAL_PRIORITY, QoS, Workload
 from agent.model.policy import Autoscaler, FleetStatus, ShrinkStop, Starts, UpdateMode
@@ -89,7 +89,7 @@ CASES = {
     "agents that only pretend": (born(ruled(20), reports=report(name="b", dry_run=True)), None),
     "a kubelet yet to report": (born(ruled(150), on=node(created_at=NOW, allocatable={})), None),
     "outside the canary": (born(ruled(150, node_selector=GPUS_ONLY)), None),
-    "paused": (born(ruled(150), control=Control.PAUSED), None),
+    "paused": (born(ruled(150), control=Orders((Pause(),))), None),
 }
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from agent.fleet.birth.pipeline import birth_of
 from agent.fleet.birth.wish import Source
-from agent.model.control import Control
+from agent.model.control import Control, Orders, Pause
 from agent.model.pod import Container, Workload
 from agent.model.policy import UpdateMode, Vpa
 from agent.model.quantity import CPU
@@ -46,8 +46,8 @@ UNCHANGED = {
     "dry-run report": (pod(), fleet(reports=report(dry_run=True))),
     "pod-level resources": (pod(pod_level=Size(memory(200))), fleet()),
     "outside the canary": (pod(), fleet(policies=policy(node_percentage=0))),
-    "paused": (pod(), fleet(control=Control.PAUSED)),
-    "restoring": (pod(), fleet(control=Control.RESTORING)),
+    "paused": (pod(), fleet(control=Orders((Pause(),)))),
+    "restoring": (pod(), fleet(control=Orders((Pause(state=Control.RESTORING),)))),
     "another controller's pod": (
         pod(workload=KRUISE),
         fleet(policies=policy(target=KRUISE), reports=report(entry(daemon_set=KRUISE.name))),
@@ -78,7 +78,7 @@ SIZED = {
     "rollout without surge": (pod(revision="r2"), fleet(), sizes(400)),
     "paused, where the template would not fit": (
         pod(),
-        fleet(control=Control.PAUSED, reports=report(entry(birth=sizes(40), template_fits=False))),
+        fleet(control=Orders((Pause(),)), reports=report(entry(birth=sizes(40), template_fits=False))),
         sizes(40),
     ),
     "a grant whose replacement has reported": (
@@ -148,7 +148,7 @@ def test_a_surge_never_squeezes_a_guaranteed_pod():
 @pytest.mark.parametrize(("free", "expected"), [(64, sizes(40)), (128, None)])
 def test_while_paused_a_surge_is_sized_if_the_template_does_not_fit_beside_the_old_pod(free, expected):
     known = report(entry(birth=sizes(40), spare={}), facts=NodeFacts(free=sizes(free)["main"].requests))
-    birth = sized(pod(revision="r2"), fleet(daemon_sets=SURGING, reports=known, control=Control.PAUSED))
+    birth = sized(pod(revision="r2"), fleet(daemon_sets=SURGING, reports=known, control=Orders((Pause(),))))
     assert birth == expected
 
 

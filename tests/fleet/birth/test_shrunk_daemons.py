@@ -11,7 +11,7 @@ from agent.fleet.birth.successor import as_created
 from agent.fleet.diagnosis.cluster import check_stranded
 from agent.fleet.status.conditions import of_type
 from agent.fleet.status.policy_status import Findings, PolicyStatus, next_status, take_census
-from agent.model.control import Control
+from agent.model.control import Orders, Pause
 from agent.model.pod import ASKED_ANNOTATION, TEMPLATE_ANNOTATION, Container
 from agent.model.policy import UpdateMode
 from agent.model.quantity import CPU, MEMORY, MI
@@ -119,7 +119,7 @@ def test_a_stranded_pod_is_named_at_once_in_the_status_and_by_doctor():
 
 
 def test_a_pause_does_not_hand_a_raised_template_to_a_node_that_cannot_admit_it():
-    paused = {"reports": leaving(256, replace(SHRUNK, template_fits=True)), "control": {"switch": Control.PAUSED}}
+    paused = {"reports": leaving(256, replace(SHRUNK, template_fits=True)), "control": {"switch": Orders((Pause(),))}}
     assert born(pod(sizes(300)), **paused) == 300
     assert born(pod(sizes(450)), **paused) == 276
 

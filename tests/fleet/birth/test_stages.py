@@ -5,7 +5,7 @@ import pytest
 from agent.fleet.birth.origins import Stage
 from agent.fleet.birth.pipeline import birth_of
 from agent.fleet.birth.simulation import born_on
-from agent.model.control import Control
+from agent.model.control import Orders, Pause
 from agent.model.namespace import LimitRule
 from agent.model.policy import Autoscaler, FleetStatus, UpdateMode
 from agent.model.quantity import MEMORY, MI
@@ -82,8 +82,8 @@ def test_a_value_that_no_stage_moved_has_no_origin():
     ("cluster", "reason"),
     [
         ({"policies": None}, Reason.NO_POLICY),
-        ({"control": Control.PAUSED}, Reason.PAUSED),
-        ({"reports": report(dry_run=True)}, Reason.REJECTED),
+        ({"control": Orders((Pause(),))}, Reason.PAUSED),
+        ({"reports": report(dry_run=True)}, Reason.DRY_RUN),
         ({"reports": report(withdrawals=withdrawal())}, Reason.NO_ROOM),
         ({"reports": report(entry(birth={}))}, Reason.NO_DATA),
         ({"reports": None, "nodes": NODE}, Reason.NO_DATA),
@@ -99,4 +99,4 @@ def test_a_simulation_gives_a_report_an_entry_or_neither():
     assert born_on(NODE, pod(), RULED, None, NOW) == sizes(200, 1000)
     assert born_on(NODE, pod(), RULED, None, NOW, (LimitRule(max=memory(600)),)) == sizes(200, 600)
     assert born_on(NODE, pod(), policy(mode=UpdateMode.OFF), entry(), NOW) == sizes(100)
-    assert born_on(NODE, pod(), policy(), entry(), NOW, cluster=fleet(control=Control.PAUSED)) == sizes(100)
+    assert born_on(NODE, pod(), policy(), entry(), NOW, cluster=fleet(control=Orders((Pause(),)))) == sizes(100)

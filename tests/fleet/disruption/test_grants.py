@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from agent.fleet.disruption.evictions import Eviction, eviction_denial
 from agent.fleet.disruption.grants import Inspection, asks_in, screen, slots, verify
-from agent.model.control import Control
+from agent.model.control import Orders, Pause
 from agent.model.pod import Container, OomKill, Workload
 from agent.model.policy import UpdateMode
 from agent.model.quantity import CPU
@@ -77,7 +77,7 @@ def test_granted(case):
         (Reason.CONFLICT, {"policies": [policy(), policy(name="other")]}),
         (Reason.MODE_IN_PLACE, {"policies": policy(mode=UpdateMode.IN_PLACE)}),
         (Reason.RESTART_REQUIRED, {"reports": report(asking(action=Disruption.RESTART))}),
-        (Reason.REJECTED, {"reports": report(asking(), dry_run=True)}),
+        (Reason.DRY_RUN, {"reports": report(asking(), dry_run=True)}),
         (Reason.REJECTED, {"reports": report(asking({"stranger": Size(memory(1))}))}),
         (Reason.NOT_RUNNING, {"daemon_sets": None}),
         (Reason.NOT_RUNNING, {"pods": []}),
@@ -154,7 +154,7 @@ def test_any_other_eviction_is_denied(eviction, granted, cluster, said):
 
 @pytest.mark.parametrize(
     ("cluster", "reason"),
-    [({"control": Control.PAUSED}, Reason.PAUSED), ({"policies": policy(node_percentage=0)}, Reason.NOT_SELECTED)],
+    [({"control": Orders((Pause(),))}, Reason.PAUSED), ({"policies": policy(node_percentage=0)}, Reason.NOT_SELECTED)],
 )
 def test_a_pause_or_a_narrowed_canary_refuses_grants_and_voids_open_ones(cluster, reason):
     assert answer(**cluster) == reason

@@ -1,7 +1,7 @@
 import pytest
 
 from agent.fleet.status.policy_status import Findings, PolicyStatus, next_status, take_census
-from agent.model.control import Control, Orders, Pause, Pin
+from agent.model.control import Orders, Pause, Pin
 from agent.model.pod import Workload
 from agent.model.policy import FleetStatus, UpdateMode, Vpa
 from agent.model.quantity import CPU
@@ -29,7 +29,7 @@ RIVALS = [policy(), policy(name="other")]
         (policy(error="spec.x: bad"), {}, ("False", "InvalidPolicy"), "spec.x: bad"),
         (policy(), {"daemon_sets": None}, ("False", "TargetNotFound"), "ns/logs"),
         (policy(), {"vpas": Vpa("ns", "v", LOGS, True)}, ("False", "Conflict"), "VerticalPodAutoscaler v"),
-        (policy(), {"control": Control.PAUSED}, ("True", "Paused"), "daemonfit resume"),
+        (policy(), {"control": Orders((Pause(),))}, ("True", "Paused"), "daemonfit resume"),
         (policy(), {"control": Orders((Pause(**NAMED, reason="INC-7"),))}, ("True", "Paused"), "INC-7"),
         (policy(), {"control": Orders((Pause(namespace="ns", daemon_set="other"),))}, ("True", "Active"), "ns/logs"),
         (policy(), {"control": Orders(pins=(Pin(**NAMED),))}, ("True", "Pinned"), "resume ns/logs"),

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from agent.model.policy import FleetStatus
-from agent.model.quantity import MEMORY, MI
+from agent.model.quantity import HOUR, MEMORY, MI
 from agent.model.reason import Reason
 from agent.model.rule import Experience, GroupFactor, NodeShape, SizeRule
 from agent.model.sample import Sample
@@ -11,7 +11,6 @@ from agent.replay.methods.ideal_pod import IdealPod
 from agent.sizing.decide import decide
 from agent.sizing.node_rules.prior import rule_floor
 from agent.sizing.usage.demand import Estimate
-from agent.sizing.usage.history import HOUR
 from tests.sizing.builders import NOW, anonymous, node, pod, policy, situation, watched
 
 RULE = SizeRule(base=100, per_pod=2)

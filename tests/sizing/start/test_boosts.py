@@ -10,11 +10,10 @@ from agent.model.control import Control
 from agent.model.decision import Evict, Hold, Resize
 from agent.model.pod import ASKED_ANNOTATION, TEMPLATE_ANNOTATION
 from agent.model.policy import Autoscaler, Boost, ContainerPolicy, FleetStatus, UpdateMode
-from agent.model.quantity import CPU, MI
+from agent.model.quantity import CPU, HOUR, MI
 from agent.model.report import Sampled
 from agent.model.wire import to_wire
 from agent.sizing.state.template import Asked
-from agent.sizing.usage.history import HOUR
 from tests.fleet import builders as fleet
 from tests.sizing.builders import asking_for, node, pod, pod_cgroup_limits, policy, size
 from tests.sizing.model_node import Use

@@ -4,10 +4,9 @@ import pytest
 
 from agent.model.decision import Evict
 from agent.model.pod import TEMPLATE_ANNOTATION, WHOLE_POD, Role
-from agent.model.quantity import CPU, MEMORY, MI
+from agent.model.quantity import CPU, DAY, HOUR, MEMORY, MI
 from agent.sizing.state.health import note_health
 from agent.sizing.state.record import DaemonRecord
-from agent.sizing.usage.history import DAY, HOUR
 from agent.sizing.usage.runs import Runs
 from tests.sizing.builders import NOW, asking_for, container, node, pod, policy, size
 from tests.sizing.model_node import Use

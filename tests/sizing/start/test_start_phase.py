@@ -6,10 +6,9 @@ from msgspec.structs import replace
 from agent.model.decision import Evict, Resize
 from agent.model.pod import OomKill, QoS, Role
 from agent.model.policy import UpdateMode
-from agent.model.quantity import CPU, MEMORY, MI
+from agent.model.quantity import CPU, HOUR, MEMORY, MI
 from agent.model.reason import Reason
 from agent.sizing.decide import decide
-from agent.sizing.usage.history import HOUR
 from tests.sizing.builders import NOW, asking_for, container, node, pod, policy, situation, size
 from tests.sizing.model_node import Use
 from tests.sizing.world import World

@@ -1,13 +1,13 @@
 from msgspec.structs import replace
 
 from agent.model.node import Host
-from agent.model.quantity import MI
+from agent.model.quantity import DAY, HOUR, MI, WEEK
 from agent.model.reason import Reason
 from agent.model.sample import Memory, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
 from agent.sizing.decide import decide
-from agent.sizing.usage.history import DAY, HOUR, WEEK, ContainerHistory
+from agent.sizing.usage.history import ContainerHistory
 from tests.sizing import builders as build
 
 

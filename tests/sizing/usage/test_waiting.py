@@ -6,10 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 from agent.model.node import Host
-from agent.model.quantity import CPU, MI
+from agent.model.quantity import CPU, DAY, HOUR, MI
 from agent.model.sample import Sample
 from agent.model.settings import Settings
-from agent.sizing.usage.history import DAY, HOUR
 from agent.sizing.usage.intake import take_in
 from agent.sizing.usage.waiting import Waits
 from tests.sizing import promises

@@ -8,12 +8,12 @@ from operator import or_
 
 from msgspec import Struct
 
-from agent.fleet.wording import long_count
 from agent.model.errors import UserError
 from agent.model.pod import Workload
 from agent.model.quantity import Amounts, Resource
 from agent.model.report import NodeFacts
 from agent.model.wire import format_time
+from agent.model.wording import count
 from agent.replay.input.prometheus import metrics
 from agent.replay.input.prometheus.client import Prometheus
 from agent.replay.input.prometheus.history import Span, read_amount
@@ -82,7 +82,7 @@ async def survey(
     found.departed = {name for name in names if lives[name].end < history.end}
     if min(found.weights.values()) < 1:
         found.notes.append(
-            f"{len(found.departed):,} of the {long_count(len(names), 'node')} have gone, and there were "
+            f"{len(found.departed):,} of the {count(len(names), 'node')} have gone, and there were "
             f"{sum(found.weights.values()):,.1f} on average. Each counts in means and room by the time that it lived, "
             "and in full for a suggested template."
         )
