@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import closing
+from types import ModuleType
 from typing import NoReturn
 
 from agent import __version__
@@ -104,6 +105,12 @@ def _command_first(argv: list[str]) -> list[str]:
     return argv[position : position + 1] + argv[:position] + argv[position + 1 :]
 
 
+def _module_of(command: str) -> ModuleType:
+    """Imports the module with the command's `add_arguments` and `run`. A package keeps them in `command.py`."""
+    module = importlib.import_module(f"agent.cli.{command.replace('-', '_')}")
+    return module if hasattr(module, "add_arguments") else importlib.import_module(f"{module.__name__}.command")
+
+
 def _run(argv: list[str]) -> int:
     parser = _Parser(prog="daemonfit", description="Sizes each DaemonSet pod for its own node.")
     parser.add_argument("--version", action="version", version=f"daemonfit {__version__}")
@@ -112,7 +119,7 @@ def _run(argv: list[str]) -> int:
         epilog = f"Each flag is also an environment variable: --some-flag is {ENV_PREFIX}SOME_FLAG."
         command = commands.add_parser(name, help=summary, description=summary, epilog=epilog, allow_abbrev=False)
         if argv[:1] == [name]:
-            module = importlib.import_module(f"agent.cli.{name.replace('-', '_')}")
+            module = _module_of(name)
             module.add_arguments(command)
             read_environment(command, os.environ)
             code: int = module.run(command.parse_intermixed_args(argv[1:]))
