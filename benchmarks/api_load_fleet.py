@@ -16,9 +16,10 @@ import psutil
 from agent.daemon.cluster.view import ClusterView
 from agent.daemon.node_agent import START_SPREAD
 from agent.kube import paths
-from agent.kube.client import ApiError, Client
+from agent.kube.client import Client
 from agent.kube.credentials import load_credentials
 from agent.kube.decoders.policies import parse_policy
+from agent.kube.errors import ApiError
 from agent.kube.watch import WATCH_SECONDS
 from agent.model.settings import Settings
 from tests.cluster.kit import container, policy
@@ -186,7 +187,7 @@ async def measure(server, credentials, nodes):
 
 
 async def main(agents, pods, token):
-    admin = load_credentials()
+    admin = load_credentials(None)
     credentials = replace(admin, current=replace(admin.current, authorization=f"Bearer {token}"), renew=None)
     nodes = [f"node-{n}" for n in range(agents)]
     async with Client(admin, "benchmark") as client:

@@ -15,8 +15,7 @@ from agent.fleet.history.recorder import Recorder
 from agent.fleet.savings.tally import PodTraits
 from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.kube.decoders.history import day_data, parse_day
-from agent.kube.decoders.nodes import parse_node
-from agent.kube.decoders.reports import parse_report
+from agent.kube.decoders.nodes import parse_node, parse_report
 from agent.kube.paths import DAEMON_SETS
 from agent.model.quantity import DAY
 from benchmarks.coordinator_api import DAEMONS, StandIn, history_path, node, report

@@ -3,9 +3,8 @@
 from agent.cli.listing import Lister, policies_in
 from agent.fleet.state import Fleet
 from agent.kube import paths
-from agent.kube.decoders.namespaces import parse_limit_range
-from agent.kube.decoders.policies import parse_policy, parse_vpa
-from agent.kube.decoders.quotas import parse_quota
+from agent.kube.decoders.fleet import parse_quota
+from agent.kube.decoders.policies import parse_limit_range, parse_policy, parse_vpa
 
 
 async def list_rules(lister: Lister, namespace: str | None) -> Fleet:

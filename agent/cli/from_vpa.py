@@ -25,9 +25,9 @@ from agent.cli.kubectl import (
 )
 from agent.cli.policy_fields import SPEC, pruned
 from agent.kube import paths
-from agent.kube.client import ApiError
 from agent.kube.decoders.policies import parse_policy, parse_vpa
 from agent.kube.decoding import Shape, decode
+from agent.kube.errors import ApiError
 from agent.model.errors import UserError
 from agent.model.pod import Owner
 from agent.model.policy import Policy, UpdateMode, applying

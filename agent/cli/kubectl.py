@@ -26,10 +26,9 @@ from agent.kube.credentials import (
     has_service_account,
     own_namespace,
 )
-from agent.kube.kubeconfig import context_namespace, from_kubeconfig
-from agent.kube.kubeconfig.exec_plugin import PluginTerms, TerminalWantedError
-from agent.kube.kubeconfig.proxy import proxy_from_environment
-from agent.kube.patient_client import PatientClient
+from agent.kube.exec_plugin import PluginTerms, TerminalWantedError
+from agent.kube.kubeconfig import context_namespace, from_kubeconfig, proxy_from_environment
+from agent.kube.retrying_client import RetryingClient
 from agent.model.errors import UserError
 
 FORMAT_VERSION = 1
@@ -100,7 +99,7 @@ async def connect(args: Namespace) -> AsyncIterator[Client]:
     credentials.impersonation = msgspec.structs.replace(credentials.impersonation, **given)
     credentials.impersonation.headers()  # Its error is about the flags, not about the network.
     seconds = getattr(args, "request_timeout", None)
-    async with PatientClient(credentials, f"daemonfit-cli/{__version__}", seconds) as client:
+    async with RetryingClient(credentials, f"daemonfit-cli/{__version__}", seconds) as client:
         yield client
 
 

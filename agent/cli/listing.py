@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
-from agent.kube.client import ApiError, Client, Param
+from agent.kube.client import Client, Param
 from agent.kube.decoders.daemon_sets import parse_daemon_set, parse_pod_template
+from agent.kube.errors import ApiError
 from agent.kube.paths import API_VERSION, collection
 from agent.model.daemon_set import DaemonSet
 from agent.model.pod import DAEMON_POD_KEY

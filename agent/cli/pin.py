@@ -15,8 +15,7 @@ from agent.cli.switch.waiting import confirm, silence, silent_nodes, unanswered
 from agent.fleet.status.roll_call import Outcome, PodResult, Roll, pin_results
 from agent.kube import paths
 from agent.kube.client import Client
-from agent.kube.decoders.nodes import parse_node
-from agent.kube.decoders.reports import parse_report
+from agent.kube.decoders.nodes import parse_node, parse_report
 from agent.model.control import Pin
 from agent.model.errors import UserError
 from agent.model.node import Node

@@ -15,7 +15,7 @@ from agent.cli.switch.flags import add_reason_argument, add_switch_arguments
 from agent.cli.switch.issuer import checked_home, terms_of
 from agent.cli.switch.waiting import call_roll, silence, silent_nodes, unanswered, wait
 from agent.fleet.status.roll_call import Awaited, Outcome, Roll, is_changed, results
-from agent.kube.client import ApiError
+from agent.kube.errors import ApiError
 from agent.model.control import Control, Pause
 from agent.model.errors import UserError
 from agent.model.pod import Workload

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from agent.kube import paths
-from agent.kube.client import ApiError, Client, Param
+from agent.kube.client import Client, Param
 from agent.kube.decoding import Metadata, Shape, decode
+from agent.kube.errors import ApiError
 from agent.model.policy import Autoscaler
 
 NODE_POOLS = tuple(f"/apis/karpenter.sh/{version}/nodepools" for version in ("v1", "v1beta1"))

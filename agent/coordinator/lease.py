@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from agent.kube.client import ApiError, Client
+from agent.kube.client import Client
 from agent.kube.decoding import Metadata, Shape, decode
+from agent.kube.errors import ApiError
 
 log = logging.getLogger(__name__)
 

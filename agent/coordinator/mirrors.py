@@ -18,19 +18,24 @@ from agent.fleet.status.policy_status import PolicyStatus
 from agent.fleet.status.report_conditions import report_conditions
 from agent.kube import paths
 from agent.kube.client import Client
-from agent.kube.decoders.cluster_policies import NAMESPACES, parse_cluster_policy, parse_namespace
 from agent.kube.decoders.daemon_sets import parse_daemon_set
-from agent.kube.decoders.namespaces import parse_limit_range
-from agent.kube.decoders.node_claims import NODE_CLAIMS, parse_node_claim
-from agent.kube.decoders.nodes import parse_node
+from agent.kube.decoders.fleet import (
+    SAMPLES_NAME,
+    parse_cluster_policy,
+    parse_cluster_policy_status,
+    parse_conditions,
+    parse_namespace,
+    parse_node_claim,
+    parse_policy_status,
+    parse_quota,
+    parse_samples,
+)
+from agent.kube.decoders.nodes import parse_node, parse_report
 from agent.kube.decoders.pods import UNSCHEDULED_DAEMONS, parse_pod
-from agent.kube.decoders.policies import parse_policy, parse_vpa
-from agent.kube.decoders.quotas import QUOTAS, parse_quota
-from agent.kube.decoders.reports import parse_report
-from agent.kube.decoders.samples import SAMPLES_NAME, parse_samples
-from agent.kube.decoders.statuses import parse_cluster_policy_status, parse_conditions, parse_policy_status
+from agent.kube.decoders.policies import parse_limit_range, parse_policy, parse_vpa
 from agent.kube.decoding import NULL, Metadata, Shape, decode
 from agent.kube.orders_mirror import OrdersMirror
+from agent.kube.paths import NAMESPACES, NODE_CLAIMS, QUOTAS
 from agent.kube.watch import Mirror
 from agent.model.cluster_policy import ClusterPolicy
 from agent.model.daemon_set import AGENT_SELECTOR, DaemonSet

@@ -37,9 +37,9 @@ from agent.coordinator.writers.report_writer import ReportWriter
 from agent.coordinator.writers.sample_writer import SampleWriter
 from agent.fleet.birth.recovery import stranded_pods
 from agent.host.output import LineWriter
-from agent.kube.backoff import jittered_delay
-from agent.kube.client import ApiError, Client
+from agent.kube.client import Client
 from agent.kube.credentials import Credentials
+from agent.kube.errors import ApiError, jittered_delay
 from agent.model.errors import UserError
 from agent.model.policy import Autoscaler
 

@@ -10,9 +10,9 @@ from agent.daemon.daemon_state import Daemon
 from agent.daemon.publish.announcer import Announcer
 from agent.daemon.refusals import eviction_failure, resize_failure
 from agent.kube import paths
-from agent.kube.backoff import jittered_delay
-from agent.kube.client import ApiError, Client, Patch
+from agent.kube.client import Client, Patch
 from agent.kube.decoders.pods import parse_pod
+from agent.kube.errors import ApiError, jittered_delay
 from agent.model.decision import Evict, Resize
 from agent.model.node import Node
 from agent.model.pod import WHOLE_POD, Pod, Role

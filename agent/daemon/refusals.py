@@ -6,7 +6,8 @@ import re
 import msgspec
 
 from agent.kube import paths
-from agent.kube.client import ApiError, Client
+from agent.kube.client import Client
+from agent.kube.errors import ApiError
 from agent.model.reason import Reason
 from agent.sizing.outcomes import Failure
 

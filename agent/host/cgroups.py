@@ -5,9 +5,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from agent.host.cgroup_files import OpenNumber, Table
+from agent.host.cgroup_files import Cgroup, CgroupV1, CgroupV2, OpenNumber, Table
 from agent.host.cgroup_layout import Layout
-from agent.host.cgroup_versions import Cgroup, CgroupV1, CgroupV2
 from agent.model.errors import UserError
 from agent.model.pod import Pod
 from agent.model.quantity import CPU, MEMORY, Amounts

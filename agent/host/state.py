@@ -51,7 +51,7 @@ class StateFile(Generic[T]):
             raise UserError(f"cannot write in the state directory {directory}; {remedy}")
 
     def lock(self) -> bool:
-        """Whether this is now the node's only acting agent. The lock ends with `unlock`, or with the process."""
+        """Returns whether this is now the node's only acting agent. The lock ends with this object."""
         try:
             # On the directory: that needs no room on the disk, and holds between formats.
             fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -61,9 +61,6 @@ class StateFile(Generic[T]):
             raise UserError(f"cannot lock {self._directory}: {error.strerror}; use a local file system") from None
         return True
 
-    def unlock(self) -> None:
-        fcntl.flock(self._descriptor, fcntl.LOCK_UN)
-
     def load(self) -> dict[str, T]:
         self.problems = []
         for path in (self.path, self._previous):
@@ -72,9 +69,6 @@ class StateFile(Generic[T]):
         others = sorted(path.name for path in self._directory.glob("state-v*.json") if path != self.path)
         self.problems += [f"{name} is of another format than {self._format}; left as it is" for name in others]
         return {}
-
-    def save(self, records: Mapping[str, T]) -> None:
-        self.write(self.encode(records))
 
     def encode(self, records: Mapping[str, T]) -> bytes:
         return msgspec.json.encode({"format": self._format, "records": dict(records)})

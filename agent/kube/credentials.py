@@ -1,33 +1,103 @@
-"""Finds the credentials for this process."""
+"""Says where the API server is and what proves who is calling it, and finds that for this process."""
 
+import asyncio
+import logging
+import math
 import os
+import ssl
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import quote
 
-from agent.kube.identity import Credentials, Identity, read_token, trusting
+from msgspec import Struct
+
 from agent.model.errors import UserError
 
-__all__ = ["Credentials", "Identity", "load_credentials"]
+log = logging.getLogger(__name__)
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 DEFAULT_KUBECONFIG = "~/.kube/config"
 
 
-def load_credentials(kubeconfig: str | None = None, context: str | None = None) -> Credentials:
-    """For a service: the given kubeconfig, else the pod's service account, else $KUBECONFIG or ~/.kube/config."""
-    if not kubeconfig and not context and has_service_account():
+@dataclass(frozen=True)
+class Identity:
+    tls: ssl.SSLContext | None = None
+    authorization: str | None = field(default=None, repr=False)
+    expires_at: float = math.inf
+
+
+class Impersonation(Struct, frozen=True):
+    user: str = ""
+    uid: str = ""
+    groups: tuple[str, ...] = ()
+    extra: Mapping[str, tuple[str, ...]] = {}
+
+    def headers(self) -> list[tuple[str, str]]:
+        """Raises UserError, rather than let a request go out with the caller's own rights."""
+        if not self.user:
+            if self.uid or self.groups or self.extra:
+                raise UserError("a group, UID or extra can only be impersonated with a user; add --as-user")
+            return []
+        headers = [("Impersonate-User", self.user), *(("Impersonate-Group", group) for group in self.groups)]
+        for key, values in self.extra.items():
+            headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
+        return [*headers, ("Impersonate-Uid", self.uid)] if self.uid else headers
+
+
+@dataclass(eq=False)
+class Credentials:
+    server: str
+    current: Identity = field(default_factory=Identity)
+    token_file: Path | None = None
+    """Read for each request, so that a rotated token is used at once."""
+    renew: Callable[[], Identity] | None = None
+    """Called in a thread when the identity has expired or was refused."""
+    server_name: str | None = None
+    proxy: str | None = field(default=None, repr=False)
+    impersonation: Impersonation = field(default_factory=Impersonation)
+    _refused: bool = field(default=False, init=False)
+    _renewal: "asyncio.Future[None] | None" = field(default=None, init=False)
+
+    async def identity(self) -> Identity:
+        """Raises UserError when it cannot be renewed."""
+        if self.renew and (self._refused or time.time() >= self.current.expires_at):
+            if self._renewal is None or self._renewal.done():
+                self._renewal = asyncio.get_running_loop().run_in_executor(None, self._replace, self.renew)
+            # Shared and shielded, so that callers who time out do not pile up plugin processes.
+            await asyncio.shield(self._renewal)
+        if self.token_file:
+            try:
+                self.current = Identity(self.current.tls, read_token(self.token_file))
+            except UserError as error:
+                log.warning("using the previous token: %s", error)
+        return self.current
+
+    def expire(self) -> None:
+        self._refused = True
+
+    def _replace(self, renew: Callable[[], Identity]) -> None:
+        self.current = renew()
+        self._refused = False
+
+
+def load_credentials(kubeconfig: str | None) -> Credentials:
+    """Logs a service in by the given kubeconfig, else its pod's service account, else the default kubeconfig."""
+    if not kubeconfig and has_service_account():
         return from_service_account()
     # An agent in a pod must not pay memory for these.
-    from agent.kube.kubeconfig import from_kubeconfig
-    from agent.kube.kubeconfig.proxy import is_socks
+    from agent.kube.exec_plugin import PluginTerms
+    from agent.kube.kubeconfig import from_kubeconfig, is_socks
 
-    credentials = from_kubeconfig(find_kubeconfig(kubeconfig), context)
+    credentials = from_kubeconfig(find_kubeconfig(kubeconfig), None, PluginTerms())
     if is_socks(credentials.proxy):
         raise UserError("the agent and the coordinator need an HTTP or HTTPS proxy; only the commands can use SOCKS")
     return credentials
 
 
 def find_kubeconfig(given: str | None) -> str:
-    """A list of paths, of which at least one exists."""
+    """Returns a list of paths, of which at least one exists."""
     from agent.kube.kubeconfig import existing_files
 
     if existing_files(paths := given or os.environ.get("KUBECONFIG") or DEFAULT_KUBECONFIG):
@@ -49,7 +119,7 @@ def own_namespace() -> str | None:
 
 
 def from_service_account() -> Credentials:
-    """Without a proxy: one that is injected into every pod is for leaving the cluster, and must not delay a rescue."""
+    """Sets no proxy: one that is injected into every pod is for leaving the cluster, and must not delay a rescue."""
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT") or "443"
     token, authority = SERVICE_ACCOUNT / "token", SERVICE_ACCOUNT / "ca.crt"
     try:
@@ -58,3 +128,24 @@ def from_service_account() -> Credentials:
         raise UserError(f"cannot load the cluster's certificate authority from {authority}: {error}") from None
     address = f"[{host}]" if ":" in host and not host.startswith("[") else host
     return Credentials(f"https://{address}:{port}", Identity(tls, read_token(token)), token_file=token)
+
+
+def trusting(authority: str | None) -> ssl.SSLContext:
+    """Trusts the certificates in this PEM text, or with None the system's. Raises SSLError if it has none."""
+    tls = ssl.create_default_context(cadata="\n" if authority == "" else authority)
+    # Python 3.13 demands extensions that the authorities of many older clusters lack.
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    # As in Go, an intermediate is trusted without its root.
+    tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    return tls
+
+
+def read_token(path: Path) -> str:
+    """Returns the file's token as the value of an Authorization header."""
+    try:
+        token = path.read_text(encoding="ascii").strip()
+    except (OSError, UnicodeError) as error:
+        raise UserError(f"cannot read the token in {path}: {error}") from None
+    if not token:
+        raise UserError(f"the token file {path} is empty")
+    return f"Bearer {token}"

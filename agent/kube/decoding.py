@@ -1,15 +1,21 @@
-"""What the parsers share. They declare only the fields that they read, so that msgspec skips the rest."""
+"""What the decoders share. They declare only the fields that they read, so that msgspec skips the rest.
 
+Equal values are kept once: sizes repeat within and across objects, and a dict of two numbers takes 224 bytes. So
+nothing that a decoder returns may be changed in place.
+"""
+
+import sys
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
 
-from agent.kube.sharing import shared_amounts, shared_size
 from agent.model.pod import Owner
-from agent.model.quantity import MEMORY, RESOURCES, Amounts, parse_quantity
+from agent.model.quantity import MEMORY, RESOURCES, Amounts, Resource, parse_quantity
 from agent.model.selector import Requirement
-from agent.model.size import Size
+from agent.model.size import Size, Sizes
 from agent.model.wire import parse_time
 
 T = TypeVar("T")
@@ -19,6 +25,11 @@ Quantities = dict[str, Quantity] | None
 
 NULL = Raw(b"null")
 EMPTY = Raw(b"{}")
+
+_REMEMBERED = 256
+
+_AmountsKey = tuple[tuple[Resource, int], ...]
+_SizeKey = tuple[_AmountsKey, _AmountsKey]
 
 
 class Shape(Struct, frozen=True, rename="camel", gc=False):
@@ -114,7 +125,7 @@ def read_amounts(quantities: Quantities, field: str) -> Amounts:
 
 
 def has_fractional_bytes(quantities: Quantities) -> bool:
-    """The API server writes those in thousandths."""
+    """Tells whether the memory has a fraction of a byte, which the API server writes in thousandths."""
     return str((quantities or {}).get(MEMORY)).endswith("m")
 
 
@@ -129,3 +140,43 @@ def read_time(text: str | None, field: str) -> float | None:
         return parse_time(text) if text else None
     except (ValueError, OverflowError):
         raise ValueError(f"{field}: {str(text)[:40]!r} is not a time") from None
+
+
+def shared_amounts(amounts: Amounts) -> Amounts:
+    return _amounts(tuple(amounts.items()))
+
+
+def shared_size(size: Size) -> Size:
+    return _size(_size_key(size))
+
+
+def shared_sizes(sizes: Sizes) -> Sizes:
+    return _sizes(tuple((name, _size_key(size)) for name, size in sizes.items()))
+
+
+def shared_names(names: Iterable[str]) -> frozenset[str]:
+    return _names(tuple(names))
+
+
+def _size_key(size: Size) -> _SizeKey:
+    return tuple(size.requests.items()), tuple(size.limits.items())
+
+
+@lru_cache(_REMEMBERED)
+def _amounts(key: _AmountsKey) -> Amounts:
+    return dict(key)
+
+
+@lru_cache(_REMEMBERED)
+def _size(key: _SizeKey) -> Size:
+    return Size(_amounts(key[0]), _amounts(key[1]))
+
+
+@lru_cache(_REMEMBERED)
+def _sizes(key: tuple[tuple[str, _SizeKey], ...]) -> Sizes:
+    return {sys.intern(name): _size(size) for name, size in key}
+
+
+@lru_cache(_REMEMBERED)
+def _names(key: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(key)

@@ -1,4 +1,9 @@
-"""The one error that requests raise."""
+"""The one error that requests raise, and how long to wait before the next.
+
+It is apart from the client so that a command that calls no server need not import aiohttp.
+"""
+
+import random
 
 import msgspec
 from msgspec import Struct
@@ -41,7 +46,7 @@ class _Status(Shape, frozen=True):
 
 
 def refusal(body: bytes | msgspec.Raw, status: int | None = None, retry_after_header: str = "") -> ApiError:
-    """From a Status object, or from whatever a proxy sent in its place."""
+    """Makes the error from a Status object, or from whatever a proxy sent in its place."""
     try:
         parsed = decode(body, _Status)
     except ValueError:
@@ -54,3 +59,12 @@ def refusal(body: bytes | msgspec.Raw, status: int | None = None, retry_after_he
         details.causes,
         None if seconds is None else float(min(max(seconds, 0), MAX_RETRY_AFTER)),
     )
+
+
+def jittered_delay(failures: int, base: float, cap: float) -> float:
+    """Returns between half and all of a ceiling that is `base` after one failure and doubles up to `cap`.
+
+    The jitter keeps thousands of agents from retrying in step.
+    """
+    ceiling = min(base * 2.0 ** min(max(failures - 1, 0), 64), cap)
+    return random.uniform(ceiling / 2, ceiling)

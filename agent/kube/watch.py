@@ -9,11 +9,9 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from agent.kube.backoff import jittered_delay
-from agent.kube.client import ApiError, Client
+from agent.kube.client import Client, TooLargeError
 from agent.kube.decoding import Metadata, Named, Shape, decode
-from agent.kube.errors import refusal
-from agent.kube.framing import TooLargeError
+from agent.kube.errors import ApiError, jittered_delay, refusal
 
 log = logging.getLogger(__name__)
 

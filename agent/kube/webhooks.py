@@ -3,9 +3,11 @@
 from collections.abc import Collection, Iterable
 
 from agent.kube import paths
-from agent.kube.client import ApiError, Client
-from agent.kube.decoders.cluster_policies import NAMESPACES, parse_namespace
+from agent.kube.client import Client
+from agent.kube.decoders.fleet import parse_namespace
 from agent.kube.decoding import LabelSelector, Metadata, Shape, decode
+from agent.kube.errors import ApiError
+from agent.kube.paths import NAMESPACES
 from agent.model.daemon_set import DaemonSet
 from agent.model.pod import Workload
 from agent.model.selector import selects

@@ -15,8 +15,8 @@ from agent.cli.main import main
 from agent.cli.overhead.subject import add_subject_arguments
 from agent.fleet.diagnosis.cluster import Occupant
 from agent.fleet.diagnosis.surroundings import DisruptionBudget
-from agent.kube.decoders.budgets import parse_disruption_budget
 from agent.kube.decoders.daemon_sets import parse_daemon_set, parse_pod_template
+from agent.kube.decoders.fleet import parse_disruption_budget
 from agent.kube.decoders.nodes import parse_tainted_node
 from agent.kube.decoders.policies import parse_policy
 from agent.model.daemon_set import DaemonSet

@@ -7,8 +7,8 @@ from functools import partial
 import pytest
 import yaml
 
-from agent.kube.decoders.cluster_policies import parse_cluster_policy
 from agent.kube.decoders.daemon_sets import parse_daemon_set
+from agent.kube.decoders.fleet import parse_cluster_policy
 from agent.model.cluster_policy import GENERATED_BY_LABEL, OPT_OUT_ANNOTATION
 from tests.cluster.kit import container, daemon_set, hold, memory, policy, stays, uid
 from tests.coordinator.ghost_node import refusal_of

@@ -7,8 +7,8 @@ import pytest
 
 from agent.cli.kubectl import add_cluster_arguments, connect
 from agent.coordinator.autoscaler import ALL_MAPS, STATUS_NAME
-from agent.kube.client import ApiError
-from agent.kube.kubeconfig.proxy import proxy_from_environment
+from agent.kube.errors import ApiError
+from agent.kube.kubeconfig import proxy_from_environment
 from tests.cli.connecting.bench import kubectl
 from tests.cluster.kit import container, daemon_set, policy, stays
 from tests.testbed import wait_for

@@ -3,9 +3,9 @@
 import pytest
 
 from agent.kube.decoders.daemon_sets import parse_daemon_set
-from agent.kube.decoders.namespaces import parse_limit_range
 from agent.kube.decoders.nodes import parse_tainted_node
 from agent.kube.decoders.pods import parse_pod
+from agent.kube.decoders.policies import parse_limit_range
 from agent.model.pod import with_defaults
 from agent.model.quantity import parse_amounts
 from tests.cluster.kit import container, daemon_set

@@ -9,8 +9,8 @@ import pytest
 from msgspec.structs import replace
 
 from agent.daemon.actuator import resize_patch
-from agent.kube.decoders.namespaces import parse_limit_range
 from agent.kube.decoders.pods import parse_pod
+from agent.kube.decoders.policies import parse_limit_range
 from agent.model.control import Control
 from agent.model.decision import Resize
 from agent.model.pod import ResizeCondition, Role

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from agent.kube.decoders.node_claims import NODE_CLAIMS
+from agent.kube.decoders.fleet import parse_samples
 from agent.kube.decoders.nodes import parse_node
 from agent.kube.decoders.policies import parse_policy
-from agent.kube.decoders.samples import parse_samples
+from agent.kube.paths import NODE_CLAIMS
 from agent.model.pod import Workload
 from agent.model.quantity import MEMORY
 from agent.model.rule import NodeShape

@@ -10,8 +10,8 @@ from msgspec import Raw
 from agent.coordinator.webhook.admission import Request, sizing_patch
 from agent.fleet.birth.pipeline import fulfil
 from agent.fleet.birth.wish import Source, Wish
-from agent.kube.decoders.namespaces import parse_limit_range
 from agent.kube.decoders.pods import parse_pod
+from agent.kube.decoders.policies import parse_limit_range
 from agent.model.quantity import CPU, MEMORY, RESOURCES, parse_quantity
 from agent.model.size import Size
 from tests.cluster.kit import Namespace

@@ -3,7 +3,7 @@
 import itertools
 import json
 
-from agent.kube.client import ApiError
+from agent.kube.errors import ApiError
 
 
 class FakeApi:

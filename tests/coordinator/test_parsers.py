@@ -8,9 +8,8 @@ from agent.coordinator.webhook import admission
 from agent.fleet.birth.quota import Quota, left_for
 from agent.fleet.status.policy_status import PolicyStatus
 from agent.kube.decoders.daemon_sets import parse_daemon_set
+from agent.kube.decoders.fleet import parse_policy_status, parse_quota
 from agent.kube.decoders.pods import parse_pod
-from agent.kube.decoders.quotas import parse_quota
-from agent.kube.decoders.statuses import parse_policy_status
 from agent.model.daemon_set import DaemonSet
 from agent.model.pod import Pod
 from agent.model.quantity import CPU, MEMORY

@@ -3,7 +3,7 @@ from kubernetes import client
 
 from agent.daemon.actuator import resize_patch
 from agent.daemon.refusals import eviction_refusal, resize_refusal
-from agent.kube.client import ApiError, Cause
+from agent.kube.errors import ApiError, Cause
 from agent.model.quantity import CPU, MEMORY, MI
 from agent.model.reason import Reason
 from agent.model.size import Size

@@ -7,7 +7,7 @@ import pytest
 
 from agent.daemon.cluster import lookups
 from agent.daemon.tasks import Tasks
-from agent.kube.client import ApiError
+from agent.kube.errors import ApiError
 from agent.model.namespace import LimitRange, LimitRule
 from agent.model.quantity import MEMORY
 

@@ -6,8 +6,8 @@ import pytest
 
 from agent.daemon.actuator import resize_patch
 from agent.daemon.refusals import resize_failure
-from agent.kube.client import ApiError
 from agent.kube.decoders.pods import parse_pod
+from agent.kube.errors import ApiError
 from agent.model.decision import Hold, Resize
 from agent.model.pod import WHOLE_POD
 from agent.model.quantity import CPU, MEMORY, MI

@@ -15,7 +15,7 @@ from agent.daemon.daemon_state import Daemon
 from agent.daemon.options import AgentOptions
 from agent.daemon.reconciler import Reconciler
 from agent.daemon.tasks import Tasks
-from agent.kube.client import ApiError, Cause
+from agent.kube.errors import ApiError, Cause
 from agent.model.decision import Resize
 from agent.model.node import Host
 from agent.model.pod import ResizeCondition

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from agent.kube.decoders.cluster_policies import EXCLUDE_PATTERN
+from agent.kube.decoders.fleet import EXCLUDE_PATTERN
 from tests.daemonset.rendering import CHART, render, rendered
 
 CREATE = "clusterPolicy.create=true"

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from agent import __version__
-from agent.kube.kubeconfig.proxy import proxy_from_environment
+from agent.kube.kubeconfig import proxy_from_environment
 from tests.conftest import unavailable
 from tests.daemonset.rendering import CHART, MONITORING, by_name, helm, rendered
 from tests.testbed import Unavailable

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from agent.host import cgroup_layout
-from agent.host.cgroup_versions import Cgroup
+from agent.host.cgroup_files import Cgroup
 from agent.host.cgroups import Cgroups
 from agent.kube.decoders.pods import parse_pod
 from agent.model.errors import UserError

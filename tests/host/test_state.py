@@ -23,15 +23,19 @@ OLD, NEW = {"a": Record(1)}, {"a": Record(2), "b": Record(3)}
 def state(tmp_path):
     """Two checkpoints have been written."""
     state = StateFile(tmp_path, Record, 1)
-    state.save(OLD)
-    state.save(NEW)
+    save(state, OLD)
+    save(state, NEW)
     return state
+
+
+def save(state, records):
+    state.write(state.encode(records))
 
 
 def test_a_first_start_and_a_restart(tmp_path):
     state = StateFile(tmp_path / "new/directory", Record, 1)
     assert (state.load(), state.problems) == ({}, [])
-    state.save(OLD)
+    save(state, OLD)
     assert json.loads(state.path.read_text()) == {"format": 1, "records": {"a": {"peak": 1}}}
     assert StateFile(tmp_path / "new/directory", Record, 1).load() == OLD
 
@@ -62,10 +66,10 @@ def test_a_huge_file_is_not_read(state, monkeypatch):
 
 def test_a_rollback_leaves_the_newer_agents_file_alone(tmp_path):
     newer, older = StateFile(tmp_path, Record, 2), StateFile(tmp_path, Record, 1)
-    newer.save(NEW)
+    save(newer, NEW)
     assert older.load() == {}
     assert newer.path.name in older.problems[0]
-    older.save(OLD)
+    save(older, OLD)
     assert newer.load() == NEW
 
 
@@ -73,7 +77,7 @@ def test_a_newer_format_under_our_name_is_kept_for_its_agent(state, tmp_path):
     newer = StateFile(tmp_path, Record, 2)
     state.path.write_bytes(newer.encode(NEW))
     assert state.load() == OLD
-    state.save({})
+    save(state, {})
     assert newer.load() == NEW
 
 
@@ -84,7 +88,7 @@ def test_a_full_disk_leaves_the_checkpoint_whole(state, tmp_path, monkeypatch):
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(OSError, match="No space"):
-        state.save({})
+        save(state, {})
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
@@ -98,7 +102,7 @@ def test_dying_between_the_two_renames_loses_only_the_new_checkpoint(state, monk
 
     monkeypatch.setattr(Path, "replace", dying)
     with pytest.raises(SystemExit):
-        state.save({})
+        save(state, {})
     assert state.load() == NEW
 
 
@@ -110,9 +114,9 @@ def test_writes_from_threads_do_not_mix(state):
 
 
 def test_only_one_agent_holds_the_lock_whatever_its_format(state, tmp_path):
-    successor = StateFile(tmp_path, Record, 2)
-    assert (state.lock(), state.lock(), successor.lock()) == (True, True, False)
-    state.unlock()
+    first, successor = StateFile(tmp_path, Record, 1), StateFile(tmp_path, Record, 2)
+    assert (first.lock(), first.lock(), successor.lock()) == (True, True, False)
+    del first
     assert (successor.lock(), state.lock()) == (True, False)
     del successor
     assert state.lock()

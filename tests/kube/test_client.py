@@ -5,10 +5,10 @@ import socket
 import pytest
 
 from agent.kube import client as client_module
-from agent.kube import framing
-from agent.kube.client import ApiError, Cause, Client, Patch
+from agent.kube.client import Client, Patch
 from agent.kube.credentials import Credentials
 from agent.kube.decoders.nodes import parse_node
+from agent.kube.errors import ApiError, Cause
 from tests.kube.stand_in import skip_ahead, until
 
 
@@ -75,7 +75,7 @@ async def test_a_refused_connection():
 
 
 async def test_a_huge_response_is_refused(server, client, monkeypatch):
-    monkeypatch.setattr(framing, "MAX_OBJECT_BYTES", 2**20)
+    monkeypatch.setattr("agent.kube.client.MAX_OBJECT_BYTES", 2**20)
     assert "limit of 1 MiB" in (await failure(server.serve(client.get("/x"), b"x" * 2**21))).message
 
 

@@ -14,8 +14,11 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from agent.kube import credentials
-from agent.kube.client import ApiError, Client
+from agent.kube.client import Client
 from agent.kube.credentials import load_credentials
+from agent.kube.errors import ApiError
+from agent.kube.exec_plugin import PluginTerms
+from agent.kube.kubeconfig import from_kubeconfig
 from agent.model.errors import UserError
 from tests.kube.stand_in import standing_in
 
@@ -95,7 +98,7 @@ def issue(tmp_path):
     def issue(**status):
         credential = {"apiVersion": EXEC_VERSION, "kind": "ExecCredential", "status": status}
         (tmp_path / "issued").write_text(json.dumps(credential))
-        return {"exec": {"apiVersion": EXEC_VERSION, "command": "cat", "args": ["issued"]}}
+        return {"exec": {"apiVersion": EXEC_VERSION, "command": "cat", "args": [str(tmp_path / "issued")]}}
 
     return issue
 
@@ -110,23 +113,23 @@ async def test_the_order_of_sources(kubeconfig, monkeypatch, tmp_path):
     first, second = kubeconfig("https://127.0.0.1:1", {}, name="a"), kubeconfig("https://127.0.0.1:2", {}, name="b")
     monkeypatch.setenv("KUBECONFIG", first + os.pathsep + second)
     assert load_credentials(first).server == "https://127.0.0.1:1"
-    own = load_credentials()
+    own = load_credentials(None)
     (tmp_path / "token").write_text("rotated")
     assert (own.server, (await own.identity()).authorization) == ("https://[::1]:6443", "Bearer rotated")
-    assert load_credentials(context="b").server == "https://127.0.0.1:2"
+    assert from_kubeconfig(first + os.pathsep + second, "b", PluginTerms()).server == "https://127.0.0.1:2"
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST")
     monkeypatch.delenv("KUBECONFIG")
     (tmp_path / ".kube").mkdir()
     kubeconfig("https://127.0.0.1:3/prefix/", {}, name=".kube/config")
-    assert load_credentials().server == "https://127.0.0.1:3/prefix"
+    assert load_credentials(None).server == "https://127.0.0.1:3/prefix"
 
 
 @pytest.mark.usefixtures("in_pod")
 def test_a_pod_does_not_import_what_only_a_kubeconfig_needs(tmp_path):
     script = (
         "import pathlib, sys; from agent.kube import credentials, watch;"
-        "credentials.SERVICE_ACCOUNT = pathlib.Path(sys.argv[1]); credentials.load_credentials();"
-        "print(bool({'yaml', 'agent.kube.kubeconfig.proxy', 'agent.kube.exec_plugin'} & set(sys.modules)))"
+        "credentials.SERVICE_ACCOUNT = pathlib.Path(sys.argv[1]); credentials.load_credentials(None);"
+        "print(bool({'yaml', 'kubernetes', 'agent.kube.kubeconfig', 'agent.kube.exec_plugin'} & set(sys.modules)))"
     )
     project = Path(__file__).parents[2]
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path], cwd=project, text=True) == "False\n"
@@ -207,14 +210,14 @@ def test_an_unusable_kubeconfig_names_the_cause(kubeconfig, user, cluster, messa
 
 def test_missing_credentials_name_the_remedy(kubeconfig, monkeypatch, tmp_path):
     with pytest.raises(UserError, match="--kubeconfig"):
-        load_credentials()
+        load_credentials(None)
     with pytest.raises(UserError, match="does not exist"):
         load_credentials(str(tmp_path / "absent"))
     with pytest.raises(UserError, match="no context named 'other'"):
-        load_credentials(kubeconfig("https://127.0.0.1:1", {}), "other")
+        from_kubeconfig(kubeconfig("https://127.0.0.1:1", {}), "other", PluginTerms())
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     with pytest.raises(UserError, match="automountServiceAccountToken"):
-        load_credentials()
+        load_credentials(None)
 
 
 @pytest.mark.parametrize("text", ["", "[1, 2]", "a: [", "users: [{name: a, user: {token: s3cret}]"])

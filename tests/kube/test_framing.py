@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent.kube import framing
-from agent.kube.backoff import jittered_delay
-from agent.kube.framing import EventSplitter, ListSplitter, TooLargeError
+from agent.kube.client import MAX_OBJECT_BYTES, EventSplitter, ListSplitter, TooLargeError
+from agent.kube.errors import jittered_delay
 from tests.model.fuzzing import seeded
 
 quick = settings(derandomize=True, deadline=None, database=None)
@@ -47,7 +46,7 @@ def test_malformed_text_splits_the_same_however_it_arrives(text, size):
 @pytest.mark.parametrize(("splitter", "what"), [(EventSplitter, "a watch event"), (ListSplitter, "a listed object")])
 @pytest.mark.parametrize(("start", "filling"), [(b'"', b"x"), (b"[", b'"a value",')], ids=["string", "array"])
 def test_an_object_past_the_limit_is_refused(splitter, what, start, filling):
-    data = b'{"items":[{"a":' + start + filling * (framing.MAX_OBJECT_BYTES // len(filling) + 1)
+    data = b'{"items":[{"a":' + start + filling * (MAX_OBJECT_BYTES // len(filling) + 1)
     with pytest.raises(TooLargeError, match=f"refused {what} above the limit of 16 MiB"):
         pieces(splitter(), data, 2**15)
 
@@ -60,7 +59,7 @@ def test_a_long_value_is_not_scanned_again_with_each_chunk(start, filling):
 
 
 def test_the_limit_is_on_an_object_and_not_on_the_body(monkeypatch):
-    monkeypatch.setattr(framing, "MAX_OBJECT_BYTES", 1000)
+    monkeypatch.setattr("agent.kube.client.MAX_OBJECT_BYTES", 1000)
     small, large = {"a": "x" * 500}, {"a": "x" * 2000}
     assert len(pieces(ListSplitter(), json.dumps({"items": [small] * 10}).encode(), 100)) == 10
     with pytest.raises(TooLargeError):

@@ -6,6 +6,7 @@ import ssl
 import pytest
 from hypothesis import given
 
+from agent.kube.exec_plugin import PluginTerms
 from agent.kube.kubeconfig import from_kubeconfig
 from agent.model.errors import UserError
 from tests.model.fuzzing import EDITS, STRIDES, VALUES, edited, outcome, seeded, with_each_field
@@ -37,7 +38,7 @@ def kubeconfig():
 
 def load(directory, content):
     (directory / "config").write_bytes(content)
-    return outcome(from_kubeconfig, str(directory / "config"), None, refusal=UserError)
+    return outcome(from_kubeconfig, str(directory / "config"), None, PluginTerms(), refusal=UserError)
 
 
 @seeded(40)

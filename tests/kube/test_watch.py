@@ -4,7 +4,7 @@ import json
 import pytest
 
 from agent.kube import client as client_module
-from agent.kube import framing, watch
+from agent.kube import watch
 from agent.kube.watch import Mirror
 from tests.kube.objects import encoded
 from tests.kube.stand_in import skip_ahead, until
@@ -167,7 +167,7 @@ async def test_a_large_event(server, mirror, stream):
 async def test_an_unusable_event_is_passed_by_a_list(
     server, stream, failure_counts, monkeypatch, caplog, data, message
 ):
-    monkeypatch.setattr(framing, "MAX_OBJECT_BYTES", 1000)
+    monkeypatch.setattr("agent.kube.client.MAX_OBJECT_BYTES", 1000)
     await stream.write(data)
     assert not (await server.next()).is_watch
     assert failure_counts == [1]

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from agent.kube.client import ApiError
+from agent.kube.errors import ApiError
 from agent.model.decision import Evict, Resize
 from agent.model.pod import OomKill, ResizeCondition, Workload
 from agent.model.policy import EvictionRequirement, UpdateMode

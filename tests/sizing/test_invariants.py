@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 from msgspec.structs import replace
 
-from agent.kube.client import ApiError
+from agent.kube.errors import ApiError
 from agent.model.control import Control, Orders, Pause, Pin
 from agent.model.decision import Evict
 from agent.model.node import Host

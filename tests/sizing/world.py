@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from agent.daemon.refusals import resize_failure
 from agent.fleet.birth.simulation import born_on
 from agent.fleet.state import Fleet
-from agent.kube.client import ApiError
+from agent.kube.errors import ApiError
 from agent.model.control import Control, Orders
 from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Evict, Hold, Resize

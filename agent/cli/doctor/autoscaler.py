@@ -5,7 +5,7 @@ from agent.coordinator.autoscaler import look_for_autoscaler
 from agent.fleet.diagnosis.autoscaler import CHECK, judge_autoscaler
 from agent.fleet.diagnosis.findings import Finding, Level
 from agent.fleet.diagnosis.surroundings import Surroundings
-from agent.kube.client import ApiError
+from agent.kube.errors import ApiError
 
 
 async def check_autoscaler(lister: Lister, around: Surroundings) -> Finding:

@@ -24,8 +24,8 @@ from agent.fleet.diagnosis.orders import check_orders
 from agent.fleet.diagnosis.surroundings import Surroundings
 from agent.kube import paths
 from agent.kube.decoders.daemon_sets import parse_daemon_set
-from agent.kube.decoders.pod_shapes import PodObject
-from agent.kube.decoders.reports import parse_report
+from agent.kube.decoders.nodes import parse_report
+from agent.kube.decoders.pods import PodObject
 from agent.kube.decoding import Shape, decode
 from agent.kube.paths import collection
 from agent.model.daemon_set import AGENT_LABELS, AGENT_SELECTOR, COORDINATOR_SELECTOR, DaemonSet

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from agent.fleet.diagnosis.findings import Finding, Level
 from agent.kube import paths
-from agent.kube.client import ApiError, Client
+from agent.kube.client import Client
 from agent.kube.decoding import Shape, decode
+from agent.kube.errors import ApiError
 from agent.model.control import CONTROL_NAME
 
 CHECK = "Permissions"

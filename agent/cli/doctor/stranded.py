@@ -8,8 +8,8 @@ from agent.fleet.diagnosis.findings import Finding
 from agent.fleet.diagnosis.surroundings import Surroundings
 from agent.fleet.state import Fleet
 from agent.kube import paths
+from agent.kube.decoders.nodes import parse_report
 from agent.kube.decoders.pods import UNSCHEDULED_DAEMONS, parse_pod
-from agent.kube.decoders.reports import parse_report
 from agent.model.daemon_set import DaemonSet
 from agent.model.pod import Pod
 from agent.model.report import NodeReport

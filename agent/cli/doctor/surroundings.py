@@ -9,13 +9,11 @@ from agent.cli.listing import Lister, list_daemon_sets, policies_in, resource_of
 from agent.fleet.diagnosis.container_names import unmatched
 from agent.fleet.diagnosis.surroundings import Spec, Surroundings
 from agent.kube import paths
-from agent.kube.client import ApiError
-from agent.kube.decoders.budgets import parse_disruption_budget
-from agent.kube.decoders.namespaces import parse_limit_range
-from agent.kube.decoders.nodes import parse_tainted_node
-from agent.kube.decoders.policies import parse_policy, parse_vpa
-from agent.kube.decoders.reports import parse_report
+from agent.kube.decoders.fleet import parse_disruption_budget
+from agent.kube.decoders.nodes import parse_report, parse_tainted_node
+from agent.kube.decoders.policies import parse_limit_range, parse_policy, parse_vpa
 from agent.kube.decoding import Shape, decode
+from agent.kube.errors import ApiError
 from agent.kube.paths import collection
 from agent.model.cluster_policy import ClusterCoverage
 from agent.model.daemon_set import DaemonSet

@@ -12,8 +12,9 @@ from cryptography import x509
 from agent.cli.listing import Lister, list_daemon_sets, resource_of
 from agent.fleet.diagnosis.findings import Finding, Fix, Level
 from agent.kube import paths
-from agent.kube.client import ApiError, Client
+from agent.kube.client import Client
 from agent.kube.decoding import Metadata, Shape, decode
+from agent.kube.errors import ApiError
 from agent.kube.webhooks import KINDS, PROBE, Webhook, WebhookService, parse_configuration, passed_over, probe_failure
 from agent.model.wording import some
 

@@ -10,7 +10,7 @@ from agent.fleet.overview.governance import Governance, governance_of
 from agent.fleet.overview.spread import NodeStanding, ReasonCount, SizeSpread, reason_counts, spreads, standings
 from agent.fleet.state import find
 from agent.kube import paths
-from agent.kube.decoders.reports import parse_report
+from agent.kube.decoders.nodes import parse_report
 from agent.kube.decoding import Shape
 from agent.model.daemon_set import DaemonSet
 from agent.model.pod import Workload

@@ -16,11 +16,11 @@ from agent.fleet.birth.site import Site
 from agent.fleet.birth.successor import successor_of
 from agent.fleet.state import Fleet
 from agent.kube import paths
-from agent.kube.client import ApiError, Client
+from agent.kube.client import Client
 from agent.kube.decoders.daemon_sets import parse_daemon_set
-from agent.kube.decoders.nodes import parse_node
+from agent.kube.decoders.nodes import parse_node, parse_report
 from agent.kube.decoders.pods import parse_pod
-from agent.kube.decoders.reports import parse_report
+from agent.kube.errors import ApiError
 from agent.kube.webhooks import KINDS, parse_configuration, passed_over
 from agent.model.control import CONTROL_NAME, Control
 from agent.model.daemon_set import AGENT_SELECTOR, DaemonSet

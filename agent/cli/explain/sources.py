@@ -15,11 +15,12 @@ from agent.fleet.birth.pipeline import standing_back
 from agent.fleet.diagnosis.orders import shown_orders
 from agent.fleet.state import find
 from agent.kube import paths
-from agent.kube.client import ApiError, Client
+from agent.kube.client import Client
+from agent.kube.decoders.nodes import parse_report
 from agent.kube.decoders.pods import parse_pod
 from agent.kube.decoders.policies import parse_policy
-from agent.kube.decoders.reports import parse_report
 from agent.kube.decoding import Shape, decode
+from agent.kube.errors import ApiError
 from agent.model.control import Control
 from agent.model.daemon_set import AGENT_SELECTOR
 from agent.model.errors import UserError

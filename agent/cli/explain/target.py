@@ -6,7 +6,7 @@ from agent.cli.doctor.surroundings import daemon_sets_if_allowed
 from agent.cli.explain.sources import find_pod
 from agent.cli.kinds import DAEMON_SET, workload_name
 from agent.cli.listing import Lister
-from agent.kube.client import ApiError
+from agent.kube.errors import ApiError
 from agent.model.daemon_set import DaemonSet
 from agent.model.errors import UserError
 from agent.model.pod import Pod, Workload

@@ -16,8 +16,7 @@ from agent.fleet.savings.summary import FleetTally
 from agent.fleet.savings.tally import DaemonSetTally, PodTraits, Sums
 from agent.kube import paths
 from agent.kube.decoders.daemon_sets import parse_daemon_set
-from agent.kube.decoders.namespaces import parse_limit_range
-from agent.kube.decoders.policies import parse_policy
+from agent.kube.decoders.policies import parse_limit_range, parse_policy
 from agent.model.daemon_set import DaemonSet
 from agent.model.errors import UserError
 from agent.model.namespace import LimitRange, rules_in

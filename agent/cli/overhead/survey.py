@@ -20,12 +20,13 @@ from agent.fleet.birth.forecast import (
 )
 from agent.fleet.state import Fleet
 from agent.kube import paths
-from agent.kube.client import ApiError, Client
-from agent.kube.daemon_pod import pod_manifest
-from agent.kube.decoders.namespaces import parse_limit_range
+from agent.kube.client import Client
+from agent.kube.decoders.daemon_sets import pod_manifest
+from agent.kube.decoders.nodes import parse_report
 from agent.kube.decoders.pods import parse_pod
-from agent.kube.decoders.reports import parse_report
+from agent.kube.decoders.policies import parse_limit_range
 from agent.kube.decoding import Shape
+from agent.kube.errors import ApiError
 from agent.model.daemon_set import DaemonSet
 from agent.model.pod import Pod, with_defaults
 from agent.model.policy import Autoscaler

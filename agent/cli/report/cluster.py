@@ -10,14 +10,13 @@ from agent.coordinator.autoscaler import detect_autoscaler
 from agent.fleet.savings.summary import COORDINATOR_REQUESTS, COORDINATORS, FleetTally, own_cost
 from agent.fleet.savings.tally import PodTraits
 from agent.kube import paths
-from agent.kube.client import ApiError, Client
+from agent.kube.client import Client
 from agent.kube.decoders.daemon_sets import parse_daemon_set
-from agent.kube.decoders.namespaces import parse_limit_range
-from agent.kube.decoders.nodes import parse_node
+from agent.kube.decoders.nodes import parse_node, parse_report
 from agent.kube.decoders.pods import parse_pod
-from agent.kube.decoders.policies import parse_policy
-from agent.kube.decoders.reports import parse_report
+from agent.kube.decoders.policies import parse_limit_range, parse_policy
 from agent.kube.decoding import Shape, decode, read_time
+from agent.kube.errors import ApiError
 from agent.model.control import Control
 from agent.model.daemon_set import COORDINATOR_SELECTOR, DaemonSet
 from agent.model.errors import UserError

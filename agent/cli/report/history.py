@@ -9,8 +9,9 @@ from agent.fleet.history.day import KEPT_DAYS, Day
 from agent.fleet.history.recall import add_trends, recall, within
 from agent.fleet.savings.summary import FleetTally
 from agent.kube import paths
-from agent.kube.client import ApiError, Client
+from agent.kube.client import Client
 from agent.kube.decoders.history import HISTORY_SELECTOR, parse_day
+from agent.kube.errors import ApiError
 from agent.model.errors import UserError
 from agent.model.quantity import DAY
 from agent.model.wording import count, some

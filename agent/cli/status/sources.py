@@ -23,9 +23,9 @@ from agent.fleet.overview.mishaps import MishapEvent, recent_days, recent_mishap
 from agent.fleet.overview.need import NeedTally
 from agent.fleet.overview.screen import RecentMishaps, Screen, StrandedPod
 from agent.kube import paths
-from agent.kube.client import ApiError
 from agent.kube.decoders.history import history_name, parse_day
-from agent.kube.decoders.reports import parse_report
+from agent.kube.decoders.nodes import parse_report
+from agent.kube.errors import ApiError
 from agent.model.control import Control
 from agent.model.pod import Workload
 from agent.model.quantity import DAY

@@ -10,8 +10,7 @@ from msgspec.structs import replace
 from agent.cli.switch.waiting import call_roll
 from agent.fleet.status.roll_call import Awaited
 from agent.kube import paths
-from agent.kube.backoff import jittered_delay
-from agent.kube.client import ApiError, Client
+from agent.kube.client import Client
 from agent.kube.decoders.control import (
     FLEET_KEY,
     SEE_ORDERS,
@@ -25,6 +24,7 @@ from agent.kube.decoders.control import (
     text_of,
 )
 from agent.kube.decoding import decode
+from agent.kube.errors import ApiError, jittered_delay
 from agent.model.control import CONTROL_NAME, MAX_ORDERS, Control, Orders, Pause, Pin
 from agent.model.errors import UserError
 from agent.model.pod import Workload

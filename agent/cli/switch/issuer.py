@@ -8,8 +8,9 @@ from typing import Any
 from agent.cli.home import DEFAULT_HOME, home_of, installs
 from agent.cli.listing import Lister, list_daemon_sets
 from agent.cli.switch.flags import refuse_a_kind
-from agent.kube.client import ApiError, Client
+from agent.kube.client import Client
 from agent.kube.decoding import Shape, decode, read_time
+from agent.kube.errors import ApiError
 from agent.model.daemon_set import DaemonSet
 from agent.model.errors import UserError
 from agent.model.pod import Workload

@@ -8,9 +8,9 @@ from agent.cli.failures import describe_failure
 from agent.cli.kubectl import console
 from agent.fleet.status.roll_call import Awaited, Roll
 from agent.kube import paths
-from agent.kube.client import ApiError, Client
-from agent.kube.decoders.nodes import parse_node
-from agent.kube.decoders.reports import parse_report
+from agent.kube.client import Client
+from agent.kube.decoders.nodes import parse_node, parse_report
+from agent.kube.errors import ApiError
 from agent.model.control import Control
 from agent.model.errors import UserError
 from agent.model.wording import count, some

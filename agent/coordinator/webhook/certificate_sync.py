@@ -12,8 +12,9 @@ from collections.abc import Callable
 
 from agent.coordinator.webhook import certificate
 from agent.coordinator.webhook.certificate import Certificate
-from agent.kube.client import ApiError, Client, Patch
+from agent.kube.client import Client, Patch
 from agent.kube.decoding import Metadata, Shape, decode
+from agent.kube.errors import ApiError
 from agent.kube.webhooks import KINDS, WebhookConfiguration
 
 log = logging.getLogger(__name__)

@@ -6,9 +6,10 @@ import logging
 from agent.fleet.birth.site import Site
 from agent.fleet.state import Fleet
 from agent.kube import paths
-from agent.kube.client import ApiError, Client
+from agent.kube.client import Client
 from agent.kube.decoders.nodes import parse_node
 from agent.kube.decoders.pods import parse_pod
+from agent.kube.errors import ApiError
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,10 @@ from agent.fleet.disruption import slots
 from agent.fleet.disruption.grants import Ask, Inspection, asks_in, screen, verify
 from agent.fleet.state import Fleet, find, without
 from agent.kube import paths
-from agent.kube.client import ApiError, Client
+from agent.kube.client import Client
 from agent.kube.decoders.nodes import parse_node
 from agent.kube.decoders.pods import parse_pod
+from agent.kube.errors import ApiError
 from agent.model.decision import Hold
 from agent.model.pod import Pod, Workload
 from agent.model.reason import Reason

@@ -16,11 +16,13 @@ from agent.fleet.coverage.changes import TARGET_GONE, Generation, Removal, chang
 from agent.fleet.coverage.rulings import Estate, Ruling, rule
 from agent.fleet.coverage.status import cluster_status
 from agent.kube import paths
-from agent.kube.client import ApiError, Client, Patch
-from agent.kube.decoders.cluster_policies import KIND, NAMESPACES, parse_cluster_policy, parse_namespace
+from agent.kube.client import Client, Patch
 from agent.kube.decoders.daemon_sets import parse_daemon_set
+from agent.kube.decoders.fleet import KIND, parse_cluster_policy, parse_namespace
 from agent.kube.decoders.policies import parse_policy
 from agent.kube.decoding import parse_metadata
+from agent.kube.errors import ApiError
+from agent.kube.paths import NAMESPACES
 from agent.model.cluster_policy import GENERATED_BY_LABEL
 from agent.model.daemon_set import DaemonSet
 from agent.model.pod import Workload

@@ -9,7 +9,8 @@ from agent.coordinator.telemetry import Telemetry
 from agent.fleet.status.conditions import dated
 from agent.fleet.status.report_conditions import report_conditions
 from agent.kube import paths
-from agent.kube.client import ApiError, Client
+from agent.kube.client import Client
+from agent.kube.errors import ApiError
 from agent.model.wire import to_wire
 
 log = logging.getLogger(__name__)

@@ -14,9 +14,10 @@ from agent.fleet.history.recorder import Incident, Recorder, incidents
 from agent.fleet.savings.tally import PodTraits
 from agent.fleet.state import Fleet
 from agent.kube import paths
-from agent.kube.client import ApiError, Client
+from agent.kube.client import Client
 from agent.kube.decoders.history import as_data, history_name, packed, parse_day
 from agent.kube.decoding import Metadata, Shape, decode
+from agent.kube.errors import ApiError
 from agent.model.node import Node
 from agent.model.pod import Workload
 from agent.model.quantity import DAY

@@ -11,7 +11,8 @@ from agent.coordinator.mirrors import Mirrors
 from agent.coordinator.telemetry import Telemetry
 from agent.fleet.status.policy_status import PolicyStatus, next_status
 from agent.kube import paths
-from agent.kube.client import ApiError, Client, Patch
+from agent.kube.client import Client, Patch
+from agent.kube.errors import ApiError
 from agent.model.policy import FleetStatus, Policy, by_target
 from agent.model.wire import to_wire
 

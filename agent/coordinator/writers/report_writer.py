@@ -18,7 +18,8 @@ from agent.fleet.birth import recovery
 from agent.fleet.disruption.grants import asks_in, slots
 from agent.fleet.state import find
 from agent.kube import paths
-from agent.kube.client import ApiError, Client
+from agent.kube.client import Client
+from agent.kube.errors import ApiError
 from agent.model.audit import order_lines
 from agent.model.control import Orders
 from agent.model.decision import Hold

@@ -11,7 +11,7 @@ from agent.fleet.autoscaler.sample_log import SampleLog
 from agent.fleet.autoscaler.stored_log import to_save
 from agent.kube import paths
 from agent.kube.client import Client
-from agent.kube.decoders.samples import SAMPLES_NAME, samples_data
+from agent.kube.decoders.fleet import SAMPLES_NAME, samples_data
 
 log = logging.getLogger(__name__)
 

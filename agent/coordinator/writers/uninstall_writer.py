@@ -8,10 +8,11 @@ import msgspec
 from agent import __version__
 from agent.fleet.status.conditions import after_uninstall
 from agent.kube import paths
-from agent.kube.client import ApiError, Client
+from agent.kube.client import Client
 from agent.kube.credentials import Credentials
-from agent.kube.decoders.statuses import parse_conditions
+from agent.kube.decoders.fleet import parse_conditions
 from agent.kube.decoding import parse_metadata
+from agent.kube.errors import ApiError
 
 log = logging.getLogger(__name__)
 

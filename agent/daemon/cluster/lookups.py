@@ -12,11 +12,10 @@ from msgspec.structs import replace
 
 from agent.daemon.tasks import Tasks
 from agent.kube import paths
-from agent.kube.backoff import jittered_delay
-from agent.kube.client import ApiError, Client
-from agent.kube.decoders.namespaces import parse_limit_range
+from agent.kube.client import Client
 from agent.kube.decoders.pods import parse_revision_template
-from agent.kube.decoders.policies import parse_vpa
+from agent.kube.decoders.policies import parse_limit_range, parse_vpa
+from agent.kube.errors import ApiError, jittered_delay
 from agent.model.namespace import LimitRule
 from agent.model.pod import Pod, Workload
 from agent.model.policy import Vpa

@@ -9,10 +9,9 @@ from msgspec.structs import replace
 
 from agent.kube import paths
 from agent.kube.client import Client
-from agent.kube.decoders.nodes import parse_node
+from agent.kube.decoders.nodes import parse_node, parse_report
 from agent.kube.decoders.pods import parse_pod
 from agent.kube.decoders.policies import parse_policy
-from agent.kube.decoders.reports import parse_report
 from agent.kube.orders_mirror import OrdersMirror
 from agent.kube.watch import Mirror
 from agent.model.control import Control, Orders

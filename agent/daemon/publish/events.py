@@ -7,7 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 from agent.kube import paths
-from agent.kube.client import ApiError, Client
+from agent.kube.client import Client
+from agent.kube.errors import ApiError
 from agent.model.pod import Pod
 from agent.model.wire import format_time
 

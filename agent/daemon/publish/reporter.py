@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from agent.daemon.cluster.view import ClusterView
 from agent.kube import paths
-from agent.kube.backoff import jittered_delay
-from agent.kube.client import ApiError, Client
+from agent.kube.client import Client
+from agent.kube.errors import ApiError, jittered_delay
 from agent.model.node import Node
 from agent.model.quantity import Resource, fits
 from agent.model.report import DaemonReport, ReportSpec

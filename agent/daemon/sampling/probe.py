@@ -3,8 +3,8 @@
 from typing import TypeVar
 
 from agent.daemon.sampling.leftover import Leftover, with_leftover
+from agent.host.cgroup_files import Tripwire
 from agent.host.cgroups import ContainerCgroup
-from agent.host.tripwires import Tripwire
 from agent.model.quantity import KI, MI, round_up
 from agent.model.sample import Memory, Reading, Sample
 from agent.sizing.usage.climb import FULL_SHARE, Climb, unwatched_seconds

@@ -1,15 +1,14 @@
-"""DaemonSets, and the PodTemplates that stand for other daemon controllers."""
+"""Decodes DaemonSets and the PodTemplates that stand for other daemon controllers, and makes their pods."""
 
 import hashlib
+from typing import Any
 
 import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from agent.kube.decoders.owners import controller_of, target_of
-from agent.kube.decoders.pod_shapes import PodMetadata
-from agent.kube.decoders.pods import parse_pod
-from agent.kube.decoding import Shape, decode
+from agent.kube.decoders.pods import controller_of, parse_pod, target_of
+from agent.kube.decoding import FullMetadata, Shape, decode
 from agent.model.cluster_policy import OPT_OUT_ANNOTATION
 from agent.model.daemon_set import AGENT_LABELS, DaemonSet, Placement
 from agent.model.pod import DAEMON_POD_KEY, Owner, with_defaults
@@ -22,7 +21,7 @@ class _PodSpec(Shape, frozen=True):
 
 class _Template(Shape, frozen=True):
     spec: Raw
-    metadata: PodMetadata = PodMetadata()
+    metadata: FullMetadata = FullMetadata()
 
 
 class _RollingUpdate(Shape, frozen=True):
@@ -48,13 +47,13 @@ class _Status(Shape, frozen=True):
 
 
 class _DaemonSet(Shape, frozen=True):
-    metadata: PodMetadata
+    metadata: FullMetadata
     spec: _Spec
     status: _Status = _Status()
 
 
 class _PodTemplate(Shape, frozen=True):
-    metadata: PodMetadata
+    metadata: FullMetadata
     template: Raw
 
 
@@ -84,7 +83,27 @@ def parse_pod_template(raw: bytes) -> DaemonSet:
     return replace(_from_template(metadata, owner, parsed.template, "template"), has_status=False)
 
 
-def _from_template(metadata: PodMetadata, owner: Owner, raw: Raw, field: str) -> DaemonSet:
+def pod_manifest(daemon_set: DaemonSet, node: str, revision: str = "") -> dict[str, Any]:
+    """Returns the pod that the DaemonSet's controller would create on a node, for a dry run."""
+    template = decode(daemon_set.raw_template, dict[str, Any], "template")
+    spec = template["spec"]
+    metadata = {
+        "generateName": f"{daemon_set.owner.name}-",
+        "labels": daemon_set.labels | ({"controller-revision-hash": revision} if revision else {}),
+        "annotations": template.get("metadata", {}).get("annotations") or {},
+        "ownerReferences": [msgspec.to_builtins(daemon_set.owner)],
+    }
+    this_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [this_node]}}
+    affinity = spec.get("affinity", {})
+    placed = {
+        "affinity": affinity | {"nodeAffinity": affinity.get("nodeAffinity", {}) | required},
+        "tolerations": [*spec.get("tolerations", ()), *msgspec.to_builtins(daemon_set.placement.added_tolerations)],
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec | placed}
+
+
+def _from_template(metadata: FullMetadata, owner: Owner, raw: Raw, field: str) -> DaemonSet:
     template, workload = decode(raw, _Template, field), target_of(metadata.namespace, owner)
     spec, labels = decode(template.spec, _PodSpec, f"{field}.spec"), template.metadata.labels or {}
     # Only a daemon's pod has its runtime settings read.

@@ -1,27 +1,53 @@
-"""Nodes."""
+"""Decodes Nodes and their NodeReports. A report's spec comes from its node, and is not trusted."""
 
+import logging
 import re
 from sys import intern
+from typing import Any, TypeVar
 
-from msgspec import field
+from msgspec import Raw, field
+from msgspec.structs import replace
 
-from agent.kube.decoding import Metadata, Quantities, Shape, decode, read_amounts, read_time
-from agent.kube.sharing import shared_names
+from agent.kube.decoding import (
+    EMPTY,
+    FullMetadata,
+    Quantities,
+    Shape,
+    decode,
+    read_amounts,
+    shared_amounts,
+    shared_names,
+    shared_sizes,
+)
 from agent.model.node import Node, Taint, TaintedNode
-from agent.model.quantity import parse_number
+from agent.model.quantity import Amounts, parse_number
+from agent.model.report import (
+    REPORT_FORMAT,
+    DaemonReport,
+    Grant,
+    NodeFacts,
+    NodeReport,
+    Refusal,
+    ReportSpec,
+    ReportStatus,
+    Sampled,
+    Withdrawal,
+)
+from agent.model.wire import from_wire
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _VERSION = re.compile(r"v?([0-9]{1,4})\.([0-9]{1,4})(?![0-9])")
 _OLDEST_SUPPORTED = (1, 33)
-"""For a kubelet that names itself in its own way. To take it for older would have its pods evicted."""
+"""This stands in for a version that cannot be read. To take that kubelet for older would have its pods evicted."""
+
+MAX_REPORT_BYTES = 2**20
+_NO_START: dict[str, Amounts] = {}
 
 
-class _Metadata(Metadata, frozen=True):
-    labels: dict[str, str] | None = None
-    creation_timestamp: str | None = None
-    deletion_timestamp: str | None = None
-
-
-class _Spec(Shape, frozen=True):
+class _NodeSpec(Shape, frozen=True):
     provider_id: str = field(default="", name="providerID")
     unschedulable: bool = False
     taints: tuple[Taint, ...] | None = None
@@ -36,16 +62,16 @@ class _Info(Shape, frozen=True):
     kubelet_version: str = ""
 
 
-class _Status(Shape, frozen=True):
+class _NodeStatus(Shape, frozen=True):
     allocatable: Quantities = None
     conditions: tuple[_Condition, ...] | None = None
     node_info: _Info = _Info()
 
 
 class _Node(Shape, frozen=True):
-    metadata: _Metadata
-    spec: _Spec = _Spec()
-    status: _Status = _Status()
+    metadata: FullMetadata
+    spec: _NodeSpec = _NodeSpec()
+    status: _NodeStatus = _NodeStatus()
 
 
 def parse_node(raw: bytes) -> Node:
@@ -54,7 +80,7 @@ def parse_node(raw: bytes) -> Node:
     return Node(
         name=node.metadata.name,
         uid=node.metadata.uid,
-        created_at=read_time(node.metadata.creation_timestamp, "metadata.creationTimestamp") or 0.0,
+        created_at=node.metadata.created_at(),
         allocatable=read_amounts(node.status.allocatable, "status.allocatable"),
         max_pods=_max_pods(node.status.allocatable),
         labels={intern(key): intern(value) for key, value in (node.metadata.labels or {}).items()},
@@ -84,3 +110,100 @@ def _version(text: str) -> tuple[int, int]:
     if not (match := _VERSION.match(text)):
         return _OLDEST_SUPPORTED
     return int(match[1]), int(match[2])
+
+
+class _ReportFormat(Shape, frozen=True):
+    format: int = REPORT_FORMAT
+
+
+class _ReportSpec(Shape, frozen=True):
+    dry_run: bool = False
+    control: str = "Running"
+    orders: list[str] | None = None
+    node: dict[str, Any] | None = None
+    daemons: list[Any] | None = None
+
+
+class _ReportStatus(Shape, frozen=True):
+    grants: list[Any] | None = None
+    refusals: list[Any] | None = None
+    withdrawals: list[Any] | None = None
+    sampled: list[Any] | None = None
+
+
+class _Report(Shape, frozen=True):
+    metadata: FullMetadata
+    spec: Raw = EMPTY
+    status: _ReportStatus | None = None
+
+
+def parse_report(raw: bytes) -> NodeReport:
+    if len(raw) > MAX_REPORT_BYTES:
+        raise ValueError(f"the report has {len(raw)} bytes, above the limit of {MAX_REPORT_BYTES}")
+    report = decode(raw, _Report)
+    # The format is read on its own, because a newer format may have changed any other field.
+    if (version := decode(report.spec, _ReportFormat, "spec").format) > REPORT_FORMAT:
+        raise ValueError(f"spec.format: {version} is newer than {REPORT_FORMAT}; upgrade this daemonfit")
+    name, spec, status = (
+        report.metadata.name,
+        decode(report.spec, _ReportSpec, "spec"),
+        report.status or _ReportStatus(),
+    )
+    return NodeReport(
+        name=name,
+        resource_version=report.metadata.resource_version,
+        node_uid=next((owner.uid for owner in report.metadata.owner_references or () if owner.kind == "Node"), ""),
+        spec=ReportSpec(
+            format=version,
+            dry_run=spec.dry_run,
+            control=intern(spec.control),
+            orders=None if spec.orders is None else tuple(map(intern, spec.orders)),
+            node=_record(spec.node or {}, NodeFacts, "spec.node"),
+            daemons=tuple(map(_compact, _entries(spec.daemons, DaemonReport, name, "spec.daemons"))),
+        ),
+        status=ReportStatus(
+            grants=_entries(status.grants, Grant, name, "status.grants"),
+            refusals=_entries(status.refusals, Refusal, name, "status.refusals"),
+            withdrawals=_entries(status.withdrawals, Withdrawal, name, "status.withdrawals"),
+            sampled=_entries(status.sampled, Sampled, name, "status.sampled"),
+        ),
+    )
+
+
+def _record(data: object, kind: type[T], field: str) -> T:
+    try:
+        return from_wire(data, kind)
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"{field}: {error}") from None
+
+
+def _entries(given: list[Any] | None, kind: type[T], report: str, field: str) -> tuple[T, ...]:
+    entries: list[T] = []
+    dropped, first_error = 0, ""
+    for index, entry in enumerate(given or ()):
+        try:
+            entries.append(_record(entry, kind, f"{field}[{index}]"))
+        except ValueError as error:
+            dropped, first_error = dropped + 1, first_error or str(error)
+    if dropped:
+        log.warning("NodeReport %s: dropped %d of %s, first %s", report, dropped, field, first_error)
+    return tuple(entries)
+
+
+def _compact(daemon: DaemonReport) -> DaemonReport:
+    """Shares equal values, because the coordinator holds an entry for every daemon on every node."""
+    return replace(
+        daemon,
+        namespace=intern(daemon.namespace),
+        daemon_set=intern(daemon.daemon_set),
+        revision=intern(daemon.revision),
+        reason=intern(daemon.reason),
+        template=shared_sizes(daemon.template),
+        recommended=shared_sizes(daemon.recommended),
+        requested=shared_sizes(daemon.requested),
+        applied=shared_sizes(daemon.applied),
+        birth=shared_sizes(daemon.birth),
+        start={name: shared_amounts(limits) for name, limits in daemon.start.items()} or _NO_START,
+        held=shared_amounts(daemon.held),
+        spare=shared_amounts(daemon.spare),
+    )

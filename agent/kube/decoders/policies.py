@@ -1,31 +1,84 @@
-"""SizingPolicies, and the VerticalPodAutoscalers that could compete with them."""
+"""Decodes what governs a DaemonSet's sizes in its namespace: SizingPolicies, rival VPAs and LimitRanges."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
+import msgspec
 from msgspec import Meta, Raw, field
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from agent.kube.decoders.owners import target_of
-from agent.kube.decoders.policy_boost import read_boost
-from agent.kube.decoders.policy_fleet import StatedRule, read_fleet_status, read_rules, with_fleet_spec
-from agent.kube.decoding import Metadata, Quantities, Quantity, Shape, decode, read_amounts, read_time
+from agent.kube.decoders.pods import target_of
+from agent.kube.decoding import (
+    EMPTY,
+    NULL,
+    LabelSelector,
+    Metadata,
+    Quantities,
+    Quantity,
+    RawObject,
+    Shape,
+    decode,
+    has_fractional_bytes,
+    read_amounts,
+)
 from agent.model.cluster_policy import GENERATED_BY_LABEL, GENERATED_SUFFIX, fingerprint
+from agent.model.namespace import LimitRange, LimitRule
+from agent.model.node import INSTANCE_TYPE_LABEL
 from agent.model.pod import Owner, Workload
 from agent.model.policy import (
     DEFAULT_CONTAINER_POLICY,
+    Boost,
     ContainerPolicy,
     EvictionRequirement,
+    FleetStatus,
     Policy,
     UpdateMode,
     Vpa,
 )
-from agent.model.quantity import MEMORY, RESOURCES, Amounts, Resource, format_quantity, parse_number, parse_quantity
+from agent.model.quantity import (
+    CPU,
+    MEMORY,
+    RESOURCES,
+    Amounts,
+    Resource,
+    format_quantity,
+    parse_number,
+    parse_quantity,
+)
+from agent.model.rule import SizeRule
+from agent.model.wire import from_wire
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+MAX_FACTOR = 1000
+_BOOST_FIELD = "startupBoost"
 
 _Count = Annotated[int, Meta(ge=0)]
 _PERCENTAGE = re.compile(r"(100|[1-9]?[0-9])%")
+
+
+class _CpuBoost(Shape, frozen=True):
+    type: Literal["Factor", "Quantity"] = "Factor"
+    factor: Annotated[int, Meta(ge=1, le=MAX_FACTOR)] | None = None
+    quantity: Quantity | None = None
+    duration_seconds: Annotated[int, Meta(ge=0, lt=2**31)] = 0
+
+
+class _Boost(Shape, frozen=True):
+    cpu: _CpuBoost
+
+
+class _SizeRule(Shape, frozen=True):
+    base: Quantity = 0
+    per_pod: Quantity = 0
+    per_max_pod: Quantity = 0
+    per_core: Quantity = 0
+    per_gibibyte: Quantity = field(default=0, name="perGiB")
 
 
 class _EvictionRequirement(Shape, frozen=True):
@@ -56,7 +109,7 @@ class _ContainerPolicy(Shape, frozen=True):
     allow_limits_below_template: bool = False
     oom_bump_up_ratio: Quantity = DEFAULT_CONTAINER_POLICY.oom_bump_up_ratio
     oom_min_bump_up: Quantity = DEFAULT_CONTAINER_POLICY.oom_min_bump_up
-    size_rule: dict[Resource, StatedRule] = {}
+    size_rule: dict[Resource, _SizeRule] = {}
     memory_aggregation_interval: Any = None
     memory_aggregation_interval_seconds: Any = None
     memory_aggregation_interval_count: Any = None
@@ -70,49 +123,35 @@ class _ResourcePolicy(Shape, frozen=True):
 class _Spec(Shape, frozen=True):
     update_policy: _UpdatePolicy = _UpdatePolicy()
     resource_policy: _ResourcePolicy = _ResourcePolicy()
+    node_selector: LabelSelector = field(default_factory=LabelSelector)
+    node_percentage: Annotated[int, Meta(ge=0, le=100)] = 100
+    group_by_label: str = INSTANCE_TYPE_LABEL
+    reference_size: Literal["Template", "Learned"] = "Template"
     recommenders: Any = None
     startup_boost: Any = None
 
 
-class _Targeting(Shape, frozen=True):
-    target_ref: Owner | None = None
+class _Limit(Shape, frozen=True):
+    type: str
+    min: Quantities = None
+    max: Quantities = None
+    max_limit_request_ratio: Quantities = None
+    default_request: Quantities = None
+    default: Quantities = None
 
 
-class _Mode(Shape, frozen=True):
-    update_mode: str | None = None
+class _LimitRangeSpec(Shape, frozen=True):
+    limits: tuple[_Limit, ...] | None = None
 
 
-class _Updating(Shape, frozen=True):
-    update_policy: _Mode | None = None
-
-
-class _Boosted(Shape, frozen=True):
-    startup_boost: Any = None
-
-
-class _BoostedContainers(Shape, frozen=True):
-    container_policies: tuple[_Boosted, ...] | None = None
-
-
-class _Boosting(_Boosted, frozen=True):
-    resource_policy: _BoostedContainers | None = None
-
-
-class _Metadata(Metadata, frozen=True):
-    creation_timestamp: str | None = None
-    labels: dict[str, str] | None = None
-    owner_references: tuple[Owner, ...] | None = None
-
-
-class _Object(Shape, frozen=True):
-    metadata: _Metadata
-    spec: Raw = Raw(b"{}")
-    status: Raw = Raw(b"{}")
+class _LimitRange(Shape, frozen=True):
+    metadata: Metadata
+    spec: _LimitRangeSpec = _LimitRangeSpec()
 
 
 def parse_policy(raw: bytes) -> Policy:
     """A spec that cannot be used gives a policy with `error` set, so that its DaemonSet's pods can say why."""
-    parsed = decode(raw, _Object)
+    parsed = decode(raw, RawObject)
     metadata = parsed.metadata
     policy = Policy(
         namespace=metadata.namespace,
@@ -120,9 +159,9 @@ def parse_policy(raw: bytes) -> Policy:
         target=None,
         generation=metadata.generation,
         resource_version=metadata.resource_version,
-        created_at=read_time(metadata.creation_timestamp, "metadata.creationTimestamp") or 0,
-        has_status=bytes(parsed.status) != b"{}",
-        fleet=read_fleet_status(parsed.status),
+        created_at=metadata.created_at(),
+        has_status=parsed.status != EMPTY,
+        fleet=_fleet_status(parsed.status),
     )
     try:
         if metadata.name.endswith(GENERATED_SUFFIX) and (source := (metadata.labels or {}).get(GENERATED_BY_LABEL)):
@@ -135,39 +174,68 @@ def parse_policy(raw: bytes) -> Policy:
 
 
 def with_sizing_spec(policy: Policy, spec: Raw) -> Policy:
-    """All that both kinds of policy have."""
+    """Adds the fields that both kinds of policy have. The mode is kept even if another field cannot be used."""
     try:
         policy = replace(policy, mode=_mode(_mode_name(spec)))
-        return with_fleet_spec(_with_spec(policy, decode(spec, _Spec, "spec")), spec)
+        return _with_spec(policy, decode(spec, _Spec, "spec"))
     except ValueError as error:
         return replace(policy, error=str(error))
 
 
 def parse_vpa(raw: bytes) -> Vpa:
-    parsed = decode(raw, _Object)
+    parsed = decode(raw, RawObject)
     target = None
     with suppress(ValueError):
         target = _target(parsed)
-    active = _mode_name(parsed.spec) != "Off" or _boosts(parsed)
+    active = _mode_name(parsed.spec) != "Off" or _boosts(parsed.spec)
     return Vpa(parsed.metadata.namespace, parsed.metadata.name, target, active)
 
 
-def _boosts(parsed: _Object) -> bool:
+def parse_limit_range(raw: bytes) -> LimitRange:
+    parsed = decode(raw, _LimitRange)
+    rules = (
+        _limit_rule(limit, f"spec.limits[{index}]")
+        for index, limit in enumerate(parsed.spec.limits or ())
+        if limit.type in ("Container", "Pod")
+    )
+    return LimitRange(parsed.metadata.namespace, parsed.metadata.name, tuple(rules))
+
+
+def _boosts(spec: Raw) -> bool:
     """VPA boosts new pods, and takes that back, also with updateMode Off."""
-    spec = decode(parsed.spec, _Boosting, "spec")
-    containers = spec.resource_policy.container_policies if spec.resource_policy else None
-    return any(each.startup_boost for each in (spec, *(containers or ())))
+    containers = _read_field(spec, list[dict[str, Any]], "spec.resourcePolicy.containerPolicies") or []
+    return any(each.get("startupBoost") for each in (decode(spec, dict[str, Any], "spec"), *containers))
 
 
-def _target(parsed: _Object) -> Workload:
-    reference = decode(parsed.spec, _Targeting, "spec").target_ref
+def _read_field(section: Raw, kind: type[T], path: str) -> T | None:
+    """Decodes one field, whatever is wrong with the others. The first name in `path` is that of `section`."""
+    where, *names = path.split(".")
+    for name in names:
+        section = decode(section, dict[str, Raw], where).get(name, NULL)
+        where += f".{name}"
+        if section == NULL:
+            return None
+    return decode(section, kind, where)
+
+
+def _fleet_status(raw_status: Raw) -> FleetStatus:
+    """A status that cannot be read costs only what the coordinator has learned."""
+    try:
+        return from_wire(_read_field(raw_status, dict[str, Any], "status.fleet") or {}, FleetStatus)
+    except (ValueError, OverflowError) as error:
+        log.warning("ignoring a SizingPolicy's status.fleet: %s", error)
+        return FleetStatus()
+
+
+def _target(parsed: RawObject) -> Workload:
+    reference = _read_field(parsed.spec, Owner, "spec.targetRef")
     if reference is None or not reference.name:
         raise ValueError("spec.targetRef: must name a DaemonSet")
     return target_of(parsed.metadata.namespace, reference)
 
 
 def _mode_name(spec: Raw) -> str | None:
-    return (decode(spec, _Updating, "spec").update_policy or _Mode()).update_mode
+    return _read_field(spec, str, "spec.updatePolicy.updateMode")
 
 
 def _mode(name: str | None) -> UpdateMode:
@@ -184,7 +252,7 @@ def _with_spec(policy: Policy, spec: _Spec) -> Policy:
     if isinstance(update.max_unavailable, str) and not _PERCENTAGE.fullmatch(update.max_unavailable):
         raise ValueError("spec.updatePolicy.maxUnavailable: must be a count, or a percentage such as 10%")
     ignored = list(_ignored_in_spec(spec))
-    for_all, unused = read_boost(spec.startup_boost, policy.mode)
+    for_all, unused = _boost(spec.startup_boost, policy.mode)
     ignored += [f"spec.{unused}"] if unused else []
     containers: dict[str, ContainerPolicy] = {}
     for index, container in enumerate(spec.resource_policy.container_policies):
@@ -192,7 +260,7 @@ def _with_spec(policy: Policy, spec: _Spec) -> Policy:
         if container.container_name in containers:
             ignored.append(path)
         else:
-            own, unused = read_boost(container.startup_boost, policy.mode)
+            own, unused = _boost(container.startup_boost, policy.mode)
             ignored.extend(f"{path}.{name}" for name in _ignored_in_container(container, unused))
             containers[container.container_name] = replace(_container_policy(container, path), boost=own)
     return replace(
@@ -207,6 +275,10 @@ def _with_spec(policy: Policy, spec: _Spec) -> Policy:
         allow_critical_eviction=update.allow_critical_eviction,
         allow_qos_change=update.allow_qos_change,
         allow_container_restart=update.allow_container_restart,
+        node_selector=spec.node_selector.requirements(),
+        node_percentage=spec.node_percentage,
+        group_label=spec.group_by_label,
+        learned_reference=spec.reference_size == "Learned",
         containers=containers,
         boost=for_all,
         ignored_fields=tuple(ignored),
@@ -237,8 +309,35 @@ def _container_policy(given: _ContainerPolicy, path: str) -> ContainerPolicy:
         allow_limits_below_template=given.allow_limits_below_template,
         oom_bump_up_ratio=ratio,
         oom_min_bump_up=parse_quantity(MEMORY, given.oom_min_bump_up),
-        size_rules=read_rules(given.size_rule, f"{path}.sizeRule"),
+        size_rules=_size_rules(given.size_rule, f"{path}.sizeRule"),
     )
+
+
+def _boost(given: Any, mode: UpdateMode) -> tuple[Boost | None, str]:
+    """Returns the boost, or else how its field is listed as ignored. The rest of its policy still applies."""
+    if not given or mode == UpdateMode.OFF:
+        return None, "" if given is None else _BOOST_FIELD
+    try:
+        cpu = decode(msgspec.json.encode(given), _Boost).cpu
+        if cpu.type == "Factor" and cpu.factor is not None:
+            return Boost(factor=cpu.factor, seconds=cpu.duration_seconds), ""
+        if cpu.type == "Quantity" and cpu.quantity is not None:
+            return Boost(millicores=parse_quantity(CPU, cpu.quantity), seconds=cpu.duration_seconds), ""
+        raise ValueError(f"type {cpu.type} needs cpu.{cpu.type.lower()}")
+    except ValueError as error:
+        return None, f"{_BOOST_FIELD} ({error})"
+
+
+def _size_rules(stated: dict[Resource, _SizeRule], path: str) -> dict[Resource, SizeRule]:
+    rules: dict[Resource, SizeRule] = {}
+    for resource, rule in stated.items():
+        scale = 1000 if resource == CPU else 1
+        try:
+            terms: dict[str, Any] = {name: float(parse_number(text) * scale) for name, text in asdict(rule).items()}
+        except ValueError as error:
+            raise ValueError(f"{path}.{resource}: {error}") from None
+        rules[resource] = SizeRule(**terms)
+    return rules
 
 
 def _bounds(quantities: Quantities, path: str) -> Amounts:
@@ -285,3 +384,23 @@ def _set_fields(*fields: tuple[str, object]) -> list[str]:
 
 def _other_resources(path: str, names: Iterable[str] | None) -> list[str]:
     return [f"{path}.{name}" for name in names or () if name not in RESOURCES]
+
+
+def _limit_rule(limit: _Limit, path: str) -> LimitRule:
+    return LimitRule(
+        per_pod=limit.type == "Pod",
+        min=read_amounts(limit.min, f"{path}.min"),
+        max=read_amounts(limit.max, f"{path}.max"),
+        max_ratio=_ratios(limit.max_limit_request_ratio, f"{path}.maxLimitRequestRatio"),
+        default_requests=read_amounts(limit.default_request, f"{path}.defaultRequest"),
+        default_limits=read_amounts(limit.default, f"{path}.default"),
+        fractional_max=has_fractional_bytes(limit.max),
+    )
+
+
+def _ratios(quantities: Quantities, path: str) -> dict[Resource, float]:
+    given = quantities or {}
+    try:
+        return {resource: float(parse_number(given[resource])) for resource in RESOURCES if resource in given}
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None

@@ -169,7 +169,7 @@ def in_pod(bench, monkeypatch):
 @pytest.mark.usefixtures("in_pod", "strict_python")
 async def test_a_service_trusts_an_intermediate_and_keeps_away_from_an_injected_proxy(bench, proxy, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", proxy.url)
-    async with Client(load_credentials(), "test") as client:
+    async with Client(load_credentials(None), "test") as client:
         await client.get("/version")
     assert (bench.api.seen, proxy.seen) == ([{"authorization": "Bearer pod"}], [])
 

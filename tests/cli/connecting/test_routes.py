@@ -4,9 +4,10 @@ import socket
 
 import pytest
 
-from agent.kube.client import ApiError, Client
+from agent.kube.client import Client
 from agent.kube.credentials import load_credentials
-from agent.kube.patient_client import PatientClient
+from agent.kube.errors import ApiError
+from agent.kube.retrying_client import RetryingClient
 from tests.cli.connecting.peers import DROP, SIBLING, SILENCE, THIS_HOST, Api, Proxy, encoded, listening
 
 
@@ -83,7 +84,7 @@ def test_retries(bench, answers, flags, outcome):
 
 async def test_a_write_is_sent_again_only_by_a_command_and_only_if_it_was_refused(bench):
     credentials = load_credentials(str(bench.write()))
-    async with PatientClient(credentials, "command") as command, Client(credentials, "service") as service:
+    async with RetryingClient(credentials, "command") as command, Client(credentials, "service") as service:
         bench.api.answers = [(429, 0)]
         await command.post("/api", {})
         for client, answer in (command, (DROP, None)), (service, (429, 0)):

@@ -4,7 +4,7 @@ import pytest
 
 from agent.coordinator.webhook import certificate
 from agent.coordinator.webhook.certificate_sync import CONFIGURATIONS, CURRENT, CertificateSync
-from agent.kube.client import ApiError
+from agent.kube.errors import ApiError
 from agent.model.quantity import DAY
 from tests.coordinator.fake_api import FakeApi
 from tests.fleet.builders import NOW

@@ -1,7 +1,7 @@
 import pytest
 
 from agent.coordinator.webhook.node_lookup import look_up_node
-from agent.kube.client import ApiError
+from agent.kube.errors import ApiError
 from agent.model.quantity import MEMORY, MI
 from tests.coordinator.fake_api import FakeApi
 from tests.fleet.builders import LOGS, fleet, pod, sizes

@@ -8,8 +8,8 @@ from agent.coordinator.mirrors import Mirrors
 from agent.coordinator.telemetry import Telemetry
 from agent.coordinator.writers.cluster_policy_writer import RETURN_SECONDS, WRITES_PER_TURN, ClusterPolicyWriter
 from agent.kube import paths
-from agent.kube.client import ApiError
-from agent.kube.decoders.cluster_policies import NAMESPACES
+from agent.kube.errors import ApiError
+from agent.kube.paths import NAMESPACES
 from tests.coordinator.fake_api import FakeApi
 from tests.fleet.builders import NOW
 from tests.fleet.coverage.objects import cluster_policy, daemon_set

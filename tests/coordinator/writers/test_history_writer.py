@@ -13,9 +13,9 @@ from agent.fleet.history import recorder
 from agent.fleet.history.day import Day, day_of
 from agent.fleet.history.histogram import joined
 from agent.fleet.state import Fleet
-from agent.kube.client import ApiError
 from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.kube.decoders.history import DAY_KEY, day_data, history_name, parse_day
+from agent.kube.errors import ApiError
 from tests.coordinator.fake_api import FakeApi
 from tests.fleet.history.months import CONFIG_MAPS, DAY, Machine, daemon_set, entry, machines, recorded
 from tests.kube.objects import encoded

@@ -9,7 +9,7 @@ from agent.coordinator.telemetry import Telemetry
 from agent.coordinator.writers.report_writer import ReportWriter
 from agent.fleet.birth.recovery import was_unplaced
 from agent.kube import paths
-from agent.kube.client import ApiError
+from agent.kube.errors import ApiError
 from agent.model.control import Orders, Pause
 from agent.model.report import Sampled
 from agent.model.wire import to_wire

@@ -11,7 +11,7 @@ from agent.coordinator.writers.sample_writer import SampleWriter
 from agent.fleet.autoscaler.sample_log import SampleLog
 from agent.fleet.autoscaler.stored_log import MOST_BYTES, load, to_save
 from agent.fleet.birth.site import Site
-from agent.kube.decoders.samples import parse_samples
+from agent.kube.decoders.fleet import parse_samples
 from agent.model.node import NodeClaim
 from agent.model.policy import Autoscaler, FleetStatus
 from agent.model.quantity import MEMORY, MI

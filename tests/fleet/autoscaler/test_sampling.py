@@ -9,7 +9,7 @@ from agent.coordinator.surveyor import Sampling
 from agent.coordinator.telemetry import Telemetry
 from agent.fleet.autoscaler.sample_log import POOL_LABELS
 from agent.fleet.autoscaler.skew import SkewCause
-from agent.kube.client import ApiError
+from agent.kube.errors import ApiError
 from agent.model.policy import Autoscaler, FleetStatus, UpdateMode
 from agent.model.quantity import MEMORY, MI
 from agent.model.report import Sampled

@@ -11,8 +11,8 @@ from agent.fleet.coverage.changes import Removal, changes_for, generated_names
 from agent.fleet.coverage.rulings import Estate, rule
 from agent.fleet.coverage.status import MOST_LISTED, ClusterPolicyStatus, cluster_status
 from agent.fleet.status.conditions import of_type
-from agent.kube.decoders.cluster_policies import parse_cluster_policy
 from agent.kube.decoders.daemon_sets import parse_daemon_set
+from agent.kube.decoders.fleet import parse_cluster_policy
 from agent.kube.decoders.policies import parse_policy
 from agent.model.cluster_policy import ClusterPolicy
 from agent.model.daemon_set import AGENT_LABELS

@@ -9,8 +9,7 @@ from agent.fleet.history.recorder import Recorder
 from agent.fleet.savings.tally import PodTraits
 from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.kube.decoders.history import day_data, history_name
-from agent.kube.decoders.nodes import parse_node
-from agent.kube.decoders.reports import parse_report
+from agent.kube.decoders.nodes import parse_node, parse_report
 from agent.model.node import INSTANCE_TYPE_LABEL
 from agent.model.wire import format_time
 from tests.cli import fake_cluster

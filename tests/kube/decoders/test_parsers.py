@@ -7,14 +7,11 @@ from hypothesis import strategies as st
 from agent.fleet.autoscaler.sample_log import SampleLog
 from agent.kube import paths
 from agent.kube.decoders.control import parse_control
-from agent.kube.decoders.namespaces import parse_limit_range
-from agent.kube.decoders.node_claims import parse_node_claim
-from agent.kube.decoders.nodes import parse_node
+from agent.kube.decoders.fleet import parse_node_claim, parse_samples
+from agent.kube.decoders.nodes import MAX_REPORT_BYTES, parse_node, parse_report
 from agent.kube.decoders.pods import parse_pod, parse_revision_template
-from agent.kube.decoders.policies import parse_policy, parse_vpa
-from agent.kube.decoders.reports import MAX_REPORT_BYTES, parse_report
+from agent.kube.decoders.policies import parse_limit_range, parse_policy, parse_vpa
 from agent.kube.decoders.runtime_memory import Variable, heap_bytes
-from agent.kube.decoders.samples import parse_samples
 from agent.kube.errors import MAX_RETRY_AFTER, refusal
 from agent.model.control import Control
 from agent.model.namespace import LimitRange, LimitRule

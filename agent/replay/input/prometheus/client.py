@@ -18,7 +18,7 @@ from msgspec import Struct
 from yarl import URL
 
 from agent import __version__
-from agent.kube.backoff import jittered_delay
+from agent.kube.errors import jittered_delay
 from agent.model.errors import UserError
 from agent.replay.input.prometheus.labels import CADVISOR, KUBE_STATE, Naming, exporter_of, unexported
 

@@ -1,8 +1,4 @@
-"""Credentials from kubeconfig files, read by kubectl's rules.
-
-The kubernetes package departs from them: it takes the last file's current context, refuses an empty file, and hides a
-plugin's prompts.
-"""
+"""Reads credentials from kubeconfig files, and chooses the proxy, by kubectl's rules."""
 
 import base64
 import math
@@ -11,7 +7,8 @@ import re
 import ssl
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,17 +17,18 @@ import yaml
 from msgspec import Struct, field
 from yarl import URL
 
-from agent.kube.identity import Credentials, Identity, Impersonation, read_token, trusting
-from agent.kube.kubeconfig.exec_plugin import ExecPlugin, Issued, PluginTerms, TerminalWantedError, run_plugin
-from agent.kube.kubeconfig.proxy import checked_proxy, proxy_from_environment
+from agent.kube.credentials import Credentials, Identity, Impersonation, read_token, trusting
+from agent.kube.exec_plugin import ExecPlugin, Issued, PluginTerms, TerminalWantedError, run_plugin
 from agent.model.errors import UserError
 from agent.model.wire import parse_time
 
 T = TypeVar("T")
 
+SOCKS_SCHEMES = ("socks5", "socks5h")
+SOCKS_PORT = 1080
+
 _RENEW_EARLY_SECONDS = 10
 _PLUGIN_EXTENSION = "client.authentication.k8s.io/exec"
-_SERVICE_TERMS = PluginTerms(beside_kubeconfig=True)
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 """Like Go's parser, libyaml takes JSON that is indented with tabs."""
 
@@ -133,7 +131,7 @@ class _Merged:
         return cluster, self.section("user", context.user, _User)
 
 
-def from_kubeconfig(paths: str, context: str | None, terms: PluginTerms = _SERVICE_TERMS) -> Credentials:
+def from_kubeconfig(paths: str, context: str | None, terms: PluginTerms) -> Credentials:
     with _explained(paths):
         config = _Merged(paths)
         # Fixed now, so that a later `kubectl config use-context` cannot send another cluster's token here.
@@ -191,6 +189,18 @@ def context_namespace(paths: str, context: str | None) -> str | None:
         config = _Merged(paths)
         name = context or config.current_context
         return config.section("context", name, _Context).namespace if name else None
+
+
+def proxy_from_environment(server: str) -> str | None:
+    url = URL(server)
+    name, proxy = _variable(f"{url.scheme}_proxy")
+    if not proxy or _is_exempt(url.raw_host or "", url.port, _variable("no_proxy")[1]):
+        return None
+    return checked_proxy(proxy if "://" in proxy else f"http://{proxy}", name)
+
+
+def is_socks(proxy: str | None) -> bool:
+    return proxy is not None and URL(proxy).scheme in SOCKS_SCHEMES
 
 
 @contextmanager
@@ -290,3 +300,58 @@ def _for_plugin(cluster: _Cluster, authority: str | None) -> dict[str, Any]:
     }
     config = next((each.extension for each in cluster.extensions if each.name == _PLUGIN_EXTENSION), None)
     return {key: value for key, value in stated.items() if value} | {"config": config}
+
+
+def checked_proxy(proxy: str, source: str) -> str:
+    """No message quotes the URL, which may hold a password."""
+    if not _is_url(proxy) or URL(proxy).scheme not in ("http", "https", *SOCKS_SCHEMES):
+        raise UserError(f"{source} must be an http://, https:// or socks5:// URL, with any password percent-encoded")
+    return proxy
+
+
+def _is_url(text: str) -> bool:
+    try:
+        return bool(URL(text).host)
+    except ValueError:
+        return False
+
+
+def _variable(name: str) -> tuple[str, str]:
+    name = name.upper() if os.environ.get(name.upper()) else name
+    return name, os.environ.get(name, "")
+
+
+def _is_exempt(host: str, port: int | None, no_proxy: str) -> bool:
+    address = _address(host)
+    if host == "localhost" or (address is not None and address.is_loopback):
+        return True
+    return any(_covers(entry.strip(), host, port) for entry in no_proxy.lower().split(","))
+
+
+def _covers(entry: str, host: str, port: int | None) -> bool:
+    """Names are not resolved, so an address or a range covers only a server that is given by its address."""
+    address = _address(host)
+    if entry == "*":
+        return True
+    if entry.partition("/")[2].isdecimal():
+        with suppress(ValueError):
+            return address is not None and address in ip_network(entry, strict=False)
+        return False
+    if entry.count(":") == 1 or "]:" in entry:
+        entry, _, only_port = entry.rpartition(":")
+        if only_port not in ("", str(port)):
+            return False
+        entry = entry.strip("[]")
+    if address is not None:
+        return address == _address(entry)
+    if entry.startswith((".", "*.")):
+        return host.endswith(entry.removeprefix("*"))
+    return bool(entry) and f".{host}".endswith(f".{entry}")
+
+
+def _address(text: str) -> IPv4Address | IPv6Address | None:
+    try:
+        address = ip_address(text)
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address

@@ -12,9 +12,10 @@ import aiohttp
 from aiohttp.client_proto import ResponseHandler
 from yarl import URL
 
-from agent.kube.client import CONNECT_TIMEOUT, JSON_TYPE, ApiError, Body, Client, Param
-from agent.kube.identity import Credentials
-from agent.kube.kubeconfig.proxy import SOCKS_PORT, is_socks
+from agent.kube.client import CONNECT_TIMEOUT, JSON_TYPE, Body, Client, Param
+from agent.kube.credentials import Credentials
+from agent.kube.errors import ApiError
+from agent.kube.kubeconfig import SOCKS_PORT, is_socks
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ UNANNOUNCED_SECONDS = 2.0
 """The longest wait that the user is not told of."""
 
 
-class PatientClient(Client):
+class RetryingClient(Client):
     def __init__(self, credentials: Credentials, user_agent: str, request_seconds: float | None = None) -> None:
         """`request_seconds` replaces the usual limits, and counts a request's retries too. It may be infinite."""
         super().__init__(credentials, user_agent)

@@ -26,8 +26,6 @@ class PluginTerms(Struct, frozen=True):
     may_prompt: bool = True
     """Whether it gets standard input, if that is a terminal."""
     seconds: float | None = None
-    beside_kubeconfig: bool = False
-    """Whether it runs in the kubeconfig's directory, and not in the current one."""
 
 
 class TerminalWantedError(UserError):
@@ -106,7 +104,6 @@ def run_plugin(plugin: ExecPlugin, directory: Path, cluster: dict[str, Any], ter
             stdin=None if interactive else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=None if os.isatty(_STDERR) else subprocess.PIPE,
-            cwd=directory if terms.beside_kubeconfig else None,
             env=os.environ | variables | {"KUBERNETES_EXEC_INFO": msgspec.json.encode(request).decode()},
         )
     except FileNotFoundError:

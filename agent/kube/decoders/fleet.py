@@ -1,0 +1,250 @@
+"""Decodes the objects that only the coordinator and the commands read. The node agent never imports this.
+
+They are ClusterSizingPolicies and Namespaces, the policies' statuses, the log of a node autoscaler's samples,
+Karpenter's NodeClaims, ResourceQuotas and PodDisruptionBudgets.
+"""
+
+import logging
+import re
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from agent.fleet.autoscaler.sample_log import SampleLog
+from agent.fleet.autoscaler.stored_log import StoredLog, load
+from agent.fleet.birth.quota import Quota, Scope, tightest
+from agent.fleet.coverage.status import ClusterPolicyStatus
+from agent.fleet.diagnosis.surroundings import DisruptionBudget
+from agent.fleet.status.conditions import Condition
+from agent.fleet.status.policy_status import PolicyStatus
+from agent.kube.decoders.policies import with_sizing_spec
+from agent.kube.decoding import (
+    ConfigMap,
+    FullMetadata,
+    LabelSelector,
+    Metadata,
+    Quantities,
+    RawObject,
+    Requirements,
+    Shape,
+    decode,
+    read_amounts,
+)
+from agent.model.cluster_policy import ClusterPolicy
+from agent.model.node import NodeClaim
+from agent.model.policy import Policy
+from agent.model.quantity import RESOURCES, Amounts, parse_quantity
+from agent.model.selector import Requirement
+from agent.model.size import Size
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+KIND = "ClusterSizingPolicy"
+SELECTORS = ("namespaceSelector", "selector")
+EXCLUDE_PATTERN = re.compile(r"[-a-z0-9*?]+/[-a-z0-9.*?]+")
+
+SAMPLES_NAME = "daemonfit-samples"
+SAMPLES_KEY = "samples.json"
+
+
+class NamespaceLabels(NamedTuple):
+    name: str
+    labels: dict[str, str]
+    terminating: bool
+
+
+class _StrictSelector(LabelSelector, frozen=True, forbid_unknown_fields=True):
+    """Refuses unknown fields, because labels that are misplaced would otherwise select everything."""
+
+
+def parse_namespace(raw: bytes) -> NamespaceLabels:
+    metadata = decode(raw, RawObject).metadata
+    return NamespaceLabels(metadata.name, metadata.labels or {}, bool(metadata.deletion_timestamp))
+
+
+def parse_cluster_policy(raw: bytes) -> ClusterPolicy:
+    """A spec that cannot be used gives a policy with `error` set, and with as much of its scope as can be read."""
+    parsed = decode(raw, RawObject)
+    metadata = parsed.metadata
+    policy = ClusterPolicy(
+        name=metadata.name,
+        uid=metadata.uid,
+        generation=metadata.generation,
+        resource_version=metadata.resource_version,
+        terminating=bool(metadata.deletion_timestamp),
+    )
+    try:
+        spec = decode(parsed.spec, dict[str, Any], "spec")
+    except ValueError as error:
+        return replace(policy, namespace_selector=None, selector=None, error=str(error))
+    errors: list[str] = []
+    namespace_selector, selector = (_selector(spec.pop(key, None), key, errors) for key in SELECTORS)
+    exclude = _patterns(spec.pop("exclude", None), errors)
+    sizing = with_sizing_spec(Policy(namespace="", name=metadata.name, target=None), parsed.spec)
+    return replace(
+        policy,
+        namespace_selector=namespace_selector,
+        selector=selector,
+        exclude=exclude,
+        spec=spec,
+        mode=sizing.mode,
+        ignored_fields=sizing.ignored_fields,
+        error=errors[0] if errors else sizing.error,
+    )
+
+
+def _selector(given: object, key: str, errors: list[str]) -> tuple[Requirement, ...] | None:
+    try:
+        return (
+            () if given is None else decode(msgspec.json.encode(given), _StrictSelector, f"spec.{key}").requirements()
+        )
+    except ValueError as error:
+        errors.append(str(error))
+        return None
+
+
+def _patterns(given: object, errors: list[str]) -> tuple[str, ...]:
+    if not isinstance(given, list | None):
+        errors.append("spec.exclude: must be a list of patterns")
+        return ()
+    patterns: list[str] = []
+    for index, pattern in enumerate(given or ()):
+        if isinstance(pattern, str) and EXCLUDE_PATTERN.fullmatch(pattern):
+            patterns.append(pattern)
+        else:
+            errors.append(f"spec.exclude[{index}]: {str(pattern)[:40]!r} is not NAMESPACE/NAME, such as vendor/*")
+    return tuple(patterns)
+
+
+class _Conditions(Shape, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+
+
+def parse_policy_status(raw: bytes) -> PolicyStatus:
+    return _status(raw, PolicyStatus)
+
+
+def parse_cluster_policy_status(raw: bytes) -> ClusterPolicyStatus:
+    return _status(raw, ClusterPolicyStatus)
+
+
+def parse_conditions(raw: bytes) -> tuple[Condition, ...]:
+    return _status(raw, _Conditions).conditions
+
+
+def _status(raw: bytes, kind: type[T]) -> T:
+    """A status that cannot be read counts as empty, and so is written anew."""
+    try:
+        return decode(decode(raw, RawObject).status, kind)
+    except ValueError:
+        return kind()
+
+
+def parse_samples(raw: bytes) -> SampleLog:
+    """A log that is spoilt, or of a later version, counts as empty and so is written anew."""
+    text = (decode(raw, ConfigMap).data or {}).get(SAMPLES_KEY, "{}")
+    try:
+        return load(decode(text.encode(), StoredLog))
+    except ValueError as error:
+        log.warning("ignoring the contents of ConfigMap %s: %s", SAMPLES_NAME, error)
+        return SampleLog()
+
+
+def samples_data(stored: StoredLog) -> dict[str, str]:
+    return {SAMPLES_KEY: msgspec.json.encode(stored).decode()}
+
+
+class _ClaimSpec(Shape, frozen=True):
+    resources: Requirements = Requirements()
+
+
+class _ClaimStatus(Shape, frozen=True, rename={"provider_id": "providerID", "node_name": "nodeName"}):
+    provider_id: str = ""
+    node_name: str = ""
+
+
+class _NodeClaim(Shape, frozen=True):
+    metadata: FullMetadata
+    spec: _ClaimSpec = _ClaimSpec()
+    status: _ClaimStatus = _ClaimStatus()
+
+
+def parse_node_claim(raw: bytes) -> NodeClaim:
+    claim = decode(raw, _NodeClaim)
+    return NodeClaim(
+        created_at=claim.metadata.created_at(),
+        requests=read_amounts(claim.spec.resources.requests, "spec.resources.requests"),
+        provider_id=claim.status.provider_id,
+        node=claim.status.node_name,
+    )
+
+
+class _ScopeSelector(Shape, frozen=True):
+    match_expressions: tuple[Scope, ...] = ()
+
+
+class _QuotaSpec(Shape, frozen=True):
+    hard: Quantities = None
+    scopes: tuple[str, ...] = ()
+    scope_selector: _ScopeSelector = _ScopeSelector()
+
+
+class _QuotaStatus(Shape, frozen=True):
+    hard: Quantities = None
+    used: Quantities = None
+
+
+class _Quota(Shape, frozen=True):
+    metadata: Metadata
+    spec: _QuotaSpec = _QuotaSpec()
+    status: _QuotaStatus = _QuotaStatus()
+
+
+def parse_quota(raw: bytes) -> Quota:
+    parsed = decode(raw, _Quota)
+    # Admission enforces the status, which follows the spec a moment later.
+    hard, used = (parsed.spec.hard or {}) | (parsed.status.hard or {}), parsed.status.used or {}
+
+    def left(prefix: str) -> Amounts:
+        return {
+            resource: max(parse_quantity(resource, hard[name]) - parse_quantity(resource, used.get(name, 0)), 0)
+            for resource in RESOURCES
+            if (name := prefix + resource) in hard
+        }
+
+    return Quota(
+        parsed.metadata.namespace,
+        Size(tightest([left(""), left("requests.")]), left("limits.")),
+        (*map(Scope, parsed.spec.scopes), *parsed.spec.scope_selector.match_expressions),
+    )
+
+
+class _BudgetSpec(Shape, frozen=True):
+    selector: LabelSelector | None = None
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
+
+
+class _BudgetStatus(Shape, frozen=True):
+    expected_pods: int = 0
+
+
+class _Budget(Shape, frozen=True):
+    metadata: Metadata
+    spec: _BudgetSpec = _BudgetSpec()
+    status: _BudgetStatus = _BudgetStatus()
+
+
+def parse_disruption_budget(raw: bytes) -> DisruptionBudget:
+    budget = decode(raw, _Budget)
+    return DisruptionBudget(
+        namespace=budget.metadata.namespace,
+        name=budget.metadata.name,
+        selector=budget.spec.selector.requirements() if budget.spec.selector else None,
+        min_available=budget.spec.min_available,
+        max_unavailable=budget.spec.max_unavailable,
+        expected_pods=budget.status.expected_pods,
+    )
