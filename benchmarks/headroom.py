@@ -15,7 +15,7 @@ from statistics import geometric_mean, median_low
 
 from agent.model.quantity import DAY
 from agent.replay.input.trace import Trace
-from agent.sizing.usage.demand_memory import HEADROOM, HeadroomRule
+from agent.sizing.usage.demand import HEADROOM, HeadroomRule
 from benchmarks.commands import print_table
 from benchmarks.headroom_replay import Recording, Row
 from benchmarks.headroom_synthetic import KINDS, synthetic_recording

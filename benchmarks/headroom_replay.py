@@ -14,8 +14,7 @@ from agent.replay.methods.vpa import Recommender, VpaSizer
 from agent.replay.play import DEFAULT_BIRTH
 from agent.replay.score import Tally
 from agent.sizing.advice.recommend import MIN_REQUEST, matters
-from agent.sizing.usage.demand import TOLERANCE
-from agent.sizing.usage.demand_memory import HeadroomRule, MemoryUse
+from agent.sizing.usage.demand import TOLERANCE, HeadroomRule, MemoryUse
 
 WARMUP = Settings().warmup
 

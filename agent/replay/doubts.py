@@ -11,9 +11,8 @@ from agent.model.size import Size
 from agent.model.wording import count
 from agent.replay.input.prometheus import metrics
 from agent.replay.input.prometheus.history import Readings
-from agent.sizing.usage.climb import FULL_SHARE
 from agent.sizing.usage.demand import MARGIN
-from agent.sizing.usage.memory import needed_cache_bytes, process_bytes
+from agent.sizing.usage.memory import FULL_SHARE, needed_cache_bytes, process_bytes
 
 LOOK_EVERY = 12
 """Samples. What memory consists of changes slowly."""

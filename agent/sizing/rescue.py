@@ -18,7 +18,7 @@ from agent.sizing.constraints.limit_range import admits_resize
 from agent.sizing.progress import Progress, applied_sizes, taken_back
 from agent.sizing.situation import Situation
 from agent.sizing.state.record import Attempt, Obstacle
-from agent.sizing.usage.climb import FULL_SHARE
+from agent.sizing.usage.memory import FULL_SHARE
 
 
 def rescue(

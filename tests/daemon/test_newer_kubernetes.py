@@ -14,10 +14,10 @@ from agent.model.quantity import CPU, MEMORY, MI
 from agent.model.reason import Reason
 from agent.model.sample import KernelLimits
 from agent.model.wire import format_time
+from agent.sizing.intake import note_kill
 from agent.sizing.outcomes import resize_failed
 from agent.sizing.progress import Progress, progress_of
 from agent.sizing.step import step
-from agent.sizing.usage.kills import note_kill
 from tests.sizing.builders import NOW, amounts, policy, situation, size, watched
 
 OWNER = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "daemon", "controller": True}

@@ -13,9 +13,9 @@ from agent.model.reason import Reason
 from agent.model.sample import PodReading
 from agent.sizing.constraints.room import Room
 from agent.sizing.decide import decide
+from agent.sizing.intake import killed_at_bytes
 from agent.sizing.state.pod_state import SentResize
 from agent.sizing.usage.history import Shortage
-from agent.sizing.usage.kills import killed_at_bytes
 from tests.sizing.builders import NOW, amounts, asking_for, node, pod, policy, situation, size, watched
 from tests.sizing.model_node import Use
 from tests.sizing.world import World

@@ -11,7 +11,7 @@ from agent.model.policy import UpdateMode
 from agent.model.quantity import CPU, DAY, GI, HOUR, MEMORY, MI, RESOURCES
 from agent.model.reason import Reason
 from agent.model.sample import Memory
-from agent.sizing.usage.kills import killed_at_bytes
+from agent.sizing.intake import killed_at_bytes
 from tests.sizing import promises
 from tests.sizing.builders import CRITICAL, amounts, container, node, pod, policy
 from tests.sizing.model_node import Use

@@ -26,14 +26,12 @@ from agent.model.wire import to_wire
 from agent.sizing import node_pass, outcomes
 from agent.sizing.constraints.room import Vacancies, free_room
 from agent.sizing.explain import notes
+from agent.sizing.intake import note_kill, take_in
 from agent.sizing.state.stored import StoredRecord, load, store
 from agent.sizing.state.succession import Pairing, pair_up
 from agent.sizing.step import Freshness
-from agent.sizing.usage.alarm import note_climb
-from agent.sizing.usage.climb import Climb
-from agent.sizing.usage.intake import take_in
-from agent.sizing.usage.kills import note_kill
-from agent.sizing.usage.memory import unreclaimable_bytes
+from agent.sizing.usage.history import note_climb
+from agent.sizing.usage.memory import Climb, unreclaimable_bytes
 from tests.sizing import builders, model_api
 from tests.sizing.model_node import Daemon, ModelNode, Use
 

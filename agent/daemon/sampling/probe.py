@@ -7,8 +7,7 @@ from agent.host.cgroup_files import Tripwire
 from agent.host.cgroups import ContainerCgroup
 from agent.model.quantity import KI, MI, round_up
 from agent.model.sample import Memory, Reading, Sample
-from agent.sizing.usage.climb import FULL_SHARE, Climb, unwatched_seconds
-from agent.sizing.usage.memory import unreclaimable_bytes
+from agent.sizing.usage.memory import FULL_SHARE, Climb, unreclaimable_bytes, unwatched_seconds
 
 N = TypeVar("N", int, float)
 

@@ -16,9 +16,8 @@ from agent.model.pod import Container, OomKill, Pod, Role
 from agent.model.quantity import CPU, DAY, MEMORY, Resource
 from agent.model.sample import KernelLimits, Reading
 from agent.model.settings import Settings
+from agent.sizing.intake import note_kill, take_in
 from agent.sizing.progress import ROUNDING
-from agent.sizing.usage.intake import take_in
-from agent.sizing.usage.kills import note_kill
 
 UNREPORTED = ""
 """In place of the ID of a container that the pod's status does not show as running yet."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from agent.daemon.sampling.probe import Probe
 from agent.daemon.sampling.roster import Roster
 from agent.host.cgroup_files import Tripwire, await_movement
-from agent.sizing.usage.alarm import note_climb
+from agent.sizing.usage.history import note_climb
 
 INTERVAL = 0.2
 CLOSE_INTERVAL = 0.025

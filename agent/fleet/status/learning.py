@@ -11,7 +11,7 @@ from agent.fleet.state import Member
 from agent.model.policy import Policy
 from agent.model.quantity import RESOURCES, Amounts, Resource, describe_quantity
 from agent.model.rule import NodeShape, Rules
-from agent.sizing.node_rules.learning import Lesson, describe_rule, differs, learn
+from agent.sizing.rules.learning import Lesson, describe_rule, differs, learn
 
 REFERENCE_QUANTILE = 0.9
 REFERENCE_NODES = 3

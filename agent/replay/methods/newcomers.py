@@ -11,7 +11,7 @@ from agent.model.settings import Settings
 from agent.replay.input.rows import NodeSize
 from agent.replay.input.trace import Outline
 from agent.replay.methods.daemonfit import DaemonfitSizer
-from agent.sizing.node_rules.learning import Lesson, differs, learn
+from agent.sizing.rules.learning import Lesson, differs, learn
 
 RELEARN_SECONDS = HOUR
 """So that instances that leave have taught before they go. One that is silent for this long has left."""

@@ -22,9 +22,9 @@ from agent.replay.methods.ideal_pod import BOUNDLESS, IdealPod
 from agent.sizing.advice.recommend import is_settled
 from agent.sizing.entries import entry_of
 from agent.sizing.step import Step, step
-from agent.sizing.usage.climb import FULL_SHARE
 from agent.sizing.usage.demand import Estimate
 from agent.sizing.usage.history import ContainerHistory
+from agent.sizing.usage.memory import FULL_SHARE
 
 _SOON_OVER = (Reason.COOLDOWN, Reason.WARMING_UP)
 

@@ -10,13 +10,12 @@ from agent.model.size import Change, Size, changes
 from agent.sizing.advice.runtime import runtime_ceiling
 from agent.sizing.advice.shortages import bumped, request_floor
 from agent.sizing.advice.standing import Standing, standing_limit, standing_request
-from agent.sizing.node_rules.prior import rule_floor
+from agent.sizing.rules.prior import rule_floor
 from agent.sizing.situation import Situation
 from agent.sizing.start.limits import start_limit
-from agent.sizing.usage.climb import FULL_SHARE, MIN_HEADROOM
-from agent.sizing.usage.demand import Estimate
-from agent.sizing.usage.demand_week import DAY_HOURS
+from agent.sizing.usage.demand import DAY_HOURS, Estimate
 from agent.sizing.usage.history import ContainerHistory
+from agent.sizing.usage.memory import FULL_SHARE, MIN_HEADROOM
 
 MIN_REQUEST: Amounts = {CPU: 1, MEMORY: 8 * MI}
 MIN_CHANGE: Amounts = {CPU: 2, MEMORY: 4 * MI}

@@ -32,7 +32,7 @@ from agent.sizing.situation import Situation
 from agent.sizing.start.boost import end_boost, start_requests
 from agent.sizing.start.sizes import without_boost
 from agent.sizing.state.record import Attempt
-from agent.sizing.usage.climb import CLIMB_URGENT_SECONDS
+from agent.sizing.usage.memory import CLIMB_URGENT_SECONDS
 
 PRESSING_RULES = frozenset({WAITING_RULE, START_RULE, UNDONE_RULE, RAISED_RULE})
 """CPU that is raised under these waits for no cooldown."""

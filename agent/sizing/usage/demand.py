@@ -1,15 +1,350 @@
 """The bounded usage history of one resource, and the request that it calls for. This is a stored format.
 
-agent/sizing/README.md gives the reason for each parameter here and in the `demand_*` modules.
+agent/sizing/README.md gives the reason for each parameter.
 """
 
 from math import ceil, inf, isfinite
+from operator import sub
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from agent.model.quantity import CPU, DAY, HOUR, Resource
-from agent.sizing.usage.demand_cpu import CpuUse
-from agent.sizing.usage.demand_memory import MemoryUse
+from agent.model.quantity import CPU, DAY, GI, HOUR, MI, Resource
+
+DAY_HOURS = 24
+WEEK_HOURS = 7 * DAY_HOURS
+UNSEEN = -1
+
+
+def hour_of(time: float) -> int:
+    return int(time // HOUR)
+
+
+class Week(Struct):
+    """The peak of each hour of the week, when it was last observed. Gaps and clock jumps erase nothing."""
+
+    peaks: list[float] = []
+    hour: int = 0
+    """The hour being observed. Its slot keeps last week's peak until the hour ends."""
+    hour_peak: float = 0
+    hour_seconds: float = 0
+    replaced: float = UNSEEN
+    """Last week's peak for the hour that has just ended."""
+
+    def record(self, hour: int, value: float, seconds: float) -> None:
+        if hour != self.hour:
+            self._end_hour()
+            self.hour = hour
+        self.hour_seconds += seconds
+        if value > self.hour_peak:
+            self.hour_peak = value
+
+    def is_jump(self, hour: int) -> bool:
+        """Whether `hour` comes after a gap, or after the clock was set."""
+        return not 0 <= hour - self.hour <= 1
+
+    def at(self, hour: int) -> float:
+        return self.peaks[hour % WEEK_HOURS] if self.peaks else UNSEEN
+
+    def in_order(self) -> list[float]:
+        """A week of peaks: this hour's of last week first, and the hour that has just ended last."""
+        start = self.hour % WEEK_HOURS
+        return self.peaks[start:] + self.peaks[:start]
+
+    def _end_hour(self) -> None:
+        if self.hour_seconds:
+            self.peaks = self.peaks or [UNSEEN] * WEEK_HOURS
+            self.replaced = self.at(self.hour)
+            # A glimpse of an hour does not show that its peak has gone.
+            kept = self.replaced if self.hour_seconds < HOUR / 2 else 0
+            self.peaks[self.hour % WEEK_HOURS] = max(round(self.hour_peak, 1), kept)
+        self.hour_peak = self.hour_seconds = 0
+
+
+# What CPU use calls for is its lasting level, since a burst above the request only waits.
+BLOCK_SECONDS = 300
+HELD_BLOCKS = 16
+LASTING_BLOCKS = 3
+"""A burst that is shorter than a block can still touch two."""
+FIRST_BLOCK_SECONDS = BLOCK_SECONDS / 256
+"""A young history has short blocks, which are merged in pairs until they have their full length."""
+
+CPU_SWING_FACTOR = 3
+MAX_SWING_SHARE = 0.5
+BURST_OVER_LEVEL = 1.25
+LOOKAHEAD_SECONDS = 20 * 60
+TRUSTED_SHARE = 0.8
+TRUST_HOURS = 3 * DAY_HOURS
+CYCLE_BUSY_HOURS = 3
+CYCLE_LOOKAHEAD_HOURS = 12
+
+
+class Pattern(Struct):
+    """The idea that use repeats after `period_hours`, and how well it has done lately."""
+
+    rule: str
+    period_hours: int
+    predicted: float = 0
+    came_true: float = 0
+
+    def check(self, week: Week) -> None:
+        """Scores the hour that is ending."""
+        if (predicted := week.at(week.hour - self.period_hours)) != UNSEEN:
+            self.predicted += predicted - self.predicted / TRUST_HOURS
+            self.came_true += min(predicted, week.hour_peak) - self.came_true / TRUST_HOURS
+
+    def expected(self, week: Week, until: int) -> float:
+        """For this hour and the hour `until`."""
+        if self.came_true < self.predicted * TRUSTED_SHARE:
+            return 0
+        return max(week.at(week.hour - self.period_hours), week.at(until - self.period_hours))
+
+
+def _patterns() -> list[Pattern]:
+    return [Pattern("daily-pattern", DAY_HOURS), Pattern("weekly-pattern", WEEK_HOURS)]
+
+
+class CpuUse(Struct, tag="cpu"):
+    blocks: list[float] = []
+    """Means over `block_seconds` of observed time each, oldest first."""
+    block_seconds: float = FIRST_BLOCK_SECONDS
+    open_seconds: float = 0
+    open_mean: float = 0
+    level: float = 0
+    """What `LASTING_BLOCKS` of the blocks reach."""
+    noise: float = 0
+    """The mean rise from one block to the next, with bursts clipped."""
+    last_clipped: float | None = None
+    week: Week = field(default_factory=Week)
+    patterns: list[Pattern] = field(default_factory=_patterns)
+    expected: float = 0
+    expected_by: str = ""
+    expected_until: int = 0
+    blocks_to_hold: int = 0
+    """After a gap or a clock jump, what was expected before it stays expected for this many blocks."""
+
+    def observe(self, time: float, value: float, seconds: float, observed_seconds: float) -> bool:
+        """False if `need` cannot have changed."""
+        if seconds == BLOCK_SECONDS == self.block_seconds and not self.open_seconds:  # Every row of most replays.
+            self._end_block(value * seconds / seconds, time, observed_seconds)
+            return True
+        changed = not self.blocks
+        while seconds > 0:
+            room = self.block_seconds - self.open_seconds
+            part = room if room < seconds else seconds
+            seconds -= part
+            self.open_seconds += part
+            self.open_mean += (value - self.open_mean) * part / self.open_seconds
+            if self.open_seconds >= self.block_seconds * (1 - 1e-9):
+                self._end_block(self.open_mean, time - seconds, observed_seconds - seconds)
+                self.open_seconds = self.open_mean = 0
+                changed = True
+        return changed
+
+    def need(self) -> tuple[float, str, float]:
+        """The usage to cover, the rule that found it, and the headroom that its noise calls for."""
+        seen, rule = self.level if self.blocks else self.open_mean, "lasting-use"
+        if self.expected > seen:
+            seen, rule = self.expected, self.expected_by
+        return seen, rule, self.swing(seen)
+
+    def swing(self, seen: float) -> float:
+        swing, most = self.noise * CPU_SWING_FACTOR, seen * MAX_SWING_SHARE
+        return swing if swing < most else most
+
+    def cycle(self) -> float:
+        """What several hours reached in the last day, or in last week's coming hours."""
+        peaks = self.week.in_order()
+        spans = (sorted(peaks[-DAY_HOURS:]), sorted(peaks[:CYCLE_LOOKAHEAD_HOURS]))
+        return max(span[-CYCLE_BUSY_HOURS] for span in spans) if peaks else 0
+
+    def _end_block(self, mean: float, time: float, observed_seconds: float) -> None:
+        """This and what it calls spell out `min`, which would cost a replay a tenth of its time."""
+        blocks = self.blocks
+        blocks.append(mean)
+        if len(blocks) > HELD_BLOCKS:
+            del blocks[0]
+        is_full_length = self.block_seconds >= BLOCK_SECONDS
+        if not is_full_length and len(blocks) == HELD_BLOCKS:
+            blocks[:] = [(first + second) / 2 for first, second in zip(blocks[::2], blocks[1::2], strict=True)]
+            self.block_seconds *= 2
+        self.level = sorted(blocks)[-LASTING_BLOCKS if len(blocks) > LASTING_BLOCKS else 0]
+        if is_full_length:
+            self._track_noise(mean, observed_seconds if observed_seconds < DAY else DAY)
+            self._track_patterns(time)
+
+    def _track_noise(self, mean: float, over_seconds: float) -> None:
+        most, last = self.level * BURST_OVER_LEVEL, self.last_clipped
+        clipped = mean if mean < most else most
+        if last is not None:
+            self.noise += ((clipped - last if clipped > last else 0) - self.noise) * BLOCK_SECONDS / over_seconds
+        self.last_clipped = clipped
+
+    def _track_patterns(self, time: float) -> None:
+        week, middle = self.week, time - BLOCK_SECONDS / 2
+        same_hours = middle // HOUR == week.hour and (time + LOOKAHEAD_SECONDS) // HOUR == self.expected_until
+        if same_hours and self.blocks[-1] <= week.hour_peak and not self.blocks_to_hold:
+            week.hour_seconds += BLOCK_SECONDS
+            return
+        hour = hour_of(middle)
+        if new_hour := hour != week.hour:
+            if week.is_jump(hour):
+                self.blocks_to_hold = self.blocks_to_hold or HELD_BLOCKS
+            else:
+                for pattern in self.patterns:
+                    pattern.check(week)
+        week.record(hour, min(self.blocks[-LASTING_BLOCKS:]), BLOCK_SECONDS)
+        soon = hour_of(time + LOOKAHEAD_SECONDS)
+        if new_hour or soon != self.expected_until or self.blocks_to_hold:
+            self._expect(soon)
+
+    def _expect(self, until: int) -> None:
+        self.expected_until, self.blocks_to_hold = until, max(self.blocks_to_hold - 1, 0)
+        if not self.blocks_to_hold:
+            self.expected = 0
+        for pattern in self.patterns:
+            if (expected := pattern.expected(self.week, until)) > self.expected:
+                self.expected, self.expected_by = expected, pattern.rule
+
+
+# What memory use calls for is its peaks, since one moment above the request is a risk.
+HELD_HOURS = DAY_HOURS + 1
+LOOKAHEAD_HOURS = 12
+CYCLE_HOURS = DAY_HOURS + LOOKAHEAD_HOURS
+MEMORY_SWING_FACTOR = 16
+MAX_SWING = GI
+MAX_SWING_OVER_PEAK = 2
+YOUNG_DAYS = 4
+YOUNG_SHARE = 0.1
+DOUBT_FACTOR = 32
+"""Times the noise: a young history has not shown the worst of it."""
+MOVED_FACTOR = 2
+SAFE_OVER_LEAST = 1.75
+"""With this much wanted, a request that falls out of the band is also far enough from its target to be resized."""
+USUAL_SHARE = 0.9
+"""Of a week's hours. Those that peak higher are its tail."""
+TAIL_EVERY_HOURS = 6
+
+
+class HeadroomRule(Struct, frozen=True):
+    """The room to leave above a peak. benchmarks/headroom.py chooses the shares, which are of that peak."""
+
+    most_doubt_share: float = 0.1
+    settled_share: float = 0.075
+    most_tail_share: float = 0.5
+    least: int = 4 * MI
+
+    def swing(self, seen: float, noise: float, tail: float) -> float:
+        wanted = max(noise * MEMORY_SWING_FACTOR, min(tail, seen * self.most_tail_share))
+        return min(wanted, seen * MAX_SWING_OVER_PEAK, MAX_SWING)
+
+    def total(self, seen: float, swing: float, noise: float, lowest: float, observed_seconds: float) -> float:
+        if (days := observed_seconds // DAY) < YOUNG_DAYS:
+            doubt = min(noise * DOUBT_FACTOR, seen * self.most_doubt_share)
+            margin = seen * YOUNG_SHARE + doubt * (1 - days / YOUNG_DAYS)
+        else:
+            margin = seen * self.settled_share
+        headroom, safe = swing + (margin if margin > self.least else self.least), self.least * SAFE_OVER_LEAST
+        if headroom >= safe:
+            return headroom
+        # A rise of a few MiB is not worth a resize, so use that moves would eat the least headroom up.
+        return max(headroom, min(self.least + (seen - lowest) * MOVED_FACTOR, safe))
+
+
+HEADROOM = HeadroomRule()
+
+
+class MemoryUse(Struct, tag="memory"):
+    hours: list[float] = []
+    """Peaks by hour of observed time, oldest first. The last hour is not over."""
+    week: Week = field(default_factory=Week)
+    expected: float = 0
+    """Last week's peak around this time."""
+    noise: float = 0
+    tail: float = 0
+    lowest: float = 0
+    """Of all samples."""
+
+    def observe(self, time: float, value: float, seconds: float, observed_seconds: float) -> bool:
+        """False if `need` cannot have changed."""
+        hours, changed = self.hours, False
+        if not hours:
+            hours.append(0)
+            self.lowest, changed = value, True
+        elif observed_seconds // HOUR != (observed_seconds - seconds) // HOUR:
+            changed = len(hours) > HELD_HOURS and hours.pop(0) > max(hours)
+            hours.append(0)
+        if value > hours[-1]:
+            changed = changed or value > max(hours)
+            hours[-1] = value
+        if value < self.lowest:
+            self.lowest = value
+
+        week, middle = self.week, time - seconds / 2
+        if middle // HOUR == week.hour:  # Nearly every sample ends here, so this calls nothing.
+            week.hour_seconds += seconds
+            if value > week.hour_peak:
+                week.hour_peak = value
+            return changed
+        hour = hour_of(middle)
+        if week.is_jump(hour):
+            hours[-1] = max(hours[-1], self.expected)
+        week.record(hour, value, seconds)
+        peaks = week.in_order()
+        self.expected = max([week.replaced, *peaks[:LOOKAHEAD_HOURS]])
+        if UNSEEN in peaks:
+            peaks = [peak for peak in peaks if peak != UNSEEN]
+        self.noise = _noise(peaks)
+        if hour % TAIL_EVERY_HOURS == 0:
+            self.tail = _tail(peaks)
+        return True
+
+    def need(self) -> tuple[float, str, float]:
+        """The usage to cover, the rule that found it, and the headroom that its noise and its tail call for."""
+        seen, rule = max(self.hours), "recent-peak"
+        if self.expected > seen:
+            seen, rule = self.expected, "weekly-pattern"
+        return seen, rule, self.swing(seen)
+
+    def swing(self, seen: float) -> float:
+        return HEADROOM.swing(seen, self.noise, self.tail)
+
+    def headroom(self, seen: float, swing: float, observed_seconds: float) -> float:
+        return HEADROOM.total(seen, swing, self.noise, self.lowest, observed_seconds)
+
+    def cycle(self) -> float:
+        """The peak of long enough that a daily one is still kept when it comes late."""
+        return max(self.week.in_order()[-CYCLE_HOURS:], default=0)
+
+
+def _noise(peaks: list[float]) -> float:
+    """The mean rise from one hour's peak to the next, leaving out what is a trend or a daily pattern."""
+    if not peaks:
+        return 0
+    travelled = _distance(peaks, 1)
+    noise = (travelled - abs(peaks[-1] - peaks[0])) / 2 / max(len(peaks), DAY_HOURS)
+    if len(peaks) >= 2 * DAY_HOURS:
+        noise = min(noise, _distance(peaks, DAY_HOURS) / 2 / (len(peaks) - DAY_HOURS))
+    return max(noise, 0)
+
+
+def _tail(peaks: list[float]) -> float:
+    """How far the highest spike stood above the usual hours. A step, a start-up or what every day has is no spike."""
+    if not peaks:
+        return 0
+    usual, start, end = sorted(peaks)[int(len(peaks) * USUAL_SHARE)], 0, len(peaks)
+    if end >= 2 * DAY_HOURS:
+        usual = max(usual, min([max(peaks[stop - DAY_HOURS : stop]) for stop in range(end, DAY_HOURS - 1, -DAY_HOURS)]))
+    while peaks[start] > usual:
+        start += 1
+    while peaks[end - 1] > usual:
+        end -= 1
+    return max(max(peaks[start:end]) - usual, 0)
+
+
+def _distance(peaks: list[float], hours_apart: int) -> float:
+    distance: float = sum(map(abs, map(sub, peaks[hours_apart:], peaks)))
+    return distance
+
 
 MARGIN = 0.1
 """Headroom that even perfectly steady CPU use gets. Memory's is about as much, and has rules of its own."""

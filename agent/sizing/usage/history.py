@@ -10,9 +10,10 @@ from agent.model.quantity import CPU, DAY, HOUR, MEMORY, MI, WEEK, Resource
 from agent.model.sample import Memory, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
-from agent.sizing.usage.climb import CLIMB_URGENT_SECONDS, FULL_SHARE
 from agent.sizing.usage.demand import Demand
 from agent.sizing.usage.memory import (
+    CLIMB_URGENT_SECONDS,
+    FULL_SHARE,
     is_thrashing,
     needed_cache_bytes,
     pinned_kernel_bytes,
@@ -34,6 +35,12 @@ SPIKE_OVER_SHARE = 0.75
 LEAK_STEP = 1.1
 LEAK_STEPS = 4
 INHERITED_KERNEL_MIN = 32 * MI
+
+REPEAT_SECONDS = 5
+"""A container that stays near a limit which cannot rise wakes the agent only this often."""
+REPEAT_GROWTH = 1.1
+YOUNG_SECONDS = 60
+"""A new container climbs to its usual level, and that is no reason to raise its limit at every rollout."""
 
 
 class Shortage(Struct, frozen=True):
@@ -239,6 +246,19 @@ class ContainerHistory(Struct, omit_defaults=True):
             self.rise_mark_bytes, self.rise_steps = used, 0
         elif used > self.rise_mark_bytes * LEAK_STEP:
             self.rise_mark_bytes, self.rise_steps = used, self.rise_steps + 1
+
+
+def note_climb(history: ContainerHistory, needed: int, used: int, limit: int, age: float, now: float) -> bool:
+    """Takes in the limit that a `Climb` calls for. True if that is news."""
+    if age < YOUNG_SECONDS and history.has_lived_with(used, limit, now):
+        return False
+    last = history.climb
+    if last and needed <= last.amount * REPEAT_GROWTH and abs(now - last.time) <= REPEAT_SECONDS:
+        return False
+    history.record_climb(needed, now)
+    history.need_bytes = used
+    history.note_peak(used)
+    return True
 
 
 def _tally(seconds: float, happening: bool, elapsed: float) -> float:

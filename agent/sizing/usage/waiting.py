@@ -5,7 +5,7 @@ from msgspec import Struct
 from agent.model.node import Host
 from agent.model.sample import Sample
 from agent.model.settings import Settings
-from agent.sizing.usage.demand_week import DAY_HOURS
+from agent.sizing.usage.demand import DAY_HOURS
 
 BUSY_NODE_SHARE = 0.9
 OTHERS_SHARE = 0.25

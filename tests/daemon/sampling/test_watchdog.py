@@ -9,7 +9,7 @@ from agent.daemon.sampling import watchdog
 from agent.daemon.sampling.probe import Probe
 from agent.host.cgroups import Cgroups
 from agent.model.quantity import MI
-from agent.sizing.usage import climb
+from agent.sizing.usage import memory
 from tests.host.fake_trees import ID, POD, UID, Tree
 from tests.sizing import builders as build
 
@@ -49,7 +49,7 @@ async def test_a_climb_raises_the_alarm_unless_it_is_the_usual_start(monkeypatch
 @pytest.mark.parametrize("news", ["memory rises", "a pass lowers the limit"])
 async def test_a_rest_ends_with_an_alarm(tmp_path, monkeypatch, news):
     monkeypatch.setattr(watchdog, "INTERVAL", 0.01)
-    monkeypatch.setattr(climb, "SHAPE_SECONDS", 0.05)
+    monkeypatch.setattr(memory, "SHAPE_SECONDS", 0.05)
     tree, pod = Tree(tmp_path, "v2"), build.pod(memory="100Mi/200Mi")
 
     def holds(used):

@@ -9,7 +9,7 @@ from agent.model.node import Host
 from agent.model.quantity import CPU, DAY, HOUR, MI
 from agent.model.sample import Sample
 from agent.model.settings import Settings
-from agent.sizing.usage.intake import take_in
+from agent.sizing.intake import take_in
 from agent.sizing.usage.waiting import Waits
 from tests.sizing import promises
 from tests.sizing.builders import node, pod

@@ -9,8 +9,7 @@ from agent.model.policy import FleetStatus
 from agent.model.quantity import CPU, MEMORY, MI
 from agent.model.rule import NodeShape, SizeRule
 from agent.model.wire import from_wire, to_wire
-from agent.sizing.node_rules.learning import Lesson, describe_rule, differs, learn
-from agent.sizing.node_rules.selection import MAX_GROUPS
+from agent.sizing.rules.learning import MAX_GROUPS, Lesson, describe_rule, differs, learn
 from agent.sizing.usage.demand import MARGIN
 
 TERMS = ("per_pod", "per_max_pod", "per_core", "per_gibibyte")

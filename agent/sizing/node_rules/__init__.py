@@ -1,1 +1,0 @@
-"""Rules that give a size from a node's facts."""
