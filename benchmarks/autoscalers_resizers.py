@@ -5,11 +5,10 @@ from msgspec.structs import replace
 from agent.coordinator.live_fleet import LiveFleet
 from agent.coordinator.surveyor import Sampling
 from agent.coordinator.writers.sample_writer import REST_SECONDS
-from agent.fleet.autoscaler.sample_log import POOL_LABELS, SampleLog
-from agent.fleet.autoscaler.stored_log import load, to_save
 from agent.fleet.birth.origins import Birth
 from agent.fleet.birth.pipeline import birth_of
 from agent.fleet.birth.site import Site
+from agent.fleet.samples import POOL_LABELS, SampleLog, load, to_save
 from agent.fleet.status.learning import learn_model, readings_of
 from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Resize

@@ -6,8 +6,8 @@ from copy import copy
 
 from msgspec.structs import asdict, replace
 
-from agent.fleet.autoscaler.sample_log import SampleLog
 from agent.fleet.birth.recovery import WITHDRAWAL_SECONDS, is_unplaced
+from agent.fleet.samples import SampleLog
 from agent.fleet.state import Fleet
 from agent.model.pod import Pod, Workload
 from agent.model.report import DaemonReport, NodeReport

@@ -5,8 +5,8 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Struct, field
 
-from agent.fleet.autoscaler.sample_log import SampleLog
 from agent.fleet.birth.quota import Quota, left_for
+from agent.fleet.samples import SampleLog
 from agent.model.control import Directive, Orders, Pause
 from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Hold

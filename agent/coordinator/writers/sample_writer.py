@@ -7,8 +7,7 @@ from collections.abc import Callable
 
 from agent.coordinator.live_fleet import LiveFleet
 from agent.coordinator.surveyor import Sampling
-from agent.fleet.autoscaler.sample_log import SampleLog
-from agent.fleet.autoscaler.stored_log import to_save
+from agent.fleet.samples import SampleLog, to_save
 from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.decoders.fleet import SAMPLES_NAME, samples_data

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
-from agent.fleet.autoscaler.sample_log import PURCHASE_SECONDS
+from agent.fleet.samples import PURCHASE_SECONDS
 from agent.model.node import Node, NodeClaim
 from agent.model.quantity import RESOURCES, Amounts, excess
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from agent.fleet.autoscaler.sample_log import Requests, SampleLog, pool_of, requests_in
 from agent.fleet.autoscaler.skew import Skew, find_skew
 from agent.fleet.birth.stages.request_bounds import within_policy
+from agent.fleet.samples import Requests, SampleLog, pool_of, requests_in
 from agent.fleet.state import Fleet, Member
 from agent.model.node import INSTANCE_TYPE_LABEL, Node
 from agent.model.pod import Pod, Workload

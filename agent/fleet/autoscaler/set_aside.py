@@ -1,8 +1,8 @@
 """The most that a daemon can request on a bought node, if the pods that it was bought for are to fit."""
 
 from agent.fleet.autoscaler.purchase import Purchase, purchase_of
-from agent.fleet.autoscaler.sample_log import Requests, pool_of, requests_in
 from agent.fleet.birth.stages.request_bounds import within_policy
+from agent.fleet.samples import Requests, pool_of, requests_in
 from agent.fleet.state import Fleet
 from agent.model.node import Node
 from agent.model.pod import Workload

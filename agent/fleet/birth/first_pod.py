@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from math import inf
 
-from agent.fleet.autoscaler.sample_log import Requests, requests_in
 from agent.fleet.autoscaler.set_aside import affordable
 from agent.fleet.birth.site import Site, first_share
 from agent.fleet.birth.stages.request_bounds import capped, within_policy
 from agent.fleet.birth.wish import Source, Wish
+from agent.fleet.samples import Requests, requests_in
 from agent.fleet.state import Fleet
 from agent.model.node import Node
 from agent.model.pod import Pod, QoS, Workload

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agent.fleet.autoscaler.sample_log import Requests
+from agent.fleet.samples import Requests
 from agent.fleet.state import Fleet, find
 from agent.model.node import Node
 from agent.model.pod import WHOLE_POD, Container, Pod, QoS, Role

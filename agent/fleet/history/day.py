@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from agent.fleet.autoscaler.sample_log import POOL_LABELS
+from agent.fleet.samples import POOL_LABELS
 from agent.fleet.savings.tally import Sums
 from agent.model.node import INSTANCE_TYPE_LABEL
 from agent.model.pod import Workload

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 
-from agent.fleet.autoscaler.sample_log import Requests
 from agent.fleet.birth.stages.request_bounds import within_policy
+from agent.fleet.samples import Requests
 from agent.fleet.state import Member
 from agent.model.policy import Policy
 from agent.model.quantity import RESOURCES, Amounts, Resource, describe_quantity

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from agent.fleet.autoscaler.sample_log import SampleLog
-from agent.fleet.autoscaler.stored_log import StoredLog, load
 from agent.fleet.birth.quota import Quota, Scope, tightest
 from agent.fleet.coverage.status import ClusterPolicyStatus
 from agent.fleet.diagnosis.surroundings import DisruptionBudget
+from agent.fleet.samples import SampleLog, StoredLog, load
 from agent.fleet.status.conditions import Condition
 from agent.fleet.status.policy_status import PolicyStatus
 from agent.kube.decoders.policies import with_sizing_spec

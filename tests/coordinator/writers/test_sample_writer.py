@@ -8,9 +8,8 @@ import pytest
 
 from agent.coordinator.surveyor import Sampling
 from agent.coordinator.writers.sample_writer import SampleWriter
-from agent.fleet.autoscaler.sample_log import SampleLog
-from agent.fleet.autoscaler.stored_log import MOST_BYTES, load, to_save
 from agent.fleet.birth.site import Site
+from agent.fleet.samples import MOST_BYTES, SampleLog, load, to_save
 from agent.kube.decoders.fleet import parse_samples
 from agent.model.node import NodeClaim
 from agent.model.policy import Autoscaler, FleetStatus

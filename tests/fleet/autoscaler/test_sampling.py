@@ -7,8 +7,8 @@ from agent.coordinator.analysis import FleetAnalysis
 from agent.coordinator.autoscaler import NODE_POOLS, STATUS_MAP, detect_autoscaler
 from agent.coordinator.surveyor import Sampling
 from agent.coordinator.telemetry import Telemetry
-from agent.fleet.autoscaler.sample_log import POOL_LABELS
 from agent.fleet.autoscaler.skew import SkewCause
+from agent.fleet.samples import POOL_LABELS
 from agent.kube.errors import ApiError
 from agent.model.policy import Autoscaler, FleetStatus, UpdateMode
 from agent.model.quantity import MEMORY, MI

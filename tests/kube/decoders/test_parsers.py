@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.fleet.autoscaler.sample_log import SampleLog
+from agent.fleet.samples import SampleLog
 from agent.kube import paths
 from agent.kube.decoders.control import parse_control
 from agent.kube.decoders.fleet import parse_node_claim, parse_samples

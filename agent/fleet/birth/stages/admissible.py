@@ -1,10 +1,10 @@
 """Keeps the replacement of a shrunk daemon within its node, where others have taken the room that it gave up."""
 
-from agent.fleet.autoscaler.sample_log import Requests
 from agent.fleet.birth.stages.bounded import fit_birth
 from agent.fleet.birth.stages.request_bounds import capped
 from agent.fleet.birth.stages.squeeze import squeezed
 from agent.fleet.birth.wish import Wish
+from agent.fleet.samples import Requests
 from agent.model.namespace import LimitRule
 from agent.model.pod import Pod, QoS
 from agent.model.policy import Policy

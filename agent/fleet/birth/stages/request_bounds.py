@@ -1,6 +1,6 @@
 """A policy's bounds on requests, and tighter ones for a single birth."""
 
-from agent.fleet.autoscaler.sample_log import Requests
+from agent.fleet.samples import Requests
 from agent.model.policy import Policy
 
 

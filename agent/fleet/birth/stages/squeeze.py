@@ -1,8 +1,8 @@
 """Requests below what a pod needs, so that it can start at all. Its limits stay, and it grows in place."""
 
-from agent.fleet.autoscaler.sample_log import Requests
 from agent.fleet.birth.stages.bounded import fit_birth
 from agent.fleet.birth.stages.request_bounds import capped
+from agent.fleet.samples import Requests
 from agent.model.namespace import LimitRule
 from agent.model.pod import Pod, QoS
 from agent.model.policy import Policy
