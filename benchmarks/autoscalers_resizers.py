@@ -8,8 +8,8 @@ from agent.coordinator.writers.sample_writer import REST_SECONDS
 from agent.fleet.birth.origins import Birth
 from agent.fleet.birth.pipeline import birth_of
 from agent.fleet.birth.site import Site
+from agent.fleet.learning import learn_model, readings_of
 from agent.fleet.samples import POOL_LABELS, SampleLog, load, to_save
-from agent.fleet.status.learning import learn_model, readings_of
 from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Resize
 from agent.model.node import Node, NodeClaim

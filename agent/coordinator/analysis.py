@@ -11,11 +11,10 @@ from agent.coordinator.learner import Job, fit_models
 from agent.coordinator.live_fleet import LiveFleet
 from agent.coordinator.surveyor import Sampling
 from agent.coordinator.telemetry import Telemetry
-from agent.fleet.autoscaler.sampling import SampleSurvey, under_autoscaler
-from agent.fleet.autoscaler.skew import Skew
+from agent.fleet.autoscaler import SampleSurvey, Skew, under_autoscaler
+from agent.fleet.learning import Model, readings_of
+from agent.fleet.policy_status import Census, Findings, take_census
 from agent.fleet.state import Fleet
-from agent.fleet.status.learning import Model, readings_of
-from agent.fleet.status.policy_status import Census, Findings, take_census
 from agent.model.pod import Workload
 from agent.model.policy import Autoscaler, Policy, by_target, governing, inheriting
 

@@ -2,7 +2,7 @@
 
 import time
 
-from agent.fleet.disruption.drain import gives_way
+from agent.fleet.disruption import gives_way
 from agent.fleet.state import Fleet
 from agent.kube import paths
 from agent.kube.client import Client

@@ -11,7 +11,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-from agent.fleet.status.learning import Model, NeedReading, learn_model
+from agent.fleet.learning import Model, NeedReading, learn_model
 from agent.model.policy import Policy
 
 log = logging.getLogger(__name__)

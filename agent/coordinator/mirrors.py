@@ -11,11 +11,9 @@ from msgspec.structs import asdict, replace
 
 from agent.coordinator.live_fleet import LiveFleet
 from agent.fleet.birth.expiry import attended_node
-from agent.fleet.coverage.rulings import Estate
-from agent.fleet.coverage.status import ClusterPolicyStatus
-from agent.fleet.status.conditions import Condition
-from agent.fleet.status.policy_status import PolicyStatus
-from agent.fleet.status.report_conditions import report_conditions
+from agent.fleet.conditions import Condition, report_conditions
+from agent.fleet.coverage import ClusterPolicyStatus, CoverageFacts
+from agent.fleet.policy_status import PolicyStatus
 from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.decoders.daemon_sets import parse_daemon_set
@@ -67,7 +65,7 @@ class Mirrors:
         self.active_reports: set[str] = set()
         """Those with a request or a status: few, even in a large fleet."""
         self.coverage_changed = True
-        """Set when `estate` has changed. Its reader clears it."""
+        """Set when `facts` has changed. Its reader clears it."""
         self._specs: dict[str, Policy] = {}
         self._ready_agents: Counter[str] = Counter()
         """By node. A surge has two."""
@@ -134,9 +132,9 @@ class Mirrors:
     def coverage_healthy(self) -> bool:
         return self.namespaces.healthy and self.cluster_policies.healthy
 
-    def estate(self) -> Estate:
+    def facts(self) -> CoverageFacts:
         """A copy, for a thread."""
-        return Estate(
+        return CoverageFacts(
             cluster_policies=[policy for policy, _ in self.cluster_policies.items.values()],
             daemon_sets=list(self.daemon_sets.items.values()),
             unreadable=dict(self.daemon_sets.unreadable),

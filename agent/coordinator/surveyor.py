@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from agent.coordinator.live_fleet import LiveFleet
-from agent.fleet.autoscaler.sampling import SampleSurvey, survey_samples, under_autoscaler
-from agent.fleet.autoscaler.skew import Skew
+from agent.fleet.autoscaler import SampleSurvey, Skew, survey_samples, under_autoscaler
 from agent.fleet.samples import PURCHASE_SECONDS
 from agent.fleet.state import Fleet
 from agent.model.pod import Pod, Workload

@@ -4,8 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from agent.fleet.birth.site import Site
-from agent.fleet.disruption.evictions import Eviction, eviction_denial
-from agent.fleet.disruption.grants import Inspection, asks_in, screen, verify
+from agent.fleet.disruption import Eviction, Inspection, asks_in, eviction_denial, screen, verify
 from agent.model.control import Orders, Pause, Pin
 from agent.model.pod import OomKill
 from agent.model.policy import Boost
@@ -73,7 +72,7 @@ DOWN = pod(container={"running": False, "oom_kill": OomKill("id", NOW)}, ready=F
 def test_a_grant(orders, subject, reason):
     known = fleet(control=orders, reports=report(asking()))
     (ask,) = asks_in(known.reports["a"])
-    hold = screen(ask, known, (), NOW) or verify(ask, known, Inspection(NODE, (subject,)))
+    hold = screen(ask, known, (), NOW) or verify(ask, known, Inspection(NODE, (subject,), webhooks_work=True))
     assert (hold and hold.reason) == reason
 
 
@@ -81,7 +80,7 @@ def test_a_grant(orders, subject, reason):
 def test_without_a_policy_a_pin_gets_a_grant_only_for_a_pod_that_is_down(subject, reason):
     known = fleet(control=pinned(400), policies=None, reports=report(asking()))
     (ask,) = asks_in(known.reports["a"])
-    hold = screen(ask, known, (), NOW) or verify(ask, known, Inspection(NODE, (subject,)))
+    hold = screen(ask, known, (), NOW) or verify(ask, known, Inspection(NODE, (subject,), webhooks_work=True))
     assert (hold and hold.reason) == reason
 
 

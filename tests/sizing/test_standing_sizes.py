@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent.fleet.status.starts import fleet_starts
+from agent.fleet.policy_status import fleet_starts
 from agent.model.pod import Workload
 from agent.model.policy import Autoscaler, FleetStatus, Starts, Vpa, governing
 from agent.model.quantity import CPU, HOUR, MEMORY, MI

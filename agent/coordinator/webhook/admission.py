@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from agent.fleet.disruption.evictions import Eviction
+from agent.fleet.disruption import Eviction
 from agent.kube.decoders.pods import parse_pod
 from agent.kube.decoding import NULL, Shape, decode
 from agent.model.pod import ASKED_ANNOTATION, TEMPLATE_ANNOTATION, WHOLE_POD, Pod

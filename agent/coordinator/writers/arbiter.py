@@ -6,8 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agent.fleet.birth import recovery
-from agent.fleet.disruption import slots
-from agent.fleet.disruption.grants import Ask, Inspection, asks_in, screen, verify
+from agent.fleet.disruption import Ask, Inspection, advance, asks_in, screen, verify
 from agent.fleet.state import Fleet, find, without
 from agent.kube import paths
 from agent.kube.client import Client
@@ -53,7 +52,7 @@ class Arbiter:
         status, asks = report.status, asks_in(report)
         unfinished = status.withdrawals or any(grant.completed_at is None for grant in status.grants)
         pods = await self._pods_on(report.name) if unfinished else ()
-        advanced = (slots.advance(grant, report.name, pods, self._fleet, now) for grant in status.grants)
+        advanced = (advance(grant, report.name, pods, self._fleet, now) for grant in status.grants)
         grants = tuple(grant for grant in advanced if grant)
 
         withdrawals = tuple(w for w in status.withdrawals if recovery.still_stands(w, report, pods, now))

@@ -12,9 +12,16 @@ from msgspec.structs import replace
 from agent.coordinator.mirrors import Mirrors
 from agent.coordinator.telemetry import Telemetry
 from agent.coordinator.writers.policy_writer import RETRY_SECONDS, replace_status
-from agent.fleet.coverage.changes import TARGET_GONE, Generation, Removal, changes_for
-from agent.fleet.coverage.rulings import Estate, Ruling, rule
-from agent.fleet.coverage.status import cluster_status
+from agent.fleet.coverage import (
+    TARGET_GONE,
+    CoverageFacts,
+    GeneratedPolicy,
+    Removal,
+    Ruling,
+    changes_for,
+    cluster_status,
+    rule,
+)
 from agent.kube import paths
 from agent.kube.client import Client, Patch
 from agent.kube.decoders.daemon_sets import parse_daemon_set
@@ -36,7 +43,7 @@ REVIEW_SECONDS = 60
 RETURN_SECONDS = 120
 """A DaemonSet that is deleted and created again within this time finds its policy, with all that it has learned."""
 
-Change = Generation | Removal
+Change = GeneratedPolicy | Removal
 
 
 class _Failure(NamedTuple):
@@ -67,9 +74,9 @@ class ClusterPolicyWriter:
         if not self._may_write():
             return
         if self._mirrors.coverage_changed or abs(now - self._planned_at) >= REVIEW_SECONDS:
-            estate, self._mirrors.coverage_changed = self._mirrors.estate(), False
-            self._rulings, self._changes = await asyncio.to_thread(_plan, estate)
-            self._planned_for = {(policy.uid, policy.generation) for policy in estate.cluster_policies}
+            facts, self._mirrors.coverage_changed = self._mirrors.facts(), False
+            self._rulings, self._changes = await asyncio.to_thread(_plan, facts)
+            self._planned_for = {(policy.uid, policy.generation) for policy in facts.cluster_policies}
             self._planned_at, self._reported = now, False
         for key, change in self._due(now)[:WRITES_PER_TURN]:
             if self._may_write():
@@ -109,7 +116,9 @@ class ClusterPolicyWriter:
             else:
                 await self._generate(key, change)
         except ApiError as error:
-            if change.current and (error.status == 409 or (error.status == 404 and isinstance(change, Generation))):
+            if change.current and (
+                error.status == 409 or (error.status == 404 and isinstance(change, GeneratedPolicy))
+            ):
                 return  # The watch brings what has happened to it.
             log.warning("generated SizingPolicy %s: %s", key, error)
             self._telemetry.errors.labels("cluster-policy").inc()
@@ -122,7 +131,7 @@ class ClusterPolicyWriter:
                 del self._changes[key]
         self._reported = False
 
-    async def _generate(self, key: str, wanted: Generation) -> None:
+    async def _generate(self, key: str, wanted: GeneratedPolicy) -> None:
         namespace, source = wanted.workload.namespace, wanted.owners[0]
         # Nothing else is copied from the source: GitOps tools know what is theirs by labels and annotations.
         owners = [
@@ -164,7 +173,7 @@ class ClusterPolicyWriter:
                     raise
             self._audit(policy.namespace, policy.name, "Removed", confirmed.message)
 
-    async def _read_estate(self, namespace: str) -> Estate:
+    async def _read_estate(self, namespace: str) -> CoverageFacts:
         """Without VPAs, which never lead to a removal."""
         client = self._client
         daemon_sets: list[DaemonSet] = []
@@ -175,7 +184,7 @@ class ClusterPolicyWriter:
             except ValueError as error:
                 unreadable[f"{namespace}/{parse_metadata(raw).name}"] = str(error)
         namespaces = await client.list(NAMESPACES, parse_namespace, fieldSelector=f"metadata.name={namespace}")
-        return Estate(
+        return CoverageFacts(
             cluster_policies=await client.list(paths.CLUSTER_POLICIES, parse_cluster_policy),
             daemon_sets=daemon_sets,
             unreadable=unreadable,
@@ -209,9 +218,9 @@ class ClusterPolicyWriter:
         self._telemetry.audit("cluster-policy", reason, node="", namespace=namespace, pod="", message=about)
 
 
-def _plan(estate: Estate) -> tuple[list[Ruling], dict[str, Change]]:
-    rulings = rule(estate)
-    return rulings, {_key(change): change for change in changes_for(rulings, estate.policies)}
+def _plan(facts: CoverageFacts) -> tuple[list[Ruling], dict[str, Change]]:
+    rulings = rule(facts)
+    return rulings, {_key(change): change for change in changes_for(rulings, facts.policies)}
 
 
 def _key(change: Change) -> str:

@@ -6,8 +6,7 @@ from itertools import islice
 
 from agent.coordinator.mirrors import Mirrors
 from agent.coordinator.telemetry import Telemetry
-from agent.fleet.status.conditions import dated
-from agent.fleet.status.report_conditions import report_conditions
+from agent.fleet.conditions import dated, report_conditions
 from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.errors import ApiError

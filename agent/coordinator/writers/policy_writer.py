@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from agent.coordinator.analysis import FleetAnalysis
 from agent.coordinator.mirrors import Mirrors
 from agent.coordinator.telemetry import Telemetry
-from agent.fleet.status.policy_status import PolicyStatus, next_status
+from agent.fleet.policy_status import PolicyStatus, next_status
 from agent.kube import paths
 from agent.kube.client import Client, Patch
 from agent.kube.errors import ApiError

@@ -15,7 +15,7 @@ from agent.coordinator.telemetry import Telemetry
 from agent.coordinator.writers.arbiter import Arbiter
 from agent.coordinator.writers.report_audit import audit_changes
 from agent.fleet.birth import recovery
-from agent.fleet.disruption.grants import asks_in, slots
+from agent.fleet.disruption import asks_in, slots
 from agent.fleet.state import find
 from agent.kube import paths
 from agent.kube.client import Client

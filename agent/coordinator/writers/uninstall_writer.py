@@ -6,7 +6,7 @@ import time
 import msgspec
 
 from agent import __version__
-from agent.fleet.status.conditions import after_uninstall
+from agent.fleet.conditions import after_uninstall
 from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.credentials import Credentials

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from math import inf
 
-from agent.fleet.autoscaler.set_aside import affordable
+from agent.fleet.autoscaler import affordable
 from agent.fleet.birth.site import Site, first_share
 from agent.fleet.birth.stages.request_bounds import capped, within_policy
 from agent.fleet.birth.wish import Source, Wish

@@ -12,7 +12,7 @@ from agent.kube.errors import ApiError
 from agent.kube.paths import NAMESPACES
 from tests.coordinator.fake_api import FakeApi
 from tests.fleet.builders import NOW
-from tests.fleet.coverage.objects import cluster_policy, daemon_set
+from tests.fleet.cluster_policies import cluster_policy, daemon_set
 from tests.kube.objects import encoded
 
 DEFAULT = f"{paths.CLUSTER_POLICIES}/default"

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from agent.fleet.birth.pipeline import birth_of
 from agent.fleet.birth.recovery import is_stranded, withdraw
 from agent.fleet.birth.successor import as_created
+from agent.fleet.conditions import of_type
 from agent.fleet.diagnosis.cluster import check_stranded
-from agent.fleet.status.conditions import of_type
-from agent.fleet.status.policy_status import Findings, PolicyStatus, next_status, take_census
+from agent.fleet.policy_status import Findings, PolicyStatus, next_status, take_census
 from agent.model.control import Orders, Pause
 from agent.model.pod import ASKED_ANNOTATION, TEMPLATE_ANNOTATION, Container
 from agent.model.policy import UpdateMode

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent.fleet.disruption.replacement import replacement_blocker
+from agent.fleet.disruption import replacement_blocker
 from agent.model.policy import FleetStatus, Starts, UpdateMode
 from agent.model.quantity import CPU, GI, MEMORY
 from agent.model.reason import Reason

@@ -1,6 +1,6 @@
 import pytest
 
-from agent.fleet.status.policy_status import Findings, PolicyStatus, next_status, take_census
+from agent.fleet.policy_status import Findings, PolicyStatus, next_status, take_census
 from agent.model.control import Orders, Pause, Pin
 from agent.model.pod import Workload
 from agent.model.policy import FleetStatus, UpdateMode, Vpa

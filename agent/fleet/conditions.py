@@ -1,10 +1,12 @@
-"""Conditions, for the status of policies and reports."""
+"""The conditions in the status of policies and NodeReports."""
 
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agent.model.reason import OBSTACLES
+from agent.model.report import NodeReport
 from agent.model.wire import format_time
 from agent.model.wording import some
 
@@ -39,10 +41,25 @@ def ignored_fields(fields: Sequence[str]) -> Condition:
 
 
 def after_uninstall(current: Sequence[Condition], now: float) -> tuple[Condition, ...]:
-    """The other conditions stay, since a later install reads from them when a shrink stop ended."""
+    """Sets Ready to False. The others stay, since a later install reads from them when a shrink stop ended."""
     gone = Condition(READY, "False", "Uninstalled", "daemonfit has been uninstalled; nothing follows this policy")
     return dated((gone if each.type == READY else each for each in current), current, now)
 
 
 def some_of(names: Iterable[str]) -> str:
     return some(names, NAMES_SHOWN)
+
+
+def report_conditions(report: NodeReport) -> tuple[Condition, ...]:
+    """Names a report's daemons and reasons but no figures, so that a node at rest costs no write."""
+    daemons = report.spec.daemons
+    held = {f"{entry.workload} ({entry.reason})": entry.reason for entry in daemons if entry.reason in OBSTACLES}
+    unfit = [str(entry.workload) for entry in daemons if not entry.template_fits]
+    return (
+        Condition("Sized", "False", held[min(held)], f"held back: {some_of(held)}")
+        if held
+        else Condition("Sized", "True", "NothingHeldBack"),
+        Condition("TemplatesFit", "False", "NoRoom", f"without the coordinator, no room to replace {some_of(unfit)}")
+        if unfit
+        else Condition("TemplatesFit", "True", "RoomForTemplates"),
+    )

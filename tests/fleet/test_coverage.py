@@ -7,10 +7,17 @@ import msgspec
 import pytest
 from hypothesis import given
 
-from agent.fleet.coverage.changes import Removal, changes_for, generated_names
-from agent.fleet.coverage.rulings import Estate, rule
-from agent.fleet.coverage.status import MOST_LISTED, ClusterPolicyStatus, cluster_status
-from agent.fleet.status.conditions import of_type
+from agent.fleet.conditions import of_type
+from agent.fleet.coverage import (
+    MOST_LISTED,
+    ClusterPolicyStatus,
+    CoverageFacts,
+    Removal,
+    changes_for,
+    cluster_status,
+    generated_names,
+    rule,
+)
 from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.kube.decoders.fleet import parse_cluster_policy
 from agent.kube.decoders.policies import parse_policy
@@ -19,7 +26,7 @@ from agent.model.daemon_set import AGENT_LABELS
 from agent.model.pod import Workload
 from agent.model.policy import Vpa, governing
 from tests.fleet.builders import LOGS, NOW
-from tests.fleet.coverage.objects import cluster_policy, daemon_set, generated, labelled, sizing_policy
+from tests.fleet.cluster_policies import cluster_policy, daemon_set, generated, labelled, sizing_policy
 from tests.kube.objects import encoded
 from tests.model.fuzzing import EDITS, STRIDES, VALUES, check_record_or_value_error, seeded
 
@@ -38,7 +45,7 @@ SPOILT = [
 
 class Outcome:
     def __init__(self, *cluster_policies, daemon_sets=None, policies=(), **more):
-        self.estate = Estate(
+        self.facts = CoverageFacts(
             cluster_policies=[parse_cluster_policy(encoded(each)) for each in cluster_policies],
             daemon_sets=[
                 parse_daemon_set(encoded(each)) for each in ([daemon_set()] if daemon_sets is None else daemon_sets)
@@ -46,8 +53,8 @@ class Outcome:
             policies=[parse_policy(encoded(each)) for each in policies],
             **{"namespaces": NAMESPACES} | more,
         )
-        self.rulings = rule(self.estate)
-        self.changes = list(changes_for(self.rulings, self.estate.policies))
+        self.rulings = rule(self.facts)
+        self.changes = list(changes_for(self.rulings, self.facts.policies))
 
     @property
     def done(self):
@@ -58,7 +65,7 @@ class Outcome:
         }
 
     def status(self, name="default", refusals=None):
-        [policy] = (each for each in self.estate.cluster_policies if each.name == name)
+        [policy] = (each for each in self.facts.cluster_policies if each.name == name)
         return cluster_status(policy, ClusterPolicyStatus(), self.rulings, refusals or {}, NOW)
 
     def left_out(self, name="default"):
@@ -182,7 +189,7 @@ def test_what_cannot_be_read_stays_as_it_is(unknown):
 def test_an_own_policy_wins_at_once_and_the_generated_one_goes_when_it_has_a_status(spec):
     stopped = generated(status={"fleet": {"shrinkStop": {"message": "m", "stoppedAt": "2026-01-01T00:00:00Z"}}})
     outcome = Outcome(cluster_policy(), policies=[stopped, sizing_policy(**spec)])
-    policy, rival = governing(LOGS, outcome.estate.policies, ())
+    policy, rival = governing(LOGS, outcome.facts.policies, ())
     assert (policy.name, rival, policy.fleet.shrink_stop.message, outcome.done) == ("mine", None, "m", {})
     outcome = Outcome(cluster_policy(), policies=[stopped, sizing_policy(status=SEEN, **spec)])
     assert outcome.done == {"logs-generated": None}

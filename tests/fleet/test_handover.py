@@ -2,8 +2,8 @@
 
 import pytest
 
-from agent.fleet.status.conditions import Condition, after_uninstall
-from agent.fleet.status.policy_status import Findings, PolicyStatus, next_status
+from agent.fleet.conditions import Condition, after_uninstall
+from agent.fleet.policy_status import Findings, PolicyStatus, next_status
 from agent.model.policy import FleetStatus, ShrinkStop
 from agent.model.wire import format_time
 from tests.fleet.builders import NOW, fleet, memory, policy

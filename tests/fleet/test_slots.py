@@ -1,6 +1,6 @@
 import pytest
 
-from agent.fleet.disruption.slots import advance
+from agent.fleet.disruption import advance
 from agent.model.pod import ResizeCondition
 from agent.model.quantity import CPU
 from agent.model.report import Disruption

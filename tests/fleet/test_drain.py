@@ -1,6 +1,6 @@
 import pytest
 
-from agent.fleet.disruption.drain import gives_way
+from agent.fleet.disruption import gives_way
 from tests.fleet.builders import NOW, node, pod
 
 NODES = {"a": node(cordoned=True), "b": node("b")}

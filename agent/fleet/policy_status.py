@@ -1,22 +1,38 @@
-"""A SizingPolicy's status. Every agent hears each write, so it holds only what changes slowly."""
+"""A SizingPolicy's status. Every agent hears each write, so it holds only what changes slowly.
+
+Besides conditions and counts, it carries what the fleet knows and one node cannot: the learned rules, what a revision
+needs to start, and the stop on shrinking that follows when pods fail after a shrink.
+"""
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from itertools import islice
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agent.fleet.autoscaler.skew import Skew
+from agent.fleet.autoscaler import Skew
 from agent.fleet.birth.recovery import STRANDED, describe_stranded, stranded_pods
+from agent.fleet.conditions import Condition, dated, ignored_fields, of_type, some_of
+from agent.fleet.learning import Model, describe_model
 from agent.fleet.state import Fleet, Member
-from agent.fleet.status import shrink_stop
-from agent.fleet.status.conditions import Condition, dated, ignored_fields, of_type
-from agent.fleet.status.learning import Model, describe_model
-from agent.fleet.status.starts import fleet_starts
+from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Hold
 from agent.model.pod import Pod, Workload
-from agent.model.policy import Autoscaler, FleetStatus, Policy, Starts, applying, governing, inheriting
-from agent.model.quantity import RESOURCES, Resource
+from agent.model.policy import Autoscaler, FleetStatus, Policy, ShrinkStop, Starts, applying, governing, inheriting
+from agent.model.quantity import HOUR, RESOURCES, Amounts, Resource
 from agent.model.reason import Reason
+from agent.model.report import DaemonReport
+from agent.model.wire import parse_time
 from agent.sizing.advice.tightness import tight_in_fleet
 
+SHRINKING_STOPPED = "ShrinkingStopped"
+FAILING_SHARE = 0.02
+FAILING_NODES = (2, 20)
+"""One node may be a stray or a liar, and a large fleet always has a few pods that restart."""
+LEAST_START_NODES = 2
+"""One false report must not set the fleet's limits."""
 COUNTS_SECONDS = 600
 FIRST_COUNTS_SECONDS = 15
 """For a count that leaves zero, or a first rule, which somebody may be waiting to see."""
@@ -26,7 +42,7 @@ SKEWED = "SampleSkewed"
 
 
 class PolicyStatus(Struct, frozen=True, rename="camel"):
-    """Without `fleet`, which is read with the policy."""
+    """A policy's status without `fleet`, which is read with the policy."""
 
     observed_generation: int = 0
     conditions: tuple[Condition, ...] = ()
@@ -47,7 +63,7 @@ class Census(Struct, frozen=True):
 
 
 class Findings(Struct, frozen=True, kw_only=True):
-    """About one policy's DaemonSet. Where something is None, what is published stands."""
+    """What is known about one policy's DaemonSet. Where something is None, what is published stands."""
 
     census: Census = Census()
     model: Model | None = None
@@ -59,14 +75,14 @@ def take_census(fleet: Fleet, workload: Workload) -> Census:
     entries = fleet.entries.get(workload, {}).values()
     unfit = sum(not entry.template_fits for entry in entries)
     tight = {resource: sum(resource in entry.tight for entry in entries) for resource in RESOURCES}
-    failed, stranded = shrink_stop.failed_members(fleet, workload), stranded_pods(fleet, workload)
+    failed, stranded = failed_members(fleet, workload), stranded_pods(fleet, workload)
     return Census(len(entries), unfit, tuple(failed), tight, tuple(stranded), fleet_starts(entries))
 
 
 def next_status(
     policy: Policy, current: PolicyStatus, fleet: Fleet, findings: Findings, written_ago: float, now: float
 ) -> tuple[PolicyStatus, FleetStatus] | None:
-    """None when no write is due."""
+    """Returns the status to write, or None when no write is due."""
     if policy.generated_by and policy.target:
         followed, _ = governing(policy.target, fleet.policies.values(), ())
         if followed and followed.name != policy.name:
@@ -75,12 +91,12 @@ def next_status(
     census, known = findings.census, policy.fleet
     model = findings.model or Model(known.rules, known.reference)
     daemon_set = fleet.daemon_set(policy.target) if policy.target else None
-    since = shrink_stop.shrinking_since(current.conditions)
+    since = shrinking_since(current.conditions)
     shared = FleetStatus(
         autoscaler=findings.autoscaler or known.autoscaler,
         rules=model.rules,
         reference=model.reference,
-        shrink_stop=shrink_stop.next_stop(policy, daemon_set, census.failed_after_shrink, fleet, since, now),
+        shrink_stop=next_stop(policy, daemon_set, census.failed_after_shrink, fleet, since, now),
         tight=tight_in_fleet(census.tight, census.nodes, known.tight),
         starts=census.starts,
         owner=daemon_set.managed_by if daemon_set else known.owner,
@@ -88,7 +104,7 @@ def next_status(
     conditions = [
         _ready(policy, fleet, census),
         ignored_fields(policy.ignored_fields),
-        shrink_stop.stop_condition(shared.shrink_stop),
+        stop_condition(shared.shrink_stop),
     ]
     if shared.autoscaler != Autoscaler.NONE:
         conditions.append(_skewed(findings.skew))
@@ -116,7 +132,7 @@ def _handed_over(policy: Policy, current: PolicyStatus, fleet: Fleet) -> Policy:
 
 
 def _rest(before: PolicyStatus, known: FleetStatus, after: PolicyStatus, shared: FleetStatus) -> float:
-    """How long after the last write this change may be written."""
+    """Returns how long after the last write this change may be written."""
 
     def urgent(status: PolicyStatus, fleet: FleetStatus) -> object:
         conditions = [condition for condition in status.conditions if condition.type not in (SKEWED, STRANDED)]
@@ -174,3 +190,76 @@ def _ready(policy: Policy, fleet: Fleet, census: Census) -> Condition:
 
 def _skewed(skew: Skew | None) -> Condition:
     return Condition(SKEWED, "True", skew.cause.value, skew.message) if skew else Condition(SKEWED, "False", "NoSkew")
+
+
+def next_stop(
+    policy: Policy, daemon_set: DaemonSet | None, failed: Sequence[Member], fleet: Fleet, since: float, now: float
+) -> ShrinkStop | None:
+    """Returns the shrink stop in force. Failures before `since`, when the last one ended, do not count."""
+    revision = daemon_set.revision if daemon_set else ""
+    if stop := policy.fleet.shrink_stop:
+        ended = stop.policy_generation != policy.generation or (revision and stop.revision != revision)
+        return None if ended else stop
+    earliest = max(since, now - HOUR)
+    failing = [m.node.name for m in failed if earliest < (m.entry.failed_after_shrink_at or 0) < now + HOUR]
+    least, most = FAILING_NODES
+    if len(failing) < least or len(failing) < min(math.ceil(FAILING_SHARE * _covered(policy, fleet, most)), most):
+        return None
+    message = f"pods restarted or turned unready soon after a shrink, on {some_of(failing)}"
+    return ShrinkStop(message=message, stopped_at=round(now), policy_generation=policy.generation, revision=revision)
+
+
+def _covered(policy: Policy, fleet: Fleet, most: int) -> int:
+    """A canary is judged by its own size. Counting ends where it no longer matters."""
+    nodes = (fleet.nodes.get(name) for name in (fleet.entries.get(policy.target, ()) if policy.target else ()))
+    return sum(islice((1 for node in nodes if node and policy.covers(node)), math.ceil(most / FAILING_SHARE)))
+
+
+def failed_members(fleet: Fleet, workload: Workload) -> list[Member]:
+    """Pods of an older revision say nothing about the current one."""
+    entries = fleet.entries.get(workload, {})
+    failed = [(name, entry) for name, entry in entries.items() if entry.failed_after_shrink_at]
+    if failed and workload.is_daemon_set:
+        current = current_revision(entries.values())
+        failed = [(name, entry) for name, entry in failed if entry.revision == current]
+    return [member for member in fleet.members(failed) if not member.report.spec.dry_run]
+
+
+def current_revision(entries: Iterable[DaemonReport]) -> str | None:
+    """Returns the revision of the newest pods. It takes two, or one false report would hide every real failure."""
+    seen: set[str] = set()
+    for entry in sorted(entries, key=lambda entry: -entry.created_at):
+        if entry.revision in seen:
+            return entry.revision
+        seen.add(entry.revision)
+    return None
+
+
+def shrinking_since(conditions: Sequence[Condition]) -> float:
+    if condition := of_type(conditions, SHRINKING_STOPPED):
+        with suppress(ValueError):
+            return parse_time(condition.last_transition_time)
+    return 0
+
+
+def stop_condition(stop: ShrinkStop | None) -> Condition:
+    if stop is None:
+        return Condition(SHRINKING_STOPPED, "False", "NoFailures")
+    ends = "a new revision of the DaemonSet, or any edit" if stop.revision else "any edit"
+    return Condition(
+        SHRINKING_STOPPED, "True", "FailedAfterShrink", f"{stop.message}; {ends} of this policy's spec ends the stop"
+    )
+
+
+def fleet_starts(entries: Collection[DaemonReport]) -> Starts:
+    """Returns the most that any node has needed to start the current revision."""
+    if not any(entry.start for entry in entries):
+        return Starts()
+    revision = current_revision(entries) or ""
+    seen = [entry.start for entry in entries if entry.revision == revision and entry.start]
+    limits: dict[str, Amounts] = {}
+    for name, amounts in seen[0].items() if len(seen) >= LEAST_START_NODES else ():
+        for resource in amounts:
+            if all(needs := [each.get(name, {}).get(resource, 0) for each in seen]):
+                limits.setdefault(name, {})[resource] = max(needs)
+    return Starts(revision, limits) if limits else Starts()

@@ -1,8 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from agent.fleet.disruption.evictions import Eviction, eviction_denial
-from agent.fleet.disruption.grants import Inspection, asks_in, screen, slots, verify
+from agent.fleet.disruption import Eviction, Inspection, asks_in, eviction_denial, screen, slots, verify
 from agent.model.control import Orders, Pause
 from agent.model.pod import Container, OomKill, Workload
 from agent.model.policy import UpdateMode

@@ -7,7 +7,7 @@ from agent.coordinator.analysis import FleetAnalysis
 from agent.coordinator.autoscaler import NODE_POOLS, STATUS_MAP, detect_autoscaler
 from agent.coordinator.surveyor import Sampling
 from agent.coordinator.telemetry import Telemetry
-from agent.fleet.autoscaler.skew import SkewCause
+from agent.fleet.autoscaler import SkewCause
 from agent.fleet.samples import POOL_LABELS
 from agent.kube.errors import ApiError
 from agent.model.policy import Autoscaler, FleetStatus, UpdateMode

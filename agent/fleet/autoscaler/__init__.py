@@ -1,1 +1,0 @@
-"""What a node autoscaler sees of the daemons."""

@@ -1,1 +1,0 @@
-"""Which DaemonSets the ClusterSizingPolicies cover, and the SizingPolicies that follow from that."""
