@@ -6,9 +6,9 @@ from typing import Any
 
 from agent.daemon.checkpoints import Checkpoints
 from agent.daemon.cluster.view import ClusterView
-from agent.daemon.daemon_state import Daemon
 from agent.daemon.publish.announcer import Announcer
 from agent.daemon.refusals import eviction_failure, resize_failure
+from agent.daemon.sampling.daemon import Daemon
 from agent.kube import paths
 from agent.kube.client import Client, Patch
 from agent.kube.decoders.pods import parse_pod

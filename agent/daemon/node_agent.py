@@ -18,9 +18,7 @@ from agent.daemon.publish.events import EventWriter
 from agent.daemon.publish.metrics import Counters, NodeCollector
 from agent.daemon.publish.reporter import Reporter
 from agent.daemon.reconciler import Reconciler
-from agent.daemon.sampling.calm import is_calm, samples_per_pass
-from agent.daemon.sampling.roster import Roster
-from agent.daemon.sampling.sampler import Sampler
+from agent.daemon.sampling.roster import Roster, Sampler, is_calm, samples_per_pass
 from agent.daemon.sampling.watchdog import watch_limits
 from agent.daemon.tasks import Tasks
 from agent.daemon.web.page import render_page

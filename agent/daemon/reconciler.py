@@ -7,9 +7,9 @@ from functools import partial
 from agent.daemon.actuator import Actuator
 from agent.daemon.cluster.lookups import Lookups
 from agent.daemon.cluster.view import ClusterView
-from agent.daemon.daemon_state import Daemon
 from agent.daemon.options import AgentOptions
 from agent.daemon.publish.announcer import Announcer
+from agent.daemon.sampling.daemon import Daemon
 from agent.daemon.sampling.roster import Roster
 from agent.daemon.tasks import Tasks
 from agent.model.control import Control, Orders

@@ -4,9 +4,9 @@ import time
 from collections import deque
 from typing import Any
 
-from agent.daemon.daemon_state import Daemon
 from agent.daemon.publish.events import EventWriter
 from agent.daemon.publish.metrics import Counters
+from agent.daemon.sampling.daemon import Daemon
 from agent.host.output import LineWriter
 from agent.model.audit import order_lines, policy_fields
 from agent.model.control import Orders

@@ -7,7 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from agent import __version__
-from agent.daemon.daemon_state import Daemon
+from agent.daemon.sampling.daemon import Daemon
 from agent.model.quantity import CPU, MEMORY, Amounts, Resource
 
 WORKLOAD = ("namespace", "daemonset")

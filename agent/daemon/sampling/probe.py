@@ -1,13 +1,21 @@
-"""Follows one run of one container, and turns its counters into rates."""
+"""Follows the cgroups of a pod and of its containers, and turns their counters into samples and kills."""
 
+import math
+from collections.abc import Collection, Mapping
 from typing import TypeVar
 
-from agent.daemon.sampling.leftover import Leftover, with_leftover
+from msgspec.structs import replace
+
 from agent.host.cgroup_files import Tripwire
-from agent.host.cgroups import ContainerCgroup
-from agent.model.quantity import KI, MI, round_up
+from agent.host.cgroups import Cgroups, ContainerCgroup
+from agent.model.pod import Container, Pod, Role
+from agent.model.quantity import KI, MEMORY, MI, round_up
 from agent.model.sample import Memory, Reading, Sample
-from agent.sizing.usage.memory import FULL_SHARE, Climb, unreclaimable_bytes, unwatched_seconds
+from agent.sizing.usage.history import INHERITED_KERNEL_MIN, ContainerHistory
+from agent.sizing.usage.memory import FULL_SHARE, Climb, pinned_kernel_bytes, unreclaimable_bytes, unwatched_seconds
+
+LEAST_LEFTOVER = 1 * MI
+_NOTHING = Memory(usage=0)
 
 N = TypeVar("N", int, float)
 
@@ -15,8 +23,69 @@ NOTICED_BYTES = 256 * KI
 LONGEST_INTERVALS = 3
 """After a pause, a sample does not claim to cover the time in which nobody looked."""
 
+MISSING_SECONDS = 15
+"""The status shows a container that has ended as running for a few seconds more."""
+
+
+class Leftover:
+    """Reads the memory that is charged to a pod and to none of its running containers, such as files in a tmpfs.
+
+    Only the kinds that outlive a process and cannot be reclaimed count, which leaves out page cache and the sandbox.
+    """
+
+    def __init__(self, pod: ContainerCgroup, containers: Collection[ContainerCgroup]) -> None:
+        self._pod, self._containers = pod, containers
+
+    def read(self) -> Memory | None:
+        if (self._pod.usage_bytes() or 0) - sum(each.usage_bytes() or 0 for each in self._containers) < LEAST_LEFTOVER:
+            return None
+        if (before := self._pod.memory()) is None:
+            return None
+        parts = [_lasting(each.memory() or _NOTHING) for each in self._containers]
+        if _rest(_lasting(before), parts) is None:
+            return None
+        # What a running container writes or deletes between the readings is not left over.
+        after = self._pod.memory() or _NOTHING
+        return _rest(list(map(min, _lasting(before), _lasting(after))), parts)
+
+
+def with_leftover(own: Memory, leftover: Memory) -> Memory:
+    return replace(
+        own,
+        usage=own.usage + leftover.usage,
+        shared=own.shared + leftover.shared,
+        kernel=own.kernel + leftover.kernel,
+        swapped=own.swapped + leftover.swapped,
+    )
+
+
+def heir(pod: Pod, histories: Mapping[str, ContainerHistory], cgroups: Mapping[str, ContainerCgroup]) -> str:
+    """Returns the container that the leftover counts for: the one that had it last, so no two histories hold it."""
+
+    def claim(container: Container) -> tuple[int, int]:
+        had, cgroup = histories[container.name].last_memory or _NOTHING, cgroups.get(container.name)
+        has = (cgroup and cgroup.memory()) or _NOTHING
+        return max(sum(_lasting(had)) - sum(_lasting(has)), 0) // LEAST_LEFTOVER, container.spec.limits.get(MEMORY, 0)
+
+    lasting = [each for each in pod.sized_containers if each.role != Role.INIT or each.running]
+    return max(lasting, key=claim).name
+
+
+def _lasting(memory: Memory) -> list[int]:
+    return [memory.shared, pinned_kernel_bytes(memory, host_unreclaimable=0), memory.swapped]
+
+
+def _rest(whole: list[int], parts: list[list[int]]) -> Memory | None:
+    shared, kernel, swapped = (max(amount - sum(taken), 0) for amount, *taken in zip(whole, *parts, strict=True))
+    kernel = kernel if kernel >= INHERITED_KERNEL_MIN else 0
+    if shared + kernel + swapped < LEAST_LEFTOVER:
+        return None
+    return Memory(usage=shared + kernel, shared=shared, kernel=kernel, swapped=swapped)
+
 
 class Probe:
+    """Follows one run of one container, and turns its counters into rates."""
+
     def __init__(
         self, container_id: str, cgroup: ContainerCgroup, sampled_from: float = 0, watched_from: float = 0
     ) -> None:
@@ -119,7 +188,7 @@ class Probe:
         return None
 
     def tripwire(self) -> Tripwire | None:
-        """For memory that stands still. None if its total would not show a climb."""
+        """Returns a cheap watch on memory that stands still, or None if its total would not show a climb."""
         descriptor, full = self.cgroup.usage_descriptor, self._ceiling * FULL_SHARE - self.leftover_bytes
         if descriptor is None or self._usage >= full:
             return None
@@ -168,3 +237,70 @@ def _core_millicores(before: Reading, after: Reading, elapsed: float) -> dict[in
 def _rise(before: N | None, after: N | None) -> N | None:
     """None if either reading is missing, or the counter was reset."""
     return None if before is None or after is None or after < before else after - before
+
+
+class PodProbe:
+    """Follows one pod's own cgroup."""
+
+    def __init__(self, cgroups: Cgroups, pod_uid: str) -> None:
+        self.pod_uid, self._cgroups = pod_uid, cgroups
+        self.sandboxed: bool | None = None
+        """Its containers run inside another kernel, as under gVisor or Kata. None until that can be told."""
+        self._cgroup: ContainerCgroup | None = None
+        self._missing: tuple[str | None, float] = (None, math.inf)
+
+    def cgroup(self, pod: Pod) -> ContainerCgroup | None:
+        if self._cgroup is None or self._cgroup.usage_bytes() is None:
+            self._cgroup = self._cgroups.whole(pod)
+        return self._cgroup
+
+    def judge_runtime(self, pod: Pod, monotonic: float) -> None:
+        """A RuntimeClass proves nothing either way, so this goes by what the kernel shows."""
+        if self.sandboxed is None and (container := next((c for c in pod.containers if c.running and c.id), None)):
+            self.sandboxed = self._is_hidden(pod, container, monotonic)
+
+    def _is_hidden(self, pod: Pod, container: Container, monotonic: float) -> bool | None:
+        if cgroup := self._cgroups.container(pod, container.id or ""):
+            if (reading := cgroup.read()) is None or reading.memory is None:
+                return None
+            # gVisor makes a cgroup for each container, in which no process ever runs.
+            return reading.cpu_seconds == 0 and not reading.memory.anonymous
+        if self._missing[0] != container.id:
+            self._missing = (container.id, monotonic)
+        lasting = monotonic - self._missing[1] >= MISSING_SECONDS
+        return True if lasting and self._cgroups.holds_only_a_sandbox(pod) else None
+
+
+class Sigkills:
+    """Tells an OOM kill that the runtime reported as `Error` from any other SIGKILL in one pod.
+
+    systemd can remove a killed container's cgroup before the runtime has read it, but the pod's cgroup keeps the
+    count. Each `count` is the OOM kills that it shows at that moment.
+    """
+
+    def __init__(self, pod_uid: str, count: int) -> None:
+        self.pod_uid, self._first_count = pod_uid, count
+        self._counts: dict[str, int] = {}
+        """By container: the kills that are known not to have ended its present run."""
+        self._judged: dict[str, str] = {}
+
+    def is_new(self, container: Container) -> bool:
+        return container.sigkill is not None and self._judged.get(container.name) != container.sigkill.container_id
+
+    def note_alive(self, container: Container, count: int) -> None:
+        if not self.is_new(container):
+            self._counts[container.name] = count
+
+    def was_for_memory(self, pod: Pod, container: Container, count: int) -> bool:
+        """Answers once for each SIGKILL, because the kernel counts a kill before the status can show it."""
+        before, self._counts[container.name] = self._counts.get(container.name, self._first_count), count
+        self._judged[container.name] = container.sigkill.container_id if container.sigkill else ""
+        # A victim that the status names, or that takes the other containers with it, accounts for every kill so far.
+        named = container.oom_kill is not None and container.oom_kill == container.sigkill
+        if (for_memory := count > before) and (named or pod.restarting_all):
+            self._counts = dict.fromkeys((each.name for each in pod.sized_containers), count)
+        return for_memory
+
+
+def likeliest_victim_first(container: Container) -> tuple[bool, float]:
+    return container.oom_kill != container.sigkill, container.sigkill.time if container.sigkill else 0

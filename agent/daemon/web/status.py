@@ -1,15 +1,18 @@
-"""The document behind `/status`."""
+"""The document behind `/status`, with what happens next to each daemon's pod."""
 
 from typing import Any
 
-from agent.daemon.daemon_state import Daemon
-from agent.daemon.web.outlook import outlook
+from agent.daemon.sampling.daemon import Daemon
+from agent.model.decision import Hold
 from agent.model.node import Host, Node
 from agent.model.pod import Container, Pod
-from agent.model.quantity import Amounts, Resource, format_quantity
+from agent.model.quantity import DAY, Amounts, Resource, format_quantity
+from agent.model.reason import Reason
 from agent.model.settings import Settings
 from agent.model.wire import format_time, to_wire
 from agent.sizing.advice.recommend import Advice
+from agent.sizing.state.pod_state import AwaitingKernel
+from agent.sizing.state.record import Attempt, DaemonRecord
 
 STATUS_FORMAT = 1
 
@@ -45,13 +48,57 @@ def daemon_status(daemon: Daemon, pod: Pod, settings: Settings, now: float) -> d
         "critical": pod.critical,
         "policy": policy and {"name": policy.name, "updateMode": policy.mode},
         "decision": decision
-        and {"action": type(decision).__name__, "reason": decision.reason, "message": decision.message},
+        and {
+            "action": type(decision).__name__,
+            "reason": decision.reason,
+            "kind": decision.reason.kind,
+            "message": decision.message,
+        },
         "state": daemon.record.state.name,
         "next": {"what": what, "at": at and format_time(at)},
         "templateFits": entry and entry.template_fits,
         "notes": daemon.notes,
         "containers": [_container_status(daemon, container) for container in pod.sized_containers],
     }
+
+
+def outlook(daemon: Daemon, settings: Settings, now: float) -> tuple[str, float | None]:
+    """Returns what happens next to the pod, and when. The time is None for what waits on usage or on a person."""
+    record, decision = daemon.record, daemon.decision
+    if decision is None:
+        return "the first decision follows once the pod's template is known", None
+    if not isinstance(decision, Hold):
+        return "the change is being made", now
+    reason = decision.reason
+    if retries := _retry_times(record, reason, now):
+        return "the change is tried again", min(retries)
+    if reason == Reason.WARMING_UP:
+        watched = min(
+            (s for history in record.containers.values() for s in history.evidence_seconds.values()), default=0
+        )
+        return "the warm-up ends, and the size follows usage", now + max(settings.warmup - watched, 0)
+    if reason == Reason.COOLDOWN and record.resize:
+        return "the cooldown ends, and the change is made", record.resize.time + settings.cooldown
+    if reason in (Reason.RESIZING, Reason.DEFERRED) and (waiting := record.state.within(AwaitingKernel)):
+        return "the resize is given up if it has not finished", waiting.since + settings.resize_timeout
+    if reason == Reason.EVICTED_RECENTLY and record.disrupted_at is not None:
+        return "the pod may be evicted again", record.disrupted_at + DAY
+    if decision.request:
+        return "the pod restarts at the new size as soon as the coordinator grants that", None
+    order = daemon.directive.pin or daemon.directive.pause
+    if reason in (Reason.PAUSED, Reason.PINNED) and order and order.until:
+        return f"the {'pin' if daemon.directive.pin else 'pause'} ends", order.until
+    if reason == Reason.RIGHT_SIZED:
+        return "nothing, until usage leaves the band around the request", None
+    return "nothing, until the reason given no longer holds; it is checked with every sample", None
+
+
+def _retry_times(record: DaemonRecord, reason: Reason, now: float) -> list[float]:
+    """Returns the ends of the backoffs that a hold with this reason waits for."""
+    waiting = {attempt: backoff for attempt, backoff in record.backoffs.items() if backoff.until > now}
+    if reason == Reason.NOT_RESTORED:  # A restore has this one reason for whatever its resizes run into.
+        return [backoff.until for attempt, backoff in waiting.items() if attempt != Attempt.EVICTION]
+    return [backoff.until for backoff in waiting.values() if backoff.reason == reason]
 
 
 def _container_status(daemon: Daemon, container: Container) -> dict[str, Any]:

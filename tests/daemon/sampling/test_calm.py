@@ -1,7 +1,7 @@
 import pytest
 
-from agent.daemon.daemon_state import Daemon
-from agent.daemon.sampling.calm import is_calm, samples_per_pass
+from agent.daemon.sampling.daemon import Daemon
+from agent.daemon.sampling.roster import is_calm, samples_per_pass
 from agent.model.node import Host
 from agent.model.quantity import MI
 from agent.model.settings import Settings

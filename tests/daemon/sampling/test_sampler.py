@@ -6,8 +6,8 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from agent.daemon.daemon_state import Daemon
-from agent.daemon.sampling.sampler import Sampler
+from agent.daemon.sampling.daemon import Daemon
+from agent.daemon.sampling.roster import Sampler
 from agent.host.cgroups import Cgroups
 from agent.kube.decoders.pods import parse_pod
 from agent.model.node import Host

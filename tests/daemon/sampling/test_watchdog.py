@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from agent.daemon.daemon_state import Daemon
 from agent.daemon.sampling import watchdog
+from agent.daemon.sampling.daemon import Daemon
 from agent.daemon.sampling.probe import Probe
 from agent.host.cgroups import Cgroups
 from agent.model.quantity import MI

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from agent.daemon.daemon_state import Daemon
-from agent.daemon.sampling.sampler import Sampler
+from agent.daemon.sampling.daemon import Daemon
+from agent.daemon.sampling.roster import Sampler
 from agent.host.cgroups import Cgroups
 from agent.model.node import Host
 from agent.model.quantity import MI

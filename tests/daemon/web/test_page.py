@@ -1,10 +1,8 @@
 import re
 from html.parser import HTMLParser
 
-from agent.daemon.daemon_state import Daemon
-from agent.daemon.web.charts import usage_chart
-from agent.daemon.web.page import render_page
-from agent.daemon.web.timeline import POINTS, Point, Timeline
+from agent.daemon.sampling.daemon import POINTS, Daemon, Point, Timeline
+from agent.daemon.web.page import render_page, usage_chart
 from agent.model.decision import Hold
 from agent.model.quantity import CPU
 from agent.model.reason import Reason
@@ -23,6 +21,7 @@ def test_text_from_the_cluster_stays_text(pod):
     parser.feed(render_page(MARKUP, None, {}, [daemon], [line], MARKUP))
     assert "img" not in tags
     assert sum(MARKUP in text for text in texts) == 9
+    assert "Forbidden · Failing" in texts
 
 
 def test_a_timeline_keeps_about_a_day_and_its_peaks_in_a_fixed_size():

@@ -8,8 +8,7 @@ import aiohttp
 import pytest
 from prometheus_client import CollectorRegistry
 
-from agent.daemon.web import readers
-from agent.daemon.web.server import serving
+from agent.daemon.web import server
 from tests.kube.ports import reserved_port
 from tests.kube.stand_in import PATIENCE
 
@@ -44,7 +43,7 @@ async def served():
         reader.send(request)
         return reader
 
-    async with serving(agent, CollectorRegistry(), "127.0.0.1", port):
+    async with server.serving(agent, CollectorRegistry(), "127.0.0.1", port):
         async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as session:
             yield agent, stall, session
         for reader in sockets:
@@ -69,30 +68,30 @@ async def is_hung_up(reader):
 
 
 async def test_slow_readers_of_the_page_are_limited_and_hold_up_no_other_path(served, monkeypatch):
-    monkeypatch.setattr(readers, "READ_SECONDS", 600)
+    monkeypatch.setattr(server, "READ_SECONDS", 600)
     agent, stall, session = served
-    for _ in range(readers.READERS + 20):
+    for _ in range(server.READERS + 20):
         await stall()
     assert await until_status(session, "/", 503) == "too many readers\n"
     assert await until_status(session, "/healthz", 200) == "ok\n"
     assert await until_status(session, "/status", 200)
-    assert agent.renders <= readers.READERS
+    assert agent.renders <= server.READERS
 
 
 async def test_a_reader_that_takes_too_long_gives_way(served, monkeypatch):
-    monkeypatch.setattr(readers, "READERS", 1)
-    monkeypatch.setattr(readers, "READ_SECONDS", 2)
+    monkeypatch.setattr(server, "READERS", 1)
+    monkeypatch.setattr(server, "READ_SECONDS", 2)
     agent, stall, session = served
     slow = await stall()
     while not agent.renders:  # noqa: ASYNC110
         await asyncio.sleep(0.01)
-    monkeypatch.setattr(readers, "READ_SECONDS", 600)
+    monkeypatch.setattr(server, "READ_SECONDS", 600)
     assert await until_status(session, "/", 200) == PAGE
     assert await is_hung_up(slow)
 
 
 async def test_the_oldest_connections_give_way_to_a_probe(served):
     _, stall, session = served
-    idle = [await stall(b"GET /") for _ in range(readers.CONNECTIONS + 1)]
+    idle = [await stall(b"GET /") for _ in range(server.CONNECTIONS + 1)]
     assert await until_status(session, "/healthz", 200) == "ok\n"
     assert await is_hung_up(idle[0])
