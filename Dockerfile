@@ -3,11 +3,12 @@ ARG BASE=python:3.11-slim
 FROM ${BASE} AS dependencies
 ENV PATH=/opt/daemonfit/bin:$PATH PYTHONUNBUFFERED=1
 COPY constraints.txt pyproject.toml /opt/daemonfit/source/
+# A pod logs in by its service account, so the kubernetes package and all that it brings are left out.
 # The official base has no byte code, so a read-only container would compile the standard library at every start.
 RUN cd /opt/daemonfit \
  && python3 -m venv . \
  && python3 -c 'import tomllib; print(*tomllib.load(open("source/pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' \
-      >source/requirements.txt \
+      | grep -v '^kubernetes\b' >source/requirements.txt \
  && bin/pip install --no-cache-dir --no-compile --constraint source/constraints.txt --requirement source/requirements.txt \
  && bin/pip uninstall --yes pip setuptools \
  && bin/python -m compileall -q lib \

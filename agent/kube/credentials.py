@@ -69,7 +69,7 @@ class Credentials:
             await asyncio.shield(self._renewal)
         if self.token_file:
             try:
-                self.current = Identity(self.current.tls, read_token(self.token_file))
+                self.current = Identity(self.current.tls, f"Bearer {read_token(self.token_file)}")
             except UserError as error:
                 log.warning("using the previous token: %s", error)
         return self.current
@@ -127,7 +127,7 @@ def from_service_account() -> Credentials:
     except OSError as error:
         raise UserError(f"cannot load the cluster's certificate authority from {authority}: {error}") from None
     address = f"[{host}]" if ":" in host and not host.startswith("[") else host
-    return Credentials(f"https://{address}:{port}", Identity(tls, read_token(token)), token_file=token)
+    return Credentials(f"https://{address}:{port}", Identity(tls, f"Bearer {read_token(token)}"), token_file=token)
 
 
 def trusting(authority: str | None) -> ssl.SSLContext:
@@ -141,11 +141,10 @@ def trusting(authority: str | None) -> ssl.SSLContext:
 
 
 def read_token(path: Path) -> str:
-    """Returns the file's token as the value of an Authorization header."""
     try:
         token = path.read_text(encoding="ascii").strip()
     except (OSError, UnicodeError) as error:
         raise UserError(f"cannot read the token in {path}: {error}") from None
     if not token:
         raise UserError(f"the token file {path} is empty")
-    return f"Bearer {token}"
+    return token

@@ -1,4 +1,10 @@
-"""Reads credentials from kubeconfig files, and chooses the proxy, by kubectl's rules."""
+"""Reads credentials from kubeconfig files, and chooses the proxy, as kubectl would.
+
+The kubernetes package loads the credentials. Left to itself it would call another cluster, or as another user: it
+takes the last file's context, prefers a plugin to a certificate and a token to its file, and goes on anonymously when
+a user is missing or a plugin fails. It would also refresh an auth-provider and rewrite the file. So it is handed one
+context, checked here, whose user has nothing but a token, a password or a certificate.
+"""
 
 import base64
 import math
@@ -6,6 +12,7 @@ import os
 import re
 import ssl
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
@@ -18,7 +25,7 @@ from msgspec import Struct, field
 from yarl import URL
 
 from agent.kube.credentials import Credentials, Identity, Impersonation, read_token, trusting
-from agent.kube.exec_plugin import ExecPlugin, Issued, PluginTerms, TerminalWantedError, run_plugin
+from agent.kube.exec_plugin import ExecPlugin, PluginTerms, TerminalWantedError, run_plugin
 from agent.model.errors import UserError
 from agent.model.wire import parse_time
 
@@ -29,20 +36,15 @@ SOCKS_PORT = 1080
 
 _RENEW_EARLY_SECONDS = 10
 _PLUGIN_EXTENSION = "client.authentication.k8s.io/exec"
+_PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_LOADING = threading.Lock()
+"""The package shares its temporary files between calls, and each call removes its own."""
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 """Like Go's parser, libyaml takes JSON that is indented with tabs."""
 
 
-class _Section(Struct, frozen=True, rename="kebab"):
-    directory: str = ""
-    """That of the file it came from, to which its paths are relative."""
-
-    def pem(self, data: str, path: str) -> str | None:
-        if not data and not path:
-            return None
-        content = base64.b64decode(data) if data else Path(self.directory, path).read_bytes()
-        # Bundles have comments in any script, which the ssl module refuses.
-        return content.decode("ascii", "ignore")
+class _Section(Struct, frozen=True, rename="kebab", omit_defaults=True):
+    """Checks the types of an entry's fields. To the package, the text "false" would turn verification off."""
 
 
 class _Context(_Section, frozen=True):
@@ -71,9 +73,6 @@ class _Cluster(_Section, frozen=True):
         """A server without a scheme is plain HTTP."""
         return self.server.lower().startswith("https://")
 
-    def authority(self) -> str | None:
-        return self.pem(self.certificate_authority_data, self.certificate_authority)
-
 
 class _Provider(Struct, frozen=True):
     name: str = ""
@@ -95,10 +94,12 @@ class _User(_Section, frozen=True):
     as_uid: str = ""
     as_groups: tuple[str, ...] = ()
     as_user_extra: dict[str, tuple[str, ...]] = {}
+    directory: str = ""
+    """The directory of the file that it came from, to which a plugin's path is relative."""
 
     def token_path(self) -> Path | None:
         """A `token` stands in for a file that is missing."""
-        path = Path(self.directory, self.token_file)
+        path = Path(self.token_file)
         return path if self.token_file and (path.exists() or not self.token) else None
 
 
@@ -120,6 +121,7 @@ class _Merged:
             raise ValueError(f"it has no {kind} named {name!r}")
         fields, directory = self.entries[kind][name]
         stated = {key: value for key, value in _convert(fields, dict[str, Any], kind).items() if value is not None}
+        stated |= {key: str(directory / stated[key]) for key in _PATH_FIELDS if stated.get(key)}
         return _convert(stated | {"directory": str(directory)}, shape, kind)
 
     def cluster_and_user(self, context_name: str) -> tuple[_Cluster, _User]:
@@ -134,12 +136,12 @@ class _Merged:
 def from_kubeconfig(paths: str, context: str | None, terms: PluginTerms) -> Credentials:
     with _explained(paths):
         config = _Merged(paths)
-        # Fixed now, so that a later `kubectl config use-context` cannot send another cluster's token here.
+        # The context is fixed now, so that a later `use-context` cannot send another cluster's token here.
         if not (context_name := context or config.current_context):
             raise ValueError("it has no current-context; choose one with `kubectl config use-context`")
         cluster, user = config.cluster_and_user(context_name)
         server = _server_url(cluster.server, context_name)
-        proxy = checked_proxy(cluster.proxy_url, "proxy-url") if cluster.proxy_url else proxy_from_environment(server)
+        proxy = _checked_proxy(cluster.proxy_url, "proxy-url") if cluster.proxy_url else proxy_from_environment(server)
 
         def renew() -> Identity:
             with _explained(paths):
@@ -166,7 +168,7 @@ def existing_files(paths: str) -> list[Path]:
 
 
 def servers_by_context(paths: str) -> dict[str, str]:
-    """Empty for a context whose cluster is not listed or cannot be read."""
+    """Returns each context's server, which is empty for a context whose cluster is not listed or cannot be read."""
     with _explained(paths):
         if not existing_files(paths):
             raise ValueError("it does not exist")
@@ -184,7 +186,7 @@ def servers_by_context(paths: str) -> dict[str, str]:
 
 
 def context_namespace(paths: str, context: str | None) -> str | None:
-    """Empty if the context names none, and None if no context is chosen."""
+    """Returns the context's namespace, which may be empty, or None if no context is chosen."""
     with _explained(paths):
         config = _Merged(paths)
         name = context or config.current_context
@@ -192,11 +194,12 @@ def context_namespace(paths: str, context: str | None) -> str | None:
 
 
 def proxy_from_environment(server: str) -> str | None:
+    """Chooses the proxy by Go's rules, which differ from urllib's and aiohttp's."""
     url = URL(server)
     name, proxy = _variable(f"{url.scheme}_proxy")
     if not proxy or _is_exempt(url.raw_host or "", url.port, _variable("no_proxy")[1]):
         return None
-    return checked_proxy(proxy if "://" in proxy else f"http://{proxy}", name)
+    return _checked_proxy(proxy if "://" in proxy else f"http://{proxy}", name)
 
 
 def is_socks(proxy: str | None) -> bool:
@@ -243,66 +246,96 @@ def _server_url(server: str, context_name: str) -> str:
 def _identity(cluster: _Cluster, user: _User, terms: PluginTerms) -> Identity:
     if not cluster.uses_tls:
         return Identity()  # Anyone on the way could read a credential, so none is sent and no plugin is run.
-    authority, authorization = cluster.authority(), _stated_authorization(user)
-    if authority is not None and cluster.insecure_skip_tls_verify:
+    if cluster.insecure_skip_tls_verify and (cluster.certificate_authority or cluster.certificate_authority_data):
         raise ValueError("it has both a certificate authority and insecure-skip-tls-verify; remove one of them")
-    certificate = user.pem(user.client_certificate_data, user.client_certificate)
-    key = user.pem(user.client_key_data, user.client_key)
-    issued = Issued()
-    if user.exec and not authorization and not (certificate and key):
-        issued = run_plugin(user.exec, Path(user.directory), _for_plugin(cluster, authority), terms)
-        authorization = f"Bearer {issued.token}" if issued.token else None
-        certificate, key = issued.client_certificate_data, issued.client_key_data
+    try:
+        # This takes a tenth of a second, which a command that needs no credentials should not pay.
+        from kubernetes.client import Configuration
+        from kubernetes.config import ConfigException, load_kube_config_from_dict
+    except ModuleNotFoundError:
+        raise ValueError(
+            "that takes the Python package kubernetes, which daemonfit's image leaves out; "
+            "use the pod's service account, or install daemonfit with pip"
+        ) from None
+    login, expires_at = _login(cluster, user, terms)
+    config = {
+        "contexts": [{"name": "chosen", "context": {"cluster": "chosen", "user": "chosen"}}],
+        # The package loads a CA and a certificate only if the scheme is in lower case.
+        "clusters": [{"name": "chosen", "cluster": msgspec.to_builtins(cluster) | {"server": "https:"}}],
+        "users": [{"name": "chosen", "user": {key: value for key, value in login.items() if value is not None}}],
+    }
+    # The ssl module reads keys only from files. The package would leave them behind until the process exits.
+    with _LOADING, tempfile.TemporaryDirectory() as directory:
+        try:
+            settings = Configuration()
+            load_kube_config_from_dict(config, "chosen", settings, persist_config=False, temp_file_path=directory)
+        except ConfigException as error:
+            raise ValueError(error) from None
+        return Identity(_tls(settings), settings.api_key.get("BearerToken"), expires_at)
+
+
+def _login(cluster: _Cluster, user: _User, terms: PluginTerms) -> tuple[dict[str, str | None], float]:
+    """Returns the fields of a user that kubectl would log in with, and when they expire."""
+    login = {
+        "client-certificate": user.client_certificate or None,
+        "client-certificate-data": user.client_certificate_data or None,
+        "client-key": user.client_key or None,
+        "client-key-data": user.client_key_data or None,
+    }
+    provider = user.auth_provider or _Provider()
+    token_file = user.token_path()
+    if token := read_token(token_file) if token_file else user.token or (provider.config or {}).get("id-token"):
+        return login | {"token": token}, math.inf
+    if provider.name:
+        raise ValueError(f"auth-provider {provider.name} is not supported; use its exec plugin")
+    if user.username:
+        # The package sends Latin-1, and kubectl UTF-8.
+        name, password = (text.encode().decode("latin-1") for text in (user.username, user.password))
+        return login | {"username": name, "password": password}, math.inf
+    if not user.exec or user.client_certificate or user.client_certificate_data:
+        return login, math.inf
+    issued = run_plugin(user.exec, Path(user.directory), _for_plugin(cluster), terms)
+    login = {
+        "token": issued.token,
+        "client-certificate-data": _base64((issued.client_certificate_data or "").encode()) or None,
+        "client-key-data": _base64((issued.client_key_data or "").encode()) or None,
+    }
+    expiry = issued.expiration_timestamp
+    return login, parse_time(expiry) - _RENEW_EARLY_SECONDS if expiry else math.inf
+
+
+def _for_plugin(cluster: _Cluster) -> dict[str, Any]:
+    told: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(cluster, extensions=()))
+    if path := told.pop("certificate-authority", None):
+        told.setdefault("certificate-authority-data", _base64(Path(path).read_bytes()))
+    config = next((each.extension for each in cluster.extensions if each.name == _PLUGIN_EXTENSION), None)
+    return told | {"config": config}
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
+
+
+def _tls(settings: Any) -> ssl.SSLContext:
+    """Makes the context for aiohttp from the files that the package has named in its `Configuration`."""
+    # Bundles have comments in any script, which the ssl module refuses.
+    authority = settings.ssl_ca_cert and Path(settings.ssl_ca_cert).read_text("ascii", "ignore")
     try:
         tls = trusting(authority or None)
     except ssl.SSLError:
         raise ValueError("its certificate authority holds no certificate in PEM form") from None
-    if cluster.insecure_skip_tls_verify:
+    if not settings.verify_ssl:
         tls.check_hostname = False
         tls.verify_mode = ssl.CERT_NONE
-    if certificate:
-        _present(tls, certificate, key or "")
-    expiry = issued.expiration_timestamp
-    return Identity(tls, authorization, parse_time(expiry) - _RENEW_EARLY_SECONDS if expiry else math.inf)
-
-
-def _present(tls: ssl.SSLContext, certificate: str, key: str) -> None:
-    with tempfile.NamedTemporaryFile("w") as both:  # The ssl module reads keys only from files.
-        both.write(f"{certificate}\n{key}")
-        both.flush()
+    if settings.cert_file:
         try:
-            tls.load_cert_chain(both.name)
+            tls.load_cert_chain(settings.cert_file, settings.key_file)
         except ssl.SSLError as error:
             raise ValueError(f"its client certificate and key cannot be used: {error.reason or 'not PEM'}") from None
+    return tls
 
 
-def _stated_authorization(user: _User) -> str | None:
-    if token_file := user.token_path():
-        return read_token(token_file)
-    provider = user.auth_provider or _Provider()
-    if token := user.token or (provider.config or {}).get("id-token"):
-        return f"Bearer {token}"
-    if provider.name:
-        raise ValueError(f"auth-provider {provider.name} is not supported; use its exec plugin")
-    if user.username:
-        return "Basic " + base64.b64encode(f"{user.username}:{user.password}".encode()).decode()
-    return None
-
-
-def _for_plugin(cluster: _Cluster, authority: str | None) -> dict[str, Any]:
-    stated = {
-        "server": cluster.server,
-        "tls-server-name": cluster.tls_server_name,
-        "insecure-skip-tls-verify": cluster.insecure_skip_tls_verify,
-        "certificate-authority-data": authority and authority.encode(),
-        "proxy-url": cluster.proxy_url,
-        "disable-compression": cluster.disable_compression,
-    }
-    config = next((each.extension for each in cluster.extensions if each.name == _PLUGIN_EXTENSION), None)
-    return {key: value for key, value in stated.items() if value} | {"config": config}
-
-
-def checked_proxy(proxy: str, source: str) -> str:
+def _checked_proxy(proxy: str, source: str) -> str:
     """No message quotes the URL, which may hold a password."""
     if not _is_url(proxy) or URL(proxy).scheme not in ("http", "https", *SOCKS_SCHEMES):
         raise UserError(f"{source} must be an http://, https:// or socks5:// URL, with any password percent-encoded")

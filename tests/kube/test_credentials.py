@@ -1,9 +1,12 @@
+import asyncio
 import base64
 import json
 import os
 import ssl
 import subprocess
 import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -127,12 +130,40 @@ async def test_the_order_of_sources(kubeconfig, monkeypatch, tmp_path):
 @pytest.mark.usefixtures("in_pod")
 def test_a_pod_does_not_import_what_only_a_kubeconfig_needs(tmp_path):
     script = (
-        "import pathlib, sys; from agent.kube import credentials, watch;"
+        "import pathlib, sys; from agent.kube import credentials;"
+        "import agent.cli.main, agent.cli.run, agent.daemon.process, agent.cli.coordinator, agent.coordinator.service;"
         "credentials.SERVICE_ACCOUNT = pathlib.Path(sys.argv[1]); credentials.load_credentials(None);"
         "print(bool({'yaml', 'kubernetes', 'agent.kube.kubeconfig', 'agent.kube.exec_plugin'} & set(sys.modules)))"
     )
     project = Path(__file__).parents[2]
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path], cwd=project, text=True) == "False\n"
+
+
+def test_without_the_kubernetes_package_a_kubeconfig_is_refused(kubeconfig, monkeypatch):
+    monkeypatch.setitem(sys.modules, "kubernetes.client", None)
+    with pytest.raises(UserError, match=r"image leaves out.*service account"):
+        load_credentials(kubeconfig("https://127.0.0.1:1", {"token": "a"}))
+
+
+def test_logins_side_by_side_leave_no_key_behind(kubeconfig, keys, monkeypatch, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    certificate, key = (base64.b64encode(path.read_bytes()).decode() for path in keys)
+    user = {"client-certificate-data": certificate, "client-key-data": key}
+    path = kubeconfig("https://127.0.0.1:1", user, {"certificate-authority-data": certificate})
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(load_credentials, [path] * 200))
+    assert list(scratch.iterdir()) == []
+
+
+async def test_an_expired_id_token_is_not_refreshed_and_the_file_is_left_alone(server, kubeconfig, tmp_path):
+    token = f"e30.{base64.urlsafe_b64encode(json.dumps({'exp': 1}).encode()).decode().rstrip('=')}.e30"
+    settings = {"id-token": token, "refresh-token": "r", "idp-issuer-url": server.url}
+    kubeconfig("https://127.0.0.1:1", {"auth-provider": {"name": "oidc", "config": settings}})
+    path = tmp_path / "config"
+    written = path.read_bytes()
+    found = await asyncio.wait_for(asyncio.to_thread(load_credentials, str(path)), 30)
+    assert (found.current.authorization, server.exchanges, path.read_bytes()) == (f"Bearer {token}", [], written)
 
 
 async def test_a_rotated_token_is_used_at_once_and_a_missing_one_is_bridged(secure, kubeconfig, tmp_path):

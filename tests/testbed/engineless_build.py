@@ -71,7 +71,8 @@ def build_without_engine(source: Path, image: str, archive: Path, progress: Prog
 def _wheels(source: Path, root: Path, progress: Progress) -> Path:
     """Fetched by the host's pip, which knows the user's index, for the base's Python."""
     project = tomllib.loads((source / "pyproject.toml").read_text())
-    wanted = [*project["project"]["dependencies"], *project["build-system"]["requires"]]
+    in_image = [each for each in project["project"]["dependencies"] if not each.startswith("kubernetes")]
+    wanted = [*in_image, *project["build-system"]["requires"]]
     constraints = source / "constraints.txt"
     python = (root / "usr/bin/python3").readlink().name.removeprefix("python")
     if tuple(map(int, python.split("."))) < (3, 11):

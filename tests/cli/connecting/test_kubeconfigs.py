@@ -104,6 +104,8 @@ def test_a_plain_http_server_is_still_asked_to_impersonate_and_its_tls_settings_
         ({"tokenFile": "absent", "token": "a"}, AS_A),
         ({"tokenFile": "absent"}, None),
         ({"username": "u", "password": "p"}, {"authorization": f"Basic {encoded('u:p')}"}),
+        ({"username": "zoë", "password": "€"}, {"authorization": f"Basic {encoded('zoë:€')}"}),
+        ({"token": "a", "client-certificate-data": "", "client-key-data": None}, AS_A),
         (
             {"client-certificate-data": encoded(CLIENT.pem), "client-key-data": encoded(CLIENT.key_pem), "exec": None},
             {"certificate": "carol"},
@@ -116,6 +118,11 @@ def test_users(bench, user, seen):
     bench.write(user)
     (bench.home / ".kube/token").write_text("filed\n")
     assert bench.both() == ((True, [seen]) if seen else (False, []))
+
+
+def test_a_user_that_is_not_listed_is_not_taken_for_an_anonymous_one(bench):
+    bench.write().write_text(json.dumps(bench.config() | {"users": []}))
+    assert bench.both() == (False, [])
 
 
 def test_impersonation_and_flags_that_replace_parts_of_it(bench):

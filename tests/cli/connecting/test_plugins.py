@@ -14,7 +14,7 @@ import pytest
 from agent.cli.contexts import AT_ONCE
 from agent.cli.main import main
 from tests.cli.connecting.bench import kubectl, plugin, printing
-from tests.cli.connecting.peers import CLIENT, encoded
+from tests.cli.connecting.peers import CLIENT, ROOT, encoded
 from tests.cli.programs import SCRIPTS
 from tests.testbed import wait_for
 
@@ -63,11 +63,15 @@ def test_without_a_terminal(bench, user, seen, words):
     assert all(words in said for said in bench.errors.values())
 
 
+@pytest.mark.parametrize("authority", [{}, {"certificate-authority-data": None, "certificate-authority": "../ca.crt"}])
 @pytest.mark.parametrize("provide", [True, False])
-def test_what_a_plugin_is_told(bench, provide):
+def test_what_a_plugin_is_told(bench, provide, authority):
+    (bench.home / "ca.crt").write_text(ROOT.pem)
     extension = {"name": "client.authentication.k8s.io/exec", "extension": {"audience": "x"}}
     cluster = {"tls-server-name": "api.test", "extensions": [{"name": "other", "extension": {"a": 1}}, extension]}
-    bench.write(plugin(f'printf %s "$KUBERNETES_EXEC_INFO" > told; {ISSUE}', provideClusterInfo=provide), cluster)
+    bench.write(
+        plugin(f'printf %s "$KUBERNETES_EXEC_INFO" > told; {ISSUE}', provideClusterInfo=provide), cluster | authority
+    )
     _, told = bench.both(observe=lambda: json.loads((bench.home / "told").read_text()))
     assert told["spec"].get("cluster", {}).get("config") == ({"audience": "x"} if provide else None)
 
