@@ -30,6 +30,8 @@ RUN touch README.md \
       >requirements.txt \
  && /tools/bin/pip install --no-cache-dir --requirement requirements.txt
 COPY agent agent
+# `from-vpa` reads which fields a policy has.
+COPY daemonset/chart/crds/sizingpolicies.yaml daemonset/chart/crds/
 RUN /tools/bin/pip wheel --no-cache-dir --no-deps --no-build-isolation . \
  && /tools/bin/pip --python /opt/daemonfit/bin/python install --no-cache-dir --no-deps ./*.whl
 

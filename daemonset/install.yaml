@@ -51,7 +51,7 @@ spec:
               type: object
               default: {}
               properties:
-                # As in sizingpolicies.yaml, up to namespaceSelector. A test keeps the two the same.
+                # Start of a generated part. Edit it in sizingpolicies.yaml, and run daemonset/share-schema.sh --write.
                 nodeSelector: &labelSelector
                   description: Limits the policy to nodes with these labels. Other nodes keep the template's size.
                   type: object
@@ -279,6 +279,7 @@ spec:
                     properties:
                       name: {type: string}
                 startupBoost: *boost
+                # End of the generated part.
                 namespaceSelector:
                   <<: *labelSelector
                   description: Limits the policy to DaemonSets in namespaces with these labels.
@@ -320,6 +321,7 @@ spec:
                       daemonSet: {type: string}
                       reason: {type: string}
                       message: {type: string}
+                # Start of a generated part. Edit it in sizingpolicies.yaml, and run daemonset/share-schema.sh --write.
                 conditions:
                   type: array
                   x-kubernetes-list-type: map
@@ -333,6 +335,7 @@ spec:
                       reason: {type: string}
                       message: {type: string}
                       lastTransitionTime: {type: string, format: date-time}
+                # End of the generated part.
 
 ---
 # Source: daemonfit/crds/nodereports.yaml
@@ -644,7 +647,8 @@ spec:
                         - message: must be a DaemonSet or another controller of daemon pods
                           rule: "!(self in ['Deployment', 'CronJob', 'Node'])"
                     name: {type: string, minLength: 1, maxLength: 253}
-                nodeSelector:
+                # Start of a shared part. After a change, run daemonset/share-schema.sh --write.
+                nodeSelector: &labelSelector
                   description: Limits the policy to nodes with these labels. Other nodes keep the template's size.
                   type: object
                   properties:
@@ -871,6 +875,7 @@ spec:
                     properties:
                       name: {type: string}
                 startupBoost: *boost
+                # End of the shared part.
             status:
               description: Written by the coordinator. Conditions follow within seconds, counts within minutes.
               type: object
@@ -895,6 +900,7 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                   properties:
                     autoscaler: {type: string}
+                # Start of a shared part. After a change, run daemonset/share-schema.sh --write.
                 conditions:
                   type: array
                   x-kubernetes-list-type: map
@@ -908,6 +914,7 @@ spec:
                       reason: {type: string}
                       message: {type: string}
                       lastTransitionTime: {type: string, format: date-time}
+                # End of the shared part.
 
 ---
 # Source: daemonfit/templates/priority-class.yaml

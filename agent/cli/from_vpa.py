@@ -4,6 +4,7 @@ import asyncio
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ from agent.cli.kubectl import (
     namespace_of,
     print_document,
 )
-from agent.cli.policy_fields import SPEC, pruned
+from agent.cli.manifests import DAEMONSET
 from agent.kube import paths
 from agent.kube.decoders.policies import parse_policy, parse_vpa
 from agent.kube.decoding import Shape, decode
@@ -34,6 +35,7 @@ from agent.model.policy import Policy, UpdateMode, applying
 from agent.model.wording import some
 
 KIND = "VerticalPodAutoscaler"
+POLICY_CRD = DAEMONSET / "chart/crds/sizingpolicies.yaml"
 ALIAS_GROWTH = 10
 """Values for each byte of a file. A few nested YAML aliases can stand for billions."""
 
@@ -46,13 +48,15 @@ class Conversion(NamedTuple):
     failed: bool = False
 
 
-class _Metadata(Shape, frozen=True, omit_defaults=True):
+class _Name(Shape, frozen=True, omit_defaults=True):
+    """All of a VPA's metadata that its policy takes over."""
+
     name: str
     namespace: str = ""
 
 
 class _Vpa(Shape, frozen=True):
-    metadata: _Metadata
+    metadata: _Name
     spec: Json
 
 
@@ -88,7 +92,7 @@ def run(args: Namespace) -> int:
     return 1 if not policies or any(conversion.failed for conversion in conversions.values()) else 0
 
 
-def convert(raw: bytes, mode: str | None, named: bool = False) -> Conversion:
+def convert(raw: bytes, mode: str | None, *, named: bool) -> Conversion:
     """A VPA that was not asked for by name is converted only if its target is some kind of DaemonSet."""
     try:
         vpa, active = decode(raw, _Vpa), parse_vpa(raw).active
@@ -98,7 +102,7 @@ def convert(raw: bytes, mode: str | None, named: bool = False) -> Conversion:
     if target.kind and not target.kind.endswith("DaemonSet") and not named:
         return Conversion(None, [f"skipped: it targets a {target.kind}"])
     left_out: list[str] = []
-    spec = pruned(vpa.spec, SPEC, "spec", left_out)
+    spec = _pruned(vpa.spec, _spec_schema(), "spec", left_out)
     update = spec.get("updatePolicy", {}) | ({"updateMode": mode} if mode else {})
     manifest = {
         "apiVersion": paths.API_VERSION,
@@ -120,6 +124,26 @@ def convert(raw: bytes, mode: str | None, named: bool = False) -> Conversion:
     if active and isinstance(applying(policy, rival=None), Policy):
         notes.append('the policy changes nothing until this VPA is deleted, or has updateMode "Off"' + boosting)
     return Conversion(manifest, notes)
+
+
+@cache
+def _spec_schema() -> Json:
+    [version] = msgspec.yaml.decode(POLICY_CRD.read_bytes())["spec"]["versions"]
+    schema: Json = version["schema"]["openAPIV3Schema"]["properties"]["spec"]
+    return schema
+
+
+def _pruned(value: Any, schema: Json, path: str, unknown: list[str]) -> Any:
+    """Drops nulls, as the API server does, and the fields that `kubectl apply` would refuse, naming those."""
+    if isinstance(value, list) and "items" in schema:
+        return [_pruned(item, schema["items"], f"{path}[{index}]", unknown) for index, item in enumerate(value)]
+    if not isinstance(value, dict) or not (known := schema.get("properties")):
+        return value
+    given = {name: item for name, item in value.items() if item is not None}
+    unknown += [f"{path}.{name}" for name in given if name not in known]
+    return {
+        name: _pruned(item, known[name], f"{path}.{name}", unknown) for name, item in given.items() if name in known
+    }
 
 
 def _drop_repeats(containers: list[Json]) -> None:

@@ -1,9 +1,7 @@
 import pytest
 import yaml
 
-from agent.cli.policy_fields import SPEC
 from tests.cli.fake_cluster import sizer
-from tests.testbed.sandbox import PROJECT
 
 VPAS = "/apis/autoscaling.k8s.io/v1/namespaces/logging/verticalpodautoscalers"
 
@@ -58,18 +56,6 @@ def test_what_the_crd_would_refuse_is_named_and_left_out(fake):
         "spec.updatePolicy.newField",
         "spec.resourcePolicy.containerPolicies[0].maxAllowed.nvidia.com/gpu",
     ]
-
-
-def test_the_known_fields_are_the_crds():
-    def compare(fields, schema):
-        properties = schema.get("items", schema)["properties"]
-        assert fields.keys() == properties.keys()
-        for name in filter(fields.get, fields):
-            compare(fields[name], properties[name])
-
-    [crd] = (PROJECT / "daemonset/chart/crds").glob("sizing*")
-    [version] = yaml.safe_load(crd.read_text())["spec"]["versions"]
-    compare(SPEC, version["schema"]["openAPIV3Schema"]["properties"]["spec"])
 
 
 def test_every_file_is_read_and_an_empty_section_is_none(fake, tmp_path):

@@ -48,7 +48,7 @@ spec:
               type: object
               default: {}
               properties:
-                # As in sizingpolicies.yaml, up to namespaceSelector. A test keeps the two the same.
+                # Start of a generated part. Edit it in sizingpolicies.yaml, and run daemonset/share-schema.sh --write.
                 nodeSelector: &labelSelector
                   description: Limits the policy to nodes with these labels. Other nodes keep the template's size.
                   type: object
@@ -276,6 +276,7 @@ spec:
                     properties:
                       name: {type: string}
                 startupBoost: *boost
+                # End of the generated part.
                 namespaceSelector:
                   <<: *labelSelector
                   description: Limits the policy to DaemonSets in namespaces with these labels.
@@ -317,6 +318,7 @@ spec:
                       daemonSet: {type: string}
                       reason: {type: string}
                       message: {type: string}
+                # Start of a generated part. Edit it in sizingpolicies.yaml, and run daemonset/share-schema.sh --write.
                 conditions:
                   type: array
                   x-kubernetes-list-type: map
@@ -330,3 +332,4 @@ spec:
                       reason: {type: string}
                       message: {type: string}
                       lastTransitionTime: {type: string, format: date-time}
+                # End of the generated part.

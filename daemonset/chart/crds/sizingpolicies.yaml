@@ -62,7 +62,8 @@ spec:
                         - message: must be a DaemonSet or another controller of daemon pods
                           rule: "!(self in ['Deployment', 'CronJob', 'Node'])"
                     name: {type: string, minLength: 1, maxLength: 253}
-                nodeSelector:
+                # Start of a shared part. After a change, run daemonset/share-schema.sh --write.
+                nodeSelector: &labelSelector
                   description: Limits the policy to nodes with these labels. Other nodes keep the template's size.
                   type: object
                   properties:
@@ -289,6 +290,7 @@ spec:
                     properties:
                       name: {type: string}
                 startupBoost: *boost
+                # End of the shared part.
             status:
               description: Written by the coordinator. Conditions follow within seconds, counts within minutes.
               type: object
@@ -313,6 +315,7 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                   properties:
                     autoscaler: {type: string}
+                # Start of a shared part. After a change, run daemonset/share-schema.sh --write.
                 conditions:
                   type: array
                   x-kubernetes-list-type: map
@@ -326,3 +329,4 @@ spec:
                       reason: {type: string}
                       message: {type: string}
                       lastTransitionTime: {type: string, format: date-time}
+                # End of the shared part.
