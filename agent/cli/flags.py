@@ -1,4 +1,4 @@
-"""Types of flags, and their environment variables."""
+"""Parses the values of flags, and reads their environment variables."""
 
 import argparse
 import re
@@ -14,7 +14,7 @@ _SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0"
 
 
 def duration(text: str) -> float:
-    """Seconds, from Go's notation."""
+    """Returns the seconds of a duration in Go's notation."""
     if text != "0" and not re.fullmatch(f"(?:{_PART})+", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 10s, 5m or 1h30m")
     return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, text))
@@ -33,7 +33,7 @@ def share(text: str) -> float:
 
 
 def address(text: str) -> tuple[str | None, int]:
-    """No host means every interface."""
+    """Returns the host and the port. No host means every interface."""
     host, colon, port = text.rpartition(":")
     if not colon or not re.fullmatch("[0-9]{1,5}", port) or int(port) > 65535:
         raise argparse.ArgumentTypeError(f"{text!r} is not HOST:PORT or :PORT")
@@ -57,7 +57,7 @@ def label_keys(text: str) -> tuple[str, ...]:
 
 
 def names(text: str) -> tuple[str, ...]:
-    """Each once."""
+    """Splits a list at its commas, and keeps each name once."""
     if not (found := tuple(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))):
         raise argparse.ArgumentTypeError(f"{text!r} names nothing; give names with commas between them")
     return found
@@ -69,11 +69,20 @@ def price(text: str) -> float:
     return float(text)
 
 
+class WithoutVariable(argparse.Action):
+    """Stores a flag whose name means something else to other commands, and so leaves the variable to those."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, args: argparse.Namespace, value: object, flag: str | None = None
+    ) -> None:
+        setattr(args, self.dest, value)
+
+
 def read_environment(parser: argparse.ArgumentParser, environment: Mapping[str, str]) -> None:
     """Makes DAEMONFIT_<FLAG> the default of each of the parser's flags."""
     for action in parser._actions:
         flag = next((option for option in action.option_strings if option.startswith("--")), None)
-        if flag is None or flag == "--help":
+        if flag is None or flag == "--help" or isinstance(action, WithoutVariable):
             continue
         name = ENV_PREFIX + flag[2:].upper().replace("-", "_")
         if text := environment.get(name):

@@ -5,9 +5,9 @@ from argparse import Namespace
 from agent.cli.listing import Lister
 from agent.kube import paths
 from agent.kube.client import Client
-from agent.kube.decoders.control import parse_orders
 from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.kube.errors import ApiError
+from agent.kube.orders import parse_orders
 from agent.model.control import CONTROL_NAME, Orders
 from agent.model.daemon_set import AGENT_SELECTOR
 from agent.model.errors import UserError

@@ -34,8 +34,9 @@ COMMANDS = {
     "run": "run the agent that sizes one node's DaemonSet pods",
     "coordinator": "run the webhooks and the eviction budget",
 }
-"""Each is a module here. Only the one that is called is imported: the agent's memory is paid on every node."""
+"""Each command has a module. Only the one that is called is imported: the agent's memory is paid on every node."""
 
+_ORDERS = ("pause", "pin", "resume", "restore")
 SERVICES = ("run", "coordinator")
 FAILED, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
 
@@ -91,12 +92,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _discard_output() -> None:
-    """Or Python would try to write it again on its way out, and complain."""
+    """Drops what could not be written, which Python would otherwise try again on its way out, and complain."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _command_first(argv: list[str]) -> list[str]:
-    """kubectl takes its flags on either side of the command."""
+    """Moves the command to the front, since kubectl takes its flags on either side of it."""
     position = 0
     while position < len(argv) and argv[position].startswith("-"):
         if argv[position] in ("-h", "--help", "--version"):
@@ -107,7 +108,8 @@ def _command_first(argv: list[str]) -> list[str]:
 
 def _module_of(command: str) -> ModuleType:
     """Imports the module with the command's `add_arguments` and `run`. A package keeps them in `command.py`."""
-    module = importlib.import_module(f"agent.cli.{command.replace('-', '_')}")
+    package = "agent.cli.orders" if command in _ORDERS else "agent.cli"
+    module = importlib.import_module(f"{package}.{command.replace('-', '_')}")
     return module if hasattr(module, "add_arguments") else importlib.import_module(f"{module.__name__}.command")
 
 

@@ -32,7 +32,7 @@ from agent.kube.decoders.nodes import parse_node, parse_report
 from agent.kube.decoders.pods import UNSCHEDULED_DAEMONS, parse_pod
 from agent.kube.decoders.policies import parse_limit_range, parse_policy, parse_vpa
 from agent.kube.decoding import NULL, Metadata, Shape, decode
-from agent.kube.orders_mirror import OrdersMirror
+from agent.kube.orders import OrdersMirror
 from agent.kube.paths import NAMESPACES, NODE_CLAIMS, QUOTAS
 from agent.kube.watch import Mirror
 from agent.model.cluster_policy import ClusterPolicy

@@ -40,7 +40,7 @@ def test_flags_may_come_before_the_command(fake):
 )
 def test_a_refusal_is_one_line_with_its_remedy(fake, answer, remedy):
     fake.answers[REPORTS] = answer
-    code, out, err = fake.run("restore", "--yes")
+    code, out, err = fake.run("restore", "--yes", "--timeout=0")
     assert (code, out, err.count("\n")) == (2, "", 1)
     assert remedy in err
 

@@ -12,7 +12,7 @@ from agent.kube.client import Client
 from agent.kube.decoders.nodes import parse_node, parse_report
 from agent.kube.decoders.pods import parse_pod
 from agent.kube.decoders.policies import parse_policy
-from agent.kube.orders_mirror import OrdersMirror
+from agent.kube.orders import OrdersMirror
 from agent.kube.watch import Mirror
 from agent.model.control import Control, Orders
 from agent.model.node import Node

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from agent.kube.decoders.control import parse_control
 from agent.kube.decoders.pods import parse_pod
 from agent.kube.decoders.policies import parse_policy
+from agent.kube.orders import parse_orders
 from agent.model.control import Control
 from agent.model.node import Node
 from agent.model.pod import DAEMON_POD_KEY
@@ -81,5 +81,5 @@ def test_a_bad_rule_is_named_and_a_bad_status_is_ignored():
     ("data", "state"),
     [(None, Control.RUNNING), ({"state": "Restoring"}, Control.RESTORING), ({"state": "?"}, Control.PAUSED)],
 )
-def test_the_fleets_switch(data, state):
-    assert parse_control(json.dumps({"data": data}).encode()) == state
+def test_the_fleets_state(data, state):
+    assert parse_orders(json.dumps({"data": data}).encode()).control == state

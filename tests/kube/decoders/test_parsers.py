@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 
 from agent.fleet.samples import SampleLog
 from agent.kube import paths
-from agent.kube.decoders.control import parse_control
 from agent.kube.decoders.fleet import parse_node_claim, parse_samples
 from agent.kube.decoders.nodes import MAX_REPORT_BYTES, parse_node, parse_report
 from agent.kube.decoders.pods import parse_pod, parse_revision_template
 from agent.kube.decoders.policies import parse_limit_range, parse_policy, parse_vpa
 from agent.kube.decoders.runtime_memory import Variable, heap_bytes
 from agent.kube.errors import MAX_RETRY_AFTER, refusal
-from agent.model.control import Control
+from agent.kube.orders import parse_orders
+from agent.model.control import Orders
 from agent.model.namespace import LimitRange, LimitRule
 from agent.model.node import Node, NodeClaim
 from agent.model.pod import Pod
@@ -39,7 +39,7 @@ PARSERS = [
     (parse_vpa, objects.policy, Vpa),
     (parse_limit_range, objects.limit_range, LimitRange),
     (parse_report, objects.report, NodeReport),
-    (parse_control, lambda: {"data": {"state": "Paused"}}, Control),
+    (parse_orders, lambda: {"data": {"state": "Paused"}}, Orders),
     (parse_node_claim, lambda: CLAIM, NodeClaim),
     (parse_samples, lambda: {"data": {"samples.json": '{"format":1,"series":[]}'}}, SampleLog),
 ]

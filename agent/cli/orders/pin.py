@@ -2,24 +2,21 @@
 
 import asyncio
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 
-from msgspec.structs import replace
-
-from agent.cli.kubectl import connect, console, print_document
-from agent.cli.switch import orders_document, told
-from agent.cli.switch.book import Amendment, Order, amend
-from agent.cli.switch.flags import add_reason_argument, add_switch_arguments, add_time_argument, node_name
-from agent.cli.switch.issuer import checked_home, find_target, terms_of
-from agent.cli.switch.waiting import confirm, silence, silent_nodes, unanswered
-from agent.fleet.status.roll_call import Outcome, PodResult, Roll, pin_results
+from agent.cli.flags import WithoutVariable
+from agent.cli.orders.flags import add_order_arguments, add_reason_argument, add_time_argument, node_name
+from agent.cli.orders.session import Session, describe_amendment, look_up, open_session, show, warn
 from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.decoders.nodes import parse_node, parse_report
 from agent.model.control import Pin
 from agent.model.errors import UserError
 from agent.model.node import Node
-from agent.model.pod import Container, Pod, QoS
+from agent.model.pod import Container, Pod, QoS, Workload
 from agent.model.quantity import CPU, MEMORY, RESOURCES, Resource, describe_quantity, format_quantity, parse_quantity
 from agent.model.report import DaemonReport
 from agent.model.size import Size, Sizes
@@ -27,15 +24,19 @@ from agent.model.wording import NAMES_SHOWN, count, some
 from agent.sizing.advice.recommend import LOWEST_CPU_LIMIT, MIN_REQUEST
 from agent.sizing.pin import stated_for
 
+T = TypeVar("T")
+
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_switch_arguments(parser, timeout="2m", fleet=False)
+    add_order_arguments(parser, timeout="2m", fleet=False)
     add = parser.add_argument
     add("--node", type=node_name, metavar="NAME", help="default: every node")
     add("-c", "--container", metavar="NAME", help="default: the only one")
     for resource in RESOURCES:
         amount = partial(_quantity, resource)
-        add(f"--{resource}", type=amount, metavar="QUANTITY", help="the request; a lower limit is raised to it")
+        # DAEMONFIT_CPU and DAEMONFIT_MEMORY give `overhead` the size of a whole node.
+        request = "the request; a lower limit is raised to it; this flag has no variable"
+        add(f"--{resource}", action=WithoutVariable, type=amount, metavar="QUANTITY", help=request)
         add(f"--{resource}-limit", type=amount, metavar="QUANTITY", help="the limit, which then stays as stated")
     add("--force", action="store_true", help="accept a memory limit that is below what the pods use")
     add_time_argument(parser, required=True)
@@ -68,38 +69,32 @@ def run(args: Namespace) -> int:
 
 
 async def _pin(args: Namespace, size: Size) -> int:
-    async with connect(args) as client:
-        args.home = await checked_home(client, args, "pin")
-        sizes = await _checked(client, args, size)
-        pin = Pin(**await terms_of(client, args), sizes=sizes)
-
-        def is_replaced(order: Order) -> bool:
-            return isinstance(order, Pin) and (order.workload, order.node) == (pin.workload, pin.node)
-
-        def with_other_containers(replaced: list[Order]) -> Pin:
-            earlier = next((each.sizes for each in replaced if isinstance(each, Pin)), {})
-            return replace(pin, sizes=earlier | sizes)
-
-        change = await amend(client, args.home, args.target, is_replaced, with_other_containers, pin.since)
-        results = partial(pin_results, awaited=change.awaited, others=change.others)
-
-        def outstanding(roll: Roll) -> str | None:
-            unfinished = sum(result.outcome == Outcome.UNFINISHED for result in results(roll))
-            return unanswered(roll, change.awaited) or (f"{count(unfinished, 'pod')} under way" if unfinished else None)
-
-        roll = await confirm(client, min(args.timeout, args.seconds), f"{pin.subject} is pinned", outstanding)
-    return 0 if _show(roll, results(roll), change, args) else 1
+    async with open_session(args, "pin") as session:
+        sizes = await _checked(session, args, size)
+        pin = session.signed(Pin(node=args.node or "", reason=args.reason, sizes=sizes), args.seconds)
+        change = await session.give(pin)
+        progress = await session.follow(change, args.timeout, f"{pin.subject} is pinned")
+    left = progress.fallen_short
+    summary = f"{args.target}: {progress.reached} of {count(len(progress.pods), 'pod')} at the pinned size."
+    lines = [
+        summary if progress.pods else f"{args.target}: no agent reports such a pod; each that starts gets the size."
+    ]
+    lines += [f"Not reached on {each.node} ({each.pod}): {each.message}" for each in left[:NAMES_SHOWN]]
+    lines += [f"And {len(left) - NAMES_SHOWN} more; -o json has all."] if left[NAMES_SHOWN:] else []
+    lines += [*describe_amendment(change), *session.silence(progress)]
+    return show(change, progress, lines, {"pods": progress.pods}, args.output)
 
 
-async def _checked(client: Client, args: Namespace, size: Size) -> Sizes:
-    """Raises for what no node could follow."""
-    named = {"fieldSelector": f"metadata.name={args.node}"} if args.node else {}
-    nodes = await client.list(paths.NODES, parse_node, **named)
-    if args.node and not nodes:
+async def _checked(session: Session, args: Namespace, size: Size) -> Sizes:
+    """Returns the size by its container's name. Refuses what no node could follow, or what would kill a pod."""
+    (nodes, saw_every_node), (reports, saw_every_report) = await asyncio.gather(
+        _list_briefly(session.client, paths.NODES, parse_node, args.node),
+        _list_briefly(session.client, paths.REPORTS, parse_report, args.node),
+    )
+    if args.node and saw_every_node and not nodes:
         raise UserError(f"there is no node {args.node}; see `kubectl get nodes`")
-    reports = await client.list(paths.REPORTS, parse_report, **named)
     entries = [entry for report in reports for entry in report.spec.daemons if entry.workload == args.target]
-    pod = await _as_admitted(client, args, entries)
+    pod = await _as_admitted(session, args.target, entries)
     names = list(pod.spec_sizes)
     if not args.container and len(names) > 1:
         raise UserError(f"{args.target} has the containers {some(names)}; choose one with --container")
@@ -116,21 +111,42 @@ async def _checked(client: Client, args: Namespace, size: Size) -> Sizes:
     _check_against_nodes(stated, nodes)
     if MEMORY in stated.limits and not args.force:
         _check_against_use(stated.limits[MEMORY], name, entries)
+        if not saw_every_report:
+            raise UserError(
+                "the NodeReports could not be read in time, so the memory limit may be below what a pod uses; "
+                "pass --force if you know that it is not"
+            )
+    if not (nodes or saw_every_node):
+        warn("the nodes could not be read in time, so the size is not checked against them.")
     return {name: size}
 
 
-async def _as_admitted(client: Client, args: Namespace, entries: list[DaemonReport]) -> Pod:
-    """The agents know the sidecars and the limits that admission adds to a template."""
+async def _list_briefly(
+    client: Client, path: str, parse: Callable[[bytes], T], node: str | None
+) -> tuple[list[T], bool]:
+    """Returns the items that arrive within a look-up's time, and whether those are all."""
+    items: list[T] = []
+
+    def keep(raw: bytes) -> None:
+        with suppress(ValueError):  # The lists after the write name what cannot be read.
+            items.append(parse(raw))
+
+    named = {"fieldSelector": f"metadata.name={node}"} if node else {}
+    return items, await look_up(client.scan(path, keep, named)) is not None
+
+
+async def _as_admitted(session: Session, workload: Workload, entries: list[DaemonReport]) -> Pod:
+    """Returns a pod of the DaemonSet. The agents know the sidecars and the limits that admission adds to a template."""
     if newest := max((each for each in entries if each.template), key=lambda each: each.created_at, default=None):
         containers = tuple(Container(name, size) for name, size in newest.template.items())
         return Pod(namespace=newest.namespace, name=newest.pod, uid=newest.pod_uid, containers=containers)
-    if isinstance(found := await find_target(client, args.target), str):
+    if isinstance(found := await session.find_target(workload), str):
         raise UserError(f"{found}; a pin needs its containers")
     return found.pod
 
 
 def _check_against_nodes(size: Size, nodes: list[Node]) -> None:
-    """A missing unit would otherwise take all the room that is free."""
+    """Refuses more than any node has, since a missing unit would take all the room that is free."""
     for resource, amount in size.requests.items():
         if 0 < (most := max((node.allocatable.get(resource, 0) for node in nodes), default=0)) < amount:
             asked, has = (describe_quantity(resource, each) for each in (amount, most))
@@ -139,25 +155,10 @@ def _check_against_nodes(size: Size, nodes: list[Node]) -> None:
 
 
 def _check_against_use(limit: int, container: str, entries: list[DaemonReport]) -> None:
-    """A running pod is not cut that far, but its successor would be born so, and is not rescued."""
+    """Refuses a limit below a pod's use. That pod is not cut so far, but its successor is, and is not rescued."""
     used = {each.pod: each.used.get(container, {}).get(MEMORY, 0) for each in entries}
     if used and used[pod := max(used, key=used.__getitem__)] >= limit:
         raise UserError(
             f"{pod} has used {describe_quantity(MEMORY, used[pod])}, so a memory limit of "
             f"{describe_quantity(MEMORY, limit)} would have it OOM-killed; state more, or pass --force"
         )
-
-
-def _show(roll: Roll, results: list[PodResult], change: Amendment, args: Namespace) -> bool:
-    """Whether every pod has the size."""
-    awaited = change.awaited
-    left = [result for result in results if result.outcome != Outcome.PINNED]
-    if args.output:
-        print_document({"pods": results} | silent_nodes(roll, awaited) | orders_document(change), args.output)
-        return not left and not roll.silent(awaited)
-    summary = f"{args.target}: {len(results) - len(left)} of {count(len(results), 'pod')} at the pinned size."
-    lines = [summary if results else f"{args.target}: no agent reports such a pod; each that starts gets the size."]
-    lines += [f"Not reached on {each.node} ({each.pod}): {each.message}" for each in left[:NAMES_SHOWN]]
-    lines += [f"And {len(left) - NAMES_SHOWN} more; -o json has all."] if left[NAMES_SHOWN:] else []
-    console().print(*lines, *told(change), *silence(roll, awaited, args.home), sep="\n", soft_wrap=True)
-    return not left and not roll.silent(awaited)

@@ -1,17 +1,22 @@
-"""The ConfigMap that holds the orders. This is a stored format.
+"""Reads, encodes and follows the ConfigMap that holds the orders. This is a stored format.
 
-`state` is the fleet's switch. Each order has a key of its own, so that one that is spoilt costs no other:
+`state` says whether the fleet is paused. Each order has a key of its own, so that one that is spoilt costs no other:
 `pause` for the fleet, `pause_NAMESPACE_NAME`, `pin_NAMESPACE_NAME` and `pin_NAMESPACE_NAME_NODE`.
 """
 
+import asyncio
+import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from agent.kube import paths
+from agent.kube.client import Client
 from agent.kube.decoding import Metadata, Shape, decode, read_time
+from agent.kube.watch import Mirror
 from agent.model.control import CONTROL_NAME, MAX_REASON_CHARACTERS, Control, Orders, Pause, Pin
 from agent.model.size import Sizes, increases
 from agent.model.wire import format_time, from_wire, to_wire
@@ -19,7 +24,7 @@ from agent.model.wire import format_time, from_wire, to_wire
 ORDER_FORMAT = 1
 STATE_KEY, FLEET_KEY = "state", "pause"
 SEE_ORDERS = "SeeOrders"
-"""A `state` that leaves it to the other keys. Whoever cannot read those takes it as a pause of the fleet."""
+"""This `state` leaves it to the key `pause`, whose order has an end or keeps rescues."""
 
 
 class ControlMap(Shape, frozen=True):
@@ -41,18 +46,8 @@ class _Stored(_Format, frozen=True, omit_defaults=True):
     reason: str = ""
 
 
-def parse_control(raw: bytes) -> Control:
-    return switch_in(decode(raw, ControlMap).data or {})
-
-
-def switch_in(data: Mapping[str, str]) -> Control:
-    """By `state` alone. One that this version does not know is taken as a pause."""
-    state = data.get(STATE_KEY, Control.RUNNING)
-    return Control(state) if state in set(Control) else Control.PAUSED
-
-
 def parse_orders(raw: bytes) -> Orders:
-    """Also those that have run out."""
+    """Returns every stored order, also those that have run out."""
     return orders_in(decode(raw, ControlMap).data or {})
 
 
@@ -65,11 +60,14 @@ def orders_in(data: Mapping[str, str]) -> Orders:
 def _fleet_pause(data: Mapping[str, str]) -> Pause | None:
     """A script that writes `state` gets what it always got, whatever an earlier order has left in `pause`."""
     told = order_at(FLEET_KEY, data[FLEET_KEY]) if FLEET_KEY in data else None
-    pause, state = told if isinstance(told, Pause) else None, switch_in(data)
-    if data.get(STATE_KEY) == SEE_ORDERS:
+    pause = told if isinstance(told, Pause) else None
+    written = data.get(STATE_KEY, Control.RUNNING)
+    if written == SEE_ORDERS:
         return pause
-    if state == Control.RUNNING:
+    if written == Control.RUNNING:
         return None
+    # A state that this version does not know is taken as a pause.
+    state = Control.RESTORING if written == Control.RESTORING else Control.PAUSED
     return pause if pause and state_for(pause) == state else Pause(state=state)
 
 
@@ -78,9 +76,10 @@ def state_for(fleet_pause: Pause) -> str:
 
 
 def order_at(key: str, text: str) -> Pause | Pin | None:
-    """None for a key that is not an order's. An order that cannot be read is a pause of what its key names."""
+    """Returns None for a key that is not an order's. An order that cannot be read is a pause of what its key names."""
     kind, *names = key.split("_", 3)
-    if key != FLEET_KEY and not (kind in ("pause", "pin") and len(names) > 1 and all(names)):
+    names_a_workload = kind in ("pause", "pin") and len(names) > 1 and all(names)
+    if key != FLEET_KEY and not names_a_workload:
         return None
     namespace, name, node = (*names, "", "", "")[:3]
     digest = f"{zlib.crc32(f'{key}={text}'.encode()):08x}"
@@ -124,3 +123,31 @@ def text_of(order: Pause | Pin) -> str:
     if isinstance(order, Pin):
         return msgspec.json.encode(replace(stored, sizes=to_wire(order.sizes))).decode()
     return msgspec.json.encode(replace(stored, state=order.state, keep_rescue=order.keep_rescue)).decode()
+
+
+RECHECK_SECONDS = 10
+"""An order ends by the wall clock, which can be set while a timer runs."""
+
+
+class OrdersMirror(Mirror[Orders]):
+    """Follows the orders that are in force. The end of one comes as a change, so nothing else needs a clock for it."""
+
+    def __init__(
+        self, client: Client, namespace: str, on_change: Callable[[object, object], None] | None = None
+    ) -> None:
+        params = {"fieldSelector": f"metadata.name={CONTROL_NAME}"}
+        super().__init__(client, paths.config_maps(namespace), parse_orders, params=params, on_change=on_change)
+        self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def orders(self) -> Orders:
+        return next(iter(self.items.values()), Orders())
+
+    def _set(self, key: str, new: Orders | None, error: str | None = None) -> None:
+        now = time.time()
+        in_force = new and new.in_force(now)
+        if self._timer:
+            self._timer.cancel()
+        if in_force and (ends := [order.until - now for order in in_force.all if order.until is not None]):
+            self._timer = asyncio.get_running_loop().call_later(min(*ends, RECHECK_SECONDS), self._set, key, new)
+        super()._set(key, in_force, error)

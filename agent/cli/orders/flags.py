@@ -1,36 +1,47 @@
 """The arguments that the commands for the person on call share."""
 
+import os
 import re
-from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError
 
 from agent.cli.failures import one_line
-from agent.cli.flags import duration, namespace_name
+from agent.cli.flags import ENV_PREFIX, WithoutVariable, duration, namespace_name
 from agent.cli.kinds import DAEMON_SET, workload_name
-from agent.cli.kubectl import add_cluster_arguments, add_output_argument
+from agent.cli.kubectl import add_cluster_arguments, add_home_argument
 from agent.model.control import MAX_REASON_CHARACTERS
 from agent.model.errors import UserError
 from agent.model.pod import Workload
+from agent.model.quantity import DAY
 
 LONGEST_DAYS = 365
+_FORMATS = ("json", "yaml")
 _NAME = r"[a-z0-9]+(?:(?:-+|\.)[a-z0-9]+)*"
 
 
-def add_switch_arguments(parser: ArgumentParser, timeout: str, fleet: bool = True) -> None:
+def add_order_arguments(parser: ArgumentParser, timeout: str, *, fleet: bool = True) -> None:
     add = parser.add_argument
     whole = "; default: the whole fleet" if fleet else ""
     add("target", nargs="?" if fleet else None, type=target, metavar="NAMESPACE/NAME", help=f"a DaemonSet{whole}")
     add_cluster_arguments(parser, namespaced=False)
-    # Two arguments, so that each has its variable. The first leaves the default to the second, unless its own is set.
-    home = "where daemonfit is installed (default: it is looked for)"
-    add("--daemonfit-namespace", dest="home", type=namespace_name, metavar="NAME", default=SUPPRESS, help=home)
+    add_home_argument(parser)
     same = "the same; this is not the DaemonSet's namespace"
-    add("-n", "--namespace", dest="home", type=namespace_name, metavar="NAME", help=same)
-    add_output_argument(parser)
+    add("-n", "--namespace", dest="home", action=WithoutVariable, type=namespace_name, metavar="NAME", help=same)
+    add("-o", "--output", action=WithoutVariable, choices=_FORMATS, help="default: text for people")
     add("--timeout", type=duration, default=timeout, metavar="TIME", help="how long to wait (default: %(default)s)")
-    parser.set_defaults(seconds=None, reason="", keep_rescue=False, node=None, all=False)
+    # These two variables may be meant for other commands, so they are only suggestions and never an error.
+    output = os.environ.get(f"{ENV_PREFIX}OUTPUT")
+    parser.set_defaults(output=output if output in _FORMATS else None, possible_home=_possible_home())
 
 
-def add_time_argument(parser: ArgumentParser, required: bool = False) -> None:
+def _possible_home() -> str | None:
+    """Returns the namespace in the variable, which counts only if daemonfit is found there."""
+    try:
+        return namespace_name(os.environ.get(f"{ENV_PREFIX}NAMESPACE", ""))
+    except ArgumentTypeError:
+        return None
+
+
+def add_time_argument(parser: ArgumentParser, *, required: bool) -> None:
     default = "" if required else " (default: until `daemonfit resume`)"
     parser.add_argument(
         "--for", dest="seconds", type=_lifetime, required=required, metavar="TIME", help=f"such as 30m or 2h{default}"
@@ -38,11 +49,13 @@ def add_time_argument(parser: ArgumentParser, required: bool = False) -> None:
 
 
 def add_reason_argument(parser: ArgumentParser) -> None:
-    parser.add_argument("--reason", type=_reason, metavar="TEXT", help="for `daemonfit status` and the audit log")
+    parser.add_argument(
+        "--reason", type=_reason, default="", metavar="TEXT", help="for `daemonfit status` and the audit log"
+    )
 
 
 def target(text: str) -> Workload:
-    """The name of another daemon controller is `kind.group/name`."""
+    """Parses NAMESPACE/NAME. The name of another daemon controller is `kind.group/name`."""
     namespace, _, rest = text.strip().partition("/")
     kind, _, name = rest.rpartition("/")
     name = workload_name(kind, name)
@@ -51,9 +64,14 @@ def target(text: str) -> Workload:
     return Workload(namespace_name(namespace), name)
 
 
+def is_a_kind(workload: Workload) -> bool:
+    """Tells whether this may be kubectl's `ds/NAME`, which is also a valid NAMESPACE/NAME."""
+    return bool(DAEMON_SET.fullmatch(workload.namespace))
+
+
 def refuse_a_kind(workload: Workload) -> None:
-    """For a name under which nothing was found. kubectl's `ds/NAME` is also a valid NAMESPACE/NAME."""
-    if DAEMON_SET.fullmatch(workload.namespace):
+    """Refuses a name under which nothing was found, if its namespace looks like a kind."""
+    if is_a_kind(workload):
         raise UserError(f"name the DaemonSet's namespace, not its kind: NAMESPACE/{workload.name}")
 
 
@@ -64,7 +82,7 @@ def node_name(text: str) -> str:
 
 
 def _lifetime(text: str) -> float:
-    if not 1 <= (seconds := duration(text)) <= LONGEST_DAYS * 86400:
+    if not 1 <= (seconds := duration(text)) <= LONGEST_DAYS * DAY:
         raise ArgumentTypeError(f"{text!r} is not between 1s and {LONGEST_DAYS}d")
     return seconds
 

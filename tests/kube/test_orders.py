@@ -5,8 +5,7 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from agent.kube.decoders.control import key_of, order_at, orders_in, text_of
-from agent.kube.orders_mirror import OrdersMirror
+from agent.kube.orders import OrdersMirror, key_of, order_at, orders_in, text_of
 from agent.model.control import Control, Pause, Pin
 from agent.model.pod import Workload
 from tests.sizing.builders import NOW, size

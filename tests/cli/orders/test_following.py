@@ -43,7 +43,7 @@ def test_a_pause_that_cannot_be_confirmed_says_that_it_holds(fake):
     assert "the state is set to Paused, but not confirmed" in err
 
 
-def test_only_a_pause_creates_the_switch(fake):
+def test_only_a_pause_creates_the_config_map(fake):
     created = []
     fake.answers |= {NODES: [], REPORTS: [], f"PATCH {CONTROL}": 404, CREATE: lambda body: created.append(body) or {}}
     assert (fake.run("resume")[0], created) == (0, [])
