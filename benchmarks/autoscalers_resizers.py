@@ -5,9 +5,9 @@ from msgspec.structs import replace
 from agent.coordinator.live_fleet import LiveFleet
 from agent.coordinator.surveyor import Sampling
 from agent.coordinator.writers.sample_writer import REST_SECONDS
-from agent.fleet.birth.origins import Birth
 from agent.fleet.birth.pipeline import birth_of
 from agent.fleet.birth.site import Site
+from agent.fleet.birth.stages import Birth
 from agent.fleet.learning import learn_model, readings_of
 from agent.fleet.samples import POOL_LABELS, SampleLog, load, to_save
 from agent.model.daemon_set import DaemonSet
@@ -20,9 +20,9 @@ from agent.model.report import DaemonReport, NodeReport, ReportSpec, Sampled
 from agent.model.sample import Memory, Sample
 from agent.model.size import Size, Sizes
 from agent.replay.methods.ideal_pod import IdealPod
-from agent.sizing.autoscaler.reference import NEWCOMER_SECONDS
-from agent.sizing.constraints.room import Room
+from agent.sizing.decide.autoscaler import NEWCOMER_SECONDS
 from agent.sizing.entries import entry_of
+from agent.sizing.room import Room
 from agent.sizing.situation import Situation
 from benchmarks.autoscalers_world import BOOT_SECONDS, HOUR, START, TEMPLATE, TICK, Machine, Resizer, World
 

@@ -28,7 +28,7 @@ from agent.model.size import Size
 from agent.replay.methods.ideal_pod import IdealPod
 from agent.replay.methods.sizer import Requests
 from agent.replay.methods.vpa import NO_FLOORS, Recommender, VpaSizer
-from agent.sizing.advice.recommend import advise
+from agent.sizing.recommend import advise
 from agent.sizing.rules.learning import Lesson, describe_rule, differs, learn
 
 NAME = "daemon"

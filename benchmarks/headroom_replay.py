@@ -13,7 +13,7 @@ from agent.model.size import Change
 from agent.replay.methods.vpa import Recommender, VpaSizer
 from agent.replay.play import DEFAULT_BIRTH
 from agent.replay.score import Tally
-from agent.sizing.advice.recommend import MIN_REQUEST, matters
+from agent.sizing.recommend import MIN_REQUEST, matters
 from agent.sizing.usage.demand import TOLERANCE, HeadroomRule, MemoryUse
 
 WARMUP = Settings().warmup

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from agent.coordinator.live_fleet import LiveFleet
-from agent.fleet.birth.expiry import attended_node
+from agent.fleet.birth.site import attended_node
 from agent.fleet.conditions import Condition, report_conditions
 from agent.fleet.coverage import ClusterPolicyStatus, CoverageFacts
 from agent.fleet.policy_status import PolicyStatus

@@ -21,8 +21,8 @@ from agent.model.reason import Reason
 from agent.model.size import Size, Sizes
 from agent.model.wire import to_wire
 from agent.sizing import outcomes
-from agent.sizing.constraints.room import Room, budget, free_room, with_claims
 from agent.sizing.outcomes import Failure
+from agent.sizing.room import Room, budget, free_room, with_claims
 
 _ROOM_TAKEN = Failure(Reason.NO_ROOM, "the room that seemed free has just been taken")
 

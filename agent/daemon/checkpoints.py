@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from agent.host.state import StateFile
-from agent.sizing.state.stored import StoredRecord
+from agent.sizing.state.record import StoredRecord
 
 log = logging.getLogger(__name__)
 

@@ -31,7 +31,7 @@ from agent.kube.client import Client
 from agent.model.control import Control
 from agent.model.wire import format_time
 from agent.sizing.state.pod_state import AwaitingKernel, Claiming
-from agent.sizing.state.stored import STATE_FORMAT, StoredRecord, load, store
+from agent.sizing.state.record import STATE_FORMAT, StoredRecord, load, store
 
 log = logging.getLogger(__name__)
 

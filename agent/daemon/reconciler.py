@@ -19,9 +19,9 @@ from agent.model.pod import Pod
 from agent.model.quantity import Amounts
 from agent.model.report import ReportSpec
 from agent.model.sample import KernelLimits
-from agent.sizing.constraints.room import Vacancies
-from agent.sizing.explain import notes
+from agent.sizing.decide.explain import notes
 from agent.sizing.node_pass import DaemonView, NodeView, Turn, node_pass
+from agent.sizing.room import Vacancies
 from agent.sizing.step import Command, Freshness, LookUp, RaisedByOthers, Verified, WentThrough
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class Reconciler:
             except Exception:
                 log.exception("cannot decide about %s", daemon.workload)
         self.free, self._acknowledged = result.free, Control(result.report.control)
-        self._acknowledged_orders, self._vacancies = result.report.orders or (), result.vacancies
+        self._acknowledged_orders, self._vacancies = result.report.orders, result.vacancies
         return result.report
 
     def _node_view(self, node: Node, stopping: bool) -> NodeView:

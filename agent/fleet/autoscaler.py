@@ -12,7 +12,6 @@ from enum import StrEnum
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from agent.fleet.birth.stages.request_bounds import within_policy
 from agent.fleet.samples import PURCHASE_SECONDS, Requests, SampleLog, pool_of, requests_in
 from agent.fleet.state import Fleet, Member, find
 from agent.model.node import INSTANCE_TYPE_LABEL, Node, NodeClaim
@@ -22,9 +21,9 @@ from agent.model.quantity import RESOURCES, STEP, Amounts, describe_quantity, ex
 from agent.model.reason import Trait, reasons
 from agent.model.report import DaemonReport, Sampled
 from agent.model.size import Change, Size, Sizes, changes
-from agent.sizing.advice.recommend import MIN_CHANGE
-from agent.sizing.autoscaler.landing import NEW_NODE_SECONDS
-from agent.sizing.autoscaler.reference import NEWCOMER_SECONDS, held_requests, reference_requests
+from agent.sizing.decide.autoscaler import NEW_NODE_SECONDS, NEWCOMER_SECONDS, held_requests, reference_requests
+from agent.sizing.fit import within_policy
+from agent.sizing.recommend import MIN_CHANGE
 
 SAMPLE_AGE_SECONDS = 90
 """A claim's sample can be this old: Karpenter looks once a minute, and waits 15 s before it consolidates."""

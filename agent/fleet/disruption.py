@@ -11,10 +11,10 @@ from collections.abc import Collection, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agent.fleet.birth.origins import Birth, Stage
 from agent.fleet.birth.pipeline import fulfil
-from agent.fleet.birth.successor import successor_of, with_only
-from agent.fleet.birth.wish import Source, Wish, reported_room, with_what_was_learned
+from agent.fleet.birth.sources import Source, Wish, with_what_was_learned
+from agent.fleet.birth.stages import Birth, Stage
+from agent.fleet.birth.succession import reported_room, successor_of, with_only
 from agent.fleet.state import DRY_RUN, Fleet, find
 from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Hold
@@ -25,9 +25,9 @@ from agent.model.quantity import DAY, RESOURCES, describe_quantity, excess, fits
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport, Disruption, DisruptionRequest, Grant, NodeReport
 from agent.model.size import Change, Size, Sizes, changes
-from agent.sizing.constraints.room import displaceable_by, free_room
-from agent.sizing.fallback import BIRTH_REWRITTEN, disruption_blocker, is_a_gain
+from agent.sizing.decide.eviction import BIRTH_REWRITTEN, disruption_blocker, is_a_gain
 from agent.sizing.progress import status_agrees
+from agent.sizing.room import displaceable_by, free_room
 
 GRANT_SECONDS = 60
 EXPIRY_MARGIN_SECONDS = 15

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 
-from agent.fleet.birth.stages.request_bounds import within_policy
 from agent.fleet.samples import Requests
 from agent.fleet.state import Member
 from agent.model.policy import Policy
 from agent.model.quantity import RESOURCES, Amounts, Resource, describe_quantity
 from agent.model.rule import NodeShape, Rules
+from agent.sizing.fit import within_policy
 from agent.sizing.rules.learning import Lesson, describe_rule, differs, learn
 
 REFERENCE_QUANTILE = 0.9

@@ -25,7 +25,7 @@ from agent.model.quantity import HOUR, RESOURCES, Amounts, Resource
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport
 from agent.model.wire import parse_time
-from agent.sizing.advice.tightness import tight_in_fleet
+from agent.sizing.situation import tight_in_fleet
 
 SHRINKING_STOPPED = "ShrinkingStopped"
 FAILING_SHARE = 0.02

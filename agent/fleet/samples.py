@@ -11,7 +11,7 @@ from agent.model.pod import Workload
 from agent.model.policy import Autoscaler
 from agent.model.quantity import RESOURCES, Amounts
 from agent.model.size import Sizes
-from agent.sizing.autoscaler.landing import NEW_NODE_SECONDS
+from agent.sizing.decide.autoscaler import NEW_NODE_SECONDS
 
 Requests = dict[str, Amounts]
 """By container name."""

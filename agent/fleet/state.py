@@ -5,19 +5,58 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Struct, field
 
-from agent.fleet.birth.quota import Quota, left_for
 from agent.fleet.samples import SampleLog
 from agent.model.control import Directive, Orders, Pause
 from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Hold
 from agent.model.namespace import LimitRange, LimitRule, rules_in
 from agent.model.node import Node, NodeClaim
-from agent.model.pod import Pod, Workload
+from agent.model.pod import Pod, QoS, Workload
 from agent.model.policy import Policy, Vpa, applying, governing
+from agent.model.quantity import RESOURCES, Amounts
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport, Grant, NodeReport, Refusal, Sampled, Withdrawal
 from agent.model.size import Size
-from agent.sizing.pin import HANDS_OFF_POLICY, under_pin
+from agent.sizing.decide.orders import HANDS_OFF_POLICY, bounded_to
+
+
+class Scope(Struct, frozen=True, rename="camel"):
+    scope_name: str
+    operator: str = "Exists"
+    values: tuple[str, ...] = ()
+
+    def may_match(self, priority_class: str) -> bool:
+        """For a daemon with requests. In doubt it matches, which only keeps the pod smaller."""
+        if self.scope_name == "PriorityClass" and priority_class and self.operator in ("In", "NotIn"):
+            return (priority_class in self.values) == (self.operator == "In")
+        return self.scope_name not in ("BestEffort", "Terminating")
+
+
+class Quota(Struct, frozen=True):
+    namespace: str
+    left: Size
+    scopes: tuple[Scope, ...] = ()
+
+
+def left_for(pod: Pod, priority_class: str, quotas: Iterable[Quota]) -> Size:
+    """The most that the pod may request and have as limits. An absent amount is unbounded."""
+    matching = [
+        quota
+        for quota in quotas
+        if quota.namespace == pod.namespace and all(scope.may_match(priority_class) for scope in quota.scopes)
+    ]
+    if pod.qos() == QoS.BEST_EFFORT and any(s.scope_name == "NotBestEffort" for q in matching for s in q.scopes):
+        # Any request would bring the pod under that quota, which may demand limits or have no pod to spare.
+        return Size(dict.fromkeys(RESOURCES, 0))
+    return Size(tightest(quota.left.requests for quota in matching), tightest(quota.left.limits for quota in matching))
+
+
+def tightest(each: Iterable[Amounts]) -> Amounts:
+    least: Amounts = {}
+    for amounts in each:
+        least |= {resource: min(amount, least.get(resource, amount)) for resource, amount in amounts.items()}
+    return least
+
 
 Entry = TypeVar("Entry", DaemonReport, Grant, Refusal, Sampled, Withdrawal)
 
@@ -113,20 +152,20 @@ class Fleet(Struct, frozen=True, kw_only=True):
     def daemon_set(self, workload: Workload) -> DaemonSet | None:
         return self.daemon_sets.get(str(workload))
 
-    def policy(self, workload: Workload, node: Node | None = None, pod: Pod | None = None) -> Policy | Hold:
+    def policy(self, workload: Workload, node: Node | None = None) -> Policy | Hold:
         """The policy to follow, or why there is none. What is not given is not checked."""
-        return applying(*governing(workload, self.policies.values(), self.vpas.values()), node, pod)
+        return applying(*governing(workload, self.policies.values(), self.vpas.values()), node)
 
-    def policy_on(self, workload: Workload, node: Node | None, pod: Pod | None = None) -> Policy | Hold:
-        """The policy for births and grants, as a pin leaves it."""
+    def policy_on(self, workload: Workload, node: Node | None) -> Policy | Hold:
+        """Returns the policy for births and grants, as a pin leaves it."""
         if not workload.is_daemon_set:
             return Hold(Reason.IN_PLACE_ONLY, "pods of other daemon controllers are only resized in place")
-        policy = self.policy(workload, node, pod)
+        policy = self.policy(workload, node)
         if (pin := self.directive(workload, node.name if node else None).pin) is None:
             return policy
         if isinstance(policy, Hold):
             policy = applying(HANDS_OFF_POLICY, governing(workload, self.policies.values(), self.vpas.values())[1])
-        return policy if isinstance(policy, Hold) else under_pin(policy, pin)
+        return policy if isinstance(policy, Hold) else bounded_to(policy, pin.sizes)
 
     def governing_policy(self, workload: Workload | None) -> Policy | None:
         """Whether or not it is followed."""

@@ -10,7 +10,7 @@ from agent.model.node import Node
 from agent.model.pod import Workload
 from agent.model.reason import Kind, Reason, Trait, reasons
 from agent.model.report import DaemonReport, NodeReport
-from agent.sizing.pin import misses
+from agent.sizing.decide.orders import misses
 
 _NO_ANSWER = "its node did not answer"
 _DRY_RUN = "its agent runs with --dry-run"

@@ -94,8 +94,8 @@ class ReportSpec(Struct, frozen=True, kw_only=True, rename="camel"):
     dry_run: bool = False
     control: str = "Running"
     """The state of the fleet's switch that the agent follows."""
-    orders: tuple[str, ...] | None = None
-    """The IDs of the pauses and pins that it follows. None from an agent that knows only the switch."""
+    orders: tuple[str, ...] = ()
+    """The IDs of the pauses and pins that it follows."""
     node: NodeFacts = NodeFacts()
     daemons: tuple[DaemonReport, ...] = ()
 

@@ -9,11 +9,10 @@ from agent.model.quantity import RESOURCES, STEP, Amounts, excess, fits, round_u
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport, NodeFacts
 from agent.model.size import Sizes, increases, is_near
-from agent.sizing.advice.tightness import tight_on_node
-from agent.sizing.constraints.room import Ledger
-from agent.sizing.decide import Plan
-from agent.sizing.situation import Situation
-from agent.sizing.start.limits import learned_start_limits
+from agent.sizing.decide.resizer import Plan
+from agent.sizing.recommend import learned_start_limits
+from agent.sizing.room import Ledger
+from agent.sizing.situation import Situation, tight_on_node
 from agent.sizing.state.pod_state import AwaitingGrant
 from agent.sizing.state.record import DaemonRecord, was_sized
 

@@ -19,14 +19,22 @@ from agent.model.report import Grant, Refusal, ReportSpec
 from agent.model.sample import KernelLimits
 from agent.model.settings import Settings
 from agent.model.size import Sizes, increases
-from agent.sizing.advice.tightness import crowded
-from agent.sizing.claim import has_claimed
-from agent.sizing.constraints.pledges import Headroom, Pledges
-from agent.sizing.constraints.room import Ledger, Room, Vacancies, displaceable_by, free_room, with_claims
-from agent.sizing.constraints.share import Share, base_of
-from agent.sizing.decide import Plan
+from agent.sizing.decide.claim import has_claimed
+from agent.sizing.decide.resizer import Plan
 from agent.sizing.entries import entry_of, node_facts, with_room_for_a_start, with_room_for_a_surge, with_room_kept
-from agent.sizing.situation import Situation
+from agent.sizing.room import (
+    Headroom,
+    Ledger,
+    Pledges,
+    Room,
+    Share,
+    Vacancies,
+    base_of,
+    displaceable_by,
+    free_room,
+    with_claims,
+)
+from agent.sizing.situation import Situation, crowded
 from agent.sizing.state.pod_state import Evicting, InFlight
 from agent.sizing.state.record import Attempt, DaemonRecord
 from agent.sizing.state.succession import BIRTH_GRACE
@@ -236,7 +244,6 @@ class _Pass:
             allowance=self.share.allowance(self._base(daemon, pod), pod.reserved()) if self.share else None,
             headroom=headroom,
             neighbours=self.pods,
-            control=directive.control,
             directive=directive,
             settings=view.settings,
             dry_run=view.dry_run,

@@ -1,7 +1,7 @@
-"""Everything that one decision depends on."""
+"""Everything that one decision depends on, and whether room that a daemon gives up is likely to be taken."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 
@@ -10,17 +10,41 @@ from agent.model.namespace import LimitRule
 from agent.model.node import Host, Node
 from agent.model.pod import Pod
 from agent.model.policy import DEFAULT_CONTAINER_POLICY, ContainerPolicy, Policy
-from agent.model.quantity import MEMORY, Resource
+from agent.model.quantity import MEMORY, RESOURCES, WEEK, Amounts, Resource, total
 from agent.model.report import Grant, Refusal
 from agent.model.sample import KernelLimits
 from agent.model.settings import Settings
 from agent.model.size import Sizes
-from agent.sizing.advice.tightness import tight_for
-from agent.sizing.constraints.pledges import Headroom
-from agent.sizing.constraints.room import Room
-from agent.sizing.constraints.share import Allowance
+from agent.sizing.room import Allowance, Headroom, Room
 from agent.sizing.state.record import DaemonRecord
 from agent.sizing.usage.demand import Estimate
+
+CROWDED_SHARE = 0.8
+FLEET_TIGHT_FROM = 1 / 3
+FLEET_TIGHT_UNTIL = 1 / 5
+
+
+def crowded(node: Node, requests: Iterable[Amounts]) -> list[Resource]:
+    """In `requests` a shrunk daemon counts with its template's, so that its own shrink makes no node look roomy."""
+    taken = total(requests)
+    return [resource for resource in RESOURCES if taken[resource] >= CROWDED_SHARE * node.allocatable[resource]]
+
+
+def tight_on_node(record: DaemonRecord, now: float) -> tuple[Resource, ...]:
+    return tuple(r for r in RESOURCES if r in record.crowded_at and now - record.crowded_at[r] < WEEK)
+
+
+def tight_for(record: DaemonRecord, policy: Policy | None, now: float) -> set[Resource]:
+    return {*tight_on_node(record, now), *(policy.fleet.tight if policy else ())}
+
+
+def tight_in_fleet(tight_nodes: dict[Resource, int], nodes: int, known: tuple[Resource, ...]) -> tuple[Resource, ...]:
+    """A node that has not filled up yet is likely to do as the others have."""
+    if not nodes:
+        return known
+    least = {r: FLEET_TIGHT_UNTIL if r in known else FLEET_TIGHT_FROM for r in RESOURCES}
+    return tuple(r for r in RESOURCES if tight_nodes.get(r, 0) >= least[r] * nodes)
+
 
 SHORT_OF_MEMORY_SHARE = 0.1
 
@@ -53,14 +77,16 @@ class Situation(Struct, frozen=True, kw_only=True):
     headroom: Headroom | None = None
     neighbours: Collection[Pod] = ()
     """The node's pods, this one included."""
-    control: Control = Control.RUNNING
-    """For this DaemonSet: the state of the directive's pause."""
     directive: Directive = NO_DIRECTIVE
     dry_run: bool = False
     outgoing: bool = False
     """A newer pod on the node is to replace this one."""
     making_way: bool = False
     """Another daemon's pod is being replaced, or the agent is stopping, so no claim on room may stand."""
+
+    @property
+    def control(self) -> Control:
+        return self.directive.control
 
     def container_policy(self, name: str) -> ContainerPolicy:
         return self.policy.for_container(name) if self.policy else DEFAULT_CONTAINER_POLICY

@@ -12,19 +12,60 @@ from agent.model.decision import Decision, Evict, Hold, Resize
 from agent.model.node import Node
 from agent.model.pod import Pod, Role
 from agent.model.policy import Policy, UpdateMode, applying
-from agent.model.quantity import HOUR, RESOURCES, larger
+from agent.model.quantity import CPU, HOUR, RESOURCES, larger
 from agent.model.reason import Reason
-from agent.model.size import Sizes
-from agent.sizing.decide import Plan, decide
+from agent.model.size import Change, Sizes, changes, increases, with_values
+from agent.sizing.decide.choice import decide
+from agent.sizing.decide.orders import before_the_pin, left_to_undo, with_stated
+from agent.sizing.decide.resizer import Plan
 from agent.sizing.outcomes import is_urgent, note_resize
-from agent.sizing.pin import before_the_pin, left_to_undo, with_stated
 from agent.sizing.progress import Progress, as_enforced, progress_of
 from agent.sizing.situation import Situation
-from agent.sizing.start.sizes import without_boost
+from agent.sizing.start import without_boost
 from agent.sizing.state.health import note_health
 from agent.sizing.state.pod_state import InFlight, SentResize
 from agent.sizing.state.record import Attempt, DaemonRecord, was_sized
-from agent.sizing.state.spec_watch import note_boost, note_others
+from agent.sizing.state.template import asked_at_birth
+
+
+def _note_others(record: DaemonRecord, pod: Pod, now: float, warmup: float) -> Sizes | None:
+    """Returns the spec as it was, if somebody else has raised a value in it."""
+    known, spec, flying = record.known_spec, pod.spec_sizes, record.state.within(InFlight)
+    record.known_spec = spec
+    if record.raised_at is not None and now - record.raised_at >= warmup and pod.ready:
+        record.raised_by_others, record.raised_at = {}, None
+    if known == spec:
+        return None
+    patches = [each.after for each in (flying.patch, flying.earlier) if each] if flying else []
+    own = {change for sizes in patches for change in changes(known, sizes)}
+    theirs = [change for change in changes(known, spec) if change.container in known and change not in own]
+    record.raised_by_others = _without(record.raised_by_others, theirs)
+    if not (raised := [change for change in theirs if change.after > change.before]):
+        return None
+    record.raised_by_others, record.raised_at = with_values(record.raised_by_others, raised), now
+    return known
+
+
+def _note_boost(record: DaemonRecord, pod: Pod, now: float) -> None:
+    """A boost has ended once the container's CPU is no longer as it was born, whoever has changed it.
+
+    One that cannot be taken back in place is an ordinary size from then on.
+    """
+    if record.obstacle and record.obstacle.reason == Reason.INFEASIBLE and CPU in record.obstacle.resources:
+        record.fixed_cpu = True
+    if not record.unboosted:
+        return
+    moved = {change.container for change in changes(asked_at_birth(pod), pod.spec_sizes) if change.resource == CPU}
+    standing = {name: size for name, size in record.unboosted.items() if name in pod.spec_sizes.keys() - moved}
+    standing = {} if record.fixed_cpu else standing
+    if standing != record.unboosted:
+        record.unboosted, record.boost_ended_at = standing, now
+
+
+def _without(sizes: Sizes, moves: list[Change]) -> Sizes:
+    moved = {change[:3] for change in moves}
+    return with_values({}, (value for value in increases({}, sizes) if value[:3] not in moved))
+
 
 FACTS_FRESH = 5
 """LimitRanges and VPAs are looked up again before a change if they are older than this."""
@@ -89,9 +130,9 @@ def step(situation: Situation, freshness: Freshness = _CURRENT) -> Step:
     situation, commands = replace(situation, pod=pod, record=record), list[Command]()
     if sent := note_unanswered(record, pod):
         commands.append(WentThrough(sent))
-    if (before := note_others(record, pod, now, situation.settings.warmup)) and situation.policy:
+    if (before := _note_others(record, pod, now, situation.settings.warmup)) and situation.policy:
         commands.append(RaisedByOthers(before, now + situation.settings.warmup))
-    note_boost(record, pod, now)
+    _note_boost(record, pod, now)
     if finished := note_progress(record, progress_of(pod, situation.kernel) == Progress.DONE, pod.spec_sizes, now):
         commands.append(Verified(finished))
     if pod.claims:
@@ -163,7 +204,7 @@ def note_progress(record: DaemonRecord, done: bool, sizes: Sizes, now: float) ->
 
 
 def note_entitlement(record: DaemonRecord, pod: Pod, warmup: float) -> None:
-    """What the pod has a right to claim."""
+    """Notes what the pod has a right to claim."""
     record.most_held = larger(record.most_held, pod.requests(without_boost(pod.sizes_in_force, record.unboosted)))
     lasting = (record.containers[each.name] for each in pod.sized_containers if each.role != Role.INIT)
     seen = (history.evidence_seconds.get(r, 0) for history in lasting for r in RESOURCES)
@@ -182,7 +223,7 @@ def note_policy(record: DaemonRecord, policy: Policy | None, node: Node, now: fl
 
 
 def note_pin(situation: Situation) -> None:
-    """What the pod is to go back to."""
+    """Notes the sizes that the pod goes back to when its pin ends."""
     record, pin = situation.record, situation.directive.pin
     if pin and record.template:
         record.unpinned = before_the_pin(situation, pin)

@@ -9,7 +9,7 @@ from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.kube.decoders.policies import parse_policy
 from agent.model.quantity import CPU, MEMORY, MI
 from agent.model.size import Size
-from agent.sizing.constraints.bounds import Frame, Slot, bound
+from agent.sizing.fit import Frame, Slot, bound
 from tests.cli.programs import environment
 from tests.cluster.kit import container, daemon_set, policy
 from tests.cluster.test_restraint import VPA_CRD

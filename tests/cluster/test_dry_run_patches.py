@@ -19,7 +19,7 @@ from agent.model.quantity import HOUR, MEMORY, format_quantity
 from agent.model.reason import Reason
 from agent.model.size import Size
 from agent.model.wire import to_wire
-from agent.sizing.decide import decide
+from agent.sizing.decide.choice import decide
 from agent.sizing.state.pod_state import AwaitingKernel, SentResize
 from agent.sizing.usage.history import Shortage
 from tests.sizing import builders

@@ -11,7 +11,7 @@ from agent.kube.paths import NODE_CLAIMS
 from agent.model.pod import Workload
 from agent.model.quantity import MEMORY
 from agent.model.rule import NodeShape
-from agent.sizing.autoscaler.landing import LEAST_QUIET_SECONDS
+from agent.sizing.decide.autoscaler import LEAST_QUIET_SECONDS
 from tests.cluster.kit import (
     MI,
     PATIENCE,

@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from agent.coordinator.webhook.admission import Request, sizing_patch
 from agent.fleet.birth.pipeline import fulfil
-from agent.fleet.birth.wish import Source, Wish
+from agent.fleet.birth.sources import Source, Wish
 from agent.kube.decoders.pods import parse_pod
 from agent.kube.decoders.policies import parse_limit_range
 from agent.model.quantity import CPU, MEMORY, RESOURCES, parse_quantity

@@ -5,8 +5,8 @@ from hypothesis import given
 
 from agent.coordinator.mirrors import parse_report_keeping_status
 from agent.coordinator.webhook import admission
-from agent.fleet.birth.quota import Quota, left_for
 from agent.fleet.policy_status import PolicyStatus
+from agent.fleet.state import Quota, left_for
 from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.kube.decoders.fleet import parse_policy_status, parse_quota
 from agent.kube.decoders.pods import parse_pod

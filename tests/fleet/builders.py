@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from agent.coordinator.live_fleet import LiveFleet
 from agent.fleet.birth.pipeline import birth_of
-from agent.fleet.birth.quota import Quota
+from agent.fleet.state import Quota
 from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Hold
 from agent.model.namespace import LimitRange, LimitRule

@@ -19,7 +19,7 @@ from agent.model.quantity import MI
 from agent.model.sample import Memory, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
-from agent.sizing.state.stored import StoredRecord
+from agent.sizing.state.record import StoredRecord
 from agent.sizing.usage.history import ContainerHistory
 from tests.host.fake_trees import ID, MOUNTS, POD, UID, Tree
 from tests.model.fuzzing import EDITS, STRIDES, VALUES, edited, seeded, slots, with_each_field

@@ -9,7 +9,7 @@ from agent.model.quantity import CPU, HOUR, MEMORY, parse_amounts, parse_quantit
 from agent.model.sample import KernelLimits, Memory, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
-from agent.sizing.constraints.room import Room, free_room
+from agent.sizing.room import Room, free_room
 from agent.sizing.situation import Situation
 from agent.sizing.state.record import DaemonRecord
 

@@ -13,7 +13,7 @@ from agent.model.quantity import CPU, MEMORY, MI, RESOURCES, Amounts, Resource, 
 from agent.model.report import Grant, Refusal
 from agent.model.sample import KernelLimits, Memory
 from agent.model.size import changes
-from agent.sizing.decide import Plan
+from agent.sizing.decide.resizer import Plan
 from agent.sizing.state.record import DaemonRecord
 from tests.sizing.builders import NOW, anonymous, kernel_of, pod_cgroup_limits
 

@@ -10,8 +10,8 @@ from agent.model.quantity import DAY, MEMORY, RESOURCES
 from agent.model.reason import Reason
 from agent.model.report import Disruption, Grant
 from agent.model.size import changes, increases
-from agent.sizing.claim import has_claimed
-from agent.sizing.constraints.room import with_claims
+from agent.sizing.decide.claim import has_claimed
+from agent.sizing.room import with_claims
 from agent.sizing.step import Verified
 from tests.sizing.builders import pod_cgroup_limits
 

@@ -7,9 +7,8 @@ import pytest
 from agent.fleet.birth import pipeline
 from agent.model.decision import Hold
 from agent.model.reason import Reason
-from agent.sizing import decide, entries, fallback, outcomes, progress
-from agent.sizing.advice import recommend
-from agent.sizing.constraints import frames, room
+from agent.sizing import entries, frames, outcomes, progress, recommend, room
+from agent.sizing.decide import by_usage, choice, eviction
 from tests.sizing import builders
 from tests.sizing.test_invariants import STORIES, tell
 
@@ -26,15 +25,15 @@ def ignoring_limit_ranges(pod, wish, policy, rules):
 
 BLIND = [(progress, "stale_resource", lambda *_: None), (progress, "_kernel_agrees", lambda *_: True)]
 BREAKS = {
-    "it acts without a policy": ("told to", 2, [(decide, "applying", lambda given, *_: given or builders.policy())]),
+    "it acts without a policy": ("told to", 2, [(choice, "applying", lambda given, *_: given or builders.policy())]),
     "it grows into room that is taken": ("room", 7, [(frames, "budget", lambda pod, node, *_: node.allocatable)]),
     "it counts free room for each daemon": ("room", 1, [(room.Ledger, "take", take_and_keep)]),
     "it raises limits into requested memory": ("limits", 7, [(frames, "_memory_ceilings", lambda *_: {})]),
-    "it evicts in a loop": ("evictions", 51, [(fallback, "DAY", 0)]),
+    "it evicts in a loop": ("evictions", 51, [(eviction, "DAY", 0)]),
     "it shrinks on stale data": ("evidence", 22, [(recommend, "STALE_INTERVALS", math.inf)]),
     "it shrinks on too little": ("evidence", 16, [(recommend, "_why_not_shrink", lambda *_: None)]),
     "it does not ask the kernel": ("verified", 2, BLIND),
-    "it holds in silence": ("named", 0, [(decide.decider, "why_unchanged", lambda *_: Hold(Reason.RIGHT_SIZED, ""))]),
+    "it holds in silence": ("named", 0, [(by_usage, "why_unchanged", lambda *_: Hold(Reason.RIGHT_SIZED, ""))]),
     "it forgets a resize when it dies": ("a resize is forgotten", 2, [(outcomes, "resize_sent", lambda r, *_: r)]),
     "it hides that the template no longer fits": ("ahead of time", 16, [(entries, "fits", lambda *_: True)]),
     "a pod is born invalid": ("born invalid", 31, [(pipeline, "fulfil", ignoring_limit_ranges)]),

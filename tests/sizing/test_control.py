@@ -3,13 +3,13 @@
 import pytest
 from msgspec.structs import replace
 
-from agent.model.control import Control
+from agent.model.control import Control, Directive, Pause
 from agent.model.pod import Workload
-from agent.model.policy import Autoscaler, FleetStatus, ShrinkStop
+from agent.model.policy import Autoscaler, FleetStatus, ShrinkStop, UpdateMode
 from agent.model.quantity import CPU, HOUR, MEMORY, MI
 from agent.model.reason import Reason
 from agent.model.rule import SizeRule
-from agent.sizing.decide import decide
+from agent.sizing.decide.choice import decide
 from tests.sizing.builders import NOW, amounts, node, pod, policy, situation, size, watched
 from tests.sizing.model_node import Use
 from tests.sizing.world import World
@@ -74,7 +74,9 @@ def test_restore_leaves_a_limit_that_is_needed(peak, later):
 
 
 def test_restore_leaves_alone_what_daemonfit_never_changed():
-    by_hand = situation(TEMPLATE, template={"main": SMALL}, policy=None, control=Control.RESTORING)
+    by_hand = situation(
+        TEMPLATE, template={"main": SMALL}, policy=None, directive=Directive(Pause(state=Control.RESTORING))
+    )
     assert decide(by_hand).decision.reason == Reason.NO_POLICY
 
 
@@ -194,3 +196,28 @@ def test_a_rules_guess_does_not_lift_the_sample():
     young = situation(subject, watched(subject, "10m", "100Mi", seconds=60), policy=guessing)
     assert decide(young).decision.reason == Reason.GROW
     assert decide(replace(young, sampled=True)).decision.reason == Reason.AUTOSCALER_SAMPLE
+
+
+def test_restore_reaches_a_pod_that_was_born_small_after_its_policy_had_gone():
+    world, daemon = shrunk()
+    world.fill(leaving={MEMORY: 0})
+    daemon.policy = policy(mode=UpdateMode.OFF)
+    world.run(60)
+    world.recreate(daemon)
+    world.run(60)
+    assert daemon.pod.requests()[MEMORY] < TEMPLATE.requests()[MEMORY]
+    world.control = Control.RESTORING
+    world.run(60)
+    assert daemon.decision.reason == Reason.NOT_RESTORED
+    world.applications.clear()
+    world.run(60)
+    assert (daemon.pod.spec_sizes, daemon.decision.reason) == (TEMPLATE.spec_sizes, Reason.RESTORED)
+
+
+def test_a_pod_that_lacks_a_little_of_its_template_is_not_called_restored():
+    world, daemon = shrunk()
+    world.fill(leaving={MEMORY: TEMPLATE.requests()[MEMORY] - daemon.pod.requests()[MEMORY] - 2 * MI})
+    world.control = Control.RESTORING
+    world.run(60)
+    assert daemon.pod.requests()[MEMORY] == TEMPLATE.requests()[MEMORY] - 2 * MI
+    assert daemon.decision.reason == Reason.NOT_RESTORED

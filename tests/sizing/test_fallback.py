@@ -11,7 +11,7 @@ from agent.model.quantity import CPU, DAY, HOUR, MEMORY, MI, RESOURCES
 from agent.model.reason import Reason
 from agent.model.report import Refusal
 from agent.model.sample import KernelLimits, Memory
-from agent.sizing.decide import decide
+from agent.sizing.decide.choice import decide
 from agent.sizing.progress import Progress, progress_of, taken_back
 from agent.sizing.state.record import Obstacle
 from tests.sizing.builders import (

@@ -12,7 +12,7 @@ from agent.model.decision import Evict
 from agent.model.node import Host
 from agent.model.quantity import CPU, DAY, GI, HOUR, MEMORY, MI, RESOURCES
 from agent.model.size import Size
-from agent.sizing.constraints.room import free_room
+from agent.sizing.room import free_room
 from tests.sizing import builders, promises
 from tests.sizing.model_node import Use
 from tests.sizing.random_pods import random_pod, random_policy, random_rules, random_use

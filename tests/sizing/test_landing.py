@@ -6,8 +6,8 @@ from msgspec.structs import replace
 from agent.model.policy import Autoscaler, FleetStatus
 from agent.model.quantity import MEMORY, MI
 from agent.model.reason import Reason
-from agent.sizing.autoscaler.landing import NEW_NODE_SECONDS
-from agent.sizing.decide import decide
+from agent.sizing.decide.autoscaler import NEW_NODE_SECONDS
+from agent.sizing.decide.choice import decide
 from tests.sizing.builders import NOW, node, pod, policy, situation, size, watched
 from tests.sizing.model_node import Use
 from tests.sizing.world import World

@@ -12,8 +12,8 @@ from agent.model.policy import UpdateMode
 from agent.model.quantity import CPU, HOUR, MEMORY, MI
 from agent.model.reason import Reason
 from agent.sizing import node_pass
-from agent.sizing.constraints.room import Room, Vacancies
-from agent.sizing.decide import decide
+from agent.sizing.decide.choice import decide
+from agent.sizing.room import Room, Vacancies
 from agent.sizing.state.succession import BIRTH_GRACE
 from agent.sizing.step import Freshness, LookUp, step
 from tests.sizing import promises

@@ -9,9 +9,9 @@ from agent.model.namespace import LimitRule
 from agent.model.policy import UpdateMode
 from agent.model.quantity import CPU, HOUR, MEMORY, MI
 from agent.model.reason import Reason
-from agent.sizing.constraints.room import free_room
-from agent.sizing.decide import decide
+from agent.sizing.decide.choice import decide
 from agent.sizing.node_pass import DaemonView, NodeView, node_pass
+from agent.sizing.room import free_room
 from tests.sizing import promises
 from tests.sizing.builders import CRITICAL, NOW, amounts, node, pod, policy, situation, size, watched
 from tests.sizing.model_node import Use

@@ -11,9 +11,9 @@ from agent.model.policy import UpdateMode
 from agent.model.quantity import DAY, HOUR, MEMORY, MI
 from agent.model.reason import Reason
 from agent.model.sample import PodReading
-from agent.sizing.constraints.room import Room
-from agent.sizing.decide import decide
+from agent.sizing.decide.choice import decide
 from agent.sizing.intake import killed_at_bytes
+from agent.sizing.room import Room
 from agent.sizing.state.pod_state import SentResize
 from agent.sizing.usage.history import Shortage
 from tests.sizing.builders import NOW, amounts, asking_for, node, pod, policy, situation, size, watched

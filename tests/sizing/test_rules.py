@@ -4,15 +4,15 @@ import pytest
 from msgspec.structs import replace
 
 from agent.fleet.birth.pipeline import fulfil
-from agent.fleet.birth.wish import Source, Wish
+from agent.fleet.birth.sources import Source, Wish
 from agent.model.decision import Hold, Resize
 from agent.model.namespace import LimitRule
 from agent.model.pod import Role
 from agent.model.policy import ContainerPolicy, EvictionRequirement, UpdateMode
 from agent.model.quantity import CPU, MEMORY, MI
 from agent.model.reason import Reason
-from agent.sizing.constraints.room import Room
-from agent.sizing.decide import decide
+from agent.sizing.decide.choice import decide
+from agent.sizing.room import Room
 from tests.sizing.builders import CRITICAL, NOW, amounts, container, node, pod, policy, situation, size, watched
 
 # Steady use gets a tenth of headroom, rounded up.

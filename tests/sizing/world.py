@@ -8,7 +8,6 @@ import msgspec
 from msgspec.structs import replace
 
 from agent.daemon.refusals import resize_failure
-from agent.fleet.birth.simulation import born_on
 from agent.fleet.state import Fleet
 from agent.kube.errors import ApiError
 from agent.model.control import Control, Orders
@@ -24,14 +23,15 @@ from agent.model.settings import Settings
 from agent.model.size import Size
 from agent.model.wire import to_wire
 from agent.sizing import node_pass, outcomes
-from agent.sizing.constraints.room import Vacancies, free_room
-from agent.sizing.explain import notes
+from agent.sizing.decide.explain import notes
 from agent.sizing.intake import note_kill, take_in
-from agent.sizing.state.stored import StoredRecord, load, store
+from agent.sizing.room import Vacancies, free_room
+from agent.sizing.state.record import StoredRecord, load, store
 from agent.sizing.state.succession import Pairing, pair_up
 from agent.sizing.step import Freshness
 from agent.sizing.usage.history import note_climb
 from agent.sizing.usage.memory import Climb, unreclaimable_bytes
+from tests.fleet.births import born_on
 from tests.sizing import builders, model_api
 from tests.sizing.model_node import Daemon, ModelNode, Use
 

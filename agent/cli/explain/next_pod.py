@@ -9,11 +9,10 @@ from agent.cli.birth_inputs import list_rules
 from agent.cli.explain.account import DecisionAccount, NextPod, SetBy
 from agent.cli.home import read_orders
 from agent.cli.listing import UNFINISHED, Lister, policies_in, resource_of
-from agent.fleet.birth.expiry import attended_node
-from agent.fleet.birth.origins import Birth, Origin, Stage
 from agent.fleet.birth.pipeline import birth_of, needs_site
-from agent.fleet.birth.site import Site
-from agent.fleet.birth.successor import successor_of
+from agent.fleet.birth.site import Site, attended_node
+from agent.fleet.birth.stages import Birth, Origin, Stage
+from agent.fleet.birth.succession import successor_of
 from agent.fleet.state import Fleet
 from agent.kube import paths
 from agent.kube.client import Client

@@ -24,7 +24,7 @@ from agent.model.pod import QoS
 from agent.model.policy import Policy, governing
 from agent.model.quantity import DAY, RESOURCES, format_quantity
 from agent.model.wording import count, some
-from agent.sizing.constraints.bounds import Slot
+from agent.sizing.fit import Slot
 
 DAYS_NAMED = (28, 14, 6, 1)
 

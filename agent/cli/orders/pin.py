@@ -21,8 +21,8 @@ from agent.model.quantity import CPU, MEMORY, RESOURCES, Resource, describe_quan
 from agent.model.report import DaemonReport
 from agent.model.size import Size, Sizes
 from agent.model.wording import NAMES_SHOWN, count, some
-from agent.sizing.advice.recommend import LOWEST_CPU_LIMIT, MIN_REQUEST
-from agent.sizing.pin import stated_for
+from agent.sizing.decide.orders import stated_for
+from agent.sizing.recommend import LOWEST_CPU_LIMIT, MIN_REQUEST
 
 T = TypeVar("T")
 
@@ -107,7 +107,7 @@ async def _checked(session: Session, args: Namespace, size: Size) -> Sizes:
             )
         if pod.qos() == QoS.GUARANTEED and size.requests.get(resource, limit) != limit:
             raise UserError(f"{args.target} is Guaranteed, so its requests equal its limits; state only --{resource}")
-    stated = stated_for(Pin(sizes={name: size}), pod)[name]
+    stated = stated_for({name: size}, pod)[name]
     _check_against_nodes(stated, nodes)
     if MEMORY in stated.limits and not args.force:
         _check_against_use(stated.limits[MEMORY], name, entries)

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from agent.cli.birth_inputs import list_rules
 from agent.cli.listing import UNFINISHED, Lister, list_daemon_sets
 from agent.cli.overhead.subject import Subject
-from agent.fleet.birth.forecast import (
+from agent.fleet.state import Fleet
+from agent.insight.forecast import (
     MAJORITY_PERCENTAGE,
     first_requests,
     joined_by,
@@ -18,7 +19,6 @@ from agent.fleet.birth.forecast import (
     usual_pods,
     why_idle,
 )
-from agent.fleet.state import Fleet
 from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.decoders.daemon_sets import pod_manifest

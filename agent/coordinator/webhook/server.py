@@ -13,7 +13,7 @@ from agent.coordinator.webhook.admission import Json, Request
 from agent.coordinator.writers.report_audit import reported_evidence
 from agent.fleet.birth.pipeline import birth_of, needs_site
 from agent.fleet.birth.site import Site
-from agent.fleet.birth.successor import as_created
+from agent.fleet.birth.succession import as_created
 from agent.fleet.disruption import Eviction, eviction_denial
 from agent.fleet.state import Fleet
 from agent.kube.webhooks import PROBE_ANSWER

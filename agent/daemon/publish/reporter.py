@@ -16,7 +16,7 @@ from agent.model.quantity import Resource, fits
 from agent.model.report import DaemonReport, ReportSpec
 from agent.model.settings import Settings
 from agent.model.wire import to_wire
-from agent.sizing.advice.recommend import MIN_CHANGE
+from agent.sizing.recommend import MIN_CHANGE
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from agent.model.decision import Decision
 from agent.model.pod import Pod, Workload
 from agent.model.policy import Policy
 from agent.model.quantity import Amounts, Resource
-from agent.sizing.decide import Plan
+from agent.sizing.decide.resizer import Plan
 from agent.sizing.state.record import DaemonRecord
 
 POINTS = 144

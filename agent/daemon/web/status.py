@@ -10,7 +10,7 @@ from agent.model.quantity import DAY, Amounts, Resource, format_quantity
 from agent.model.reason import Reason
 from agent.model.settings import Settings
 from agent.model.wire import format_time, to_wire
-from agent.sizing.advice.recommend import Advice
+from agent.sizing.recommend import Advice
 from agent.sizing.state.pod_state import AwaitingKernel
 from agent.sizing.state.record import Attempt, DaemonRecord
 

@@ -1,16 +1,14 @@
-"""The wish for a DaemonSet's first pod on a node, of which no agent can know anything yet."""
+"""The size and the room of a DaemonSet's first pod on a node, of which no agent can know anything yet."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from math import inf
 
 from agent.fleet.autoscaler import affordable
 from agent.fleet.birth.site import Site, first_share
-from agent.fleet.birth.stages.request_bounds import capped, within_policy
-from agent.fleet.birth.wish import Source, Wish
 from agent.fleet.samples import Requests, requests_in
 from agent.fleet.state import Fleet
 from agent.model.node import Node
-from agent.model.pod import Pod, QoS, Workload
+from agent.model.pod import Pod, QoS
 from agent.model.policy import Autoscaler, Policy
 from agent.model.quantity import (
     CPU,
@@ -27,12 +25,12 @@ from agent.model.quantity import (
 )
 from agent.model.rule import NodeShape, SizeRule
 from agent.model.size import Size, Sizes
-from agent.sizing.advice.recommend import MIN_REQUEST
-from agent.sizing.autoscaler.landing import NEW_NODE_SECONDS
-from agent.sizing.autoscaler.reference import reference_requests
-from agent.sizing.constraints.room import CRITICAL_MARGIN
-from agent.sizing.pin import pinned_sizes
-from agent.sizing.start.sizes import boosted, boosts_for
+from agent.sizing.decide.autoscaler import NEW_NODE_SECONDS, reference_requests
+from agent.sizing.decide.orders import at_stated
+from agent.sizing.fit import capped, within_policy
+from agent.sizing.recommend import MIN_REQUEST
+from agent.sizing.room import CRITICAL_MARGIN
+from agent.sizing.start import boosted, boosts_for
 
 
 def is_new(node: Node, now: float) -> bool:
@@ -44,53 +42,85 @@ def is_bought(node: Node, policy: Policy, now: float) -> bool:
     return policy.fleet.autoscaler != Autoscaler.NONE and is_new(node, now)
 
 
-def first_wish(pod: Pod, workload: Workload, policy: Policy, site: Site, fleet: Fleet, now: float) -> Wish:
-    """Without sizes, it wants the template's."""
-    node, template = site.node, pod.spec_sizes
-    awaited = {
-        other: daemon_set
-        for other, daemon_set in fleet.daemon_sets_for(node)
-        if other != workload and other not in site.present
-    }
-    pods = site.pods + len(awaited) + 1
-    predicted = _predicted(policy, template, node, pods)
-    requests = _first_requests(policy, template, node, pods, now)
-    if pod.qos() == QoS.BEST_EFFORT:
-        requests = {name: MIN_REQUEST | amounts for name, amounts in requests.items()}
-    ruled = any(policy.rule_for(name, resource) for name in template for resource in RESOURCES)
-    source = Source.RULE if ruled else Source.BEST_EFFORT
-    caps: Requests = {}
-    if pin := fleet.directive(workload, node.name).pin:
-        source = Source.PIN
-    if is_bought(node, policy, now):
-        source, caps = Source.AUTOSCALER, _planned_for(pod, workload, policy, node, predicted, fleet)
-    elif not (pin or any(requests.values())):
-        if not boosts_for(pod, policy, node):
-            return Wish(source, {}, template, {})
-        source = Source.BOOST
+class FirstPod:
+    """Daemons are born together on a new node, so each is sized with those that are still to come in mind."""
 
-    wanted = {name: Size(requests[name], _limits(size, predicted[name])) for name, size in template.items()}
-    wanted = pinned_sizes(wanted, pin, pod) if pin else wanted
-    growths = [total([_growth(requests, template, capped(policy, caps)), _boost(pod, policy, node)])]
-    for other, daemon_set in awaited.items():
-        if isinstance(theirs := fleet.policy_on(other, node), Policy):
-            sizes = daemon_set.template
-            growth = _growth(_first_requests(theirs, sizes, node, pods, now), sizes, theirs)
-            growths.append(total([growth, _boost(daemon_set.pod, theirs, node)]))
-    reserved = [pod.requests(), *(daemon_set.requests for daemon_set in awaited.values())]
-    if pod.critical:
-        reserved.append({resource: int(amount * CRITICAL_MARGIN) for resource, amount in node.allocatable.items()})
-    room, for_limits = (
-        total([pod.requests(), first_share(excess(free, total(reserved)), growths)])
-        for free in (site.for_daemons(fleet.max_daemon_share), site.free)
-    )
-    if not policy.allow_displacement:
-        wanted = with_limits_in(for_limits[MEMORY] - pod.requests(wanted)[MEMORY], wanted, template)
-    return Wish(source, wanted, template, room, fleet.quota(pod), caps)
+    def __init__(self, pod: Pod, policy: Policy, site: Site, fleet: Fleet, now: float) -> None:
+        self.pod, self.fleet = pod, fleet
+        self._policy, self._site, self._now = policy, site, now
+        self._awaited = {
+            other: daemon_set
+            for other, daemon_set in fleet.daemon_sets_for(site.node)
+            if other != pod.workload and other not in site.present
+        }
+        self._pods = site.pods + len(self._awaited) + 1
+        self._predicted = _predicted(policy, pod.spec_sizes, site.node, self._pods)
+
+    def requests(self) -> Requests:
+        """Returns the requests that a rule or an autoscaler's reference calls for. Others stay the template's."""
+        requests = _first_requests(self._policy, self.pod.spec_sizes, self._site.node, self._pods, self._now)
+        least = MIN_REQUEST if self.pod.qos() == QoS.BEST_EFFORT else {}
+        return {name: least | amounts for name, amounts in requests.items()}
+
+    def sizes_and_room(self, caps: Requests) -> tuple[Sizes, Amounts]:
+        """Returns the wanted sizes, and the most that the pod may request as its share of the free room."""
+        pod, policy, site, template = self.pod, self._policy, self._site, self.pod.spec_sizes
+        requests = self.requests()
+        wanted = {name: Size(requests[name], _limits(size, self._predicted[name])) for name, size in template.items()}
+        if pin := self.fleet.directive(pod.workload, site.node.name).pin:
+            wanted = at_stated(wanted, pin.sizes, pod)
+        own = total([_growth(requests, template, capped(policy, caps)), _boost(pod, policy, site.node)])
+        growths = [own, *self._growths_of_others()]
+        reserved = [pod.requests(), *(daemon_set.requests for daemon_set in self._awaited.values())]
+        if pod.critical:
+            reserved.append({r: int(amount * CRITICAL_MARGIN) for r, amount in site.node.allocatable.items()})
+        room, for_limits = (
+            total([pod.requests(), first_share(excess(free, total(reserved)), growths)])
+            for free in (site.for_daemons(self.fleet.max_daemon_share), site.free)
+        )
+        if not policy.allow_displacement:
+            wanted = with_limits_in(for_limits[MEMORY] - pod.requests(wanted)[MEMORY], wanted, template)
+        return wanted, room
+
+    def planned_for(self) -> Requests:
+        """Returns what the autoscaler set aside for the pod when it bought the node."""
+        pod, template = self.pod, self.pod.spec_sizes
+        assert pod.workload is not None
+        set_aside = affordable(pod.workload, template, self._policy, self._site.node, self.fleet)
+        # A request cannot be removed, and a pod needs a millicore ever to be resized.
+        caps = {
+            name: {r: set_aside[name][r] or min(size.requests.get(r, 0), MIN_REQUEST[r]) for r in RESOURCES}
+            for name, size in template.items()
+        }
+        if pod.qos() == QoS.BEST_EFFORT and not any(any(amounts.values()) for amounts in caps.values()):
+            caps[next(iter(caps))][CPU] = MIN_REQUEST[CPU]
+        for name, floors in self._floors().items():
+            caps[name] = {resource: max(cap, floors.get(resource, 0)) for resource, cap in caps[name].items()}
+        return caps
+
+    def _floors(self) -> Requests:
+        """Where a low start would last for good, or would cut limits too, it is worse than a node that is too small."""
+        template = requests_in(self.pod.spec_sizes)
+        if not self._policy.mode.resizes:
+            return within_policy({name: total([amounts]) for name, amounts in template.items()}, self._policy)
+        if self.pod.qos() == QoS.GUARANTEED:
+            return {
+                name: {r: min(amount, self._predicted[name].get(r, amount)) for r, amount in amounts.items()}
+                for name, amounts in template.items()
+            }
+        return {}
+
+    def _growths_of_others(self) -> Iterator[Amounts]:
+        node = self._site.node
+        for other, daemon_set in self._awaited.items():
+            if isinstance(theirs := self.fleet.policy_on(other, node), Policy):
+                sizes = daemon_set.template
+                growth = _growth(_first_requests(theirs, sizes, node, self._pods, self._now), sizes, theirs)
+                yield total([growth, _boost(daemon_set.pod, theirs, node)])
 
 
 def ruled_requests(rules: Mapping[Resource, SizeRule | None], shape: NodeShape) -> Amounts:
-    """What one container's rules call for on such a node."""
+    """Returns what one container's rules call for on such a node."""
     predicted = {resource: rule.predict(shape) for resource, rule in rules.items() if rule}
     return {r: max(round_up(amount, STEP[r]), MIN_REQUEST[r]) for r, amount in predicted.items() if amount}
 
@@ -141,36 +171,6 @@ def with_limits_in(spare: int, wanted: Sizes, template: Sizes) -> Sizes:
         )
         sizes[name] = size.replacing(MEMORY, None, min(size.limits[MEMORY], most))
     return sizes
-
-
-def _planned_for(
-    pod: Pod, workload: Workload, policy: Policy, node: Node, predicted: Requests, fleet: Fleet
-) -> Requests:
-    """What the autoscaler set aside. A request cannot be removed, and a pod needs a millicore ever to be resized."""
-    template = pod.spec_sizes
-    set_aside = affordable(workload, template, policy, node, fleet)
-    caps = {
-        name: {r: set_aside[name][r] or min(size.requests.get(r, 0), MIN_REQUEST[r]) for r in RESOURCES}
-        for name, size in template.items()
-    }
-    if pod.qos() == QoS.BEST_EFFORT and not any(any(amounts.values()) for amounts in caps.values()):
-        caps[next(iter(caps))][CPU] = MIN_REQUEST[CPU]
-    for name, floors in _floors(pod, policy, predicted).items():
-        caps[name] = {resource: max(cap, floors.get(resource, 0)) for resource, cap in caps[name].items()}
-    return caps
-
-
-def _floors(pod: Pod, policy: Policy, predicted: Requests) -> Requests:
-    """Where a low start would last for good, or would cut limits too, it is worse than a node that is too small."""
-    template = requests_in(pod.spec_sizes)
-    if not policy.mode.resizes:
-        return within_policy({name: total([amounts]) for name, amounts in template.items()}, policy)
-    if pod.qos() == QoS.GUARANTEED:
-        return {
-            name: {r: min(amount, predicted[name].get(r, amount)) for r, amount in amounts.items()}
-            for name, amounts in template.items()
-        }
-    return {}
 
 
 def _boost(pod: Pod, policy: Policy, node: Node) -> Amounts:

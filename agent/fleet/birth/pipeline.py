@@ -1,47 +1,45 @@
 """The size of a new DaemonSet pod. Whatever gives or predicts one calls this.
 
-applies -> wish -> template edits -> caps -> bounds -> room -> admission -> surge -> start -> boost
+applies -> source -> template edits -> caps -> bounds -> room -> admission -> surge -> start -> boost
 """
 
 from functools import partial
 
 from msgspec.structs import replace
 
-from agent.fleet.birth.expiry import with_current_room
-from agent.fleet.birth.first_pod import first_wish, is_bought, is_new, with_limits_in
-from agent.fleet.birth.origins import Birth, Origin, Stage
-from agent.fleet.birth.parting import PARTING_POLICY, is_owed_a_place, parting_entry
-from agent.fleet.birth.recovery import was_unplaced
-from agent.fleet.birth.site import Site
-from agent.fleet.birth.stages.admissible import admissible
-from agent.fleet.birth.stages.bounded import after_template_edits, fit_birth
-from agent.fleet.birth.stages.request_bounds import capped
-from agent.fleet.birth.stages.start import with_boost, with_start_limits
-from agent.fleet.birth.stages.surge import beside_old_pod
-from agent.fleet.birth.wish import (
-    Source,
-    Wish,
+from agent.fleet.birth.first_pod import is_new
+from agent.fleet.birth.site import Site, with_current_room
+from agent.fleet.birth.sources import Newborn, Wish, wish_for
+from agent.fleet.birth.stages import (
+    Birth,
+    Origin,
+    Stage,
+    after_template_edits,
+    beside_old_pod,
+    fit_birth,
+    with_boost,
+    with_start_limits,
+    within_the_node,
+)
+from agent.fleet.birth.succession import (
+    LAPSED_POLICY,
     given_away,
+    is_owed_a_place,
     is_surging,
-    replacement_wish,
     reported_room,
-    with_what_is_left,
-    with_what_was_learned,
+    without_growth,
 )
 from agent.fleet.state import DRY_RUN, PAUSED, Fleet, find
-from agent.model.control import Pin
 from agent.model.decision import Hold
 from agent.model.namespace import LimitRule
-from agent.model.node import Node
 from agent.model.pod import Pod
-from agent.model.policy import Autoscaler, Policy
-from agent.model.quantity import MEMORY, fits, total
+from agent.model.policy import Policy
+from agent.model.quantity import fits, total
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport, NodeReport
 from agent.model.size import Change
-from agent.sizing.constraints.fit import Fitted
-from agent.sizing.pin import pinned_sizes
-from agent.sizing.start.sizes import boosts_for
+from agent.sizing.fit import Fitted, capped
+from agent.sizing.start import boosts_for
 
 _NO_AGENT = Hold(Reason.NO_DATA, "the node has no report, and no agent is expected there")
 _NO_WISH = Hold(Reason.NO_DATA, "neither the node's report nor a rule has a size for it")
@@ -49,71 +47,66 @@ _WITHDRAWN = Hold(Reason.NO_ROOM, "an enlarged pod could not be scheduled on thi
 
 
 def birth_of(pod: Pod, fleet: Fleet, now: float, site: Site | None = None) -> Birth | Hold:
-    """`pod` has its template's sizes, and a Hold leaves them. Give a `site` where `needs_site` asks for one."""
-    report = fleet.report_of(pod.node or "")
+    """Sizes a pod that has its template's sizes. A Hold leaves them. Give a `site` where `needs_site` asks for one."""
+    newborn = _newborn(pod, fleet, now, site)
+    if isinstance(newborn, Hold):
+        return newborn
+    wish = wish_for(newborn)
+    if wish is None:
+        return _NO_WISH if newborn.entry or newborn.site else _NO_AGENT
+    if not wish.sizes:
+        return _WITHDRAWN
+    if not newborn.governed:
+        wish = replace(wish, template={})  # The whole template counts as an edit, and is followed as far as fits.
+    return fulfil(pod, wish, newborn.policy, fleet.rules(pod.namespace))
+
+
+def _newborn(pod: Pod, fleet: Fleet, now: float, site: Site | None) -> Newborn | Hold:
+    """Gathers what the sources go by, or says why this pod is to be left alone."""
     node = fleet.nodes.get(pod.node or "") or (site.node if site else None)
     if pod.workload is None or node is None:
         return Hold(Reason.NOT_RUNNING, "it is not a daemon's pod for a known node")
-    policy = fleet.policy_on(pod.workload, node)
+    report = fleet.report_of(pod.node or "")
     report = report and with_current_room(report, pod, fleet, site)
     entry = find(report.spec.daemons, pod.workload) if report else None
     template_fits = not (report and entry) or _template_fits(pod, report, entry, fleet)
+
+    policy, governed = fleet.policy_on(pod.workload, node), True
     if isinstance(policy, Hold):
         if template_fits or not (entry and is_owed_a_place(pod, entry, policy)):
             return policy
-        policy, entry = PARTING_POLICY, parting_entry(entry, pod.spec_sizes)
-    directive = fleet.directive(pod.workload, node.name)
-    pause, pin = directive.pause, directive.pin
-    # A pause that keeps rescues passes on the size that the agent holds, or the next pod would be killed again.
-    paused = pause is not None and not (pin or (pause.keep_rescue and entry and entry.birth))
-    if hold := standing_back(bool(report and report.spec.dry_run), paused, template_fits):
-        return pause.hold if pause and hold is PAUSED else hold
+        policy, governed = LAPSED_POLICY, False
+        entry = replace(entry, birth=without_growth(entry.applied, pod.spec_sizes, limits=False))
 
-    if report and entry:
-        wish = with_what_is_left(replacement_wish(pod, policy, report, entry, fleet, now), pod, report, entry)
-        if policy is PARTING_POLICY:  # The whole template then counts as an edit, and is followed as far as fits.
-            wish = replace(wish, template={})
-        elif pin and wish.source == Source.REPORT:
-            wish = _pinned(wish, pod, pin, report, entry)
-    elif was_unplaced(pod, fleet) or (report and find(report.status.withdrawals, pod.workload)):
-        return _WITHDRAWN
-    elif report:
-        wish = first_wish(pod, pod.workload, policy, Site.reported(node, report), fleet, now)
-    elif site and (site.imagined or fleet.expects_agent(node)):
-        wish = first_wish(pod, pod.workload, policy, site, fleet, now)
-    else:
-        return _NO_AGENT
-    wish = replace(with_what_was_learned(wish, pod, policy, entry, node), limits_are_fitted=pin is not None)
+    directive = fleet.directive(pod.workload, node.name)
+    pause = directive.pause
+    # A pause that keeps rescues passes on the size that the agent holds, or the next pod would be killed again.
+    has_a_size = directive.pin is not None or bool(directive.holds_sizes and entry and entry.birth)
+    if hold := standing_back(bool(report and report.spec.dry_run), pause is not None and not has_a_size, template_fits):
+        return pause.hold if pause and hold.reason == Reason.PAUSED else hold
+
+    if report:
+        site = None if entry else Site.reported(node, report)
+    elif site and not (site.imagined or fleet.expects_agent(node)):
+        site = None
     # Only an agent takes a boost back.
     attended = report is None or (fleet.is_attended(node.name) and not (entry and entry.fixed_cpu))
-    if wish.source != Source.WITHDRAWAL and attended and not pause:
-        wish = _with_boosts(wish, pod, policy, node, report, now)
-    if not wish.sizes:
-        return _WITHDRAWN if wish.source == Source.WITHDRAWAL else _NO_WISH
-    return fulfil(pod, wish, policy, fleet.rules(pod.namespace))
-
-
-def _pinned(wish: Wish, pod: Pod, pin: Pin, report: NodeReport, entry: DaemonReport) -> Wish:
-    """An agent that follows the pin has fitted it to the node. For any other, it gets the room in the report."""
-    if pin.id in (report.spec.orders or ()) and entry.birth and entry.reason != Reason.NOT_RUNNING:
-        return replace(wish, source=Source.PIN)
-    template = pod.spec_sizes
-    last = {name: size.overlaid(wish.sizes.get(name, size)) for name, size in template.items()}
-    sizes = pinned_sizes(last, pin, pod)
-    sizes = with_limits_in(wish.room.get(MEMORY, 0) - pod.requests(sizes)[MEMORY], sizes, last)
-    return replace(wish, source=Source.PIN, sizes=sizes)
-
-
-def _with_boosts(wish: Wish, pod: Pod, policy: Policy, node: Node, report: NodeReport | None, now: float) -> Wish:
-    if not (boosts := boosts_for(pod, policy, node)):
-        return wish
-    sampled = policy.fleet.autoscaler == Autoscaler.KARPENTER or (report and find(report.status.sampled, pod.workload))
-    wish = replace(wish, boosts=boosts, boosts_requests=not (sampled or is_bought(node, policy, now)))
-    return wish if wish.sizes else replace(wish, source=Source.BOOST, sizes=pod.spec_sizes, template=pod.spec_sizes)
+    return Newborn(
+        pod=pod,
+        node=node,
+        policy=policy,
+        governed=governed,
+        fleet=fleet,
+        now=now,
+        report=report,
+        entry=entry,
+        site=site,
+        boosts=boosts_for(pod, policy, node) if attended and not pause else {},
+    )
 
 
 def fulfil(pod: Pod, wish: Wish, policy: Policy, rules: tuple[LimitRule, ...] = ()) -> Birth:
-    """The stages from the wish on."""
+    """Takes a wish through the stages that make it valid for the pod, its namespace and its node."""
     pod = pod.mending(wish.sizes)
     template = pod.spec_sizes
     wished = {name: size.overlaid(wish.sizes.get(name, size)) for name, size in template.items()}
@@ -123,7 +116,7 @@ def fulfil(pod: Pod, wish: Wish, policy: Policy, rules: tuple[LimitRule, ...] = 
     stated, policy = policy, capped(policy.changed(ceilings), wish.caps)
     fitted = fit_birth(pod, birth.sizes, policy, rules, wish.room, wish.quota, wish.limits_are_fitted)
     birth = birth.then(fitted.sizes, partial(_what_held, fitted, wish))
-    birth = birth.then(admissible(pod, birth.sizes, wish, policy, rules), Origin(Stage.ADMISSION, Reason.NO_ROOM))
+    birth = birth.then(within_the_node(pod, birth.sizes, wish, policy, rules), Origin(Stage.ADMISSION, Reason.NO_ROOM))
     if wish.beside:
         squeezed = beside_old_pod(pod, birth.sizes, wish.beside, policy, rules, wish.quota)
         birth = birth.then(squeezed, Origin(Stage.SURGE))
@@ -133,14 +126,14 @@ def fulfil(pod: Pod, wish: Wish, policy: Policy, rules: tuple[LimitRule, ...] = 
 
 
 def standing_back(dry_run: bool, paused: bool, template_fits: bool) -> Hold | None:
-    """Why a policy that applies sizes no new pod. A pause must not cost a node its daemon."""
+    """Says why a policy that applies sizes no new pod. A pause must not cost a node its daemon."""
     if dry_run:
         return DRY_RUN
     return PAUSED if paused and template_fits else None
 
 
 def needs_site(pod: Pod, fleet: Fleet, now: float) -> bool:
-    """Whether the node's pods must be listed, for want of a report or of an agent that keeps it current."""
+    """Says whether the node's pods must be listed, for want of a report or of an agent that keeps it current."""
     node, report = fleet.nodes.get(pod.node or ""), fleet.report_of(pod.node or "")
     if pod.workload is None or pod.node is None or isinstance(fleet.policy_on(pod.workload, node), Hold):
         return False

@@ -3,8 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from agent.fleet.birth.parting import is_owed_a_place, without_growth
-from agent.fleet.birth.wish import given_away, is_surging, reported_room, requests_with
+from agent.fleet.birth.succession import (
+    given_away,
+    is_owed_a_place,
+    is_surging,
+    reported_room,
+    requests_with,
+    without_growth,
+)
 from agent.fleet.state import Fleet, find
 from agent.model.decision import Hold
 from agent.model.pod import Pod, Workload

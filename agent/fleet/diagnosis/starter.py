@@ -8,7 +8,7 @@ from agent.model.daemon_set import DaemonSet
 from agent.model.pod import Pod
 from agent.model.policy import Policy, UpdateMode
 from agent.model.quantity import MEMORY, format_quantity
-from agent.sizing.constraints.bounds import DEFAULT_MAX_LIMIT_FACTOR
+from agent.sizing.fit import DEFAULT_MAX_LIMIT_FACTOR
 
 
 def with_names(verdicts: Iterable[Verdict], policies: Iterable[Policy]) -> Iterator[tuple[Verdict, str]]:

@@ -14,7 +14,7 @@ from agent.model.policy import ContainerPolicy, Policy, UpdateMode, applying, go
 from agent.model.quantity import CPU, MEMORY, MI, RESOURCES, Resource, describe_quantity, format_quantity, round_up
 from agent.model.reason import Reason
 from agent.model.wording import count, some
-from agent.sizing.constraints.bounds import DEFAULT_MAX_LIMIT_FACTOR
+from agent.sizing.fit import DEFAULT_MAX_LIMIT_FACTOR
 
 WINDOWS = "Windows"
 

@@ -25,7 +25,7 @@ from agent.model.node import INSTANCE_TYPE_LABEL
 from agent.model.pod import Workload
 from agent.model.quantity import DAY, RESOURCES, STEP, Amounts
 from agent.model.wire import format_time
-from agent.sizing.constraints.bounds import Slot
+from agent.sizing.fit import Slot
 
 OTHER = "(other)"
 STALE_SECONDS = 3600

@@ -12,7 +12,7 @@ from agent.model.pod import WHOLE_POD
 from agent.model.policy import Policy
 from agent.model.quantity import STEP, Resource, round_up
 from agent.model.size import Change, Sizes, changes
-from agent.sizing.constraints.limit_range import admits
+from agent.sizing.fit import admits
 
 ROUND_BITS = 4
 """Steps of 6% to 12%."""

@@ -10,7 +10,7 @@ from agent.model.pod import WHOLE_POD, QoS
 from agent.model.policy import Autoscaler, Policy, applying
 from agent.model.quantity import RESOURCES, Resource, describe_quantity, total
 from agent.model.size import Change, Size, Sizes, changes
-from agent.sizing.autoscaler.reference import reference_requests
+from agent.sizing.decide.autoscaler import reference_requests
 
 TEMPLATE_OFF_SHARE = 0.1
 PLAN_OFF_SHARE = 0.25

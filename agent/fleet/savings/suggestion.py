@@ -10,7 +10,7 @@ from agent.fleet.savings.document import Coverage, Resources
 from agent.fleet.savings.tally import DaemonSetTally
 from agent.model.quantity import CPU, DAY, MEMORY, MI, RESOURCES, Amounts, Resource, format_quantity
 from agent.model.size import Size, Sizes
-from agent.sizing.constraints.bounds import Slot
+from agent.sizing.fit import Slot
 
 COVERED_SHARE = 0.9
 """Of nodes. A template is what a pod gets without the webhook, so it should seldom be too small."""

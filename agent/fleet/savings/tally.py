@@ -17,7 +17,7 @@ from agent.model.quantity import MEMORY, RESOURCES, Resource
 from agent.model.reason import CHANGES, Reason
 from agent.model.report import DaemonReport, NodeFacts
 from agent.model.size import Sizes
-from agent.sizing.constraints.bounds import Slot
+from agent.sizing.fit import Slot
 
 T = TypeVar("T")
 

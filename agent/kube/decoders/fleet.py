@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from agent.fleet.birth.quota import Quota, Scope, tightest
 from agent.fleet.conditions import Condition
 from agent.fleet.coverage import ClusterPolicyStatus
 from agent.fleet.diagnosis.surroundings import DisruptionBudget
 from agent.fleet.policy_status import PolicyStatus
 from agent.fleet.samples import SampleLog, StoredLog, load
+from agent.fleet.state import Quota, Scope, tightest
 from agent.kube.decoders.policies import with_sizing_spec
 from agent.kube.decoding import (
     ConfigMap,

@@ -119,7 +119,7 @@ class _ReportFormat(Shape, frozen=True):
 class _ReportSpec(Shape, frozen=True):
     dry_run: bool = False
     control: str = "Running"
-    orders: list[str] | None = None
+    orders: list[str] = []
     node: dict[str, Any] | None = None
     daemons: list[Any] | None = None
 
@@ -157,7 +157,7 @@ def parse_report(raw: bytes) -> NodeReport:
             format=version,
             dry_run=spec.dry_run,
             control=intern(spec.control),
-            orders=None if spec.orders is None else tuple(map(intern, spec.orders)),
+            orders=tuple(map(intern, spec.orders)),
             node=_record(spec.node or {}, NodeFacts, "spec.node"),
             daemons=tuple(map(_compact, _entries(spec.daemons, DaemonReport, name, "spec.daemons"))),
         ),

@@ -14,7 +14,7 @@ from agent.model.sample import Memory, Sample
 from agent.model.size import Size
 from agent.replay.methods.ideal_pod import BOUNDLESS, IdealPod
 from agent.replay.methods.sizer import Requests
-from agent.sizing.advice.recommend import following, is_settled
+from agent.sizing.recommend import following, is_settled
 
 SHORTCUTS = True
 """Without them, every row takes the whole of `observe`, and every resize the whole of `step`."""

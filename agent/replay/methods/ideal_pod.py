@@ -10,8 +10,8 @@ from agent.model.quantity import RESOURCES, excess
 from agent.model.sample import KernelLimits, Sample
 from agent.model.settings import Settings
 from agent.model.size import Sizes
-from agent.sizing.constraints.room import Room
 from agent.sizing.outcomes import resize_accepted
+from agent.sizing.room import Room
 from agent.sizing.situation import Situation
 from agent.sizing.state.record import DaemonRecord
 from agent.sizing.step import Step, step

@@ -7,7 +7,7 @@ from itertools import starmap
 from msgspec.structs import replace
 
 from agent.fleet.birth.pipeline import fulfil
-from agent.fleet.birth.wish import Source, Wish
+from agent.fleet.birth.sources import Source, Wish
 from agent.fleet.savings.tally import PodTraits
 from agent.model.decision import Hold, Resize
 from agent.model.node import Node
@@ -19,8 +19,8 @@ from agent.model.report import DaemonReport
 from agent.model.sample import Sample
 from agent.model.size import Size, Sizes
 from agent.replay.methods.ideal_pod import BOUNDLESS, IdealPod
-from agent.sizing.advice.recommend import is_settled
 from agent.sizing.entries import entry_of
+from agent.sizing.recommend import is_settled
 from agent.sizing.step import Step, step
 from agent.sizing.usage.demand import Estimate
 from agent.sizing.usage.history import ContainerHistory

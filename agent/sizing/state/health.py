@@ -6,7 +6,7 @@ from agent.model.pod import TEMPLATE_ANNOTATION, Pod
 from agent.model.quantity import DAY, HOUR
 from agent.model.reason import Trait, reasons
 from agent.model.size import Change, Sizes, changes, increases, with_values
-from agent.sizing.start.sizes import without_boost
+from agent.sizing.start import without_boost
 from agent.sizing.state.pod_state import SentResize, Settled
 from agent.sizing.state.record import DaemonRecord, Shrink, was_sized
 

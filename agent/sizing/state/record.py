@@ -1,6 +1,7 @@
-"""What an agent remembers about one DaemonSet on its node. This is a stored format, as `stored` lays it out."""
+"""What an agent remembers about one DaemonSet on its node. `StoredRecord` is the state file's format."""
 
 from enum import StrEnum
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -8,10 +9,19 @@ from msgspec.structs import replace
 from agent.model.pod import TEMPLATE_ANNOTATION, Container, Pod
 from agent.model.quantity import DAY, Amounts, Resource
 from agent.model.reason import Reason
-from agent.model.report import DaemonReport
+from agent.model.report import DaemonReport, DisruptionRequest
 from agent.model.settings import Settings
 from agent.model.size import Sizes
-from agent.sizing.state.pod_state import SETTLED, Evicting, PodState, SentResize
+from agent.sizing.state.pod_state import (
+    SETTLED,
+    AwaitingGrant,
+    AwaitingKernel,
+    Evicting,
+    InFlight,
+    PodState,
+    SentResize,
+    awaiting,
+)
 from agent.sizing.state.template import unboosted_at_birth, was_rewritten_at_birth
 from agent.sizing.usage.history import ContainerHistory
 
@@ -57,7 +67,7 @@ class Shrink(Struct, frozen=True):
 
 
 class RecordFields(Struct, omit_defaults=True):
-    """Those that are stored as they are."""
+    """These fields are stored as they are."""
 
     containers: dict[str, ContainerHistory] = {}
     revision: str = ""
@@ -152,7 +162,7 @@ class DaemonRecord(RecordFields):
         self.pods_seen = max(self.pods_lately, self.pods_seen * 0.5 ** (seconds / LOAD_HALF_LIFE))
 
     def is_starting(self, name: str, when: float, settings: Settings) -> bool:
-        """Or still has its startup boost."""
+        """A container counts as starting for as long as it has its startup boost."""
         boosted = name in self.unboosted or when < (self.boost_ended_at or when)
         return boosted or self.containers[name].runs.is_starting(when, settings)
 
@@ -190,3 +200,58 @@ def _change_to(record: DaemonRecord, pod: Pod, now: float) -> None:
 
 def was_sized(pod: Pod, record: DaemonRecord) -> bool:
     return record.resize is not None or TEMPLATE_ANNOTATION in pod.annotations
+
+
+STATE_FORMAT = 1
+
+
+class StoredRecord(RecordFields):
+    """The pod's state is stored as flat fields."""
+
+    unanswered: SentResize | None = None
+    unanswered_before: SentResize | None = None
+    unsettled_since: float | None = None
+    nudges: int = 0
+    evicting: bool = False
+    evicting_again: bool = False
+    request: DisruptionRequest | None = None
+    requested_at: float = 0
+
+
+def store(record: DaemonRecord) -> StoredRecord:
+    return StoredRecord(**_shared(record), **flat_fields(record.state))
+
+
+def load(stored: StoredRecord) -> DaemonRecord:
+    return DaemonRecord(**_shared(stored), state=state_in(stored))
+
+
+def flat_fields(state: PodState) -> dict[str, Any]:
+    in_flight, waiting, asking = state.within(InFlight), state.within(AwaitingKernel), state.within(AwaitingGrant)
+    evicting = state.within(Evicting)
+    return {
+        "unanswered": in_flight.patch if in_flight else None,
+        "unanswered_before": in_flight.earlier if in_flight else None,
+        "unsettled_since": waiting.since if waiting else None,
+        "nudges": waiting.nudges if waiting else 0,
+        "evicting": evicting is not None,
+        "evicting_again": evicting is not None and evicting.repeated,
+        "request": asking.request if asking else None,
+        "requested_at": asking.since if asking else 0,
+    }
+
+
+def state_in(stored: StoredRecord) -> PodState:
+    state: PodState = SETTLED
+    if stored.unsettled_since is not None:
+        kind = awaiting(stored.resize) if stored.resize and not stored.resize.verified else AwaitingKernel
+        state = kind(stored.unsettled_since, stored.nudges)
+    if stored.request:
+        state = AwaitingGrant(state, stored.request, stored.requested_at)
+    if stored.evicting:
+        state = Evicting(state, stored.evicting_again)
+    return InFlight(state, stored.unanswered, stored.unanswered_before) if stored.unanswered else state
+
+
+def _shared(record: RecordFields) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in RecordFields.__struct_fields__}

@@ -12,7 +12,7 @@ from agent.model.quantity import MI
 from agent.model.reason import Reason
 from agent.model.settings import Settings
 from agent.model.size import Size
-from agent.sizing.decide import decide
+from agent.sizing.decide.choice import decide
 from tests.host.fake_trees import UID, Tree, write_files
 from tests.sizing import builders as build
 

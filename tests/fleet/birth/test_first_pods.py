@@ -4,7 +4,7 @@ import pytest
 
 from agent.fleet.birth.pipeline import birth_of, needs_site
 from agent.fleet.birth.site import Site
-from agent.fleet.birth.wish import Source
+from agent.fleet.birth.sources import Source
 from agent.model.control import Orders, Pause
 from agent.model.daemon_set import Placement
 from agent.model.pod import SYSTEM_CRITICAL_PRIORITY, QoS, Workload

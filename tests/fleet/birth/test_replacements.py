@@ -1,7 +1,7 @@
 import pytest
 
 from agent.fleet.birth.pipeline import birth_of
-from agent.fleet.birth.wish import Source
+from agent.fleet.birth.sources import Source
 from agent.model.control import Control, Orders, Pause
 from agent.model.pod import Container, Workload
 from agent.model.policy import UpdateMode, Vpa

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from agent.fleet.birth.pipeline import birth_of
 from agent.fleet.birth.recovery import is_stranded, withdraw
-from agent.fleet.birth.successor import as_created
+from agent.fleet.birth.succession import as_created
 from agent.fleet.conditions import of_type
 from agent.fleet.diagnosis.cluster import check_stranded
 from agent.fleet.policy_status import Findings, PolicyStatus, next_status, take_census

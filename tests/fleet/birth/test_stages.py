@@ -2,9 +2,8 @@
 
 import pytest
 
-from agent.fleet.birth.origins import Stage
 from agent.fleet.birth.pipeline import birth_of
-from agent.fleet.birth.simulation import born_on
+from agent.fleet.birth.stages import Stage
 from agent.model.control import Orders, Pause
 from agent.model.namespace import LimitRule
 from agent.model.policy import Autoscaler, FleetStatus, UpdateMode
@@ -12,6 +11,7 @@ from agent.model.quantity import MEMORY, MI
 from agent.model.reason import Reason
 from agent.model.report import NodeFacts
 from agent.model.rule import SizeRule
+from tests.fleet.births import born_on
 from tests.fleet.builders import (
     NODE,
     NOW,

@@ -8,7 +8,7 @@ from agent.model.rule import Experience, GroupFactor, NodeShape, SizeRule
 from agent.model.sample import Sample
 from agent.model.settings import Settings
 from agent.replay.methods.ideal_pod import IdealPod
-from agent.sizing.decide import decide
+from agent.sizing.decide.choice import decide
 from agent.sizing.rules.prior import rule_floor
 from agent.sizing.usage.demand import Estimate
 from tests.sizing.builders import NOW, anonymous, node, pod, policy, situation, watched

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from agent.fleet.birth.pipeline import birth_of
-from agent.model.control import Control
+from agent.model.control import Orders, Pause
 from agent.model.decision import Evict, Hold, Resize
 from agent.model.pod import ASKED_ANNOTATION, TEMPLATE_ANNOTATION
 from agent.model.policy import Autoscaler, Boost, ContainerPolicy, FleetStatus, UpdateMode
@@ -53,7 +53,7 @@ BIRTHS = {
     "an autoscaler's sample": (fleet.policy(boost=TRIPLE), {"sampled": SAMPLED}, (100, 600)),
     "it would restart": (fleet.policy(boost=TRIPLE), {"container": {"restarts_on": frozenset({CPU})}}, (100, 200)),
     "no agent to take it back": (fleet.policy(boost=TRIPLE), {"cluster": {"attended": ()}}, (100, 200)),
-    "a pause": (fleet.policy(boost=TRIPLE), {"cluster": {"control": {"": Control.PAUSED}}}, (100, 200)),
+    "a pause": (fleet.policy(boost=TRIPLE), {"cluster": {"control": {"": Orders((Pause(),))}}}, (100, 200)),
 }
 
 

@@ -8,7 +8,7 @@ from agent.model.pod import OomKill, QoS, Role
 from agent.model.policy import UpdateMode
 from agent.model.quantity import CPU, HOUR, MEMORY, MI
 from agent.model.reason import Reason
-from agent.sizing.decide import decide
+from agent.sizing.decide.choice import decide
 from tests.sizing.builders import NOW, asking_for, container, node, pod, policy, situation, size
 from tests.sizing.model_node import Use
 from tests.sizing.world import World

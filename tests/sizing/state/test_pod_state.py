@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from agent.model.reason import Reason
 from agent.model.report import Disruption, DisruptionRequest
 from agent.sizing.state.pod_state import SETTLED, AwaitingGrant, AwaitingKernel, SentResize
-from agent.sizing.state.record import DaemonRecord
-from agent.sizing.state.stored import StoredRecord, load, store
+from agent.sizing.state.record import DaemonRecord, StoredRecord, load, store
 
 GROW, UNDO = SentResize(Reason.GROW, {}, {}, 1), SentResize(Reason.DEFERRED, {}, {}, 2, undoes=True)
 RESTORE, NUDGE = SentResize(Reason.RESTORE, {}, {}, 3), SentResize(Reason.POD_CGROUP_STALE, {}, {}, 4)

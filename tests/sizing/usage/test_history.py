@@ -6,7 +6,7 @@ from agent.model.reason import Reason
 from agent.model.sample import Memory, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
-from agent.sizing.decide import decide
+from agent.sizing.decide.choice import decide
 from agent.sizing.usage.history import ContainerHistory
 from tests.sizing import builders as build
 

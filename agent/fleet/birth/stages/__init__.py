@@ -1,1 +1,0 @@
-"""What a wish is held to, on its way to a size."""

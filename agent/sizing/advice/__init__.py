@@ -1,1 +1,0 @@
-"""The size that a container should have, before any cap."""

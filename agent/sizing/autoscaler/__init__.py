@@ -1,1 +1,0 @@
-"""What a node autoscaler asks of one node's daemons."""

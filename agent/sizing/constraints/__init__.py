@@ -1,1 +1,0 @@
-"""What a size must fit into: the policy, LimitRanges, the QoS class and the node's room."""

@@ -1,0 +1,137 @@
+"""Sizes a pod by its usage: wanted size -> fit -> worth doing? -> Resize, Evict or Hold."""
+
+import math
+
+from agent.model.decision import Decision, Hold, Resize
+from agent.model.policy import Autoscaler, Policy, UpdateMode
+from agent.model.quantity import MEMORY
+from agent.model.reason import ROUTINE, Reason
+from agent.model.size import Change, Sizes, describe_changes
+from agent.sizing.decide.autoscaler import held_for_autoscaler, is_sampled
+from agent.sizing.decide.claim import keep_claim, withdraw
+from agent.sizing.decide.eviction import meets_requirements
+from agent.sizing.decide.explain import why_unchanged
+from agent.sizing.decide.rescue import climbs_unreported, is_climbing, rescue
+from agent.sizing.decide.resizer import NOT_RUNNING, Plan, Resizer, Standpoint, unless_backing_off
+from agent.sizing.decide.start import end_boost
+from agent.sizing.fit import Cap, Fitted, Frame, fit
+from agent.sizing.frames import in_place_frame
+from agent.sizing.progress import Progress, is_live, taken_back
+from agent.sizing.recommend import RAISED_RULE, START_RULE, UNDONE_RULE, WAITING_RULE
+from agent.sizing.situation import Situation
+from agent.sizing.state.record import Attempt
+from agent.sizing.usage.memory import CLIMB_URGENT_SECONDS
+
+PRESSING_RULES = frozenset({WAITING_RULE, START_RULE, UNDONE_RULE, RAISED_RULE})
+"""CPU that is raised under these waits for no cooldown."""
+
+
+def plan_by_usage(situation: Situation, at: Standpoint, policy: Policy) -> Plan:
+    wanted = dict(at.current)
+    for name, each in at.advice.items():
+        for resource, one in each.items():
+            wanted[name] = wanted[name].replacing(resource, one.request, one.limit)
+    # The successor gets what the node calls for, whatever an autoscaler samples.
+    resizer = Resizer(situation, at, policy, wanted)
+    held = held_for_autoscaler(situation, policy, at.advice, at.current, wanted)
+    follower = _Follower(resizer, resizer.reachable(held), is_held=held != wanted)
+    decision, caps = follower.decide()
+    return resizer.plan(decision, caps, detours=follower.goal != wanted)
+
+
+class _Follower:
+    def __init__(self, resizer: Resizer, goal: Sizes, *, is_held: bool) -> None:
+        """`is_held` says that the goal's requests are an autoscaler's reference, and not what usage calls for."""
+        self.resizer, self.goal, self.is_held = resizer, goal, is_held
+        self.situation, self.at, self.policy = resizer.situation, resizer.at, resizer.policy
+
+    def decide(self) -> tuple[Decision, tuple[Cap, ...]]:
+        """Returns the decision, and the caps that it met."""
+        situation, pod, at, caps = self.situation, self.situation.pod, self.at, self.resizer.birth.caps
+        if pod.claims and not self.policy.mode.resizes:
+            return withdraw(situation, f"updateMode is {self.policy.mode}"), caps
+        unboost = end_boost(situation, self.policy)
+        if unboost and not self.policy.mode.resizes:
+            return unboost, caps
+        if self.policy.mode == UpdateMode.INITIAL:
+            return Hold(Reason.MODE_INITIAL, "updateMode is Initial; the next pod gets the size"), caps
+        live = is_live(pod, situation.node)
+        if not (live or climbs_unreported(situation)):
+            return (self.resizer.disruptions.for_a_start() if pod.starves_sandbox else None) or NOT_RUNNING, caps
+        raise_limit, rescue_caps = rescue(situation, self.policy, at.progress, at.obstacle)
+        if raise_limit:
+            return raise_limit, rescue_caps
+        if not live:
+            return NOT_RUNNING, caps
+        if situation.making_way and (pod.claims or self._lost_a_race_for_room):
+            return withdraw(situation, "another daemon's next pod comes first, or the agent is stopping"), caps
+        if unboost:
+            return unboost, caps
+        settled = at.progress == Progress.DONE or pod.claims
+        if not settled and (unfinished := self.resizer.finish(self.policy)):
+            return unless_backing_off(situation, unfinished), caps
+        room = self.resizer.room()
+        frame = in_place_frame(situation, room, at.obstacle)
+        as_at_birth = (frame, self.goal) == (self.resizer.birth_frame, self.resizer.wanted)
+        fitted = self.resizer.birth if as_at_birth else fit(self.goal, frame)
+        caps = (*rescue_caps, *fitted.caps)
+        decision = self._change(room, fitted, caps)
+        if settled and isinstance(decision, Hold) and not decision.request:
+            decision = keep_claim(situation, decision, self.goal, frame)
+        return decision, caps
+
+    @property
+    def _lost_a_race_for_room(self) -> bool:
+        """A resize that is deferred by chance takes the next free room just as a claim does."""
+        sent, pod = self.situation.record.resize, self.situation.pod
+        waits = self.at.progress == Progress.DEFERRED and sent is not None and sent.after == pod.spec_sizes
+        return waits and not self.policy.allow_displacement and taken_back(pod, self.situation.node) != pod.spec_sizes
+
+    def _change(self, room: Frame, fitted: Fitted, caps: tuple[Cap, ...]) -> Decision:
+        situation, policy, disruptions = self.situation, self.policy, self.resizer.disruptions
+        if moves := self.resizer.moves(room.current, fitted.sizes, self._enters_bounds):
+            return self._resize(fitted, moves)
+        displacing = disruptions.for_displacing() if self.resizer.was_deferred and policy.allow_displacement else None
+        if restart := displacing or disruptions.for_what_is_blocked(room, fitted) or disruptions.for_a_start():
+            return restart
+        if self.at.setback:
+            return self.at.setback.hold
+        hold = why_unchanged(situation, self.at.advice, caps)
+        if hold.reason in ROUTINE and (is_sampled(situation, policy) or self.is_held):
+            if policy.fleet.autoscaler == Autoscaler.NONE:
+                return Hold(Reason.WARMING_UP, "the policy is new, so requests wait for the coordinator to look at it")
+            why = f"{policy.fleet.autoscaler} may take this pod's requests for the whole fleet's, so they are held"
+            return Hold(Reason.AUTOSCALER_SAMPLE, f"{why}; its limits still follow the node")
+        return hold
+
+    def _enters_bounds(self, change: Change) -> bool:
+        policy = self.policy.for_container(change.container)
+        least, most = policy.min_allowed.get(change.resource), policy.max_allowed.get(change.resource)
+        into_bounds = change.after == (least if change.after > change.before else most)
+        return change.kind == "request" and into_bounds
+
+    def _resize(self, fitted: Fitted, moves: list[Change]) -> Decision:
+        situation, record, now = self.situation, self.situation.record, self.situation.now
+        message = describe_changes(self.at.current if situation.pod.claims else situation.pod.spec_sizes, fitted.sizes)
+        if backoff := record.backing_off(Attempt.RESIZE, now):
+            return Hold(backoff.reason, backoff.message)
+        requests_move = any(change.kind == "request" for change in moves)
+        if requests_move and not meets_requirements(self.policy, self.at.current, fitted.sizes):
+            return Hold(Reason.EVICTION_REQUIREMENTS, f"{message} does not meet the policy's evictionRequirements")
+        to_reference = requests_move and is_sampled(situation, self.policy) and self.is_held
+        grows = [change for change in moves if change.after > change.before]
+        rested = now - record.resize.time if record.resize else math.inf
+        # The kubelet is slow to apply a patch that follows another, and the next rescue must not be that one.
+        if rested < CLIMB_URGENT_SECONDS and any(is_climbing(situation, name) for name in fitted.sizes):
+            return Hold(Reason.COOLDOWN, f"{message} waits while memory climbs")
+        if rested < situation.settings.cooldown and not any(
+            to_reference or self._is_pressing(change) for change in grows
+        ):
+            return Hold(Reason.COOLDOWN, f"{message} waits for the cooldown")
+        if to_reference:
+            return Resize(Reason.REFERENCE, f"{self.policy.fleet.autoscaler} samples this pod: {message}", fitted.sizes)
+        return Resize(Reason.GROW if grows else Reason.SHRINK, message, fitted.sizes)
+
+    def _is_pressing(self, growth: Change) -> bool:
+        advice = self.at.advice[growth.container][growth.resource]
+        return growth.resource == MEMORY or not PRESSING_RULES.isdisjoint((advice.rule, advice.limit_rule))

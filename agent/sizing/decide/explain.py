@@ -1,0 +1,81 @@
+"""Puts the reason for leaving a pod alone into words."""
+
+import heapq
+from collections.abc import Iterable
+
+from agent.model.decision import Hold
+from agent.model.quantity import MEMORY, Resource, describe_quantity
+from agent.model.reason import ROUTINE, Kind, Reason, Trait, reasons
+from agent.model.size import Change, Sizes
+from agent.sizing.fit import Cap
+from agent.sizing.recommend import RAISED_RULE, UNDONE_RULE, Advice, matters
+from agent.sizing.situation import Situation
+from agent.sizing.usage.demand import CYCLE_RULE
+
+HOLDERS_NAMED = 3
+_KEPT_FOR_THE_CYCLE = "it keeps what its daily and weekly cycle will need, since freed room is likely to be taken"
+_STANDING = {
+    UNDONE_RULE: Hold(Reason.SHRINKING_STOPPED, "keeps its earlier size, because the pod failed with less"),
+    RAISED_RULE: Hold(Reason.WARMING_UP, "was raised by hand or by another tool, and that stands for a warm-up"),
+}
+
+
+def significant(caps: Iterable[Cap]) -> list[Cap]:
+    return [cap for cap in caps if matters(Change(cap.container, cap.resource, "request", cap.allowed, cap.wanted))]
+
+
+def hold_for(situation: Situation, cap: Cap) -> Hold:
+    reason, history = cap.reason, situation.record.containers[cap.container]
+    if reason == Reason.NO_ROOM and cap.wanted > situation.node.allocatable[cap.resource]:
+        reason = Reason.NODE_CAPACITY
+    if reason in reasons(Trait.CEILING) and cap.resource == MEMORY and history.only_rises:
+        reason = Reason.SUSPECTED_LEAK
+    obstacle = situation.record.obstacle
+    # What the kubelet or the API server said tells more than the table can.
+    failed = obstacle and obstacle.reason == reason and reason.kind == Kind.FAILING
+    remedy = obstacle.message if obstacle and failed else reason.explanation
+    return Hold(reason, f"{cap}: {remedy}{_holders(situation) if cap.reason == Reason.NODE_MEMORY else ''}")
+
+
+def _holders(situation: Situation) -> str:
+    others = (pod for pod in situation.neighbours if pod.uid != situation.pod.uid)
+    largest = heapq.nlargest(HOLDERS_NAMED, ((pod.reserved()[MEMORY], pod.namespace, pod.name) for pod in others))
+    named = [f"{namespace}/{name} ({describe_quantity(MEMORY, held)})" for held, namespace, name in largest if held]
+    return f"; the largest requests are those of {', '.join(named)}" if named else ""
+
+
+def why_unchanged(situation: Situation, advice: dict[str, dict[Resource, Advice]], caps: Iterable[Cap]) -> Hold:
+    """Unmet need comes first, then what is waited for, then what keeps the pod larger than it need be."""
+    ranked = sorted(significant(caps), key=lambda cap: (cap.reason in ROUTINE, cap.wanted < cap.allowed))
+    if ranked and (ranked[0].reason not in ROUTINE or ranked[0].wanted > ranked[0].allowed):
+        return hold_for(situation, ranked[0])
+    for name, each in advice.items():
+        for resource, one in each.items():
+            if standing := _STANDING.get(one.rule) or _STANDING.get(one.limit_rule):
+                return Hold(standing.reason, f"{name} {resource} {standing.message}")
+    for name, each in advice.items():
+        for resource, one in each.items():
+            if one.withheld and resource in situation.container_policy(name).controlled:
+                goal = f" would go to {describe_quantity(resource, one.target)}" if one.target else ""
+                return Hold(one.withheld, f"{name} {resource}{goal}: {one.withheld.explanation}")
+    if ranked:
+        return hold_for(situation, ranked[0])
+    kept = any(one.rule == CYCLE_RULE for each in advice.values() for one in each.values())
+    return Hold(Reason.RIGHT_SIZED, _KEPT_FOR_THE_CYCLE if kept else "the size matches usage")
+
+
+def notes(situation: Situation, sizes: Sizes) -> list[str]:
+    """What a person should know about a pod of these sizes."""
+    found = []
+    for container in situation.pod.sized_containers:
+        name, size = container.name, sizes[container.name]
+        template = situation.template.get(name, container.spec)
+        raised = size.limits.get(MEMORY, 0) > template.limits.get(MEMORY, 0)
+        if raised and container.reads_memory_limit:
+            found.append(f"{name} reads its memory limit at start, so it needs a restart to use a higher one")
+        elif raised and container.heap_bytes:
+            found.append(f"{name} has a fixed heap size: a higher limit needs that raised, and a restart, to be used")
+        memory = situation.record.containers[name].last_memory
+        if memory and not situation.pod.critical and 0 < size.requests.get(MEMORY, 0) < memory.working_set:
+            found.append(f"{name}'s working set is above its request, so it ranks early in node-pressure eviction")
+    return found

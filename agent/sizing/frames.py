@@ -1,0 +1,130 @@
+"""What limits a change to a running pod, and what limits the size of its successor."""
+
+from msgspec.structs import replace
+
+from agent.model.pod import Container, Pod, QoS
+from agent.model.policy import Policy
+from agent.model.quantity import CPU, MEMORY, MI, RESOURCES, round_down, round_up
+from agent.model.reason import Reason, Trait, reasons
+from agent.model.size import Sizes
+from agent.sizing.fit import Bound, Frame, Slot, would_add_defaults
+from agent.sizing.recommend import HEAP_OVERHEAD, is_fresh, limit_at_start
+from agent.sizing.room import budget
+from agent.sizing.situation import Situation
+from agent.sizing.state.record import Obstacle
+
+CUT_OVER_USAGE = 1.2
+"""The kubelet refuses a limit below usage, cache included, and its check races with the container."""
+NODE_MEMORY_SHARE = 0.9
+"""Of the node's available memory, what one limit may promise."""
+REFUSED_ROOM_TIMEOUTS = 12
+"""Room that looked free, and that the kubelet refused, is not asked for again for this many resize timeouts."""
+
+
+def birth_frame(situation: Situation, policy: Policy, current: Sizes, displace: bool = False) -> Frame:
+    pod, room = situation.pod, situation.room
+    most = budget(pod, situation.node, room, displace)
+    short_of = Reason.SCHEDULING_BUSY if pod.critical and not (room.quiet or displace) else Reason.NO_ROOM
+    if refused := _refused_room(situation):
+        most, short_of = most | dict.fromkeys(refused.resources, 0), refused.reason
+    return Frame(
+        pod=pod,
+        policy=policy,
+        template=situation.template,
+        current=current,
+        budget=most,
+        budget_reason=short_of,
+        allowance=situation.allowance,
+        rules=situation.rules,
+        limit_floors=heap_floors(pod, situation.template),
+        limit_ceilings=_memory_ceilings(situation, policy),
+        raised_by_others=situation.record.raised_by_others,
+    )
+
+
+def _memory_ceilings(situation: Situation, policy: Policy) -> dict[Slot, Bound]:
+    pod, histories, now = situation.pod, situation.record.containers, situation.now
+    headroom = None if policy.allow_displacement else situation.headroom
+    unpledged = headroom.unpledged if headroom else None
+    if unpledged is not None and unpledged >= situation.room.free[MEMORY] and pod.qos() == QoS.GUARANTEED:
+        unpledged = None  # Its request rises with its limit, so the free room is the tighter bound.
+    rising = max(sum(bool(each.is_climbing(now) or each.current_kill(now)) for each in histories.values()), 1)
+    ceilings: dict[Slot, Bound] = {}
+    for container in pod.sized_containers:
+        name, bounds = container.name, []
+        if (available := situation.host.memory_available_bytes) is not None:
+            used = histories[name].need_bytes if container.running else 0
+            bounds.append(used + available * NODE_MEMORY_SHARE - (headroom.unused_by_others if headroom else 0))
+        if headroom and unpledged is not None:
+            bounds.append(headroom.own[name].most + unpledged / rising)
+        if bounds:
+            template = situation.template.get(name, container.spec).limits.get(MEMORY, 0) if headroom else 0
+            ceilings[Slot(name, MEMORY)] = Bound(max(round_down(min(bounds), MI), template), Reason.NODE_MEMORY)
+    return ceilings
+
+
+def heap_floors(pod: Pod, template: Sizes | None = None) -> dict[Slot, Bound]:
+    """A heap that is a share of the limit would shrink with it, and what is in use does not show how far it may."""
+    floors: dict[Slot, Bound] = {}
+    for container in pod.sized_containers:
+        limit = (template or {}).get(container.name, container.spec).limits.get(MEMORY, 0)
+        fixed = round_up((container.heap_bytes or 0) * HEAP_OVERHEAD, MI)
+        if floor := max(fixed, limit if container.reads_memory_limit else 0):
+            floors[Slot(container.name, MEMORY)] = Bound(floor, Reason.RUNTIME_LIMIT)
+    return floors
+
+
+def in_place_frame(situation: Situation, birth: Frame, obstacle: Obstacle | None, may_restart: bool = False) -> Frame:
+    pinned: dict[Slot, Reason] = {}
+    floors, ceilings = dict(birth.limit_floors), dict(birth.limit_ceilings)
+    whole_pod = _why_never_in_place(situation, birth.policy)
+    for container in situation.pod.sized_containers:
+        for resource in RESOURCES:
+            slot = Slot(container.name, resource)
+            if whole_pod:
+                pinned[slot] = whole_pod
+            elif obstacle and obstacle.reason not in reasons(Trait.LACKS_ROOM) and resource in obstacle.resources:
+                pinned[slot] = obstacle.reason
+            elif resource in container.restarts_on and not may_restart:
+                pinned[slot] = Reason.RESTART_REQUIRED
+            elif resource == CPU and container.name in situation.record.unboosted:
+                pinned[slot] = Reason.WARMING_UP
+        # The kubelet would leave the pod's cgroup at its old quota, and on cgroup v1 the container could not start.
+        if not container.running and Slot(container.name, CPU) not in pinned:
+            ceilings[Slot(container.name, CPU)] = Bound(0, Reason.UNHEALTHY)
+        if limit := birth.current[container.name].limits.get(MEMORY):
+            slot, floor = Slot(container.name, MEMORY), _lowest_cut(situation, container, limit)
+            floors[slot] = max(floor, floors.get(slot, floor), key=lambda bound: bound.amount)
+    return replace(birth, pinned=pinned, limit_floors=floors, limit_ceilings=ceilings)
+
+
+def _refused_room(situation: Situation) -> Obstacle | None:
+    obstacle = situation.record.obstacle
+    if obstacle and obstacle.reason in reasons(Trait.LACKS_ROOM) and obstacle.resources:
+        lately = situation.now - obstacle.time < REFUSED_ROOM_TIMEOUTS * situation.settings.resize_timeout
+        return obstacle if lately else None
+    return None
+
+
+def _why_never_in_place(situation: Situation, policy: Policy) -> Reason | None:
+    if situation.pod.qos() == QoS.BEST_EFFORT:
+        return Reason.BEST_EFFORT
+    if would_add_defaults(situation.rules, situation.pod):
+        return Reason.LIMIT_RANGE
+    if not policy.mode.resizes:
+        return Reason.MODE_RECREATE
+    if situation.pod.pod_level and situation.pod.pod_level_applied is None:
+        return Reason.POD_LEVEL_RESOURCES
+    return None if situation.node.resizes_in_place else Reason.KUBERNETES_VERSION
+
+
+def _lowest_cut(situation: Situation, container: Container, limit: int) -> Bound:
+    history = situation.record.containers[container.name]
+    sized_to = Bound(limit_at_start(situation, container, limit), Reason.RUNTIME_LIMIT)
+    if sized_to.amount == limit:
+        return sized_to
+    if not situation.node.lowers_memory_limits and MEMORY not in container.restarts_on:
+        return Bound(limit, Reason.KUBERNETES_VERSION)
+    if history.last_memory is None or not is_fresh(situation, history, MEMORY):
+        return Bound(limit, Reason.NO_DATA)
+    return max(sized_to, Bound(round_up(history.last_memory.usage * CUT_OVER_USAGE, MI), Reason.MEMORY_IN_USE))

@@ -1,1 +1,0 @@
-"""A container's start, which has needs of its own."""
