@@ -31,7 +31,7 @@ class Table:
         self._values = dict(zip(words[::2], words[1::2], strict=False))
 
     def get(self, *names: bytes) -> int | None:
-        """The value under the first of these names that this kernel uses."""
+        """Returns the value under the first of these names that this kernel uses."""
         for name in names:
             if name in self._values:
                 return number(self._values[name])
@@ -98,7 +98,7 @@ class CpuWaits(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Cgroup(ABC):
-    """On v2 the three directories are one."""
+    """Reads the files of one cgroup. On v2 the three directories are one."""
 
     memory_directory: str
     cpu_directory: str
@@ -129,7 +129,7 @@ class Cgroup(ABC):
         return Table(f"{self.memory_directory}/{self.EVENTS}").get(b"oom_kill")
 
     def limits(self) -> Amounts | None:
-        """None unless both are known, because a resource that is absent has no limit."""
+        """Returns None unless both limits are known, because a resource that is absent has no limit."""
         cpu, memory = self.cpu_limit(), self.memory_limit()
         return None if cpu is None or memory is None else cpu | memory
 
@@ -292,7 +292,7 @@ def read_number(path: str) -> int | None:
 
 
 def number(word: bytes | None) -> int | None:
-    """The kernel's counters are unsigned, and have 64 bits."""
+    """Parses one of the kernel's counters, which are unsigned and have 64 bits."""
     return int(word) if word and word.isdigit() and len(word) <= _MOST_DIGITS else None
 
 
@@ -317,7 +317,7 @@ def await_movement(tripwires: Sequence[Tripwire], interval: float, outdated: Cal
 
 
 def _stalls(path: str) -> dict[bytes, float | None]:
-    """Seconds, by the kind of stall."""
+    """Returns the seconds in a pressure file, by the kind of stall."""
     words = read_words(path) or []
     lines = zip(words[::5], words[4::5], strict=False)
     return {kind: _divided(number(total.removeprefix(b"total=")), 1e6) for kind, total in lines}

@@ -32,7 +32,7 @@ class Layout:
         self._searched_at: float | None = None
 
     def pods_tree(self) -> str | None:
-        """The kubepods cgroup. Among several, none is ours until a pod has been found in it."""
+        """Finds the kubepods cgroup. Among several, none is ours until a pod has been found in it."""
         trees = self._candidates()
         return self._own_tree or (trees[0] if len(trees) == 1 else None)
 
@@ -55,14 +55,14 @@ class Layout:
         return None
 
     def container_ids(self, uid: str) -> set[str]:
-        """Of the cgroups below the pod's own, its sandbox included."""
+        """Returns the IDs of the cgroups below the pod's own, its sandbox included."""
         if (place := self.pod(uid)) is None:
             return set()
         names = _subdirectories(f"{self._hierarchy}/{place}")
         return {found[0] for name in names if (found := _CONTAINER_ID.search(name))}
 
     def in_hierarchy(self, hierarchy: Path, place: str) -> str:
-        """The full path. On v1, containerd's own cgroup, and so a stray's, can differ between controllers."""
+        """Returns the full path. On v1, containerd's own cgroup, and so a stray's, can differ between controllers."""
         if _STRAY in place and not _exists(hierarchy, place):
             others = (f"{parent}/{place.rpartition('/')[2]}" for parent in self._stray_parents)
             place = next((other for other in others if _exists(hierarchy, other)), place)
@@ -97,7 +97,7 @@ class Layout:
 
 
 def _pod_places(tree: str, uid: str) -> list[str]:
-    """For every QoS class: pod-level resources can make it differ from what the containers suggest."""
+    """Lists a pod's place in every QoS class, since pod-level resources can override what its containers suggest."""
     if not tree.endswith(".slice"):
         return [f"{tree}/burstable/pod{uid}", f"{tree}/pod{uid}", f"{tree}/besteffort/pod{uid}"]
     prefix, pod = tree.rpartition("/")[2].removesuffix(".slice"), f"pod{uid.replace('-', '_')}.slice"

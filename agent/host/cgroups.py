@@ -26,7 +26,7 @@ class ContainerCgroup:
         self._child = child if os.access(child.memory_directory, os.F_OK) else None
 
     def read(self) -> Reading | None:
-        """None once the cgroup has vanished."""
+        """Returns None once the cgroup has vanished."""
         cgroup = self._cgroup
         (memory, stat), limits = self._memory_and_stat(), self.limits()
         cpu_stat, limited, high = cgroup.cpu_stat(), CPU in (limits or ()), self.memory_high()
@@ -72,7 +72,7 @@ class ContainerCgroup:
         return (self._child and self._child.memory_high()) or self._cgroup.memory_high()
 
     def usage_bytes(self) -> int | None:
-        """One system call, on a descriptor that is closed when the cgroup or this object goes."""
+        """Takes one system call, on a descriptor that is closed when the cgroup or this object goes."""
         return self._usage.read()
 
     @property
@@ -119,13 +119,13 @@ class Cgroups:
         return ContainerCgroup(self._at(place)) if place else None
 
     def holds_only_a_sandbox(self, pod: Pod) -> bool:
-        """As under Kata, which can also keep its machine outside the pod's cgroup and declare an overhead."""
+        """Tells whether a sandbox hides the containers. Kata's may even lie elsewhere, and declare an overhead."""
         ids = self._layout.container_ids(pod.uid)
         has_sandbox = bool(ids or (pod.overhead and self._layout.pod(pod.uid)))
         return has_sandbox and ids.isdisjoint(container.id for container in pod.containers)
 
     def unreported(self, pod: Pod) -> list[ContainerCgroup]:
-        """The pod's cgroups that its status does not name: the sandbox, and containers that have just started."""
+        """Returns the cgroups that the pod's status does not name: the sandbox, and containers just started."""
         ids = self._layout.container_ids(pod.uid) - {container.id for container in pod.containers}
         return [cgroup for container_id in sorted(ids) if (cgroup := self.container(pod, container_id))]
 
@@ -137,12 +137,12 @@ class Cgroups:
         return None if limits is None else PodReading(limits, cgroup.peak_bytes())
 
     def pod_oom_kills(self, pod: Pod) -> int:
-        """Of all its containers, also those that are gone. Cgroup v1 keeps no such count."""
+        """Counts the kills in all its containers, also those that are gone. Cgroup v1 keeps no such count."""
         place = self._layout.pod(pod.uid) if self.version == 2 else None
         return (self._at(place).oom_kills() or 0) if place else 0
 
     def pods_memory(self) -> tuple[int, int | None] | None:
-        """The working set and the limit of all the node's pods together."""
+        """Returns the working set and the limit of all the node's pods together."""
         if not (place := self._layout.pods_tree()):
             return None
         cgroup = self._at(place)

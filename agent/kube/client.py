@@ -149,7 +149,7 @@ class Client:
     async def watch(
         self, path: str, seconds: int, params: Mapping[str, Param], on_open: Callable[[], None]
     ) -> AsyncGenerator[bytes, None]:
-        """The events of one watch, which the server ends after `seconds`."""
+        """Yields the events of one watch, which the server ends after `seconds`."""
         query = {**params, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
         async with self._open("GET", path, query, seconds + WATCH_GRACE) as response:
             _probe_when_idle(response)
@@ -161,7 +161,7 @@ class Client:
                 await asyncio.sleep(0)
 
     def _route(self) -> dict[str, Any]:
-        """The session's arguments that say how to get to the server."""
+        """Returns the session's arguments that say how to get to the server."""
         return {"proxy": self._credentials.proxy}
 
     async def _call(
@@ -185,7 +185,7 @@ class Client:
         body: Body | None = None,
         content_type: str = JSON_TYPE,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """A successful response, which must be read to its end within `seconds`."""
+        """Opens a successful response, which must be read to its end within `seconds`."""
         try:
             async with await self._send(method, path, params, seconds, body, content_type) as response:
                 if response.status == 401:
@@ -272,7 +272,7 @@ class ListSplitter:
 
     @property
     def envelope(self) -> bytes:
-        """The list with a 0 in the place of each item."""
+        """Returns the list with a 0 in the place of each item."""
         return bytes(self._envelope + self._pending)
 
     def feed(self, chunk: bytes) -> Iterator[bytes]:
@@ -350,7 +350,7 @@ async def _read(response: aiohttp.ClientResponse) -> bytes:
 
 
 def _probe_when_idle(response: aiohttp.ClientResponse) -> None:
-    """A quiet resource sends no bookmarks. TCP's probes find a dead peer, and keep load balancers from dropping us."""
+    """Turns on TCP's probes, which find a dead peer and keep a load balancer from dropping a quiet watch."""
     transport = response.connection.transport if response.connection else None
     if transport is None or (connection := transport.get_extra_info("socket")) is None:
         return

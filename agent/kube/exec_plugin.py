@@ -82,7 +82,11 @@ class _Kuberc(Shape, frozen=True):
 
 
 def run_plugin(plugin: ExecPlugin, directory: Path, cluster: dict[str, Any], terms: PluginTerms) -> Issued:
-    """`directory` is its kubeconfig's. What it writes to standard error is shown at once, since it may be a prompt."""
+    """Runs a plugin of the kubeconfig in `directory`, and returns its credential.
+
+    The kubernetes package's runner has no time limit, cannot keep a plugin from the terminal, and hides its prompts
+    when standard output is piped.
+    """
     name = f"its exec plugin {plugin.command}"
     # It is looked up once, so that a PATH in the plugin's `env` cannot lead to another program than was allowed.
     command = os.path.normpath(directory / plugin.command) if os.sep in plugin.command else shutil.which(plugin.command)
@@ -137,7 +141,7 @@ def _check_kuberc(command: str, name: str) -> None:
 
 
 def _finish(process: "subprocess.Popen[bytes]", seconds: float | None) -> tuple[bytes, str]:
-    """Its output, and the end of its standard error if that does not go straight to a terminal."""
+    """Waits for the plugin's output, and keeps the end of its standard error unless that goes to a terminal."""
     tail: deque[int] = deque(maxlen=_LAST_WORDS_BYTES)
     errors, process.stderr = process.stderr, None  # Or `communicate` would hold it back until the end.
     relay = threading.Thread(target=_relay, args=(errors, tail), daemon=True)
@@ -163,7 +167,7 @@ def _relay(errors: IO[bytes] | None, tail: deque[int]) -> None:
 
 
 def _kill_with_children(pid: int) -> None:
-    """Many plugins are wrappers. A process group of their own would cut them off from the terminal."""
+    """Ends a plugin and what it has started. A process group of its own would cut it off from the terminal."""
     with suppress(psutil.Error):
         plugin = psutil.Process(pid)
         for each in [plugin, *plugin.children(recursive=True)]:

@@ -67,7 +67,7 @@ class RetryingClient(Client):
 
 
 def _delay_after(method: str, error: ApiError) -> float | None:
-    """None if the request is not to be sent again."""
+    """Returns how long to wait, or None if the request is not to be sent again."""
     if error.status == 429 or error.status >= 500:
         return error.retry_after
     cause = error.__cause__
@@ -76,7 +76,7 @@ def _delay_after(method: str, error: ApiError) -> float | None:
 
 
 class _SocksConnector(aiohttp.TCPConnector):
-    """The ready-made one, aiohttp-socks, drops `tls-server-name`."""
+    """Connects through a SOCKS proxy. The ready-made connector, aiohttp-socks, drops `tls-server-name`."""
 
     def __init__(self, proxy: URL) -> None:
         super().__init__()

@@ -1,1 +1,1 @@
-"""One decoder for each kind of API object."""
+"""Decoders from the API's objects to the model's."""

@@ -58,7 +58,7 @@ class _PodTemplate(Shape, frozen=True):
 
 
 def parse_daemon_set(raw: bytes, version: str = "apps/v1") -> DaemonSet:
-    """A list's items do not name their API version."""
+    """Decodes a DaemonSet of this API version, which a list's items do not name themselves."""
     parsed = decode(raw, _DaemonSet)
     metadata, strategy, status = parsed.metadata, parsed.spec.update_strategy, parsed.status
     owner = Owner(version, "DaemonSet", metadata.name, metadata.uid, controller=True)

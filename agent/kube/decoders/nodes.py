@@ -75,7 +75,7 @@ class _Node(Shape, frozen=True):
 
 
 def parse_node(raw: bytes) -> Node:
-    """A node whose kubelet has not reported yet has no room, and version 0.0."""
+    """Decodes a node. One whose kubelet has not reported yet has no room, and version 0.0."""
     node = decode(raw, _Node)
     return Node(
         name=node.metadata.name,

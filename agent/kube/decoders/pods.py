@@ -348,7 +348,7 @@ def _ran_out_of_memory(end: _Terminated) -> bool:
 
 
 def _start_error(end: _Terminated | None) -> str:
-    """The cause comes last, after the layers that passed it on."""
+    """Returns why memory or the cgroup kept a container from starting, less the layers that passed that on."""
     if end and end.reason == _START_ERROR and (_OF_THE_CGROUP in end.message or _ran_out_of_memory(end)):
         return end.message.rpartition("container init: ")[2][-_ERROR_CHARACTERS:]
     return ""
@@ -360,7 +360,7 @@ def _probe_seconds(spec: _ContainerSpec) -> float:
 
 
 def _was_sigkill(end: _Terminated) -> bool:
-    """The kubelet makes this exit code up for each container that it removes to restart them all."""
+    """Tells a real SIGKILL from the exit code that the kubelet makes up when it restarts all containers."""
     return end.exit_code == _SIGKILL_EXIT_CODE and end.reason != _RESTARTED_WITH_ALL
 
 

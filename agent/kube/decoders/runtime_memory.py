@@ -60,13 +60,13 @@ class Variable(Shape, frozen=True):
 
 
 def memory_limits_read(container: str, env: Iterable[Variable]) -> set[str]:
-    """The containers whose memory limit this one's environment takes from the downward API."""
+    """Names the containers whose memory limit this one's environment takes from the downward API."""
     references = (variable.value_from.resource_field_ref for variable in env if variable.value_from)
     return {ref.container_name or container for ref in references if ref and ref.resource == _LIMIT}
 
 
 def memory_limits_in_files(volumes: Iterable[Volume]) -> set[str]:
-    """The containers whose memory limit a volume shows."""
+    """Names the containers whose memory limit a volume shows."""
     sources = (each for v in volumes for each in (v, *(v.projected.sources or () if v.projected else ())))
     items = (item for each in sources if each.downward_api for item in each.downward_api.items or ())
     references = (item.resource_field_ref for item in items)
@@ -87,7 +87,7 @@ def hides_options(env: Iterable[Variable]) -> bool:
 
 
 def heap_bytes(words: Iterable[str], env: Iterable[Variable]) -> int | None:
-    """The largest of the settings, because which one wins is up to the image's entry point."""
+    """Returns the largest of the settings, because which one wins is up to the image's entry point."""
     return max(map(_bytes, _HEAP_SETTING.finditer(_text(words, env))), default=0) or None
 
 
