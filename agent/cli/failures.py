@@ -1,10 +1,10 @@
-"""Failures as one line that ends with the remedy."""
+"""Words a failure as one printable line that ends with the remedy. The agent loads this too, so it uses no rich."""
 
 from agent.kube.errors import ApiError
 from agent.model.errors import UserError
 
 NO_SUCH_RESOURCE = ("404 page not found", "the server could not find the requested resource")
-"""What the API server says of a kind that it does not serve, as opposed to a missing object."""
+"""The API server says this of a kind that it does not serve, as opposed to a missing object."""
 
 _CONTROLS = dict.fromkeys(
     [*range(0x0A), *range(0x0B, 0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)]
@@ -12,7 +12,7 @@ _CONTROLS = dict.fromkeys(
 
 
 def printable(text: str) -> str:
-    """Without the characters that would let an object's text drive the terminal."""
+    """Removes the characters that would let an object's text drive the terminal."""
     return text.translate(_CONTROLS)
 
 

@@ -1,9 +1,9 @@
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
 import pytest
 
 from agent.cli.home import home_of
-from agent.cli.kubectl import connect
+from agent.cli.kubectl import add_cluster_arguments, connect
 from agent.cli.main import COMMANDS, SERVICES, main
 from agent.model.daemon_set import AGENT_LABELS
 from agent.model.errors import UserError
@@ -17,7 +17,8 @@ def agents_in(*namespaces):
 
 
 async def home(fake, stated=None):
-    args = Namespace(kubeconfig=str(fake.kubeconfig), context=None, home=stated)
+    add_cluster_arguments(parser := ArgumentParser())
+    args = parser.parse_args(["--kubeconfig", str(fake.kubeconfig)], Namespace(home=stated))
     async with connect(args) as client:
         return await home_of(client, args)
 

@@ -7,7 +7,6 @@ from itertools import starmap
 
 from msgspec.structs import replace
 
-from agent.cli.contexts import add_context_arguments, ask_each, has_contexts
 from agent.cli.doctor.cluster import check_cluster
 from agent.cli.doctor.starter import starter_policy, starter_yaml
 from agent.cli.doctor.stranded import find_stranded
@@ -17,10 +16,13 @@ from agent.cli.failures import one_line
 from agent.cli.home import home_of
 from agent.cli.kubectl import (
     add_cluster_arguments,
+    add_context_arguments,
     add_home_argument,
     add_output_argument,
+    ask_each,
     connect,
     console,
+    has_contexts,
     print_document,
 )
 from agent.cli.listing import Lister, list_daemon_sets, resource_of

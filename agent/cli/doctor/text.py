@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from agent.cli.contexts import Answers, failure_lines
 from agent.cli.failures import one_line
+from agent.cli.kubectl import Answers, failure_lines
 from agent.cli.wording import plain_table
 from agent.fleet.diagnosis.findings import Finding, InPlace, Level, Verdict
 from agent.model.wording import count

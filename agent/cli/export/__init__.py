@@ -4,12 +4,21 @@ import asyncio
 import sys
 from argparse import ArgumentParser, Namespace
 
-from agent.cli.contexts import Answers, add_context_arguments, ask_each, failure_lines, has_contexts
 from agent.cli.export.advice import Export, read_advice
 from agent.cli.export.helm import helm_values, values_path
 from agent.cli.export.patches import patches
 from agent.cli.failures import one_line
-from agent.cli.kubectl import add_cluster_arguments, add_home_argument, add_repeatable_argument, console
+from agent.cli.kubectl import (
+    Answers,
+    add_cluster_arguments,
+    add_context_arguments,
+    add_home_argument,
+    add_repeatable_argument,
+    ask_each,
+    console,
+    failure_lines,
+    has_contexts,
+)
 from agent.cli.report.history import add_since_argument
 from agent.fleet.history.day import KEPT_DAYS
 from agent.model.errors import UserError

@@ -3,10 +3,17 @@
 import asyncio
 from argparse import ArgumentParser, Namespace
 
-from agent.cli.contexts import add_context_arguments, ask_each, has_contexts
 from agent.cli.flags import label_key
 from agent.cli.home import home_of
-from agent.cli.kubectl import add_cluster_arguments, add_home_argument, add_output_argument, connect
+from agent.cli.kubectl import (
+    add_cluster_arguments,
+    add_context_arguments,
+    add_home_argument,
+    add_output_argument,
+    ask_each,
+    connect,
+    has_contexts,
+)
 from agent.cli.report.cluster import read_fleet
 from agent.cli.report.history import add_history, add_since_argument
 from agent.cli.report.output import EXTRA_FORMATS, add_price_arguments, print_clusters, print_report, read_prices

@@ -9,10 +9,9 @@ from io import TextIOWrapper
 import jinja2
 import msgspec
 
-from agent.cli.contexts import Answers, failure_lines
 from agent.cli.failures import one_line, printable
 from agent.cli.flags import price
-from agent.cli.kubectl import console, print_document
+from agent.cli.kubectl import Answers, console, failure_lines, print_document
 from agent.cli.report import answer, plot, ranking, wording
 from agent.cli.report.spreadsheet import write_csv, write_reports
 from agent.cli.report.table import print_summary, print_table

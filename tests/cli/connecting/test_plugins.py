@@ -11,7 +11,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from agent.cli.contexts import AT_ONCE
+from agent.cli.kubectl import AT_ONCE
 from agent.cli.main import main
 from tests.cli.connecting.bench import kubectl, plugin, printing
 from tests.cli.connecting.peers import CLIENT, ROOT, encoded
