@@ -19,7 +19,7 @@ from agent.model.quantity import CPU, MEMORY, MI, excess
 from agent.model.report import DaemonReport, NodeReport, ReportSpec, Sampled
 from agent.model.sample import Memory, Sample
 from agent.model.size import Size, Sizes
-from agent.replay.methods.ideal_pod import IdealPod
+from agent.replay.methods.daemonfit import IdealPod
 from agent.sizing.decide.autoscaler import NEWCOMER_SECONDS
 from agent.sizing.entries import entry_of
 from agent.sizing.room import Room

@@ -25,9 +25,9 @@ from agent.model.rule import NodeShape, SizeRule
 from agent.model.sample import Memory, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
-from agent.replay.methods.ideal_pod import IdealPod
+from agent.replay.methods.baselines import NO_FLOORS, Recommender, VpaSizer
+from agent.replay.methods.daemonfit import IdealPod
 from agent.replay.methods.sizer import Requests
-from agent.replay.methods.vpa import NO_FLOORS, Recommender, VpaSizer
 from agent.sizing.recommend import advise
 from agent.sizing.rules.learning import Lesson, describe_rule, differs, learn
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from agent.model.quantity import DAY, MEMORY, STEP, round_up
 from agent.model.settings import Settings
 from agent.model.size import Change
-from agent.replay.methods.vpa import Recommender, VpaSizer
+from agent.replay.methods.baselines import Recommender, VpaSizer
 from agent.replay.play import DEFAULT_BIRTH
 from agent.replay.score import Tally
 from agent.sizing.recommend import MIN_REQUEST, matters
@@ -57,7 +57,7 @@ class _Instance:
         time, _, millicores, used = row
         requests, use, now = self._vpa.step(time, millicores, used), self._use, time + self._interval
         if self.stretches and (day := int(time // DAY)):
-            self.vpa_tally.add(requests, day, millicores, used)
+            self.vpa_tally.add_all([requests], day, [millicores], [used])
             stretch = self.stretches[-1]
             stretch.samples, stretch.highest, stretch.day = stretch.samples + 1, max(stretch.highest, used), day
         self._observed += self._interval

@@ -17,12 +17,11 @@ from typing import NamedTuple
 
 from agent.model.quantity import HOUR
 from agent.replay.input.trace import Trace
-from agent.replay.methods import vpa
+from agent.replay.methods import baselines
 from agent.replay.methods.sizer import Requests
-from agent.replay.output.wording import HEADINGS, LABELS, figures
+from agent.replay.output import HEADINGS, LABELS, by_workload, cpu_resizes_per_day, figures, scores_of
 from agent.replay.play import DEFAULT_BIRTH, ROOMY, Method, Nodes, Player, play
 from agent.replay.score import Score
-from agent.replay.summary import by_workload, cpu_resizes_per_day, scores_of
 from benchmarks.commands import print_table
 from benchmarks.replay_speed import is_fast
 
@@ -135,9 +134,9 @@ def read_references(path: Path) -> dict[str, Reference]:
 
 def check_vpa(name: str, trace: Trace, reference: Reference) -> tuple[str, bool]:
     """Compares the model's targets with those that the real recommender gave."""
-    recommenders = {instance.workload: vpa.Recommender() for instance in trace.instances}
+    recommenders = {instance.workload: baselines.Recommender() for instance in trace.instances}
     pods = [
-        vpa.VpaSizer(DEFAULT_BIRTH, interval, recommenders[instance.workload])
+        baselines.VpaSizer(DEFAULT_BIRTH, interval, recommenders[instance.workload])
         for instance, interval in zip(trace.instances, trace.intervals, strict=True)
     ]
     pending = sorted(reference, reverse=True)
@@ -164,8 +163,8 @@ def check_vpa(name: str, trace: Trace, reference: Reference) -> tuple[str, bool]
 
 
 def cpu_bucket(target: float) -> int:
-    edge = target / (1 + vpa.MARGIN)
-    return round(math.log(edge * (vpa.BUCKET_RATIO - 1) / vpa.FIRST_CPU_BUCKET + 1, vpa.BUCKET_RATIO))
+    edge = target / (1 + baselines.MARGIN)
+    return round(math.log(edge * (baselines.BUCKET_RATIO - 1) / baselines.FIRST_CPU_BUCKET + 1, baselines.BUCKET_RATIO))
 
 
 if __name__ == "__main__":

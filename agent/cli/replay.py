@@ -44,7 +44,7 @@ def positive(text: str) -> int:
 
 def run(args: Namespace) -> int:
     from agent.replay.command import ReplayOptions, replay
-    from agent.replay.input.cells import Decimal
+    from agent.replay.input.rows import Decimal
     from agent.replay.methods.sizer import Requests
     from agent.replay.play import Nodes
     from agent.replay.processes import default_jobs
@@ -58,10 +58,9 @@ def run(args: Namespace) -> int:
         decimal=Decimal(args.decimal) if args.decimal else None,
         skip_missing=args.skip_missing,
         quiet=args.quiet,
-        # A program's own Namespace may lack the rest.
-        encoding=getattr(args, "encoding", None),
-        nodes=Nodes(getattr(args, "tight_nodes", False), getattr(args, "growth_delay", 0.0)),
-        jobs=getattr(args, "jobs", None) or default_jobs(),
+        encoding=args.encoding,
+        nodes=Nodes(args.tight_nodes, args.growth_delay),
+        jobs=args.jobs or default_jobs(),
     )
     replay(options)
     return 0

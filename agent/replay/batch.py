@@ -14,9 +14,8 @@ from agent.model.report import DaemonReport
 from agent.model.size import Size, Sizes
 from agent.replay.doubts import Doubts, note_doubts
 from agent.replay.input.prometheus.client import Connector, Prometheus
-from agent.replay.input.prometheus.history import PodHistory, Span, read_piece
-from agent.replay.input.prometheus.lives import Stay
-from agent.replay.methods.replayed_daemon import ReplayedDaemon
+from agent.replay.input.prometheus.history import PodHistory, Span, Stay, read_piece
+from agent.replay.methods.daemonfit import ReplayedDaemon
 
 LASTING_SAMPLES = 3
 """An init container is gone sooner; a sidecar, or a container without requests, is not."""

@@ -11,15 +11,12 @@ from typing import IO, cast
 from msgspec import Struct
 
 from agent.model.errors import UserError
-from agent.replay.input.cells import Decimal
-from agent.replay.input.rows import Rows
+from agent.replay.input.rows import Decimal, Rows
 from agent.replay.input.trace import Trace
 from agent.replay.methods.sizer import Requests
-from agent.replay.output.report import render_report
-from agent.replay.output.sizes import SizeLog
-from agent.replay.output.terminal import RowProgress, print_summary
+from agent.replay.output import RowProgress, SizeLog, print_summary, summarize
 from agent.replay.play import DEFAULT_BIRTH, ROOMY, Nodes, play
-from agent.replay.summary import summarize
+from agent.replay.report import render_report
 
 STANDARD_STREAM = "-"
 

@@ -1,21 +1,34 @@
-"""Plays a trace through daemonfit and through each baseline, in one process or in several."""
+"""Plays a trace's instances through daemonfit and through each baseline, in one process or in several."""
 
 import heapq
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
+from enum import Flag, StrEnum, auto
+from itertools import repeat
+from typing import NamedTuple
 
-from agent.model.quantity import DAY, MI
-from agent.replay.input.trace import POINT, Outline, Trace
-from agent.replay.methods.newcomers import Newcomers, inseparable
-from agent.replay.methods.sizer import Requests
-from agent.replay.player import ROOMY, Method, Nodes, Part, Player, Pooled, Standings
+from agent.fleet.birth.first_pod import ruled_requests
+from agent.model.quantity import DAY, GI, HOUR, MI, RESOURCES, Amounts, Resource
+from agent.model.rule import NodeShape, SizeRule
+from agent.model.settings import Settings
+from agent.replay.input.rows import NodeSize
+from agent.replay.input.trace import POINT, Instance, Outline, Trace
+from agent.replay.methods.baselines import NO_FLOORS, OneSizeSizer, Recommender, VpaSizer, WorkloadSize
+from agent.replay.methods.daemonfit import DaemonfitSizer
+from agent.replay.methods.sizer import DelayedGrowth, Requests, Sizer
 from agent.replay.processes import worker_pool
-from agent.replay.score import unscored_seconds
+from agent.replay.score import EMPTY, Oracle, PlotSeries, Tally, Use, unscored_seconds
+from agent.sizing.rules.learning import Lesson, differs, learn
 
-__all__ = ["DEFAULT_BIRTH", "ROOMY", "Method", "Nodes", "Player", "play"]
+_UNPLAYED = Requests(EMPTY, EMPTY)
+
+RELEARN_SECONDS = HOUR
+"""So that instances that leave have taught before they go. One that is silent for this long has left."""
+FRESH_SECONDS = 300
+"""A newcomer takes a rule that is this young as it is."""
 
 DEFAULT_BIRTH = Requests(100, 128 * MI)
 BLOCK_ROWS = 2**12
@@ -25,7 +38,215 @@ ROWS_PER_JOB = 10_000
 """Fewer are not worth a process."""
 BLOCKS_AHEAD = 32
 """How far one process may get ahead of another."""
+
+
+class Method(StrEnum):
+    DAEMONFIT = "daemonfit"
+    VPA_PER_WORKLOAD = "vpa_per_workload"
+    VPA_PER_NODE = "vpa_per_node"
+    KRR = "krr"
+    STATIC = "static"
+    ORACLE = "oracle"
+
+
+class Part(Flag):
+    """The two need nothing of each other, so different processes can play them."""
+
+    OWN = auto()
+    BASELINES = auto()
+    BOTH = OWN | BASELINES
+
+
+class Nodes(NamedTuple):
+    """What the trace's nodes are taken to be like."""
+
+    tight: bool = False
+    """daemonfit expects the room that it frees to be taken."""
+    growth_delay: float = 0
+    """The seconds that every method's increases wait."""
+
+
+ROOMY = Nodes()
+
+
+class Standings(NamedTuple):
+    part: Part
+    use: Use
+    tallies: dict[Method, Tally]
+    timeline: PlotSeries | None
+
+
+class Pooled:
+    """What the baselines share among a workload's instances."""
+
+    def __init__(self, trace: Outline, birth: Requests) -> None:
+        every = unscored_seconds(trace.end - trace.start) or DAY
+        self.vpa = Recommender()
+        self.krr = WorkloadSize(birth, trace.start, every, static=False)
+        self.static = WorkloadSize(birth, trace.start, every, static=True)
+
+
+class Player:
+    """Plays one instance under daemonfit and under each baseline.
+
+    Only what depends on other instances is done row by row. The rest waits for `settle`, and is done in bulk.
+    """
+
+    def __init__(
+        self,
+        trace: Outline,
+        number: int,
+        workload: Pooled,
+        birth: Requests,
+        draw: bool,
+        nodes: Nodes,
+        part: Part,
+    ) -> None:
+        interval, length = trace.intervals[number], trace.end - trace.start
+        self.instance: Instance = trace.instances[number]
+        self.sizer = DaemonfitSizer(birth, interval, nodes.tight)
+        self.use, self.oracle = Use(interval), Oracle()
+        self.tallies = {method: Tally() for method in Method} | {Method.ORACLE: self.oracle.tally}
+        self.timeline = PlotSeries(length) if draw else None
+        self.part = part
+
+        def delayed(sizer: Sizer) -> Sizer:
+            return DelayedGrowth(sizer, nodes.growth_delay) if nodes.growth_delay else sizer
+
+        self._own = delayed(self.sizer).step if Part.OWN in part else None
+        self._pooled = delayed(VpaSizer(birth, interval, workload.vpa)).step if Part.BASELINES in part else None
+        self._per_node = delayed(VpaSizer(birth, interval, Recommender(NO_FLOORS))).step
+        sizers = {Method.KRR: OneSizeSizer(workload.krr), Method.STATIC: OneSizeSizer(workload.static)}
+        self._one_size = [(method, sizer, delayed(sizer)) for method, sizer in sizers.items()]
+        self._start, self._unscored = trace.start, unscored_seconds(length)
+        self._time, self._size, self._is_new = -math.inf, _UNPLAYED, True
+        self._rows: list[tuple[float, float, float, Requests, Requests]] = []
+
+    def take(self, time: float, millicores: float, memory_bytes: float) -> Requests:
+        """Returns daemonfit's size during the sample. Call `settle` before a day ends, scoring starts or a review."""
+        if time != self._time:  # A repeated row counts once.
+            self._time, own, pooled = time, self._own, self._pooled
+            if own:
+                self._size = own(time, millicores, memory_bytes)
+            vpa = pooled(time, millicores, memory_bytes) if pooled else _UNPLAYED
+            self._rows.append((time, millicores, memory_bytes, self._size, vpa))
+        return self._size
+
+    def settle(self) -> None:
+        rows, self._rows = self._rows, []
+        if rows and self._is_new:
+            self._is_new = False
+            self._score([rows.pop(0)], scored=False)
+        if rows:
+            self._score(rows, scored=rows[0][0] - self._start >= self._unscored)
+
+    def finish(self) -> Standings:
+        self.settle()
+        self.oracle.end_hour()
+        return Standings(self.part, self.use, self.tallies, self.timeline)
+
+    def adopt(self, outcome: Standings) -> None:
+        """Takes over what another process has played."""
+        for method, tally in outcome.tallies.items():
+            if (Part.OWN if method == Method.DAEMONFIT else Part.BASELINES) in outcome.part:
+                self.tallies[method] = tally
+        if Part.BASELINES in outcome.part:
+            self.use, self.oracle.tally = outcome.use, outcome.tallies[Method.ORACLE]
+        if self.timeline and outcome.timeline:
+            self.timeline.overlay(outcome.timeline)
+
+    def _score(self, rows: Sequence[tuple[float, float, float, Requests, Requests]], scored: bool) -> None:
+        times, cpu, memory, own, vpa = zip(*rows, strict=True)
+        elapsed = [time - self._start for time in times]
+        sizes: dict[Method, Sequence[Requests]] = {Method.DAEMONFIT: own} if self._own else {}
+        if self._pooled:
+            sizes[Method.VPA_PER_WORKLOAD] = vpa
+            sizes[Method.VPA_PER_NODE] = list(map(self._per_node, times, cpu, memory))
+            for method, sizer, granted in self._one_size:
+                wanted: Iterable[Requests] = repeat(sizer.learn(times, cpu, memory), len(times))
+                sizes[method] = list(
+                    map(granted.grant, times, wanted) if isinstance(granted, DelayedGrowth) else wanted
+                )
+            if scored:
+                self.use.add_all(cpu, memory)
+                self.oracle.add_all(elapsed, cpu, memory)
+        for method, each in sizes.items():
+            if scored:
+                self.tallies[method].add_all(each, int(elapsed[0] // DAY), cpu, memory)
+            else:
+                self.tallies[method].requests = each[-1]
+        if self.timeline:
+            self.timeline.add_all(elapsed, (cpu, memory), own, vpa)
+
+
+class _Peers:
+    """A workload's instances for which the trace has the same node columns."""
+
+    def __init__(self) -> None:
+        self.members: list[tuple[NodeShape, DaemonfitSizer]] = []
+        self.last_arrival = self._learned_at = -math.inf
+        self._rules: dict[Resource, SizeRule | None] = dict.fromkeys(RESOURCES)
+
+    def relearn(self, time: float) -> None:
+        if time - self._learned_at < FRESH_SECONDS:
+            return
+        self._learned_at, since = time, time - RELEARN_SECONDS
+        for resource, stored in self._rules.items():
+            lessons = [Lesson(shape, need) for shape, sizer in self.members if (need := sizer.need(resource, since))]
+            if differs(stored, rule := learn(resource, lessons, stored)):
+                self._rules[resource] = rule
+
+    def birth(self, shape: NodeShape) -> Amounts:
+        return ruled_requests(self._rules, shape)
+
+
+class Newcomers:
+    """Plays the coordinator's part: an instance that joins late is born at the size that its peers have taught."""
+
+    def __init__(self, trace: Outline, sizers: Sequence[DaemonfitSizer | None]) -> None:
+        """`sizers` are in the order of the trace's instances. None stands for one that is played elsewhere."""
+        groups: dict[tuple[str, bool, bool], _Peers] = defaultdict(_Peers)
+        self._waiting: list[tuple[float, _Peers, NodeShape, DaemonfitSizer]] = []
+        for instance, (time, size), sizer in zip(trace.instances, trace.arrivals, sizers, strict=True):
+            if sizer is None:
+                continue
+            peers, shape = groups[instance.workload, size.cores > 0, size.memory_bytes > 0], _shape(size)
+            peers.members.append((shape, sizer))
+            peers.last_arrival = max(peers.last_arrival, time)
+            self._waiting.append((time, peers, shape, sizer))
+        self._waiting.sort(key=lambda entry: entry[0], reverse=True)
+        self._groups = list(groups.values())
+        self._relearn_at = self.due = trace.start
+        """When `advance` next has something to do."""
+
+    def advance(self, time: float) -> None:
+        """Call before any sample at `time` is played, so that none of them has a part in a size at that time."""
+        if time >= self._relearn_at:
+            self._relearn_at = time + RELEARN_SECONDS
+            self._groups = [peers for peers in self._groups if peers.last_arrival >= time]
+            for peers in self._groups:
+                peers.relearn(time)
+        while self._waiting and self._waiting[-1][0] <= time:
+            _, peers, shape, sizer = self._waiting.pop()
+            peers.relearn(time)
+            sizer.start_with(peers.birth(shape))
+        self.due = min(self._waiting[-1][0], self._relearn_at) if self._waiting else math.inf
+
+
+def inseparable(trace: Outline, workload: list[int]) -> list[list[int]]:
+    """Splits a workload's instances into groups, none of which can teach another."""
+    arrivals = [trace.arrivals[number].time for number in workload]
+    first_lesson = min(arrivals) + Settings().warmup - max(trace.intervals[number] for number in workload)
+    return [[number] for number in workload] if max(arrivals) <= max(first_lesson, min(arrivals)) else [workload]
+
+
+def _shape(size: NodeSize) -> NodeShape:
+    """A fact that the trace lacks is the same on every node, and so explains nothing."""
+    return NodeShape(cores=size.cores or 1, gibibytes=size.memory_bytes / GI or 1, max_pods=1, pods=1)
+
+
 _COST = {Part.OWN: 3, Part.BASELINES: 2}
+
 
 Share = dict[int, Part]
 """What one process plays, by the instance's number."""

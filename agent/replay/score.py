@@ -1,5 +1,6 @@
-"""How much each way of sizing reserved, how often it fell short, and how often it moved."""
+"""How much each way of sizing reserved, how often it fell short, and how it moved over time."""
 
+from array import array
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import groupby
@@ -8,6 +9,9 @@ from msgspec import Struct
 
 from agent.model.quantity import DAY, HOUR
 from agent.replay.methods.sizer import Requests
+
+SLOTS = 240
+EMPTY = -1.0
 
 
 def unscored_seconds(length: float) -> float:
@@ -37,9 +41,6 @@ class Use:
         self.samples = 0
         self.millicores = self.memory_bytes = 0.0
 
-    def add(self, millicores: float, memory_bytes: float) -> None:
-        self.add_all((millicores,), (memory_bytes,))
-
     def add_all(self, millicores: Sequence[float], memory_bytes: Sequence[float]) -> None:
         self.samples += len(millicores)
         self.millicores = sum(millicores, self.millicores)
@@ -55,9 +56,6 @@ class Tally:
         self.requests: Requests | None = None
         """At the latest sample, scored or not."""
         self._short_day = -1
-
-    def add(self, requests: Requests, day: int, millicores: float, memory_bytes: float) -> None:
-        self.add_all((requests,), day, (millicores,), (memory_bytes,))
 
     def add_all(
         self, sizes: Sequence[Requests], day: int, millicores: Sequence[float], memory_bytes: Sequence[float]
@@ -89,9 +87,6 @@ class Oracle:
         self.tally = Tally()
         self._hour = self._samples = 0
         self._millicores = self._memory_bytes = 0.0
-
-    def add(self, elapsed: float, millicores: float, memory_bytes: float) -> None:
-        self.add_all((elapsed,), (millicores,), (memory_bytes,))
 
     def add_all(self, elapsed: Sequence[float], millicores: Sequence[float], memory_bytes: Sequence[float]) -> None:
         start = 0
@@ -130,3 +125,32 @@ def scored_days(uses: Sequence[Use]) -> float:
 
 def ratio(part: float | None, whole: float | None) -> float | None:
     return part / whole if part is not None and whole else None
+
+
+class PlotSeries:
+    """Thins an instance's use and sizes out for drawing, to the highest in each of `SLOTS` spans of the trace."""
+
+    def __init__(self, length: float) -> None:
+        self._slots_per_second = SLOTS / length if length else 0
+        self.cpu = [array("f", [EMPTY]) * SLOTS for _ in range(3)]
+        """Use, daemonfit's request and VPA's."""
+        self.memory = [array("f", [EMPTY]) * SLOTS for _ in range(3)]
+
+    def add(self, elapsed: float, *use_and_sizes: Requests) -> None:
+        slot = min(int(elapsed * self._slots_per_second), SLOTS - 1)
+        for (millicores, memory_bytes), cpu, memory in zip(use_and_sizes, self.cpu, self.memory, strict=True):
+            if millicores > cpu[slot]:
+                cpu[slot] = millicores
+            if memory_bytes > memory[slot]:
+                memory[slot] = memory_bytes
+
+    def add_all(self, elapsed: Sequence[float], use: Sequence[Sequence[float]], *sizes: Sequence[Requests]) -> None:
+        """`use` is a column of millicores and one of bytes."""
+        lines, end = [use, *(list(zip(*each, strict=True)) for each in sizes)], 0
+        for _, run in groupby([int(each * self._slots_per_second) for each in elapsed]):
+            start, end = end, end + len(list(run))
+            self.add(elapsed[start], *[Requests(max(cpu[start:end]), max(memory[start:end])) for cpu, memory in lines])
+
+    def overlay(self, other: "PlotSeries") -> None:
+        for line, others in zip((*self.cpu, *self.memory), (*other.cpu, *other.memory), strict=True):
+            line[:] = array("f", map(max, line, others))

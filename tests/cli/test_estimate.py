@@ -16,8 +16,7 @@ from agent.model.quantity import MI
 from agent.replay import estimate as replay
 from agent.replay.input.prometheus import client as prometheus
 from agent.replay.input.prometheus import history
-from agent.replay.methods.daemonfit import DaemonfitSizer
-from agent.replay.methods.replayed_daemon import ReplayedDaemon
+from agent.replay.methods.daemonfit import DaemonfitSizer, ReplayedDaemon
 from agent.replay.methods.sizer import Requests
 from agent.replay.processes import worker_pool
 from tests.cli.estimates import failure, memory, totals

@@ -11,7 +11,7 @@ from agent.model.policy import Policy
 from agent.model.quantity import CPU, MEMORY, parse_amounts
 from agent.model.sample import Sample
 from agent.model.size import Size
-from agent.replay.methods.ideal_pod import IdealPod
+from agent.replay.methods.daemonfit import IdealPod
 from tests.demo.scene import LIMITS, NAME, NODES, REQUESTS, SETTINGS, show_decision, show_pods, step
 
 RECORDING = Path(__file__).with_name("recording.json")

@@ -12,9 +12,9 @@ import pytest
 
 from agent.cli import replay as command
 from agent.model.errors import UserError
+from agent.replay import output
 from agent.replay.input.trace import Trace
-from agent.replay.output import terminal
-from agent.replay.output.wording import LABELS
+from agent.replay.output import LABELS
 from agent.replay.play import Method, play
 from tests.replay.traces import DAY, HEADER, as_csv, busy_fleet, read_into, series
 
@@ -43,8 +43,8 @@ def test_the_table_has_every_method(trace: Path, capsys: pytest.CaptureFixture[s
 def test_json_has_standard_output_to_itself_and_progress_does_not(
     trace: Path, capsys: pytest.CaptureFixture[str], monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    monkeypatch.setattr(terminal, "ROWS_PER_UPDATE", 100)
-    monkeypatch.setattr(terminal, "LOG_SECONDS", 0)
+    monkeypatch.setattr(output, "ROWS_PER_UPDATE", 100)
+    monkeypatch.setattr(output, "LOG_SECONDS", 0)
     replay(trace, "--json")
     out, err = capsys.readouterr()
     result = json.loads(out)

@@ -11,12 +11,10 @@ from agent.model.quantity import GI, MI
 from agent.replay import play as playing
 from agent.replay.input import rows as reading
 from agent.replay.input.trace import Trace
-from agent.replay.methods import daemonfit, vpa
-from agent.replay.methods.newcomers import Newcomers
-from agent.replay.output.report import render_report
-from agent.replay.play import DEFAULT_BIRTH, ROOMY, Nodes, Player, play
-from agent.replay.player import Pooled
-from agent.replay.summary import summarize
+from agent.replay.methods import baselines, daemonfit
+from agent.replay.output import summarize
+from agent.replay.play import DEFAULT_BIRTH, ROOMY, Newcomers, Nodes, Part, Player, Pooled, play
+from agent.replay.report import render_report
 from tests.replay.traces import DAY, HEADER, HOUR, as_csv, busy_fleet, read_into
 
 
@@ -43,13 +41,15 @@ def row_by_row(trace, nodes):
     """One process, and nothing put off."""
     pooled = {instance.workload: Pooled(trace, DEFAULT_BIRTH) for instance in trace.instances}
     players = [
-        Player(trace, n, pooled[each.workload], DEFAULT_BIRTH, True, nodes) for n, each in enumerate(trace.instances)
+        Player(trace, n, pooled[each.workload], DEFAULT_BIRTH, True, nodes, Part.BOTH)
+        for n, each in enumerate(trace.instances)
     ]
     newcomers, sizes = Newcomers(trace, [player.sizer for player in players]), []
     for time, number, line, millicores, memory_bytes in trace:
         if time >= newcomers.due:
             newcomers.advance(time)
-        sizes.append((line, players[number].play(time, millicores, memory_bytes)))
+        sizes.append((line, players[number].take(time, millicores, memory_bytes)))
+        players[number].settle()
     for player in players:
         player.finish()
     return sizes, sorted(players, key=lambda player: player.instance)
@@ -88,7 +88,7 @@ def test_sizes_are_those_of_a_full_step_on_every_row(monkeypatch, seed, days, st
 
 def test_vpas_percentiles_are_those_of_a_fresh_count():
     noise = random.Random(5)
-    kept, fresh = vpa._Histogram(vpa.FIRST_CPU_BUCKET), vpa._Histogram(vpa.FIRST_CPU_BUCKET)
+    kept, fresh = baselines._Histogram(baselines.FIRST_CPU_BUCKET), baselines._Histogram(baselines.FIRST_CPU_BUCKET)
     for time in range(0, 120 * DAY, HOUR):
         for value in (noise.lognormvariate(4, 1), noise.lognormvariate(5, 0.2)):
             kept.add(value, 1, time)
@@ -100,7 +100,7 @@ def test_vpas_percentiles_are_those_of_a_fresh_count():
 def outcome(text):
     reader = reading.RowReader(io.StringIO(text, newline=""), skip_missing=True)
     try:
-        return list(reader), reader.skipped
+        return [row for rows in reader.in_bulk() for row in zip(*rows, strict=True)], reader.skipped
     except UserError as error:
         return str(error)
 

@@ -2,8 +2,8 @@ import pytest
 
 from agent.model.quantity import MI
 from agent.replay.methods import daemonfit
+from agent.replay.methods.baselines import FLOORS, NO_FLOORS, Recommender, VpaSizer
 from agent.replay.methods.sizer import Requests
-from agent.replay.methods.vpa import FLOORS, NO_FLOORS, Recommender, VpaSizer
 from agent.replay.play import DEFAULT_BIRTH, Method
 from agent.replay.score import Score, Tally, Use, score, unscored_seconds
 from tests.replay.traces import DAY, HOUR, busy_fleet, scores, series, sizes
@@ -80,8 +80,8 @@ def test_scoring() -> None:
     use, tally = Use(DAY / 2), Tally()
     tally.requests = Requests(10, 100)
     for requests, day, cpu, memory in [((10, 100), 1, 10, 101), ((10, 100), 1, 11, 149), ((40, 300), 2, 9, 0)]:
-        tally.add(Requests(*requests), day, cpu, memory)
-        use.add(cpu, memory)
+        tally.add_all([Requests(*requests)], day, [cpu], [memory])
+        use.add_all([cpu], [memory])
     assert score([use], [tally]) == Score(2, 1 / 3, 2, 1, 1 / 1.5)
     assert score([Use(1)], [Tally()]) == Score(None, None, None, 0, None)
     assert [unscored_seconds(days * DAY) / DAY for days in (2, 3, 3.1)] == [0.5, 0.75, 1]

@@ -6,11 +6,11 @@ import random
 from collections.abc import Callable, Iterable
 
 from agent.model.quantity import MI
-from agent.replay.input.cells import Decimal
+from agent.replay.input.rows import Decimal
 from agent.replay.input.trace import Trace
+from agent.replay.output import scores_of
 from agent.replay.play import Method, play
 from agent.replay.score import Score
-from agent.replay.summary import scores_of
 
 HEADER = "time,workload,node,cpu_cores,memory_bytes"
 HOUR, DAY = 3600, 86400

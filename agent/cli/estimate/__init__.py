@@ -15,10 +15,10 @@ from agent.fleet.savings.summary import FleetTally
 from agent.model.errors import UserError
 from agent.model.quantity import HOUR
 from agent.replay.estimate import replay_fleet
-from agent.replay.input.cells import parse_time
 from agent.replay.input.prometheus.client import TOKEN_VARIABLE, connect, read_token
 from agent.replay.input.prometheus.history import Span
 from agent.replay.input.prometheus.survey import survey as survey_fleet
+from agent.replay.input.rows import parse_time
 from agent.replay.processes import default_jobs
 
 SHORTEST_STEP = 30

@@ -4,7 +4,7 @@ import re
 from argparse import ArgumentTypeError
 from pathlib import Path
 
-from agent.replay.input.prometheus.labels import CADVISOR, KUBE_STATE, NAME, RENAMEABLE, Rename
+from agent.replay.input.prometheus.metrics import CADVISOR, KUBE_STATE, NAME, RENAMEABLE, Rename
 
 _HEADER = re.compile(r"\s*([-!#$%&'*+.^_`|~0-9A-Za-z]+)\s*:\s*([ -~]*[!-~])\s*")
 _RENAME = re.compile(rf"\s*(?:({KUBE_STATE}|{CADVISOR}):)?({NAME})\s*=\s*({NAME})\s*")

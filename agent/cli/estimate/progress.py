@@ -9,7 +9,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from agent.cli.failures import one_line
 from agent.cli.kubectl import console
-from agent.replay.output.terminal import LOG_SECONDS
+from agent.replay.output import LOG_SECONDS
 
 
 @contextmanager

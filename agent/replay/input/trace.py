@@ -1,20 +1,36 @@
-"""A checked trace, ready to be played in order of time."""
+"""Reads a trace from its bytes, checks it, and keeps it ready to be played in order of time."""
 
+import bz2
+import gzip
+import heapq
 import logging
+import lzma
 import math
 import struct
-from collections.abc import Callable, Iterator
-from io import BufferedReader
-from itertools import pairwise
+import tempfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from io import BufferedReader, TextIOWrapper
+from itertools import chain, islice, pairwise, starmap
 from statistics import median_low
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
+
+import chardet
 
 from agent.model.errors import UserError
 from agent.model.quantity import MI
-from agent.replay.input.cells import Decimal
-from agent.replay.input.rows import NodeSize, Row, RowReader, Rows
-from agent.replay.input.spool import Spool
-from agent.replay.input.text import CODE_PAGE, READ_ERRORS, open_text
+from agent.replay.input.rows import NOT_TEXT, Decimal, NodeSize, RowReader, Rows
+
+READ_RECORDS = 512
+SORTED_RECORDS = 2**16
+
+Record = tuple[Any, ...]
+
+READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, UnicodeError)
+CODE_PAGE = "cp1252"
+"""It is the only one on offer: a few names among digits are too little to tell code pages apart."""
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", CODE_PAGE)
+HEAD_BYTES = 2**16
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +40,10 @@ INTERVAL_ROWS = 32
 LONE_ROW_SECONDS = 60.0
 LEAST_USUAL_BYTES = MI
 """Hardly any container needs less, so a trace whose mean is below this has another unit."""
+
+Point = tuple[float, int, int, float, float]
+"""The start of a sample's interval, its instance's number, its line, millicores and bytes."""
+POINT = struct.Struct("dqqdd")
 
 
 class Instance(NamedTuple):
@@ -36,11 +56,6 @@ class Arrival(NamedTuple):
 
     time: float
     node_size: NodeSize
-
-
-Point = tuple[float, int, int, float, float]
-"""The start of a sample's interval, its instance's number, its line, millicores and bytes."""
-POINT = struct.Struct("dqqdd")
 
 
 class Outline:
@@ -64,8 +79,6 @@ class Trace(Outline):
         self._numbers: dict[tuple[str, str], int] = {}
         self._in_order = True
         self._memory_sum = 0.0
-        self._first_beyond_ascii: tuple[int, str] | None = None
-        """The line and the name."""
 
     def __enter__(self) -> Self:
         return self
@@ -93,28 +106,18 @@ class Trace(Outline):
         raw: BufferedReader,
         decimal: Decimal | None = None,
         skip_missing: bool = False,
-        on_row: Callable[[Row], None] | None = None,
         encoding: str | None = None,
         on_rows: Callable[[Rows], None] | None = None,
     ) -> None:
         reader = None
         try:
-            text = open_text(raw, encoding)
-            reader = RowReader(text, decimal, skip_missing)
+            reader = RowReader(_open_text(raw, encoding), decimal, skip_missing)
             for rows in reader.in_bulk():
                 self._take(rows)
                 if on_rows:
                     on_rows(rows)
-                if on_row:
-                    for row in map(Row, *rows):
-                        on_row(row)
         except READ_ERRORS as error:
-            cause = "the file is cut short" if isinstance(error, EOFError) else f"cannot go on reading: {error}"
-            remedy = "; pass the file's --encoding" if isinstance(error, UnicodeError) else ""
-            raise UserError(f"line {(reader.lines_read if reader else 0) + 1}: {cause}{remedy}") from None
-        if text.is_guess and self._first_beyond_ascii:
-            doubt = "line %d: read %r as %s, which is a guess; if the name is wrong, pass the file's --encoding"
-            log.warning(doubt, *self._first_beyond_ascii, CODE_PAGE)
+            raise _unreadable(error, (reader.lines_read if reader else 0) + 1) from None
         self.skipped_rows = reader.skipped
         if not self.instances:
             raise UserError("there are no samples below the header")
@@ -146,8 +149,6 @@ class Trace(Outline):
         if number == len(self.arrivals):
             self.instances.append(Instance(*key))
             self.arrivals.append(Arrival(time, node_size))
-            beyond_ascii = ((line, name) for name in key if not name.isascii())
-            self._first_beyond_ascii = self._first_beyond_ascii or next(beyond_ascii, None)
         elif time < self.arrivals[number].time:
             self.arrivals[number] = Arrival(time, node_size)
         return number
@@ -177,3 +178,97 @@ class Trace(Outline):
         usual = median_low([median_low(each) for each in steps if each] or [LONE_ROW_SECONDS])
         # A single step may be a gap.
         self.intervals = [median_low(each if len(each) > 1 else [*each, usual]) for each in steps]
+
+
+def _open_text(raw: BufferedReader, encoding: str | None) -> TextIOWrapper:
+    stream = BufferedReader(_unpacked(raw), HEAD_BYTES)
+    head = stream.peek()
+    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise UserError("this is a spreadsheet or a zip archive; save or unpack it as CSV")
+    if encoding is None:
+        encoding = chardet.detect(head, include_encodings=ENCODINGS, compat_names=False)["encoding"]
+        if encoding is None:
+            raise UserError(f"line 1: with so many control characters, {NOT_TEXT}")
+        if encoding == CODE_PAGE:  # Nearly any bytes fit it.
+            log.warning("the trace is not Unicode, so it is read as %s; if a name is wrong, pass --encoding", encoding)
+    return TextIOWrapper(stream, encoding, newline="")
+
+
+def _unpacked(raw: BufferedReader) -> BufferedReader:
+    """Goes by content, not by name: browsers unpack `.gz` files and keep the name."""
+    start = raw.peek(6)
+    if start.startswith(b"\x1f\x8b"):
+        return cast(BufferedReader, gzip.GzipFile(fileobj=raw))
+    if start.startswith(b"BZh"):
+        return cast(BufferedReader, bz2.BZ2File(raw))
+    if start.startswith(b"\xfd7zXZ"):
+        return cast(BufferedReader, lzma.LZMAFile(raw))
+    return raw
+
+
+def _unreadable(error: Exception, line: int) -> UserError:
+    """Says why reading has stopped at or after `line`."""
+    if isinstance(error, EOFError):
+        return UserError(f"line {line}: the file is cut short")
+    if not isinstance(error, UnicodeError):
+        return UserError(f"line {line}: cannot go on reading: {error}")
+    cause = str(error)
+    if isinstance(error, UnicodeDecodeError):
+        line += error.object.count(b"\n", 0, error.start)  # A whole block is decoded ahead of the lines.
+        cause = f"byte {error.object[error.start]:#04x} cannot be decoded"
+    return UserError(f"line {line}: {cause}; pass the file's --encoding, such as utf-8 or cp1251")
+
+
+class Spool:
+    """Keeps fixed-size records in a temporary file, so that memory does not grow with a trace's length.
+
+    Append everything first, then read as often as needed.
+    """
+
+    def __init__(self, layout: str) -> None:
+        self._layout = struct.Struct(layout)
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - closed by close()
+        self._count = 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Record]:
+        return self._read(0, self._count)
+
+    def append(self, *fields: float) -> None:
+        self._file.write(self._layout.pack(*fields))
+        self._count += 1
+
+    def extend(self, records: Iterable[Record]) -> None:
+        self._count += self._file.write(self._packed(records)) // self._layout.size
+
+    def blocks(self, records: int, sort: bool) -> Iterator[bytes]:
+        """Still packed, which is how they reach another process fastest."""
+        if not sort:
+            return self._blocks(0, self._count, records)
+        ordered = self.in_order()
+        return iter(lambda: self._packed(islice(ordered, records)), b"")
+
+    def in_order(self) -> Iterator[Record]:
+        """Sorts runs that fit in memory where they lie, and merges them."""
+        runs = [(start, min(start + SORTED_RECORDS, self._count)) for start in range(0, self._count, SORTED_RECORDS)]
+        for start, end in runs:
+            records = sorted(self._read(start, end))
+            self._file.seek(start * self._layout.size)
+            self._file.write(self._packed(records))
+        return heapq.merge(*(self._read(start, end) for start, end in runs))
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _packed(self, records: Iterable[Record]) -> bytes:
+        return b"".join(starmap(self._layout.pack, records))
+
+    def _read(self, start: int, end: int) -> Iterator[Record]:
+        return chain.from_iterable(map(self._layout.iter_unpack, self._blocks(start, end, READ_RECORDS)))
+
+    def _blocks(self, start: int, end: int, records: int) -> Iterator[bytes]:
+        for first in range(start, end, records):
+            self._file.seek(first * self._layout.size)
+            yield self._file.read(min(records, end - first) * self._layout.size)

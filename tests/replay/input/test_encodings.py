@@ -13,8 +13,9 @@ from tests.replay.traces import HEADER, as_csv, read_into
 
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 WESTERN = ["métrics", "Größe", "año", "ÅÄÖ", "é", "€uro", "Zürich\u20131"]
+EARLY = 2000
 LATE = 8000
-"""More rows than one sample holds."""
+"""This many rows are more than the head from which the encoding is detected."""
 
 
 def ending_with(name, rows_before=0):
@@ -29,12 +30,20 @@ def last_name(data, **options):
 @pytest.mark.parametrize("encoding", [*UNICODE, "cp1252"])
 def test_western_names_need_no_flag(encoding):
     assert [last_name(ending_with(name).encode(encoding)) for name in WESTERN] == WESTERN
-    assert last_name(gzip.compress(ending_with("Größe", LATE).encode(encoding))) == "Größe"
+    assert last_name(gzip.compress(ending_with("Größe", EARLY).encode(encoding))) == "Größe"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_name_beyond_ascii_needs_the_flag_if_it_comes_late(encoding):
+    data = ending_with("Größe", LATE).encode(encoding)
+    with pytest.raises(UserError, match=f"^line {LATE + 2}: byte 0x.. cannot be decoded; .*--encoding"):
+        last_name(data)
+    assert last_name(data, encoding=encoding) == "Größe"
 
 
 @pytest.mark.parametrize("encoding", UNICODE)
 def test_unicode_is_read_in_silence(encoding, caplog):
-    names = ["узел", "日志", "😀"]
+    names = ["logs", "узел", "日志", "😀"]
     assert [last_name(ending_with(name).encode(encoding)) for name in names] == names
     assert caplog.messages == []
 
@@ -47,30 +56,38 @@ def test_a_character_may_lie_across_two_blocks(encoding):
         assert last_name(f"#{'-' * title}\n{ending_with(name)}".encode(encoding)) == name
 
 
-@pytest.mark.parametrize("rows_before", [0, LATE])
-def test_a_guessed_name_is_shown_with_its_line(rows_before, caplog):
-    last_name(ending_with("узел", rows_before).encode("cp1251"))
+@pytest.mark.parametrize(
+    "data",
+    [ending_with("узел").encode("cp1251"), b"# caf\xe9\n" + ending_with("café").encode()],
+    ids=["another code page", "a stray byte in UTF-8"],
+)
+def test_a_name_that_may_be_misread_comes_with_a_warning(data, caplog):
+    last_name(data)
     (warning,) = caplog.messages
-    assert warning.startswith(f"line {rows_before + 2}: read 'óçåë' as cp1252")
+    assert "read as cp1252" in warning
     assert "--encoding" in warning
-
-
-def test_bytes_outside_the_names_need_no_encoding(caplog):
-    assert last_name(f"使用量、ノード別\n{ending_with('logs')}".encode("shift_jis")) == "logs"
-    assert caplog.messages == []
 
 
 @pytest.mark.parametrize(
     ("data", "options", "line"),
     [
         (ending_with("ノード").encode("shift_jis"), {}, 2),
+        (f"使用量、ノード別\n{ending_with('logs')}".encode("shift_jis"), {}, 1),
         (ending_with("é", LATE).encode("cp1252"), {"encoding": "utf-8"}, LATE + 2),
         (ending_with("é", LATE).replace("logs", "é", 1).encode() + "1,é,a,1,1\n".encode("cp1252"), {}, LATE + 3),
         (ending_with("\ud800").encode("utf-16-be", "surrogatepass"), {"encoding": "utf-16-be"}, 2),
         (ending_with("logs").encode(), {"encoding": "utf-16"}, 1),
         (ending_with("logs").encode("utf-32-be"), {}, 1),
     ],
-    ids=["another code page", "the wrong flag", "two encodings", "half a pair", "no mark", "UTF-32 without a mark"],
+    ids=[
+        "another code page",
+        "in a title",
+        "the wrong flag",
+        "two encodings",
+        "half a pair",
+        "no mark",
+        "UTF-32 without a mark",
+    ],
 )
 def test_what_cannot_be_decoded_names_its_line_and_the_flag(data, options, line):
     with pytest.raises(UserError, match=f"^line {line}: .*--encoding"):

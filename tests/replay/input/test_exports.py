@@ -7,7 +7,7 @@ import pytest
 
 from agent.cli.main import main
 from agent.model.quantity import GI, KI, MI
-from agent.replay.input.cells import Decimal, parse_bytes
+from agent.replay.input.rows import Decimal, parse_bytes
 from tests.replay.traces import DAY, HOUR, as_csv, series
 
 

@@ -12,8 +12,17 @@ from hypothesis import strategies as st
 
 from agent.cli.main import main
 from agent.model.errors import UserError
-from agent.replay.input.cells import LARGEST_BYTES, LARGEST_CORES, Decimal, parse_bytes, parse_cores, parse_time
-from agent.replay.input.rows import COLUMNS, DELIMITERS, NODE_COLUMNS
+from agent.replay.input.rows import (
+    COLUMNS,
+    DELIMITERS,
+    LARGEST_BYTES,
+    LARGEST_CORES,
+    NODE_COLUMNS,
+    Decimal,
+    parse_bytes,
+    parse_cores,
+    parse_time,
+)
 from agent.replay.input.trace import Trace
 from tests.model.fuzzing import AWKWARD, EDITS, edited, outcome, seeded
 from tests.replay.traces import read_into

@@ -6,8 +6,7 @@ import random
 import pytest
 
 from agent.model.errors import UserError
-from agent.replay.input import spool
-from agent.replay.input.cells import Decimal, parse_bytes, parse_cores, parse_time
+from agent.replay.input.rows import Decimal, parse_bytes, parse_cores, parse_time
 from agent.replay.input.trace import Trace
 from tests.replay.traces import HEADER, as_csv, busy_fleet, read_into
 
@@ -87,7 +86,7 @@ def test_three_digits_after_a_mark_follow_the_files_decimal_mark() -> None:
 )
 def test_a_bad_row_is_named_with_its_cause(row: str, cause: str) -> None:
     with pytest.raises(UserError) as raised:
-        samples(f"{HEADER}\n\n0,w,n,1,1\n{row}\n600,w,n,1,1\n")
+        samples(f"{HEADER}\n\n0,w,n,1,1\n{row}\n" + "600,w,n,1,1\n" * 20)
     assert str(raised.value).startswith("line 4: ")
     assert cause in str(raised.value)
 
@@ -120,8 +119,8 @@ def test_missing_readings_can_be_left_out_and_are_never_zero() -> None:
 
 
 def test_a_shuffled_trace_is_sorted_in_runs(monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(spool, "SORTED_RECORDS", 50)
-    monkeypatch.setattr(spool, "READ_RECORDS", 7)
+    monkeypatch.setattr("agent.replay.input.trace.SORTED_RECORDS", 50)
+    monkeypatch.setattr("agent.replay.input.trace.READ_RECORDS", 7)
     rows = busy_fleet()
     shuffled = samples(as_csv(random.Random(1).sample(rows, len(rows))))
     assert [sample[0] for sample in shuffled] == [row[0] for row in rows]

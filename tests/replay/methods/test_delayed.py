@@ -1,5 +1,4 @@
-from agent.replay.methods.delayed import DelayedGrowth
-from agent.replay.methods.sizer import Requests
+from agent.replay.methods.sizer import DelayedGrowth, Requests
 
 
 class Echo:

@@ -7,8 +7,7 @@ from agent.model.pod import Workload
 from agent.model.quantity import CPU, MEMORY, MI
 from agent.model.sample import Memory, Sample
 from agent.model.size import Size
-from agent.replay.methods.ideal_pod import IdealPod
-from agent.replay.methods.replayed_daemon import ReplayedDaemon
+from agent.replay.methods.daemonfit import IdealPod, ReplayedDaemon
 from tests.replay.traces import DAY
 
 STEP, SAMPLES = 900, 3 * DAY // 900

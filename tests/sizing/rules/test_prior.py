@@ -7,7 +7,7 @@ from agent.model.reason import Reason
 from agent.model.rule import Experience, GroupFactor, NodeShape, SizeRule
 from agent.model.sample import Sample
 from agent.model.settings import Settings
-from agent.replay.methods.ideal_pod import IdealPod
+from agent.replay.methods.daemonfit import IdealPod
 from agent.sizing.decide.choice import decide
 from agent.sizing.rules.prior import rule_floor
 from agent.sizing.usage.demand import Estimate

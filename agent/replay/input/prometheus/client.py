@@ -20,7 +20,7 @@ from yarl import URL
 from agent import __version__
 from agent.kube.errors import jittered_delay
 from agent.model.errors import UserError
-from agent.replay.input.prometheus.labels import CADVISOR, KUBE_STATE, Naming, exporter_of, unexported
+from agent.replay.input.prometheus.metrics import CADVISOR, KUBE_STATE, Naming, exporter_of, unexported
 
 TOKEN_VARIABLE = "DAEMONFIT_PROMETHEUS_TOKEN"
 CONCURRENT_QUERIES = 4

@@ -1,4 +1,4 @@
-"""The recorded use and sizes of a DaemonSet's pods, a piece at a time."""
+"""When a DaemonSet had a pod on each node, and the recorded use and sizes of those pods, a piece at a time."""
 
 import asyncio
 from collections import defaultdict
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from agent.model.pod import Workload
+from agent.model.pod import SYSTEM_CRITICAL_CLASSES, Workload
 from agent.model.quantity import CPU, Resource
 from agent.model.sample import Memory, Sample
 from agent.model.size import Size, Sizes
@@ -186,3 +186,53 @@ async def _read_pods(prometheus: Prometheus, namespace: str, pods: list[str], pi
     for history in histories.values():
         history.init_sizes = {name: size.with_default_requests() for name, size in history.init_sizes.items()}
     return histories
+
+
+class Life(Struct, frozen=True):
+    """Some of a span's steps. It may have gaps, since a later node can get an earlier one's name."""
+
+    steps: int = 0
+    """One bit for each, the earliest lowest."""
+
+    def __or__(self, other: "Life") -> "Life":
+        return Life(self.steps | other.steps)
+
+    def __len__(self) -> int:
+        return self.steps.bit_count()
+
+    @property
+    def end(self) -> int:
+        """How many steps lie before it is over."""
+        return self.steps.bit_length()
+
+
+class Stay(Struct):
+    """Tells when one DaemonSet had pods on one node."""
+
+    life: Life = Life()
+    pods: dict[str, tuple[int, int]] = {}
+    """Each one's start and end, to the piece."""
+    critical: bool = False
+    """Its last pod had a critical priority class."""
+
+    def pods_during(self, piece: Span) -> set[str]:
+        return {pod for pod, (start, end) in self.pods.items() if start < piece.end and piece.start < end}
+
+
+async def find_stays(prometheus: Prometheus, workload: Workload, span: Span, named: bool) -> dict[str, Stay]:
+    """Returns the stays by node. Their pods are looked up only if they are to be `named`."""
+    stays: dict[str, Stay] = {}
+    query = f"count by (node, priority_class) ({pods_query(prometheus, workload)})"
+    for piece in span.pieces():
+        for series in await prometheus.over(query, piece.start + piece.step, piece.end, piece.step):
+            # A server may move the steps to round times, so only their order is taken from it.
+            steps = {max(int(time - piece.start - 1) // span.step, 0) for time, _ in series.values}
+            life = Life(sum(1 << step for step in steps) << (piece.start - span.start) // span.step)
+            stay = stays.setdefault(series["node"], Stay())
+            if life.end > stay.life.end:
+                stay.critical = series["priority_class"] in SYSTEM_CRITICAL_CLASSES
+            stay.life |= life
+        for node, pods in (await find_pods(prometheus, workload, piece)).items() if named else ():
+            known = stays.setdefault(node, Stay()).pods
+            known |= {pod: (known.get(pod, piece)[0], piece.end) for pod in pods}
+    return {node: stay for node, stay in stays.items() if stay.life}

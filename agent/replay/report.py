@@ -8,10 +8,10 @@ from typing import NamedTuple
 import jinja2
 
 from agent.model.quantity import DAY, GI, HOUR, MI
-from agent.replay.output import wording
-from agent.replay.output.timeline import EMPTY, SLOTS, PlotSeries
+from agent.replay import output
+from agent.replay.output import Summary, by_workload
 from agent.replay.play import Method, Player
-from agent.replay.summary import Summary, by_workload
+from agent.replay.score import EMPTY, SLOTS, PlotSeries
 
 DRAWN_PER_WORKLOAD = 4
 DRAWN_WORKLOADS = 100
@@ -46,7 +46,7 @@ def render_report(summary: Summary, players: Sequence[Player]) -> str:
     return template.render(
         summary=summary,
         drawn=drawn,
-        wording=wording,
+        output=output,
         Method=Method,
         width=PLOT_WIDTH,
         height=PLOT_HEIGHT,

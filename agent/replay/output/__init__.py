@@ -1,1 +1,0 @@
-"""A replay's result, for people and spreadsheets."""
