@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
-from agent.coordinator.live_fleet import LiveFleet
-from agent.coordinator.surveyor import Sampling
-from agent.coordinator.writers.sample_writer import REST_SECONDS
+from agent.coordinator.analysis import SampleTracker
+from agent.coordinator.mirrors import LiveFleet
+from agent.coordinator.writers.config_maps import SAMPLES_REST_SECONDS
+from agent.fleet.autoscaler import under_autoscaler
 from agent.fleet.birth.pipeline import birth_of
 from agent.fleet.birth.site import Site
 from agent.fleet.birth.stages import Birth
@@ -133,7 +134,7 @@ class Daemonfit(Naive):
             daemon_sets={str(WORKLOAD): DaemonSet(workload=WORKLOAD, pod=template)},
         )
         self._outages = outages
-        self._sampling = Sampling(START)
+        self._sampling = SampleTracker(START)
         self._saved_at = 0.0
 
     def birth(self, machine: Machine, now: float) -> int:
@@ -171,17 +172,17 @@ class Daemonfit(Naive):
         fleet.daemon_sets[str(WORKLOAD)] = replace(fleet.daemon_sets[str(WORKLOAD)], rolling_out=bool(world.outdated))
         # A few minutes past the hour, some of the losses come during a rollout.
         if self._is_down(now) or (now - START) % REPLICA_SECONDS == 300:
-            self._sampling = Sampling(now)
+            self._sampling = SampleTracker(now)
             fleet.adopt(SampleLog())
         if not self._is_down(now):
             self._coordinate(now)
 
     def _coordinate(self, now: float) -> None:
         fleet, policy = self._fleet, self.policy
-        self._sampling.survey(fleet, [policy], now)
+        self._sampling.adopt(self._sampling.prepare(fleet, under_autoscaler([policy]), now)(), fleet)
         self.marks = self._sampling.held or {}
         saved = fleet.saved_samples.get("", SampleLog())
-        if now - self._saved_at >= REST_SECONDS and (stored := to_save(fleet.samples, saved, now)):
+        if now - self._saved_at >= SAMPLES_REST_SECONDS and (stored := to_save(fleet.samples, saved, now)):
             fleet.saved_samples[""], self._saved_at = load(stored), now
         if now % LEARNING_SECONDS == 0:
             model = learn_model(policy, readings_of(policy, fleet.members(fleet.entries_of(WORKLOAD))), ["main"])

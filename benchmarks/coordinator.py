@@ -31,8 +31,8 @@ import psutil
 from aiohttp import web
 
 from agent.cli.coordinator import AUTOSCALERS
-from agent.coordinator.webhook.certificate_sync import CONFIGURATIONS
-from agent.coordinator.writers.history_writer import VISITS_PER_STEP
+from agent.coordinator.certificate import CONFIGURATIONS
+from agent.coordinator.writers.config_maps import VISITS_PER_TURN
 from agent.kube import paths
 from benchmarks.coordinator_api import CONTAINERS, DAEMONS, NAMESPACE, StandIn, node_name
 from benchmarks.coordinator_history import Stored, measure_stored, nodes_today, seed
@@ -120,7 +120,7 @@ class Probe:
 
     async def through_churn(self, replaced: int, daemonfit: list[str]) -> Churn:
         api, started, before = self._api, time.monotonic(), self._cpu()
-        seconds = api.nodes / VISITS_PER_STEP
+        seconds = api.nodes / VISITS_PER_TURN
 
         async def replace_nodes() -> None:
             for done in range(replaced):

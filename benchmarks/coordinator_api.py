@@ -9,7 +9,7 @@ from collections import defaultdict
 
 from aiohttp import web
 
-from agent.coordinator.webhook.certificate_sync import CONFIGURATIONS, NAME
+from agent.coordinator.certificate import CONFIGURATIONS, NAME
 from agent.fleet.history.day import KEPT_DAYS
 from agent.kube import paths
 from agent.kube.decoders.history import HISTORY_SELECTOR, history_name

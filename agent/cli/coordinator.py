@@ -68,10 +68,10 @@ def run(args: argparse.Namespace) -> int:
     import asyncio
 
     from agent.coordinator.service import CoordinatorOptions, serve
-    from agent.coordinator.writers.uninstall_writer import mark_uninstalled
+    from agent.coordinator.writers.policies import mark_uninstalled
     from agent.kube.credentials import load_credentials
 
-    if getattr(args, "mark_uninstalled", False):
+    if args.mark_uninstalled:
         return 0 if asyncio.run(mark_uninstalled(load_credentials(args.kubeconfig))) else 1
     options = CoordinatorOptions(
         namespace=args.namespace,
@@ -80,8 +80,8 @@ def run(args: argparse.Namespace) -> int:
         pending_timeout=args.pending_timeout,
         max_daemon_share=args.max_daemon_share,
         autoscaler=AUTOSCALERS[args.autoscaler],
-        node_name=getattr(args, "node_name", None),  # A program's own Namespace may lack it.
-        history_labels=getattr(args, "history_labels", ()),
+        node_name=args.node_name,
+        history_labels=args.history_labels,
     )
     asyncio.run(serve(load_credentials(args.kubeconfig), options))
     return 0

@@ -1,37 +1,73 @@
 """Work whose cost grows with the fleet. It runs in slices, a thread or a child, so that no webhook call waits."""
 
 import asyncio
+import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import msgspec
 
+from agent.coordinator.autoscaler import detect_autoscaler
 from agent.coordinator.learner import Job, fit_models
-from agent.coordinator.live_fleet import LiveFleet
-from agent.coordinator.surveyor import Sampling
-from agent.coordinator.telemetry import Telemetry
-from agent.fleet.autoscaler import SampleSurvey, Skew, under_autoscaler
+from agent.coordinator.mirrors import LiveFleet
+from agent.coordinator.telemetry import Subject, Telemetry
+from agent.fleet.autoscaler import SampleSurvey, Skew, survey_samples, under_autoscaler
 from agent.fleet.learning import Model, readings_of
 from agent.fleet.policy_status import Census, Findings, take_census
+from agent.fleet.samples import PURCHASE_SECONDS
 from agent.fleet.state import Fleet
-from agent.model.pod import Workload
+from agent.kube.client import Client
+from agent.model.pod import Pod, Workload
 from agent.model.policy import Autoscaler, Policy, by_target, governing, inheriting
+from agent.model.report import Sampled
+
+log = logging.getLogger(__name__)
 
 NODES_PER_SLICE = 100
-BREATH_SECONDS = 0.003
-"""Between slices: an answer takes several turns of the event loop."""
+PAUSE_SECONDS = 0.003
+"""The pause between slices. A webhook's answer takes several turns of the event loop."""
 CENSUS_SECONDS = 5
+DETECTION_SECONDS = 60
+LEARNING_CHECK_SECONDS = 1
 SURVEY_SECONDS = (1.0, 8.0)
 LEARNING_SECONDS = (5.0, 300.0)
 REST_PER_CPU_SECOND = 50
 
 
+class SampleTracker:
+    """Keeps the latest survey of a node autoscaler's samples. Only the event loop touches it."""
+
+    def __init__(self, started_at: float) -> None:
+        self.held: dict[str, tuple[Sampled, ...]] | None = None
+        """By node. None until the first survey."""
+        self.skews: dict[Workload, Skew] = {}
+        self._last = SampleSurvey(started_at=started_at, taken_at=started_at - PURCHASE_SECONDS)
+        self._newborns: list[Pod] = []
+
+    def note_birth(self, pod: Pod) -> None:
+        self._newborns.append(pod)
+
+    def prepare(self, fleet: Fleet, watched: Mapping[Workload, Policy], now: float) -> Callable[[], SampleSurvey]:
+        """Returns the next survey as a function. Given a snapshot, that may run in a thread."""
+        newborns, self._newborns = self._newborns, []
+        return partial(survey_samples, self._last, fleet, watched, newborns, now)
+
+    def adopt(self, survey: SampleSurvey, fleet: LiveFleet) -> None:
+        self._last, self.held, self.skews = survey, survey.held, survey.skews
+        fleet.adopt(survey.log)
+
+
 class FleetAnalysis:
-    def __init__(self, fleet: LiveFleet, sampling: Sampling, telemetry: Telemetry, leads: Callable[[], bool]) -> None:
+    """`detect`, `survey` and `learn` each return the seconds until their next turn."""
+
+    def __init__(
+        self, fleet: LiveFleet, samples: SampleTracker, telemetry: Telemetry, leads: Callable[[], bool]
+    ) -> None:
         self.autoscaler: Autoscaler | None = None
         self._fleet = fleet
-        self._sampling = sampling
+        self._samples = samples
         self._telemetry = telemetry
         self._leads = leads
         self._census: dict[Workload, Census] = {}
@@ -44,7 +80,7 @@ class FleetAnalysis:
         self._audited: dict[Workload, Skew] = {}
 
     def findings(self, policy: Policy) -> Findings | None:
-        """None for a policy that has not been counted yet."""
+        """Returns None for a policy that has not been counted yet."""
         if policy.target is None:
             return Findings(autoscaler=self.autoscaler)
         if policy.target not in self._census:
@@ -54,7 +90,7 @@ class FleetAnalysis:
             census=self._census[policy.target],
             model=model if target == policy.target else None,
             autoscaler=self.autoscaler,
-            skew=self._sampling.skews.get(policy.target),
+            skew=self._samples.skews.get(policy.target),
         )
 
     async def count(self, now: float) -> None:
@@ -63,30 +99,35 @@ class FleetAnalysis:
             census = {}
             for target in targets:
                 census[target] = take_census(self._fleet, target)
-                await asyncio.sleep(BREATH_SECONDS)
+                await asyncio.sleep(PAUSE_SECONDS)
             self._census, self._counted_at = census, now
 
+    async def detect(self, client: Client) -> float:
+        if (found := await detect_autoscaler(client)) != self.autoscaler:
+            log.info("node autoscaler: %s; --autoscaler overrides that", found)
+        self.autoscaler = found
+        return DETECTION_SECONDS
+
     async def survey(self, now: float) -> float:
-        """Returns the seconds until its next turn."""
         fleet = self._fleet
         peers = by_target(fleet.policies.values())
         # Under updateMode Off too, so that the sample is marked before an agent first acts.
         firsts = (governing(each, peers[each], ())[0] for each in peers if each and each.is_daemon_set)
         watched = under_autoscaler(policy for policy in firsts if policy and not policy.error)
-        snapshot = await fleet.snapshot(watched, BREATH_SECONDS) if watched else Fleet()
-        survey, spent = await asyncio.to_thread(_timed, self._sampling.prepare(snapshot, watched, now))
-        self._sampling.adopt(survey, fleet)
+        snapshot = await fleet.snapshot(watched, PAUSE_SECONDS) if watched else Fleet()
+        survey, spent = await asyncio.to_thread(_timed, self._samples.prepare(snapshot, watched, now))
+        self._samples.adopt(survey, fleet)
         if self._leads():
             self._audit_skews()
         return _rest(spent, SURVEY_SECONDS)
 
-    async def learn(self, now: float) -> None:
+    async def learn(self, now: float) -> float:
         """Refits when a policy has changed or the rest is over."""
         every = self._fleet.policies.values()
         policies = [inheriting(policy, every) for policy in every if not policy.error] if self._leads() else []
         specs = {(policy.namespace, policy.name, policy.generation) for policy in policies}
         if specs == self._learned_for and 0 < self._learning_due - now <= LEARNING_SECONDS[1]:
-            return
+            return LEARNING_CHECK_SECONDS
 
         with self._telemetry.learning.track_inprogress():
             jobs = [await self._job(policy, policy.target) for policy in policies if policy.target]
@@ -100,6 +141,7 @@ class FleetAnalysis:
         self._telemetry.learning_seconds.inc(spent)
         self._last_fit = spent or self._last_fit
         self._learned_for, self._learning_due = specs, now + _rest(self._last_fit, LEARNING_SECONDS)
+        return LEARNING_CHECK_SECONDS
 
     async def _job(self, policy: Policy, target: Workload) -> Job:
         fleet, parts = self._fleet, []
@@ -107,31 +149,23 @@ class FleetAnalysis:
         for start in range(0, len(entries), NODES_PER_SLICE):
             if readings := readings_of(policy, fleet.members(entries[start : start + NODES_PER_SLICE])):
                 parts.append(msgspec.msgpack.encode(readings))
-            await asyncio.sleep(BREATH_SECONDS)
+            await asyncio.sleep(PAUSE_SECONDS)
         return Job(policy, list(daemon_set.template if daemon_set else policy.fleet.rules), parts)
 
     def _audit_skews(self) -> None:
-        skews = self._sampling.skews
+        skews = self._samples.skews
         for workload, skew in skews.items():
             known = self._audited.get(workload)
             if known is None or (known.pod, known.cause) != (skew.pod, skew.cause):
-                self._telemetry.audit(
-                    "sample-skewed",
-                    skew.cause,
-                    node=skew.node,
-                    namespace=workload.namespace,
-                    pod=skew.pod,
-                    message=skew.message,
-                    before=skew.sizes,
-                    after=skew.reference,
-                    pod_uid=skew.pod_uid,
-                    policy=self._fleet.governing_policy(workload),
-                )
+                policy = self._fleet.governing_policy(workload)
+                subject = Subject(workload.namespace, skew.node, skew.pod, skew.pod_uid, policy)
+                sizes = skew.sizes, skew.reference
+                self._telemetry.audit("sample-skewed", skew.cause, subject, skew.message, sizes=sizes)
         self._audited = skews
 
 
 def _timed(work: Callable[[], SampleSurvey]) -> tuple[SampleSurvey, float]:
-    """With the CPU seconds that it took."""
+    """Returns the survey, and the CPU seconds that it took."""
     started = time.thread_time()
     return work(), time.thread_time() - started
 

@@ -14,7 +14,7 @@ STATUS_MAP = f"{paths.config_maps('kube-system')}/{STATUS_NAME}"
 ALL_MAPS = paths.collection("/api/v1", None, "configmaps")
 
 
-class Sighting(NamedTuple):
+class Detection(NamedTuple):
     autoscaler: Autoscaler
     elsewhere: str | None = None
     """The `namespace/name` of a status ConfigMap outside kube-system."""
@@ -32,19 +32,19 @@ async def detect_autoscaler(client: Client) -> Autoscaler:
     return (await look_for_autoscaler(client)).autoscaler
 
 
-async def look_for_autoscaler(client: Client) -> Sighting:
+async def look_for_autoscaler(client: Client) -> Detection:
     """Raises ApiError when it cannot tell. Karpenter's CRDs alone buy no node, so it takes a NodePool."""
     for path in NODE_POOLS:
         if await _items(client, path, limit=1):
-            return Sighting(Autoscaler.KARPENTER)
+            return Detection(Autoscaler.KARPENTER)
     # A role from an older chart allows only this look.
     if await _get(client, STATUS_MAP):
-        return Sighting(Autoscaler.CLUSTER_AUTOSCALER)
+        return Detection(Autoscaler.CLUSTER_AUTOSCALER)
     # From the API server's cache: etcd would have to read every ConfigMap.
     found = await _items(client, ALL_MAPS, fieldSelector=f"metadata.name={STATUS_NAME}", resourceVersion="0")
     if not found:
-        return Sighting(Autoscaler.NONE)
-    return Sighting(Autoscaler.CLUSTER_AUTOSCALER, f"{found[0].metadata.namespace}/{STATUS_NAME}")
+        return Detection(Autoscaler.NONE)
+    return Detection(Autoscaler.CLUSTER_AUTOSCALER, f"{found[0].metadata.namespace}/{STATUS_NAME}")
 
 
 async def _items(client: Client, path: str, **params: Param) -> tuple[_Item, ...]:

@@ -24,11 +24,11 @@ class Job(Struct, frozen=True):
     policy: Policy
     containers: list[str]
     readings: list[bytes]
-    """Each is a list of Readings, as MessagePack."""
+    """Each is a list of NeedReadings, as MessagePack."""
 
 
 async def fit_models(jobs: list[Job]) -> tuple[list[Model | None], float]:
-    """None for a fit that failed. Also returns the CPU seconds spent."""
+    """Returns a model for each job, or None where the fit failed, and the CPU seconds spent."""
     if not any(job.readings for job in jobs):
         return [_fit(job) for job in jobs], 0
     pipe = asyncio.subprocess.PIPE

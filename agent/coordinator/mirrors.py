@@ -1,19 +1,23 @@
-"""The collections that the coordinator follows."""
+"""The collections that the coordinator follows, and the view of the fleet that they keep current."""
 
+import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from copy import copy
 from typing import Any
 
 import msgspec
 from msgspec.structs import asdict, replace
 
-from agent.coordinator.live_fleet import LiveFleet
+from agent.fleet.birth.recovery import WITHDRAWAL_SECONDS, is_unplaced
 from agent.fleet.birth.site import attended_node
 from agent.fleet.conditions import Condition, report_conditions
 from agent.fleet.coverage import ClusterPolicyStatus, CoverageFacts
 from agent.fleet.policy_status import PolicyStatus
+from agent.fleet.samples import SampleLog
+from agent.fleet.state import Fleet
 from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.decoders.daemon_sets import parse_daemon_set
@@ -40,23 +44,62 @@ from agent.model.daemon_set import AGENT_SELECTOR, DaemonSet
 from agent.model.node import Node
 from agent.model.pod import Pod, Workload
 from agent.model.policy import Policy
-from agent.model.report import NodeReport, ReportStatus
+from agent.model.report import DaemonReport, NodeReport, ReportStatus
 
 log = logging.getLogger(__name__)
 
 AGENT_NAME = "daemonfit-agent"
-
 PolicyObject = tuple[Policy, PolicyStatus]
+
+
+class LiveFleet(Fleet, frozen=True, kw_only=True):
+    """The fleet as the coordinator keeps it. It changes on the event loop only; a thread gets a snapshot."""
+
+    unplaced: dict[tuple[str | None, Workload | None], float] = {}
+    entries: dict[Workload, dict[str, DaemonReport]] = {}
+
+    def index(self, old: NodeReport | None, new: NodeReport | None) -> None:
+        """Keeps `entries` in step with a report that has come, changed or gone."""
+        kept = {entry.workload: entry for entry in reversed(new.spec.daemons)} if new else {}
+        if new:
+            for workload, entry in kept.items():
+                self.entries.setdefault(workload, {})[new.name] = entry
+        if old:
+            for workload in {entry.workload for entry in old.spec.daemons} - kept.keys():
+                del self.entries[workload][old.name]
+                if not self.entries[workload]:
+                    del self.entries[workload]
+
+    def note_departure(self, pod: Pod, now: float) -> None:
+        """A node without a report has nowhere to keep a withdrawal, so each replica remembers for itself."""
+        if is_unplaced(pod):
+            for key in [key for key, at in self.unplaced.items() if now - at >= WITHDRAWAL_SECONDS]:
+                del self.unplaced[key]
+            self.unplaced[pod.node, pod.workload] = now
+
+    def adopt(self, samples: SampleLog) -> None:
+        self.samples.lows.clear()
+        self.samples.lows.update(samples.lows)
+
+    async def snapshot(self, workloads: Iterable[Workload], pause_seconds: float) -> Fleet:
+        """Copies the fleet with only these DaemonSets' `entries`, pausing for webhook calls after each."""
+        entries = {}
+        for workload in workloads:
+            entries[workload] = dict(self.entries.get(workload, {}))
+            await asyncio.sleep(pause_seconds)
+        # The records in the mappings never change, and so can be shared.
+        copies = {name: copy(value) for name, value in asdict(self).items()}
+        return replace(Fleet(**copies), entries=entries, samples=SampleLog(dict(self.samples.lows)))
 
 
 class StoredReport(NodeReport, frozen=True, kw_only=True):
     conditions: tuple[Condition, ...] = ()
-    """Of its status. No agent reads them."""
+    """The conditions in its status, which no agent reads."""
 
 
 class Mirrors:
     def __init__(
-        self, client: Client, namespace: str, on_birth: Callable[[Pod], None], max_daemon_share: float | None = None
+        self, client: Client, namespace: str, on_birth: Callable[[Pod], None], max_daemon_share: float | None
     ) -> None:
         self._on_birth = on_birth
         self.on_node_change: Callable[[Node | None, Node | None], None] = lambda old, new: None
@@ -65,17 +108,21 @@ class Mirrors:
         self.active_reports: set[str] = set()
         """Those with a request or a status: few, even in a large fleet."""
         self.coverage_changed = True
-        """Set when `facts` has changed. Its reader clears it."""
+        """Set when `coverage_facts` has changed. Its reader clears it."""
         self._specs: dict[str, Policy] = {}
         self._ready_agents: Counter[str] = Counter()
         """By node. A surge has two."""
         self.policies = Mirror(client, paths.POLICIES, _parse_policy_object, on_change=self._policy_changed)
         self.reports = Mirror(client, paths.REPORTS, _parse_stored_report, on_change=self._report_changed)
-        vpas = Mirror(client, paths.vpas(), parse_vpa, on_change=self._estate_changed, optional=True)
+        vpas = Mirror(client, paths.vpas(), parse_vpa, on_change=self._coverage_fact_changed, optional=True)
         self.daemon_sets = Mirror(client, paths.DAEMON_SETS, parse_daemon_set, on_change=self._daemon_set_changed)
-        self.namespaces = Mirror(client, NAMESPACES, parse_namespace, on_change=self._estate_changed)
+        self.namespaces = Mirror(client, NAMESPACES, parse_namespace, on_change=self._coverage_fact_changed)
         self.cluster_policies = Mirror(
-            client, paths.CLUSTER_POLICIES, _parse_cluster_policy_object, on_change=self._estate_changed, optional=True
+            client,
+            paths.CLUSTER_POLICIES,
+            _parse_cluster_policy_object,
+            on_change=self._coverage_fact_changed,
+            optional=True,
         )
         limit_ranges = Mirror(client, paths.limit_ranges(), parse_limit_range)
         quotas = Mirror(client, QUOTAS, parse_quota)
@@ -124,6 +171,10 @@ class Mirrors:
     def synced(self) -> bool:
         return all(mirror.synced.is_set() for mirror in self._needed)
 
+    async def until_synced(self) -> None:
+        for mirror in self._needed:
+            await mirror.synced.wait()
+
     @property
     def healthy(self) -> bool:
         return all(mirror.healthy for mirror in self._needed)
@@ -132,8 +183,8 @@ class Mirrors:
     def coverage_healthy(self) -> bool:
         return self.namespaces.healthy and self.cluster_policies.healthy
 
-    def facts(self) -> CoverageFacts:
-        """A copy, for a thread."""
+    def coverage_facts(self) -> CoverageFacts:
+        """Returns a copy, which a thread may read."""
         return CoverageFacts(
             cluster_policies=[policy for policy, _ in self.cluster_policies.items.values()],
             daemon_sets=list(self.daemon_sets.items.values()),
@@ -143,7 +194,7 @@ class Mirrors:
             vpas=list(self.fleet.vpas.values()),
         )
 
-    def _estate_changed(self, old: object, new: object) -> None:
+    def _coverage_fact_changed(self, old: object, new: object) -> None:
         self.coverage_changed = True
 
     def _daemon_set_changed(self, old: DaemonSet | None, new: DaemonSet | None) -> None:

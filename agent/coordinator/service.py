@@ -1,6 +1,7 @@
 """Puts the coordinator together, and runs it until SIGTERM."""
 
 import asyncio
+import gc
 import logging
 import secrets
 import signal
@@ -17,42 +18,34 @@ from msgspec import Struct
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from agent import __version__
-from agent.coordinator.analysis import FleetAnalysis
-from agent.coordinator.autoscaler import detect_autoscaler
-from agent.coordinator.cache_freezer import CacheFreezer
-from agent.coordinator.drain_watch import DrainWatch
-from agent.coordinator.lease import Lease
+from agent.coordinator.analysis import FleetAnalysis, SampleTracker
+from agent.coordinator.certificate import CertificateSync
+from agent.coordinator.leader import Lease, Writer, WriterContext
 from agent.coordinator.mirrors import Mirrors
-from agent.coordinator.surveyor import Sampling
 from agent.coordinator.telemetry import Telemetry
-from agent.coordinator.webhook.certificate_sync import CertificateSync
-from agent.coordinator.webhook.node_lookup import look_up_node
-from agent.coordinator.webhook.reach import ReachCheck
-from agent.coordinator.webhook.server import Webhooks
-from agent.coordinator.writers.cluster_policy_writer import ClusterPolicyWriter
-from agent.coordinator.writers.condition_writer import ConditionWriter
-from agent.coordinator.writers.history_writer import HistoryWriter
-from agent.coordinator.writers.policy_writer import PolicyWriter
-from agent.coordinator.writers.report_writer import ReportWriter
-from agent.coordinator.writers.sample_writer import SampleWriter
+from agent.coordinator.webhooks import ReachCheck, Webhooks, look_up_node
+from agent.coordinator.writers.config_maps import HistoryWriter, SampleWriter
+from agent.coordinator.writers.policies import ClusterStatusWriter, GeneratedPolicyWriter, PolicyStatusWriter
+from agent.coordinator.writers.reports import ConditionWriter, ReportWriter, StuckPodWriter
 from agent.fleet.birth.recovery import stranded_pods
+from agent.fleet.disruption import gives_way
+from agent.fleet.state import Fleet
 from agent.host.output import LineWriter
+from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.credentials import Credentials
+from agent.kube.decoders.pods import parse_pod
 from agent.kube.errors import ApiError, jittered_delay
+from agent.model.daemon_set import COORDINATOR_SELECTOR
 from agent.model.errors import UserError
 from agent.model.policy import Autoscaler
 
 log = logging.getLogger(__name__)
 
+DRAIN_CHECK_SECONDS = 3
+FREEZE_SECONDS = 1
+FREEZES_PER_FULL_PASS = 3600
 Address = tuple[str | None, int]
-
-LEASE_SECONDS = 3
-CERTIFICATE_SECONDS = 10
-UNSETTLED_CERTIFICATE_SECONDS = 1
-REPORT_SECONDS = 0.5
-POLICY_SECONDS = 1
-DETECTION_SECONDS = 60
 FAILURE_CAP_SECONDS = 10
 SHUTDOWN_SECONDS = 3
 THREAD_SWITCH_SECONDS = 0.0002
@@ -67,8 +60,8 @@ class CoordinatorOptions(Struct, frozen=True, kw_only=True):
     max_daemon_share: float | None
     autoscaler: Autoscaler | None
     """None has it detected."""
-    node_name: str | None = None
-    history_labels: tuple[str, ...] = ()
+    node_name: str | None
+    history_labels: tuple[str, ...]
 
 
 async def serve(credentials: Credentials, options: CoordinatorOptions) -> None:
@@ -87,37 +80,36 @@ class Coordinator:
         self._telemetry = telemetry
         self._options = options
         self._client = client
-        self._sampling = Sampling(time.time())
-        self._mirrors = Mirrors(client, options.namespace, self._sampling.note_birth, options.max_daemon_share)
+        namespace = options.namespace
+        self._samples = samples = SampleTracker(time.time())
+        self._mirrors = mirrors = Mirrors(client, namespace, samples.note_birth, options.max_daemon_share)
+        fleet = mirrors.fleet
         # On the host's network, successive pods share a host name.
-        self._lease = Lease(client, options.namespace, f"{socket.gethostname()}_{secrets.token_hex(4)}")
-        self._certificates = CertificateSync(client, options.namespace, self._lease.is_held)
-        self._reach = ReachCheck(client, self._mirrors.fleet, self._certificates, telemetry)
-        self._analysis = FleetAnalysis(self._mirrors.fleet, self._sampling, telemetry, self._may_write)
+        self._lease = Lease(client, namespace, f"{socket.gethostname()}_{secrets.token_hex(4)}")
+        self._certificates = CertificateSync(client, namespace, self._lease.is_held)
+        self._reach = ReachCheck(client, fleet, self._certificates, telemetry)
+        self._drain = DrainWatch(client, fleet, namespace, options.node_name)
+
+        # A budget that is counted from a stale cache could be spent twice.
+        context = WriterContext(client, telemetry, lambda: self._lease.is_held() and mirrors.healthy)
+        self._analysis = FleetAnalysis(fleet, samples, telemetry, context.may_write)
         self._analysis.autoscaler = options.autoscaler
-        self._policies = PolicyWriter(client, self._mirrors, self._analysis, telemetry, self._may_write)
-        self._cluster_policies = ClusterPolicyWriter(client, self._mirrors, telemetry, self._may_write)
-        self._drain = DrainWatch(client, self._mirrors.fleet, options.namespace, options.node_name)
-        self._conditions = ConditionWriter(client, self._mirrors, telemetry, self._may_write)
-        self._samples = SampleWriter(client, options.namespace, self._mirrors.fleet, self._sampling, self._may_write)
-        self._history = HistoryWriter(
-            client, options.namespace, self._mirrors.fleet, self._may_write, options.history_labels
-        )
-        self._mirrors.on_node_change = self._history.node_changed
-        self._mirrors.on_report_change = self._history.report_changed
-        self._reports = ReportWriter(
-            client,
-            self._mirrors,
-            self._sampling,
-            telemetry,
-            may_write=self._may_write,
-            webhooks_work=self._certificates.webhooks_work,
-            pending_timeout=options.pending_timeout,
-            webhooks_miss=self._reach.is_missed,
-        )
+        self._history = HistoryWriter(context, namespace, fleet, options.history_labels)
+        mirrors.on_node_change, mirrors.on_report_change = self._history.node_changed, self._history.report_changed
+        with_webhooks = context.only_if(lambda: self._certificates.ready)
+        self._writers: list[Writer] = [
+            pods := StuckPodWriter(with_webhooks, fleet, options.pending_timeout),
+            ReportWriter(with_webhooks, mirrors, samples, pods, self._reach.serves),
+            ConditionWriter(context, mirrors),
+            PolicyStatusWriter(context, mirrors, self._analysis),
+            generated := GeneratedPolicyWriter(context, mirrors),
+            ClusterStatusWriter(context, mirrors, generated),
+            SampleWriter(context, namespace, fleet, samples),
+            self._history,
+        ]
 
     async def run(self, stop: asyncio.Event) -> None:
-        mirrors, options = self._mirrors, self._options
+        mirrors, options, freezer = self._mirrors, self._options, CacheFreezer()
         webhooks = Webhooks(
             lambda: mirrors.fleet if mirrors.synced else None,
             partial(look_up_node, self._client, mirrors.fleet),
@@ -130,22 +122,17 @@ class Coordinator:
         ):
             loops = [
                 *(mirror.run() for mirror in mirrors.all),
-                self._repeat("lease", self._keep_lease),
-                self._repeat("certificate", self._keep_certificate),
-                self._repeat("reach", self._reach.step),
-                self._repeat("report", self._write_reports),
-                self._repeat("policy", self._write_policies),
-                self._repeat("cluster-policy", self._write_cluster_policies),
-                self._repeat("conditions", self._write_conditions),
-                self._repeat("sampling", self._survey),
-                self._repeat("samples", self._samples.step),
-                self._repeat("history", self._history.step),
-                self._repeat("learning", self._learn),
-                self._repeat("drain", self._drain.check),
-                self._repeat("garbage", CacheFreezer().step),
+                *(self._repeat(writer.step, writer.turn) for writer in self._writers),
+                self._repeat("lease", lambda _: self._lease.acquire_or_renew()),
+                self._repeat("certificate", self._certificates.reconcile),
+                self._repeat("reach", lambda _: self._reach.probe()),
+                self._repeat("sampling", self._analysis.survey, after=mirrors.until_synced),
+                self._repeat("learning", self._analysis.learn),
+                self._repeat("drain", lambda _: self._drain.check()),
+                self._repeat("garbage", lambda _: freezer.freeze()),
             ]
             if options.autoscaler is None:
-                loops.append(self._repeat("autoscaler", self._detect_autoscaler))
+                loops.append(self._repeat("autoscaler", lambda _: self._analysis.detect(self._client)))
             tasks = [group.create_task(loop) for loop in loops]
             log.info("daemonfit %s coordinates from namespace %s", __version__, options.namespace)
             await stop.wait()
@@ -157,61 +144,21 @@ class Coordinator:
                     await last_step()
         log.info("stopped")
 
-    def _may_write(self) -> bool:
-        """A budget that is counted from a stale cache could be spent twice."""
-        return self._lease.is_held() and self._mirrors.healthy
-
-    async def _repeat(self, name: str, step: Callable[[], Awaitable[float]]) -> None:
-        """`step` returns the seconds until its next turn."""
+    async def _repeat(
+        self, name: str, step: Callable[[float], Awaitable[float]], after: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
+        """Runs `step` for ever. It is given the time, and returns the seconds until its next turn."""
+        if after:
+            await after()
         failures = 0
         while True:
             try:
-                delay, failures = await step(), 0
+                delay, failures = await step(time.time()), 0
             except Exception as error:
                 failures += 1
                 delay = jittered_delay(failures, 1, FAILURE_CAP_SECONDS)
-                log.warning("%s: %s", name, error, exc_info=not isinstance(error, ApiError))
-                self._telemetry.errors.labels(name).inc()
+                self._telemetry.report_error(name, name, error)
             await asyncio.sleep(delay)
-
-    async def _keep_lease(self) -> float:
-        await self._lease.acquire_or_renew()
-        return LEASE_SECONDS
-
-    async def _keep_certificate(self) -> float:
-        await self._certificates.reconcile(time.time())
-        return CERTIFICATE_SECONDS if self._certificates.settled else UNSETTLED_CERTIFICATE_SECONDS
-
-    async def _write_reports(self) -> float:
-        if self._may_write() and self._certificates.ready:
-            await self._reports.reconcile(time.time())
-        return REPORT_SECONDS
-
-    async def _write_policies(self) -> float:
-        if self._may_write():
-            await self._policies.reconcile(time.time())
-        return POLICY_SECONDS
-
-    async def _write_cluster_policies(self) -> float:
-        await self._cluster_policies.reconcile(time.time())
-        return POLICY_SECONDS
-
-    async def _write_conditions(self) -> float:
-        await self._conditions.reconcile(time.time())
-        return POLICY_SECONDS
-
-    async def _learn(self) -> float:
-        await self._analysis.learn(time.time())
-        return POLICY_SECONDS
-
-    async def _survey(self) -> float:
-        return await self._analysis.survey(time.time()) if self._mirrors.synced else REPORT_SECONDS
-
-    async def _detect_autoscaler(self) -> float:
-        if (found := await detect_autoscaler(self._client)) != self._analysis.autoscaler:
-            log.info("node autoscaler: %s; --autoscaler overrides that", found)
-        self._analysis.autoscaler = found
-        return DETECTION_SECONDS
 
     def _probes(self) -> web.Application:
         async def health(_: web.Request) -> web.Response:
@@ -245,7 +192,7 @@ class Coordinator:
         grants = (grant for name in self._mirrors.active_reports for grant in reports[name].status.grants)
         telemetry.slots.set(sum(grant.completed_at is None for grant in grants))
         telemetry.skewed.clear()
-        for workload, skew in self._sampling.skews.items():
+        for workload, skew in self._samples.skews.items():
             telemetry.skewed.labels(*workload, skew.cause).set(1)
         telemetry.shrinking_stopped.clear()
         for policy in self._mirrors.fleet.policies.values():
@@ -274,3 +221,39 @@ async def _listening(
         yield
     finally:
         await runner.cleanup()
+
+
+class DrainWatch:
+    """Looks at the other replicas while this one's node is being drained."""
+
+    def __init__(self, client: Client, fleet: Fleet, namespace: str, node_name: str | None) -> None:
+        self._client, self._fleet, self._namespace, self._node_name = client, fleet, namespace, node_name
+        self.gives_way = False
+
+    async def check(self) -> float:
+        """Returns the seconds until its next turn."""
+        node, replicas = self._fleet.nodes.get(self._node_name or ""), []
+        try:
+            if node and node.draining:
+                replicas = await self._client.list(
+                    paths.pods(self._namespace), parse_pod, labelSelector=COORDINATOR_SELECTOR
+                )
+        finally:
+            self.gives_way = gives_way(replicas, self._fleet.nodes, time.time())
+        return DRAIN_CHECK_SECONDS
+
+
+class CacheFreezer:
+    """Keeps Python's cycle collector off the caches: a pass over thousands of reports stalls every webhook call."""
+
+    def __init__(self) -> None:
+        self._freezes = 0
+
+    async def freeze(self) -> float:
+        """Frozen objects are still freed by reference counting. The rare full pass finds those in cycles."""
+        self._freezes += 1
+        if self._freezes % FREEZES_PER_FULL_PASS == 0:
+            gc.unfreeze()
+        gc.collect()
+        gc.freeze()
+        return FREEZE_SECONDS

@@ -1,16 +1,40 @@
 """Audit lines and metrics."""
 
+import logging
 import time
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
+from agent.kube.errors import ApiError
 from agent.model.audit import policy_fields
 from agent.model.policy import Policy
+from agent.model.report import DaemonReport
 from agent.model.size import Sizes
 from agent.model.wire import format_time, to_wire
 
+log = logging.getLogger(__name__)
+
 _PREFIX = "daemonfit_coordinator_"
+
+
+class Subject(NamedTuple):
+    """What an audit line is about, as far as that is known."""
+
+    namespace: str
+    node: str = ""
+    pod: str = ""
+    pod_uid: str = ""
+    policy: Policy | None = None
+
+
+def reported_evidence(entry: DaemonReport | None) -> dict[str, object]:
+    """Returns the audit fields that tell what the node's agent went by."""
+    if entry is None:
+        return {}
+    known = {"podUid": entry.pod_uid, "reason": entry.reason, "used": entry.used, "kills": entry.kills}
+    return {"evidence": to_wire(known | {"rescues": entry.rescues})}
 
 
 class Telemetry:
@@ -67,31 +91,33 @@ class Telemetry:
     def count_request(self, method: str, status: int) -> None:
         self._requests.labels(method, str(status)).inc()
 
+    def report_error(self, step: str, what: str, error: Exception) -> None:
+        log.warning("%s: %s", what, error, exc_info=not isinstance(error, ApiError))
+        self.errors.labels(step).inc()
+
     def audit(
         self,
         event: str,
         reason: str,
-        *,
-        node: str,
-        namespace: str,
-        pod: str,
+        subject: Subject,
         message: str = "",
-        before: Sizes | None = None,
-        after: Sizes | None = None,
-        pod_uid: str = "",
-        policy: Policy | None = None,
+        *,
+        sizes: tuple[Sizes | None, Sizes | None] = (None, None),
         more: Mapping[str, object] | None = None,
     ) -> None:
+        """Counts an event and writes its line. `sizes` are those before and after it."""
         self._events.labels(event, reason).inc()
+        before, after = sizes
         line = {
             "time": format_time(time.time()),
             "event": event,
-            "node": node,
-            "namespace": namespace,
-            "pod": pod,
+            "node": subject.node,
+            "namespace": subject.namespace,
+            "pod": subject.pod,
             "reason": reason,
             "message": message,
             "before": to_wire(before or {}),
             "after": to_wire(after or {}),
         }
-        self._write_line({**line, **({"podUid": pod_uid} if pod_uid else {}), **policy_fields(policy), **(more or {})})
+        uid = {"podUid": subject.pod_uid} if subject.pod_uid else {}
+        self._write_line({**line, **uid, **policy_fields(subject.policy), **(more or {})})

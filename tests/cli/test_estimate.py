@@ -11,7 +11,7 @@ import pytest
 from aiohttp import web
 
 from agent.cli.main import main
-from agent.coordinator.webhook.certificate import issue
+from agent.coordinator.certificate import issue
 from agent.model.quantity import MI
 from agent.replay import estimate as replay
 from agent.replay.input.prometheus import client as prometheus

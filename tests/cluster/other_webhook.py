@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
-from agent.coordinator.webhook.certificate import issue
+from agent.coordinator.certificate import issue
 from tests.testbed import wait_for
 
 PORT = 10443

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from agent.coordinator.webhook import certificate
-from agent.coordinator.webhook.certificate_sync import CONFIGURATIONS, CURRENT
+from agent.coordinator import certificate
+from agent.coordinator.certificate import CONFIGURATIONS, CURRENT
 from agent.model.pod import TEMPLATE_ANNOTATION
 from agent.model.quantity import DAY
 from tests.cluster.kit import container, daemon_set, mebibytes, policy, stays, uid

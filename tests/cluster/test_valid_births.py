@@ -7,7 +7,7 @@ from copy import deepcopy
 import pytest
 from msgspec import Raw
 
-from agent.coordinator.webhook.admission import Request, sizing_patch
+from agent.coordinator.webhooks import Request, sizing_patch
 from agent.fleet.birth.pipeline import fulfil
 from agent.fleet.birth.sources import Source, Wish
 from agent.kube.decoders.pods import parse_pod
@@ -106,7 +106,8 @@ def test_a_sized_pod_is_valid(cluster, space, seed):
         sizes = fulfil(pod, random_wish(rng, pod), random_policy(rng), rules).sizes
         if sizes != pod.spec_sizes:
             sized += 1
-            born = patched(seen, sizing_patch(Request("uid", object=Raw(raw)), pod.spec_sizes, sizes))
+            patch = sizing_patch(Request("uid", object=Raw(raw)), pod.spec_sizes, sizes, pod.spec_sizes, "", None)
+            born = patched(seen, patch)
             refused += filter(None, [refusal(born)])
     assert not refused, "\n".join(refused)
     assert sized == PODS

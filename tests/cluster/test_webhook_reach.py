@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from agent.coordinator.webhook.certificate_sync import CONFIGURATIONS
+from agent.coordinator.certificate import CONFIGURATIONS
 from tests.cluster.kit import container, daemon_set
 from tests.testbed import wait_for
 

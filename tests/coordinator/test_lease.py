@@ -1,6 +1,6 @@
 import pytest
 
-from agent.coordinator.lease import DURATION_SECONDS, WRITE_SECONDS, Lease
+from agent.coordinator.leader import DURATION_SECONDS, WRITE_SECONDS, Lease
 from tests.coordinator.fake_api import FakeApi
 
 

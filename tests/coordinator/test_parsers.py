@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 
 from agent.coordinator.mirrors import parse_report_keeping_status
-from agent.coordinator.webhook import admission
+from agent.coordinator.webhooks import NODE_NAME_EXTRA, deny, eviction_in, parse_request, pod_in, sizing_patch
 from agent.fleet.policy_status import PolicyStatus
 from agent.fleet.state import Quota, left_for
 from agent.kube.decoders.daemon_sets import parse_daemon_set
@@ -159,7 +159,7 @@ def test_no_value_in_a_spec_hides_a_slot(value, stride):
 
 
 def whole_review(subject):
-    user = {"extra": {admission.NODE_NAME_EXTRA: ["a"]}}
+    user = {"extra": {NODE_NAME_EXTRA: ["a"]}}
     return {
         "request": {"uid": "call", "namespace": "ns", "name": "a", "dryRun": True, "userInfo": user, "object": subject}
     }
@@ -167,7 +167,7 @@ def whole_review(subject):
 
 def reviews(document, value, stride, edits):
     bodies = damaged(document, value, stride, edits)
-    requests = (outcome(admission.parse_request, body) for body in bodies)
+    requests = (outcome(parse_request, body) for body in bodies)
     return [request for request in requests if not isinstance(request, ValueError)]
 
 
@@ -176,10 +176,11 @@ def reviews(document, value, stride, edits):
 def test_the_patch_for_any_readable_pod_gives_it_the_sizes(value, stride, edits):
     newborn = {"metadata": objects.pod()["metadata"], "spec": objects.pod()["spec"]}
     for request in reviews(whole_review(newborn), value, stride, edits):
-        if not isinstance(born := outcome(admission.pod_in, request), Pod) or not born.workload:
+        if not isinstance(born := outcome(pod_in, request), Pod) or not born.workload:
             continue
-        wanted = {name: size.replacing(MEMORY, 12345, None) for name, size in born.spec_sizes.items()}
-        if isinstance(patch := outcome(admission.sizing_patch, request, born.spec_sizes, wanted), ValueError):
+        before = born.spec_sizes
+        wanted = {name: size.replacing(MEMORY, 12345, None) for name, size in before.items()}
+        if isinstance(patch := outcome(sizing_patch, request, before, wanted, before, "", None), ValueError):
             continue  # Text that is not UTF-8, in a field that `pod_in` skips.
         patched = json.loads(bytes(request.object))
         for step in patch:
@@ -195,9 +196,9 @@ def test_the_patch_for_any_readable_pod_gives_it_the_sizes(value, stride, edits)
 @given(VALUES, STRIDES, EDITS)
 def test_any_eviction_is_read_or_can_be_denied(value, stride, edits):
     for request in reviews(whole_review({"deleteOptions": {"preconditions": {"uid": "old"}}}), value, stride, edits):
-        eviction = outcome(admission.eviction_in, request)
+        eviction = outcome(eviction_in, request)
         assert isinstance(eviction, ValueError) or (eviction.namespace, eviction.pod) == (
             request.namespace,
             request.name,
         )
-        assert json.loads(encoded(admission.deny(request, str(eviction))))["response"]["uid"] == request.uid
+        assert json.loads(encoded(deny(request, str(eviction))))["response"]["uid"] == request.uid

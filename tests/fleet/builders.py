@@ -5,7 +5,8 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from agent.coordinator.live_fleet import LiveFleet
+from agent.coordinator.mirrors import LiveFleet
+from agent.fleet.autoscaler import under_autoscaler
 from agent.fleet.birth.pipeline import birth_of
 from agent.fleet.state import Quota
 from agent.model.daemon_set import DaemonSet
@@ -121,6 +122,11 @@ def sized(newborn, known, now=NOW, site=None):
     """The sizes that the webhook gives, or None if it leaves the pod as it is."""
     birth = birth_of(newborn, known, now, site)
     return None if isinstance(birth, Hold) or birth.sizes == newborn.spec_sizes else birth.sizes
+
+
+def survey(tracker, known, policies, now):
+    """Takes a survey and adopts it, without the coordinator's thread."""
+    tracker.adopt(tracker.prepare(known, under_autoscaler(policies), now)(), known)
 
 
 def fleet(agents=LOGS, share=None, **given):

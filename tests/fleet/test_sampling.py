@@ -3,9 +3,8 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
-from agent.coordinator.analysis import FleetAnalysis
+from agent.coordinator.analysis import FleetAnalysis, SampleTracker
 from agent.coordinator.autoscaler import NODE_POOLS, STATUS_MAP, detect_autoscaler
-from agent.coordinator.surveyor import Sampling
 from agent.coordinator.telemetry import Telemetry
 from agent.fleet.autoscaler import SkewCause
 from agent.fleet.samples import POOL_LABELS
@@ -15,7 +14,7 @@ from agent.model.quantity import MEMORY, MI
 from agent.model.report import Sampled
 from agent.model.size import Size
 from tests.coordinator.fake_api import FakeApi
-from tests.fleet.builders import LOGS, NOW, daemon_set, entry, fleet, node, pod, policy, report, sized, sizes
+from tests.fleet.builders import LOGS, NOW, daemon_set, entry, fleet, node, pod, policy, report, sized, sizes, survey
 
 KARPENTER = policy(fleet=FleetStatus(autoscaler=Autoscaler.KARPENTER))
 GROUPED = policy(fleet=FleetStatus(autoscaler=Autoscaler.CLUSTER_AUTOSCALER))
@@ -27,11 +26,11 @@ def running(name, age, mib=100, **fields):
 
 
 def surveyed(subject, *reports, started_ago=3600, newborn=None, **cluster):
-    known, sampling = fleet(policies=subject, reports=list(reports), **cluster), Sampling(NOW - started_ago)
-    sampling.survey(fleet(policies=subject, reports=None), [subject], NOW - 1)
+    known, sampling = fleet(policies=subject, reports=list(reports), **cluster), SampleTracker(NOW - started_ago)
+    survey(sampling, fleet(policies=subject, reports=None), [subject], NOW - 1)
     if newborn:
         sampling.note_birth(newborn)
-    sampling.survey(known, [subject], NOW)
+    survey(sampling, known, [subject], NOW)
     return sampling, known
 
 
@@ -58,7 +57,7 @@ def test_a_rollouts_passing_pod_is_not_marked(age, held):
 def test_a_pod_that_no_agent_has_reported_stays_the_sample():
     newborn = pod(sizes(30), node="b", created_at=NOW)
     sampling, known = surveyed(KARPENTER, running("a", 500), newborn=newborn, nodes=node("b"))
-    sampling.survey(known, [KARPENTER], NOW + 7200)
+    survey(sampling, known, [KARPENTER], NOW + 7200)
     assert known.samples.set_aside(LOGS, "", NOW + 7200, sizes(100))["main"][MEMORY] == 30 * MI
 
 
@@ -89,7 +88,7 @@ def test_cluster_autoscaler_may_see_any_node_of_a_group():
 def test_an_emptied_group_keeps_its_last_sample():
     sampling, known = surveyed(GROUPED, running("a", 500, 40), nodes=in_pool("a", "x"))
     known.index(known.reports.pop("a"), None)
-    sampling.survey(known, [GROUPED], NOW + 86400)
+    survey(sampling, known, [GROUPED], NOW + 86400)
     assert known.samples.set_aside(LOGS, "x", NOW + 86400, sizes(100))["main"][MEMORY] == 40 * MI
 
 
@@ -99,15 +98,15 @@ def test_a_replacement_gets_its_nodes_size_whatever_is_sampled():
 
 
 def test_a_survey_changes_nothing_until_it_is_adopted():
-    known, sampling = fleet(policies=KARPENTER, reports=running("a", 50, 40)), Sampling(NOW - 3600)
-    survey = sampling.prepare(known, {LOGS: KARPENTER}, NOW)()
+    known, sampling = fleet(policies=KARPENTER, reports=running("a", 50, 40)), SampleTracker(NOW - 3600)
+    taken = sampling.prepare(known, {LOGS: KARPENTER}, NOW)()
     assert (sampling.held, sampling.skews, set_aside(known)) == (None, {}, 100)
-    sampling.adopt(survey, known)
+    sampling.adopt(taken, known)
     assert (list(sampling.held), list(sampling.skews), set_aside(known)) == (["a"], [LOGS], 40)
 
 
 async def test_the_fleet_may_change_while_a_survey_waits_for_its_thread(monkeypatch):
-    known, sampling = fleet(policies=KARPENTER, reports=running("a", 50, 40)), Sampling(NOW - 3600)
+    known, sampling = fleet(policies=KARPENTER, reports=running("a", 50, 40)), SampleTracker(NOW - 3600)
     analysis, to_thread = FleetAnalysis(known, sampling, Telemetry(print), lambda: False), asyncio.to_thread
 
     async def overtaken(*work):

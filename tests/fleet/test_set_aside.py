@@ -3,13 +3,27 @@
 import pytest
 from msgspec.structs import replace
 
-from agent.coordinator.surveyor import Sampling
+from agent.coordinator.analysis import SampleTracker
 from agent.fleet.birth.site import Site
 from agent.model.node import NodeClaim
 from agent.model.pod import Workload
 from agent.model.policy import Autoscaler, FleetStatus, UpdateMode
 from agent.model.quantity import MEMORY, MI
-from tests.fleet.builders import LOGS, NOW, daemon_set, entry, fleet, memory, node, pod, policy, report, sized, sizes
+from tests.fleet.builders import (
+    LOGS,
+    NOW,
+    daemon_set,
+    entry,
+    fleet,
+    memory,
+    node,
+    pod,
+    policy,
+    report,
+    sized,
+    sizes,
+    survey,
+)
 
 KARPENTER = policy(fleet=FleetStatus(autoscaler=Autoscaler.KARPENTER))
 NEW = node(created_at=NOW, provider_id="own")
@@ -72,9 +86,9 @@ def test_a_daemon_that_starts_at_its_template_has_the_first_call_on_the_slack():
 def test_without_claims_low_births_do_not_renew_the_low_sample():
     """A node registers every 30 s, and none has room to grow."""
     known = fleet(policies=KARPENTER, reports=report(entry(created_at=NOW - 9, requested=sizes(30))))
-    sampling, births = Sampling(NOW - 3600), []
+    sampling, births = SampleTracker(NOW - 3600), []
     for now in range(int(NOW), int(NOW) + 20 * 60, 30):
-        sampling.survey(known, [KARPENTER], now)
+        survey(sampling, known, [KARPENTER], now)
         known.nodes[str(now)] = new = node(str(now), created_at=now + 1)
         size = sized(pod(node=new.name), known, now + 1, Site.listed(new, [])) or sizes(100)
         sampling.note_birth(pod(size, node=new.name, created_at=now + 1))

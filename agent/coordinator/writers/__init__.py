@@ -1,1 +1,1 @@
-"""What the leader writes: grants, conditions and the status of policies."""
+"""What the leader writes. Each writer is run by the loop in `leader.Writer`."""

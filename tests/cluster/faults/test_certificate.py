@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from agent.coordinator.webhook import certificate
-from agent.coordinator.webhook.certificate_sync import CONFIGURATIONS, CURRENT, PREVIOUS
+from agent.coordinator import certificate
+from agent.coordinator.certificate import CONFIGURATIONS, CURRENT, PREVIOUS
 from agent.model.quantity import DAY
 from tests.cluster.kit import container, daemon_set, hold, mebibytes, memory, policy, uid
 from tests.testbed import wait_for

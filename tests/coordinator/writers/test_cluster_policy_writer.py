@@ -4,9 +4,10 @@ import json
 
 import pytest
 
+from agent.coordinator.leader import WriterContext
 from agent.coordinator.mirrors import Mirrors
 from agent.coordinator.telemetry import Telemetry
-from agent.coordinator.writers.cluster_policy_writer import RETURN_SECONDS, WRITES_PER_TURN, ClusterPolicyWriter
+from agent.coordinator.writers.policies import RETURN_SECONDS, ClusterStatusWriter, GeneratedPolicyWriter
 from agent.kube import paths
 from agent.kube.errors import ApiError
 from agent.kube.paths import NAMESPACES
@@ -15,6 +16,7 @@ from tests.fleet.builders import NOW
 from tests.fleet.cluster_policies import cluster_policy, daemon_set
 from tests.kube.objects import encoded
 
+WRITES_PER_TURN = GeneratedPolicyWriter.writes_per_turn
 DEFAULT = f"{paths.CLUSTER_POLICIES}/default"
 LOGS = paths.policy("ns", "logs-generated")
 DAEMON_SETS = "/apis/apps/v1/namespaces/ns/daemonsets"
@@ -40,11 +42,13 @@ class Api(FakeApi):
 class World:
     def __init__(self):
         self.api, self.now = Api(), NOW
-        self.mirrors = Mirrors(self.api, "daemonfit", print)
+        self.mirrors = Mirrors(self.api, "daemonfit", print, None)
         self.mirrors.namespaces.healthy = self.mirrors.cluster_policies.healthy = True
         self.mirrors.namespaces.store(self.api.set(f"{NAMESPACES}/ns", {"metadata": {"name": "ns"}}))
         self.mirrors.cluster_policies.store(self.api.set(DEFAULT, cluster_policy()))
-        self.writer = ClusterPolicyWriter(self.api, self.mirrors, Telemetry(lambda line: None), lambda: True)
+        context = WriterContext(self.api, Telemetry(lambda line: None), lambda: True)
+        generated = GeneratedPolicyWriter(context, self.mirrors)
+        self.writers = generated, ClusterStatusWriter(context, self.mirrors, generated)
         self.add("logs")
 
     def add(self, name, **fields):
@@ -52,7 +56,8 @@ class World:
 
     async def wait(self, seconds=3):
         for _ in range(seconds):
-            await self.writer.reconcile(self.now)
+            for writer in self.writers:
+                await writer.turn(self.now)
             self.now += 1
 
     @property

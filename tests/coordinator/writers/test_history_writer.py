@@ -7,8 +7,10 @@ import json
 import pytest
 from hypothesis import given
 
-from agent.coordinator.writers import history_writer
-from agent.coordinator.writers.history_writer import HistoryWriter
+from agent.coordinator.leader import WriterContext
+from agent.coordinator.telemetry import Telemetry
+from agent.coordinator.writers import config_maps
+from agent.coordinator.writers.config_maps import HistoryWriter
 from agent.fleet.history import recorder
 from agent.fleet.history.day import Day, day_of
 from agent.fleet.history.histogram import joined
@@ -28,6 +30,7 @@ class World:
     def __init__(self):
         self.now, self.api, self.replicas, self.leaders = NOON, FakeApi(), [], []
         self.fleet = Fleet(nodes={}, reports={}, daemon_sets={"logging/logs": parse_daemon_set(encoded(daemon_set()))})
+        self.telemetry = Telemetry(print)
         for day in range(31):
             self.api.set(self.path(day), {})
 
@@ -35,9 +38,8 @@ class World:
         return f"{CONFIG_MAPS}/{history_name(day_of(self.now) if day is None else day)}"
 
     def start(self, leads=True):
-        replica = HistoryWriter(
-            self.api, "daemonfit", self.fleet, lambda: replica in self.leaders, (), lambda: self.now
-        )
+        context = WriterContext(self.api, self.telemetry, lambda: replica in self.leaders)
+        replica = HistoryWriter(context, "daemonfit", self.fleet, (), lambda: self.now)
         self.replicas.append(replica)
         self.leaders += [replica] * leads
         return replica
@@ -62,7 +64,7 @@ class World:
         for _ in range(seconds // stride):
             self.now += stride
             for replica in self.replicas:
-                await replica.step()
+                await replica.turn(self.now)
 
     def day(self, number=None):
         return parse_day(encoded(self.api.objects[self.path(number)]))
@@ -76,7 +78,7 @@ class World:
 
 @pytest.fixture
 def world(monkeypatch):
-    monkeypatch.setattr(history_writer, "BREATH_SECONDS", 0)
+    monkeypatch.setattr(config_maps, "PAUSE_SECONDS", 0)
     return World()
 
 
@@ -149,8 +151,8 @@ async def test_a_write_that_fails_loses_nothing(world):
     world.api.failures[world.path()] = ApiError(500, "etcd is away")
     await world.run(1)
     world.remove("node-1")
-    with pytest.raises(ApiError):
-        await world.run(30)
+    await world.run(30)
+    assert world.telemetry.registry.get_sample_value("daemonfit_coordinator_errors_total", {"step": "history"})
     world.api.failures.clear()
     await world.run(120, stride=120)
     await world.run(30)
@@ -191,7 +193,7 @@ async def test_a_missing_or_spoilt_place_is_told_and_gets_in_nobodys_way(world, 
     await world.run(3)
     assert caplog.text.count("no history is kept") == 1
     world.api.set(world.path(), {"binaryData": {DAY_KEY: "AAAA"}})
-    await world.run(30)
+    await world.run(config_maps.GAP_SECONDS + 30)
     assert world.needs() == {64: 1} and "ignoring a day" in caplog.text
 
 

@@ -3,10 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
+from agent.coordinator.analysis import SampleTracker
+from agent.coordinator.leader import WriterContext
 from agent.coordinator.mirrors import Mirrors
-from agent.coordinator.surveyor import Sampling
 from agent.coordinator.telemetry import Telemetry
-from agent.coordinator.writers.report_writer import ReportWriter
+from agent.coordinator.writers.reports import ReportWriter, StuckPodWriter
 from agent.fleet.birth.recovery import was_unplaced
 from agent.kube import paths
 from agent.kube.errors import ApiError
@@ -23,8 +24,8 @@ class World:
     def __init__(self):
         self.api, self.audit, self.now, self.leads = FakeApi(), [], NOW, True
         self.webhooks_work, self.missed = True, set()
-        self.sampling = Sampling(NOW)
-        self.mirrors = Mirrors(self.api, "daemonfit", self.sampling.note_birth)
+        self.sampling = SampleTracker(NOW)
+        self.mirrors = Mirrors(self.api, "daemonfit", self.sampling.note_birth, None)
         self.mirrors.fleet.policies["ns/logs"] = policy()
         self.mirrors.fleet.daemon_sets[str(LOGS)] = daemon_set()
         for node in "ab":
@@ -35,23 +36,12 @@ class World:
         self.restart()
 
     def restart(self):
-        async def work():
-            return self.webhooks_work
+        async def serve(workload):
+            return self.webhooks_work and workload not in self.missed
 
-        async def miss(workload):
-            return workload in self.missed
-
-        telemetry = Telemetry(self.audit.append)
-        self.writer = ReportWriter(
-            self.api,
-            self.mirrors,
-            self.sampling,
-            telemetry,
-            may_write=lambda: self.leads,
-            webhooks_work=work,
-            pending_timeout=60,
-            webhooks_miss=miss,
-        )
+        context = WriterContext(self.api, Telemetry(self.audit.append), lambda: self.leads)
+        pods = StuckPodWriter(context, self.mirrors.fleet, 60)
+        self.writers = pods, ReportWriter(context, self.mirrors, self.sampling, pods, serve)
 
     def run_pod(self, node, uid, status=READY):
         owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "logs", "controller": True}
@@ -65,7 +55,8 @@ class World:
 
     async def wait(self, seconds):
         for _ in range(seconds):
-            await self.writer.reconcile(self.now)
+            for writer in self.writers:
+                await writer.turn(self.now)
             self.now += 1
 
     def answers(self):

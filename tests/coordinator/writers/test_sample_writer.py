@@ -1,13 +1,14 @@
 """The log of samples on its way through the ConfigMap to another replica. The template has 100Mi."""
 
 import json
-import time
 
 import msgspec
 import pytest
 
-from agent.coordinator.surveyor import Sampling
-from agent.coordinator.writers.sample_writer import SampleWriter
+from agent.coordinator.analysis import SampleTracker
+from agent.coordinator.leader import WriterContext
+from agent.coordinator.telemetry import Telemetry
+from agent.coordinator.writers.config_maps import SampleWriter
 from agent.fleet.birth.site import Site
 from agent.fleet.samples import MOST_BYTES, SampleLog, load, to_save
 from agent.kube.decoders.fleet import parse_samples
@@ -15,17 +16,18 @@ from agent.model.node import NodeClaim
 from agent.model.policy import Autoscaler, FleetStatus
 from agent.model.quantity import MEMORY, MI
 from tests.coordinator.fake_api import FakeApi
-from tests.fleet.builders import LOGS, NOW, entry, fleet, memory, node, pod, policy, report, sized, sizes
+from tests.fleet.builders import LOGS, NOW, entry, fleet, memory, node, pod, policy, report, sized, sizes, survey
 
 KARPENTER = policy(fleet=FleetStatus(autoscaler=Autoscaler.KARPENTER))
 PATH = "/api/v1/namespaces/daemonfit/configmaps/daemonfit-samples"
 
 
 class Replica:
-    def __init__(self, api, monkeypatch, leads=True):
-        self.api, self.monkeypatch = api, monkeypatch
-        self.fleet, self.sampling = fleet(policies=KARPENTER), Sampling(NOW)
-        self.writer = SampleWriter(api, "daemonfit", self.fleet, self.sampling, lambda: leads)
+    def __init__(self, api, leads=True):
+        self.api = api
+        self.fleet, self.sampling = fleet(policies=KARPENTER), SampleTracker(NOW)
+        context = WriterContext(api, Telemetry(print), lambda: leads)
+        self.writer = SampleWriter(context, "daemonfit", self.fleet, self.sampling)
         self.hear()
 
     def hear(self):
@@ -35,9 +37,8 @@ class Replica:
     async def see(self, mib, *seconds, policies=(KARPENTER,)):
         for second in seconds:
             self.fleet.index(None, report(entry(requested=sizes(mib))))
-            self.sampling.survey(self.fleet, policies, NOW + second)
-            self.monkeypatch.setattr(time, "time", lambda second=second: NOW + second)
-            await self.writer.step()
+            survey(self.sampling, self.fleet, policies, NOW + second)
+            await self.writer.turn(NOW + second)
             self.hear()
 
     def bears(self, second):
@@ -54,14 +55,14 @@ def api():
 
 
 @pytest.fixture
-def start(api, monkeypatch):
-    return lambda **options: Replica(api, monkeypatch, **options)
+def start(api):
+    return lambda **options: Replica(api, **options)
 
 
 async def test_a_low_sample_outlives_the_replicas_that_saw_it(start):
     first = start()
     await first.see(100, 0)
-    await first.see(30, 10)
+    await first.see(30, 15)
     second = start()
     assert second.bears(20) == 30
     await second.see(100, *range(60, 600, 30))
@@ -89,7 +90,7 @@ async def test_nothing_is_written_by_a_follower_before_a_survey_or_without_an_au
     await start().see(30, 0, policies=[policy()])
     assert api.writes == []
     await start().see(30, 0)
-    await start().writer.step()
+    await start().writer.turn(NOW)
     assert len(api.writes) == 1
 
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from agent.coordinator.analysis import FleetAnalysis
+from agent.coordinator.analysis import FleetAnalysis, SampleTracker
+from agent.coordinator.leader import WriterContext
 from agent.coordinator.mirrors import Mirrors
-from agent.coordinator.surveyor import Sampling
 from agent.coordinator.telemetry import Telemetry
-from agent.coordinator.writers.condition_writer import ConditionWriter
-from agent.coordinator.writers.policy_writer import PolicyWriter
+from agent.coordinator.writers.policies import PolicyStatusWriter
+from agent.coordinator.writers.reports import ConditionWriter
 from agent.kube import paths
 from agent.model.policy import Autoscaler
 from agent.model.quantity import CPU, GI, MEMORY, MI
@@ -22,17 +22,18 @@ POLICY = paths.policy("ns", "logs")
 class World:
     def __init__(self):
         self.api, self.audit, self.now = FakeApi(), [], NOW
-        self.mirrors = Mirrors(self.api, "daemonfit", print)
+        self.mirrors = Mirrors(self.api, "daemonfit", print, None)
         self.fleet = self.mirrors.fleet
         self.fleet.daemon_sets[str(LOGS)] = daemon_set(revision="first")
         self.edit()
         self.restart()
 
     def restart(self):
-        telemetry, self.sampling = Telemetry(self.audit.append), Sampling(NOW - 3600)
+        telemetry, self.sampling = Telemetry(self.audit.append), SampleTracker(NOW - 3600)
         self.analysis = FleetAnalysis(self.fleet, self.sampling, telemetry, lambda: True)
-        self.policies = PolicyWriter(self.api, self.mirrors, self.analysis, telemetry, lambda: True)
-        self.conditions = ConditionWriter(self.api, self.mirrors, telemetry, lambda: True)
+        context = WriterContext(self.api, telemetry, lambda: True)
+        self.policies = PolicyStatusWriter(context, self.mirrors, self.analysis)
+        self.conditions = ConditionWriter(context, self.mirrors)
 
     def edit(self, **spec):
         old = self.api.objects.get(POLICY, {"metadata": {"generation": 0}})
@@ -54,8 +55,8 @@ class World:
         await self.analysis.learn(self.now)
         await self.analysis.survey(self.now)
         for _ in range(0, seconds, 5):
-            await self.policies.reconcile(self.now)
-            await self.conditions.reconcile(self.now)
+            await self.policies.turn(self.now)
+            await self.conditions.turn(self.now)
             self.now += 5
 
     def status(self, path=POLICY):

@@ -79,7 +79,7 @@ def test_a_node_with_a_ready_agent_keeps_its_room_and_costs_no_request():
 
 
 def test_a_node_is_attended_while_any_of_its_agents_is_ready():
-    mirrors = Mirrors(None, "daemonfit", print)
+    mirrors = Mirrors(None, "daemonfit", print, None)
 
     def attended_after(name, ready, **metadata):
         status = {"conditions": [{"type": "Ready", "status": str(ready)}]}

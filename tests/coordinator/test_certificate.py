@@ -2,17 +2,23 @@ import base64
 
 import pytest
 
-from agent.coordinator.webhook import certificate
-from agent.coordinator.webhook.certificate_sync import CONFIGURATIONS, CURRENT, CertificateSync
+from agent.coordinator import certificate
+from agent.coordinator.certificate import CONFIGURATIONS, CURRENT, CertificateSync
+from agent.coordinator.telemetry import Telemetry
+from agent.coordinator.webhooks import ReachCheck
 from agent.kube.errors import ApiError
 from agent.model.quantity import DAY
 from tests.coordinator.fake_api import FakeApi
-from tests.fleet.builders import NOW
+from tests.fleet.builders import LOGS, NOW, fleet
 from tests.model.fuzzing import edited
 
 SECRET = "/api/v1/namespaces/daemonfit/secrets/daemonfit-coordinator"
 HOST = "daemonfit-coordinator.daemonfit.svc"
 UNTRUSTING = {"webhooks": [{"name": "hook", "clientConfig": {}}]}
+
+
+async def is_trusted(replica):
+    return replica.is_trusted_by(await replica.configurations())
 
 
 @pytest.fixture
@@ -58,7 +64,7 @@ async def test_every_replica_stays_trusted_through_a_renewal(api, replicas, late
         for replica in replicas:
             await replica.reconcile(NOW + later)
             assert (replica.served == old) == expected_old
-            assert [await each.webhooks_work() for each in replicas] == [True, True]
+            assert [await is_trusted(each) for each in replicas] == [True, True]
     assert replicas[0].served == replicas[1].served
 
 
@@ -80,12 +86,21 @@ async def test_an_expired_certificate_is_replaced_at_once(replicas):
 async def test_a_wiped_bundle_is_repaired_and_a_missing_configuration_is_noticed(api, replicas):
     leader = replicas[0]
     api.set(CONFIGURATIONS[0], UNTRUSTING)
-    assert not await leader.webhooks_work()
+    assert not await is_trusted(leader)
     await leader.reconcile(NOW)
-    assert await leader.webhooks_work()
+    assert await is_trusted(leader)
     del api.objects[CONFIGURATIONS[0]]
     await leader.reconcile(NOW)
-    assert not await leader.webhooks_work()
+    assert not await is_trusted(leader)
+
+
+async def test_an_eviction_check_reads_each_configuration_once_and_heeds_it(api, replicas, monkeypatch):
+    reach, reads, get = ReachCheck(api, fleet(), replicas[0], Telemetry(print)), [], api.get
+    monkeypatch.setattr(api, "get", lambda path: reads.append(path) or get(path))
+    assert await reach.serves(LOGS)
+    assert reads == list(CONFIGURATIONS)
+    api.set(CONFIGURATIONS[0], UNTRUSTING)
+    assert not await reach.serves(LOGS)
 
 
 def test_only_a_matching_certificate_and_key_are_loaded():

@@ -1,6 +1,6 @@
 import pytest
 
-from agent.coordinator.webhook.node_lookup import look_up_node
+from agent.coordinator.webhooks import look_up_node
 from agent.kube.errors import ApiError
 from agent.model.quantity import MEMORY, MI
 from tests.coordinator.fake_api import FakeApi

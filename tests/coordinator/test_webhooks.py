@@ -7,8 +7,7 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
 from agent.coordinator.telemetry import Telemetry
-from agent.coordinator.webhook.admission import NODE_NAME_EXTRA
-from agent.coordinator.webhook.server import MAX_BODY_BYTES, Webhooks
+from agent.coordinator.webhooks import MAX_BODY_BYTES, NODE_NAME_EXTRA, Webhooks
 from agent.fleet.birth.site import Site
 from agent.model.quantity import MEMORY, MI
 from agent.model.rule import SizeRule

@@ -1,20 +1,24 @@
-"""Keeps the fleet's history. Only the writing replica records; the others remember what it might miss."""
+"""Writes what must outlive a replica to ConfigMaps: the fleet's history, and the autoscaler's samples."""
 
 import asyncio
 import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 
+from agent.coordinator.analysis import SampleTracker
+from agent.coordinator.leader import LeaderClient, Writer, WriterContext
 from agent.fleet.history.day import KIND_LABELS, Day, day_of
 from agent.fleet.history.recorder import Incident, Recorder, incidents
+from agent.fleet.samples import SampleLog, StoredLog, to_save
 from agent.fleet.savings.tally import PodTraits
 from agent.fleet.state import Fleet
 from agent.kube import paths
 from agent.kube.client import Client
+from agent.kube.decoders.fleet import SAMPLES_NAME, samples_data
 from agent.kube.decoders.history import as_data, history_name, packed, parse_day
 from agent.kube.decoding import Metadata, Shape, decode
 from agent.kube.errors import ApiError
@@ -25,22 +29,22 @@ from agent.model.report import NodeReport, ReportSpec
 
 log = logging.getLogger(__name__)
 
-STEP_SECONDS = 1
-VISITS_PER_STEP = 10
+VISITS_PER_TURN = 10
 ROUND_SECONDS = 10
 """The least time between two visits to a node."""
-BREATH_SECONDS = 0.002
-"""After each visit, for webhook calls."""
+PAUSE_SECONDS = 0.002
+"""The pause after each visit, in which webhook calls are answered."""
 NEWS_SECONDS, REFRESH_SECONDS = 20, 300
-"""Between two writes, with and without news."""
+"""The time between two writes, with and without news."""
 GAP_SECONDS = 60
 """A longer pause does not count as time in which the fleet was watched."""
 MEMORY_SECONDS = 600
 MOST_REMEMBERED = 10_000
+SAMPLES_REST_SECONDS = 15
 
 
-class _Happening(Struct, frozen=True):
-    """What a later visit could not find out."""
+class _NodeEvent(Struct, frozen=True):
+    """A departure, kill or rescue, which a later visit could not find out."""
 
     time: float
     node: Node
@@ -52,51 +56,55 @@ class _Object(Shape, frozen=True):
     metadata: Metadata
 
 
-class HistoryWriter:
+class HistoryWriter(Writer):
+    """Keeps the fleet's history. Only the leader records; the other replicas remember what it might miss."""
+
+    step, kind = "history", "ConfigMap"
+    retry_seconds = 5
+
     def __init__(
         self,
-        client: Client,
+        context: WriterContext,
         namespace: str,
         fleet: Fleet,
-        may_write: Callable[[], bool],
-        labels: tuple[str, ...] = (),
+        labels: tuple[str, ...],
         clock: Callable[[], float] = time.time,
     ) -> None:
-        self._client, self._namespace, self._fleet = client, namespace, fleet
-        self._may_write, self._clock = may_write, clock
+        super().__init__(context)
+        self._unguarded = context.client
+        self._namespace, self._fleet, self._clock = namespace, fleet, clock
         self._labels = tuple(dict.fromkeys((*KIND_LABELS, *labels)))
-        self._waiting: deque[_Happening] = deque(maxlen=MOST_REMEMBERED)
-        self._unsaved: deque[_Happening] = deque(maxlen=MOST_REMEMBERED)
+        self._waiting: deque[_NodeEvent] = deque(maxlen=MOST_REMEMBERED)
+        self._unsaved: deque[_NodeEvent] = deque(maxlen=MOST_REMEMBERED)
         self._recorder: Recorder | None = None
         self._version = ""
         self._traits: dict[Workload, PodTraits] = {}
         self._round: list[str] = []
-        self._round_at = self._saved_at = self._stepped_at = -math.inf
+        self._round_at = self._saved_at = self._recorded_at = -math.inf
         self._missed = False
 
     def node_changed(self, old: Node | None, new: Node | None) -> None:
         """Of a Node and its report, whichever goes first finds the other still here."""
         gone = old and (new is None or new.uid != old.uid)
         if old and gone and (report := self._fleet.reports.get(old.name)) and report.node_uid in ("", old.uid):
-            self._waiting.append(_Happening(self._clock(), old, report.spec))
+            self._waiting.append(_NodeEvent(self._clock(), old, report.spec))
 
     def report_changed(self, old: NodeReport | None, new: NodeReport | None) -> None:
         if not old or not (node := self._fleet.nodes.get(old.name)) or old.node_uid not in ("", node.uid):
             return
         if new is None:
-            self._waiting.append(_Happening(self._clock(), node, old.spec))
+            self._waiting.append(_NodeEvent(self._clock(), node, old.spec))
         elif found := incidents(old.spec, new.spec):
-            self._waiting.append(_Happening(self._clock(), node, incidents=found))
+            self._waiting.append(_NodeEvent(self._clock(), node, incidents=found))
 
-    async def step(self) -> float:
-        """Returns the seconds until its next turn."""
+    async def wanted(self, now: float) -> Mapping[str, object]:
+        return {self._name(now): None}
+
+    async def write(self, key: str, now: float) -> None:
+        # The stored day is compared with the times of events, so both go by one clock.
         now = self._clock()
-        if abs(now - self._stepped_at) > GAP_SECONDS:
-            self._start_over()
-        if not self._may_write():
-            _forget(self._waiting, now - MEMORY_SECONDS)
-            return STEP_SECONDS
-        self._stepped_at = now
+        self._start_over_after_a_gap(now)
+        self._recorded_at = now
         try:
             await self._record(now)
         except ApiError as error:
@@ -107,15 +115,23 @@ class HistoryWriter:
             self._start_over()
             if error.status != 409:
                 if not self._missed:
-                    log.warning("no history is kept, as %s cannot be used: %s; apply the chart", self._name(now), error)
+                    log.warning("no history is kept, as %s cannot be used: %s; apply the chart", key, error)
                 self._missed = True
-                return GAP_SECONDS
-        return STEP_SECONDS
+
+    def rest_seconds(self, unchanged_seconds: float) -> float:
+        return GAP_SECONDS if self._missed and self._recorder is None else 0
+
+    def stand_by(self, now: float) -> None:
+        self._start_over_after_a_gap(now)
+        _forget(self._waiting, now - MEMORY_SECONDS)
 
     async def finish(self) -> None:
-        """Saves the last news, for which there may be no other replica."""
-        if self._recorder and self._clock() - self._stepped_at <= GAP_SECONDS:
-            await self._save(self._recorder)
+        """Saves the last news, for which there may be no other replica.
+
+        The watches have stopped by now, so only the ConfigMap's version guards this write.
+        """
+        if self._recorder and self._clock() - self._recorded_at <= GAP_SECONDS:
+            await self._save(self._recorder, self._unguarded)
 
     async def _record(self, now: float) -> None:
         if self._recorder is None:
@@ -126,12 +142,12 @@ class HistoryWriter:
             self._recorder, self._saved_at = Recorder(stored, now), now
         recorder = self._recorder
         if day_of(now) != recorder.stored.number:
-            await self._save(recorder)
+            await self._save(recorder, self._api)
             recorder.begin(await self._load(now))
         await self._visit_some(recorder, now)
         await self._catch_up(recorder)
         if now - self._saved_at >= (NEWS_SECONDS if recorder.has_news else REFRESH_SECONDS):
-            await self._save(recorder)
+            await self._save(recorder, self._api)
 
     async def _visit_some(self, recorder: Recorder, now: float) -> None:
         fleet = self._fleet
@@ -140,11 +156,11 @@ class HistoryWriter:
             ranges = fleet.limit_ranges.values()
             self._traits = {each.workload: PodTraits.of_daemon_set(each, ranges) for each in fleet.daemon_sets.values()}
             self._round, self._round_at = list(fleet.reports), now
-        for _ in range(min(VISITS_PER_STEP, len(self._round))):
+        for _ in range(min(VISITS_PER_TURN, len(self._round))):
             name = self._round.pop()
             if (node := fleet.nodes.get(name)) and (report := fleet.report_of(name)):
                 recorder.visit(node, report.spec, self._traits, now)
-                await asyncio.sleep(BREATH_SECONDS)
+                await asyncio.sleep(PAUSE_SECONDS)
 
     async def _catch_up(self, recorder: Recorder) -> None:
         while self._waiting:
@@ -154,15 +170,15 @@ class HistoryWriter:
             for incident in each.incidents:
                 if self._fleet.daemon_set(incident.workload):
                     recorder.count(each.node, incident)
-            await asyncio.sleep(BREATH_SECONDS)
+            await asyncio.sleep(PAUSE_SECONDS)
 
     async def _load(self, now: float) -> Day:
         day, self._version = await self._read(now)
         return day
 
     async def _read(self, now: float) -> tuple[Day, str]:
-        """With its resourceVersion."""
-        raw = await self._client.get(f"{paths.config_maps(self._namespace)}/{self._name(now)}")
+        """Returns the stored day, and its resourceVersion."""
+        raw = await self._api.get(f"{paths.config_maps(self._namespace)}/{self._name(now)}")
         try:
             stored = parse_day(raw)
         except ValueError as error:
@@ -172,8 +188,8 @@ class HistoryWriter:
             stored = Day(number=day_of(now), labels=self._labels)
         return stored, decode(raw, _Object).metadata.resource_version
 
-    async def _save(self, recorder: Recorder) -> None:
-        """On the condition that nobody else has written, so that two leaders cannot undo each other's work."""
+    async def _save(self, recorder: Recorder, api: Client | LeaderClient) -> None:
+        """Writes only if nobody else has, so that two leaders cannot undo each other's work."""
         await self._catch_up(recorder)
         now = self._clock()
         pieces = []
@@ -182,13 +198,17 @@ class HistoryWriter:
             await asyncio.sleep(0)
         data = as_data(pieces)
         path = f"{paths.config_maps(self._namespace)}/{history_name(recorder.stored.number)}"
-        raw = await self._client.patch(path, {"metadata": {"resourceVersion": self._version}, "binaryData": data})
+        raw = await api.patch(path, {"metadata": {"resourceVersion": self._version}, "binaryData": data})
         self._version, self._saved_at = decode(raw, _Object).metadata.resource_version, now
         recorder.has_news = self._missed = False
         self._unsaved.clear()
 
+    def _start_over_after_a_gap(self, now: float) -> None:
+        if abs(now - self._recorded_at) > GAP_SECONDS:
+            self._start_over()
+
     def _start_over(self) -> None:
-        """From what is stored, which then tells which of the happenings it has."""
+        """Goes back to what is stored, which then tells which of the events it has."""
         self._waiting.extendleft(reversed(self._unsaved))
         self._unsaved.clear()
         self._recorder, self._round, self._round_at = None, [], -math.inf
@@ -197,6 +217,37 @@ class HistoryWriter:
         return history_name(day_of(now))
 
 
-def _forget(happenings: deque[_Happening], through: float) -> None:
-    while happenings and happenings[0].time <= through:
-        happenings.popleft()
+def _forget(events: deque[_NodeEvent], through: float) -> None:
+    while events and events[0].time <= through:
+        events.popleft()
+
+
+class SampleWriter(Writer):
+    """Saves the log of a node autoscaler's samples, for a replica that starts later."""
+
+    step, kind = "samples", "ConfigMap"
+    turn_seconds, retry_seconds = 5, SAMPLES_REST_SECONDS
+
+    def __init__(self, context: WriterContext, namespace: str, fleet: Fleet, samples: SampleTracker) -> None:
+        # Before the first survey every saved DaemonSet would look as if it had gone.
+        super().__init__(context.only_if(lambda: samples.held is not None))
+        self._namespace = namespace
+        self._fleet = fleet
+        self._missed = False
+        self._unsaved: StoredLog | None = None
+
+    async def wanted(self, now: float) -> Mapping[str, object]:
+        saved = next(iter(self._fleet.saved_samples.values()), None)
+        if saved is None and not self._missed:
+            log.warning("ConfigMap %s is missing, so a restart loses the samples; apply the chart", SAMPLES_NAME)
+        self._missed = saved is None
+        own = SampleLog(dict(self._fleet.samples.lows))
+        self._unsaved = await asyncio.to_thread(to_save, own, saved, now) if saved else None
+        return {SAMPLES_NAME: None} if self._unsaved else {}
+
+    async def write(self, key: str, now: float) -> None:
+        if self._unsaved:
+            await self._api.patch(f"{paths.config_maps(self._namespace)}/{key}", {"data": samples_data(self._unsaved)})
+
+    def rest_seconds(self, unchanged_seconds: float) -> float:
+        return SAMPLES_REST_SECONDS

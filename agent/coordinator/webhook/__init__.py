@@ -1,1 +1,0 @@
-"""The admission webhooks and their certificate."""
