@@ -1,31 +1,67 @@
-"""Replays one DaemonSet on some nodes, a piece of time at a time."""
+"""Replays one DaemonSet on some nodes, a piece of time at a time, and notes what its series leave in doubt."""
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from enum import StrEnum
 from itertools import groupby
 
 from msgspec import Struct
 
-from agent.fleet.savings.tally import PodTraits
+from agent.fleet.history.pod_figures import NEGLIGIBLE, PodTraits
 from agent.model.pod import Workload
-from agent.model.quantity import Amounts
+from agent.model.quantity import CPU, MEMORY, MI, Amounts, describe_quantity, round_up
 from agent.model.report import DaemonReport
 from agent.model.size import Size, Sizes
-from agent.replay.doubts import Doubts, note_doubts
+from agent.model.wording import count
+from agent.replay.input.prometheus import metrics
 from agent.replay.input.prometheus.client import Connector, Prometheus
-from agent.replay.input.prometheus.history import PodHistory, Span, Stay, read_piece
+from agent.replay.input.prometheus.history import PodHistory, Readings, Span, Stay, read_piece
 from agent.replay.methods.daemonfit import ReplayedDaemon
+from agent.sizing.usage.demand import MARGIN
+from agent.sizing.usage.memory import FULL_SHARE, needed_cache_bytes, process_bytes
 
 LASTING_SAMPLES = 3
 """An init container is gone sooner; a sidecar, or a container without requests, is not."""
+LOOK_EVERY = 12
+"""Doubts are looked for once in so many samples, since what memory consists of changes slowly."""
+
+
+class Doubt(StrEnum):
+    """Something that the series cannot show, and that the agent would see."""
+
+    CACHE = (
+        "Memory may be up to {amount} too high on {nodes}: without {metrics.USAGE}, {metrics.RSS} and {metrics.CACHE}, "
+        "the whole working set counts as needed. The agent leaves page cache out."
+    )
+    KERNEL = (
+        "Memory may be up to {amount} too high on {nodes}: that much is kernel memory, and counts as needed. "
+        "The agent leaves out what is reclaimable slab, which cAdvisor does not tell from BPF maps and the like."
+    )
+    CODE = (
+        "Memory may be up to {amount} too high on {nodes}: without {metrics.MAPPED}, which kube-prometheus-stack "
+        "drops, that much page cache counts as code. The agent counts only what is mapped."
+    )
+    SHARED = (
+        "Memory may be up to {amount} too low on {nodes}: without {metrics.ACTIVE_FILE}, tmpfs and shared memory "
+        "look like page cache, which is left out. The agent counts them."
+    )
+    THROTTLED = (
+        "CPU may be too low on {nodes}: use reached the limit of {amount}, which hides what more was wanted. "
+        "The agent sees the throttling."
+    )
+
+
+Doubts = dict[Doubt, float]
+"""These are one pod's doubts, each with its largest amount."""
 
 
 class Batch(Struct, frozen=True):
     workload: Workload
     critical: bool
     stays: dict[str, Stay]
-    """By node, as is the next."""
+    """This and the next are by node."""
     allocatable: dict[str, Amounts]
     pieces: list[Span]
 
@@ -70,7 +106,7 @@ async def play_batch(prometheus: Prometheus, batch: Batch, on_piece: Callable[[S
 
 
 def _play(daemon: ReplayedDaemon, pods: dict[str, PodHistory], step: int, doubts: Doubts) -> float:
-    """Returns the time of the first sample."""
+    """Replays one node's pods, and returns the time of the first sample."""
     first = math.inf
     for name, times in _turns(pods):
         history = pods[name]
@@ -81,7 +117,7 @@ def _play(daemon: ReplayedDaemon, pods: dict[str, PodHistory], step: int, doubts
         first = min(first, times[0])
         containers = [(each, readings) for each, readings in history.readings.items() if each in template]
         for container, readings in containers:
-            note_doubts(doubts, readings, template[container])
+            _note_doubts(doubts, readings, template[container])
         for at in times:
             for container, readings in containers:
                 if at in readings.working_set or at in readings.cores:
@@ -93,7 +129,7 @@ def _play(daemon: ReplayedDaemon, pods: dict[str, PodHistory], step: int, doubts
 
 
 def _turns(pods: dict[str, PodHistory]) -> list[tuple[str, list[float]]]:
-    """One node's pods in order, each with its times. Where two overlap, the one that lasts longer has the turn."""
+    """Orders one node's pods, each with its times. Where two overlap, the one that lasts longer has the turn."""
     times: dict[str, set[float]] = {name: set() for name in pods}
     for name, history in pods.items():
         for readings in history.readings.values():
@@ -105,7 +141,7 @@ def _turns(pods: dict[str, PodHistory]) -> list[tuple[str, list[float]]]:
 
 
 def _template(daemon: ReplayedDaemon, pod: str, history: PodHistory) -> Sizes:
-    """The pod's recorded sizes. A gap in kube-state-metrics or cAdvisor takes nothing from what is known of it."""
+    """Returns the pod's recorded sizes. A gap in kube-state-metrics or cAdvisor takes nothing from what is known."""
     known = daemon.template if pod == daemon.pod_name else {}
     lasting = {
         name: history.init_sizes.get(name) or known.get(name, Size())
@@ -113,3 +149,46 @@ def _template(daemon: ReplayedDaemon, pod: str, history: PodHistory) -> Sizes:
         if len(readings.working_set) >= LASTING_SAMPLES or name in daemon.template
     }
     return dict(sorted((known | lasting | history.sizes).items()))
+
+
+def _note_doubts(doubts: Doubts, readings: Readings, size: Size) -> None:
+    for time in list(readings.working_set)[::-LOOK_EVERY]:
+        for doubt, amount in _of_memory(readings, time):
+            doubts[doubt] = max(amount, doubts.get(doubt, 0))
+    if max(readings.cores.values(), default=0) * 1000 >= size.limits.get(CPU, math.inf) * FULL_SHARE:
+        doubts[Doubt.THROTTLED] = size.limits[CPU]
+
+
+def caveats(pods: list[Doubts], unseen: int) -> list[str]:
+    """Words the doubts of a DaemonSet's pods, and that `unseen` more had no readings."""
+    amounts = defaultdict(list)
+    for doubts in pods:
+        for doubt, amount in doubts.items():
+            amounts[doubt].append(amount)
+    found = []
+    for doubt in filter(amounts.__contains__, Doubt):
+        most = max(amounts[doubt])
+        text = (
+            describe_quantity(CPU, round(most))
+            if doubt == Doubt.THROTTLED
+            else describe_quantity(MEMORY, round_up(most, MI))
+        )
+        found.append(doubt.format(amount=text, nodes=count(len(amounts[doubt]), "node"), metrics=metrics))
+    if unseen:
+        found.append(f"cAdvisor has no readings of it on {count(unseen, 'node')}, which no figure includes.")
+    return found
+
+
+def _of_memory(readings: Readings, time: float) -> Iterator[tuple[Doubt, float]]:
+    memory = readings.sample(time, 0).memory
+    assert memory is not None
+    code = needed_cache_bytes(memory)
+    amounts: Doubts = {Doubt.CACHE: memory.usage - readings.rss.get(time, 0)}
+    if time in readings.rss and time in readings.uncached:
+        amounts = {
+            Doubt.KERNEL: memory.anonymous - readings.rss[time],
+            Doubt.CODE: 0 if time in readings.mapped else code,
+            Doubt.SHARED: 0 if time in readings.shared else memory.file_cache - code,
+        }
+    least = max(NEGLIGIBLE[MEMORY], MARGIN * (process_bytes(memory) + code))
+    return ((doubt, amount) for doubt, amount in amounts.items() if amount >= least)

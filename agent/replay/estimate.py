@@ -7,21 +7,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from agent.fleet.savings.document import Replayed
-from agent.fleet.savings.summary import FleetTally, default_cost
+from agent.insight.savings.document import Replayed
+from agent.insight.savings.summary import FleetTally, default_cost
 from agent.model.errors import UserError
 from agent.model.pod import Workload
 from agent.model.wire import format_time
 from agent.model.wording import count, duration
-from agent.replay.batch import LASTING_SAMPLES, Batch, Played, play_batch, play_in_a_worker
-from agent.replay.doubts import Doubts, caveats
+from agent.replay.batch import Batch, Doubts, Played, caveats, play_batch, play_in_a_worker
 from agent.replay.input.prometheus import metrics
 from agent.replay.input.prometheus.client import Prometheus
 from agent.replay.input.prometheus.history import Span
 from agent.replay.input.prometheus.survey import Survey
 from agent.replay.processes import worker_pool
-
-__all__ = ["ASSUMPTIONS", "BATCH_NODES", "LASTING_SAMPLES", "replay_fleet"]
 
 BATCH_NODES = 50
 SAMPLES_PER_JOB = 50_000
@@ -33,7 +30,7 @@ ASSUMPTIONS = (
 
 
 async def replay_fleet(
-    prometheus: Prometheus, span: Span, survey: Survey, progress: Callable[[str, float], None], jobs: int = 1
+    prometheus: Prometheus, span: Span, survey: Survey, progress: Callable[[str, float], None], jobs: int
 ) -> FleetTally:
     replay = _Replay(prometheus, span, survey, progress)
     batches = list(replay.batches())
@@ -62,7 +59,7 @@ class _Replay:
         self._done = self._samples = self._resizes = 0
         self._first_sample, self._warning = math.inf, prometheus.warning
         self._doubts: defaultdict[Workload, list[Doubts]] = defaultdict(list)
-        """Of each pod that had readings."""
+        """This has the doubts of each pod that had readings."""
 
     def batches(self) -> Iterator[Batch]:
         survey = self._survey
@@ -83,7 +80,8 @@ class _Replay:
         for node, (entry, traits) in played.entries.items():
             # A node that left within its warm-up took room, but no suggestion should wait for it.
             silent = node in survey.departed and not entry.need
-            self._fleet.add(survey.nodes[node], entry, traits, outgoing=silent, weight=survey.weights[node])
+            tally = self._fleet.tally_of(entry.workload, traits)
+            tally.add_pod(survey.nodes[node], entry, outgoing=silent, weight=survey.weights[node])
             self._doubts[batch.workload].append(played.doubts[node])
         self._samples += played.samples
         self._resizes += played.resizes
@@ -111,6 +109,7 @@ class _Replay:
             fleet.notes.append(f"These nodes have only {duration(span.end - start)} of history.")
         unseen = {workload: len(stays) - len(self._doubts[workload]) for workload, stays in survey.stays.items()}
         for workload, tally in fleet.tallies.items():
+            tally.present.watched.append(span.end - start)
             tally.caveats += caveats(self._doubts[workload], unseen[workload])
         if any(unseen.values()):
             fleet.notes.append(f"Left out: {count(sum(unseen.values()), 'pod')} without readings from cAdvisor.")

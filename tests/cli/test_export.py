@@ -6,9 +6,8 @@ import random
 import pytest
 import yaml
 
-from agent.fleet.savings.commit import to_commit
-from agent.fleet.savings.suggestion import Suggestion
-from agent.fleet.savings.tally import PodTraits
+from agent.fleet.history.pod_figures import PodTraits
+from agent.insight.savings.template import Suggestion, to_commit
 from agent.model.pod import Container, Pod
 from agent.model.quantity import MEMORY, MI, format_quantity
 from agent.model.size import Size

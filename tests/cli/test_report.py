@@ -12,7 +12,7 @@ import yaml
 from aiohttp import web
 
 from agent.cli.main import main
-from agent.fleet.savings.summary import AGENT_REQUESTS, COORDINATOR_REQUESTS, COORDINATORS
+from agent.insight.savings.summary import AGENT_REQUESTS, COORDINATOR_REQUESTS, COORDINATORS
 from agent.model.quantity import MI, parse_amounts
 from tests.testbed.sandbox import PROJECT
 

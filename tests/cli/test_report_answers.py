@@ -8,7 +8,7 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from agent.cli.report.plot import Axis
+from agent.cli.savings.plot import Axis
 from agent.coordinator.autoscaler import NODE_POOLS, STATUS_MAP
 from agent.model.quantity import CPU, MI
 from tests.cli.fake_cluster import REPORTS, sizer

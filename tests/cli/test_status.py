@@ -7,7 +7,6 @@ from rich.cells import cell_len
 
 from agent.cli.main import main
 from agent.fleet.history.day import Day, DaySeries, day_of
-from agent.kube.decoders.history import day_data
 from agent.model.control import Control, Orders, Pause, Pin
 from agent.model.daemon_set import AGENT_LABELS
 from agent.model.quantity import MEMORY, MI
@@ -25,6 +24,7 @@ from tests.cli.fake_cluster import (
     report,
     sizer,
 )
+from tests.fleet.history.months import day_data
 
 AGENTS = "/apis/apps/v1/namespaces/daemonfit/daemonsets"
 COORDINATORS = "/apis/apps/v1/namespaces/daemonfit/deployments"

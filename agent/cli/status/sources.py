@@ -16,8 +16,7 @@ from agent.fleet.diagnosis.cluster import not_installed, sites_for
 from agent.fleet.diagnosis.findings import Finding, Level
 from agent.fleet.diagnosis.orders import shown_orders
 from agent.fleet.diagnosis.surroundings import Surroundings
-from agent.fleet.history.day import Day
-from agent.fleet.history.recall import STALE_SECONDS
+from agent.fleet.history.day import STALE_SECONDS, Day
 from agent.fleet.overview.governance import check_policies, governance_of
 from agent.fleet.overview.mishaps import MishapEvent, recent_days, recent_mishaps
 from agent.fleet.overview.need import NeedTally

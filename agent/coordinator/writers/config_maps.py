@@ -12,9 +12,9 @@ from msgspec import Struct
 from agent.coordinator.analysis import SampleTracker
 from agent.coordinator.leader import LeaderClient, Writer, WriterContext
 from agent.fleet.history.day import KIND_LABELS, Day, day_of
+from agent.fleet.history.pod_figures import PodTraits
 from agent.fleet.history.recorder import Incident, Recorder, incidents
 from agent.fleet.samples import SampleLog, StoredLog, to_save
-from agent.fleet.savings.tally import PodTraits
 from agent.fleet.state import Fleet
 from agent.kube import paths
 from agent.kube.client import Client

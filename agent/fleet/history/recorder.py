@@ -18,19 +18,14 @@ from agent.fleet.history.day import (
     DaySeries,
     NodeKind,
     Totals,
+    covering,
     day_of,
+    joined,
     limit_of,
+    overlaid,
+    upper_edge,
 )
-from agent.fleet.history.histogram import covering, joined, overlaid, upper_edge
-from agent.fleet.savings.tally import (
-    MEANS,
-    ROOMS,
-    Part,
-    PodTraits,
-    container_parts,
-    is_measured,
-    pod_parts,
-)
+from agent.fleet.history.pod_figures import MEANS, ROOMS, Part, PodTraits, container_parts, is_measured, pod_parts
 from agent.model.node import Node
 from agent.model.pod import WHOLE_POD, Workload
 from agent.model.quantity import RESOURCES, STEP, Amounts, Resource
@@ -42,7 +37,7 @@ MOST_SERIES = 3000
 CEILING_TIMES = 4
 """In sums, a pod counts for at most this many times what is enough for the trusted share of nodes."""
 MOST_EVENTS = 100
-"""Kills, and rescues, that one pod can add in a day."""
+"""One pod can add so many kills, and so many rescues, in a day."""
 _FIGURES = {figure: place for place, figure in enumerate(product((*MEANS, *ROOMS), RESOURCES))}
 
 
@@ -53,7 +48,7 @@ class Incident(Struct, frozen=True):
 
 
 def incidents(before: ReportSpec, after: ReportSpec) -> list[Incident]:
-    """What has been added to a report's counters. One that falls was reset."""
+    """Finds what has been added to a report's counters. One that falls was reset."""
     if not any(entry.rescues or entry.kills for entry in after.daemons):
         return []
     earlier, found = _first_entries(before), []
@@ -122,10 +117,10 @@ class Recorder:
         self._seen: dict[str, _Seen] = {}
         self._places: dict[tuple[Workload, str, str], int] = {}
         self.has_news = False
-        """Of a peak or a count. Sums change all the time."""
+        """A peak or a count has changed. Sums change all the time."""
 
     def so_far(self, now: float) -> tuple[Day, Iterator[DaySeries]]:
-        """The day without its series, which are made as they are read."""
+        """Returns the day without its series, which are made as they are read."""
         self._seconds += max(int(now) - self._ticked, 0)
         self._ticked = int(now)
         series = (self._open[key].closed() for key in sorted(self._open))
@@ -234,12 +229,12 @@ def _key(labels: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
 
 
 def _first_entries(spec: ReportSpec) -> dict[Workload, DaemonReport]:
-    """In a surge, that of the newer pod."""
+    """Picks one entry for each DaemonSet: in a surge, that of the newer pod."""
     return {entry.workload: entry for entry in reversed(spec.daemons)}
 
 
 def _peaks(entry: DaemonReport, container: str, is_init: bool) -> Iterator[Part]:
-    """Also of a pod that has stopped, as on a node that was drained before it went."""
+    """Yields the recommended sizes, even of a pod that has stopped, as on a node that was drained before it went."""
     if size := entry.recommended.get(container):
         for resource, request in size.requests.items():
             if is_init or resource in entry.need.get(container, ()):

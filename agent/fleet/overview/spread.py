@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
+from agent.fleet.history.pod_figures import NEGLIGIBLE
 from agent.fleet.overview.need import gravity, shortfall
-from agent.fleet.savings.suggestion import NEGLIGIBLE
 from agent.model.quantity import RESOURCES, Amounts, Resource, format_quantity
 from agent.model.reason import OBSTACLES, Reason
 from agent.model.report import DaemonReport

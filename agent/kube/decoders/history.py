@@ -13,7 +13,7 @@ from agent.kube.decoding import Metadata, Shape, decode
 HISTORY_SELECTOR = "app.kubernetes.io/name=daemonfit,app.kubernetes.io/component=history"
 DAY_KEY = "day.json.gz"
 MAX_DAY_BYTES = 32 * 2**20
-"""Unpacked."""
+"""A day may have so many bytes once it is unpacked."""
 _GZIP = 31
 
 
@@ -31,7 +31,7 @@ def history_name(day: int) -> str:
 
 
 def parse_day(raw: bytes) -> Day | None:
-    """None for a ConfigMap that has not been used yet."""
+    """Returns None for a ConfigMap that has not been used yet."""
     stored = decode(raw, _ConfigMap)
     if not (data := (stored.binary_data or {}).get(DAY_KEY)):
         return None
@@ -44,12 +44,8 @@ def parse_day(raw: bytes) -> Day | None:
         raise ValueError(f"ConfigMap {stored.metadata.name}: {error}") from None
 
 
-def day_data(day: Day) -> dict[str, str]:
-    return as_data(packed(day, day.series))
-
-
 def packed(day: Day, series: Iterable[DaySeries]) -> Iterator[bytes]:
-    """The day with these series, one at a time: a large one would take megabytes, and stall the webhooks."""
+    """Packs the day with these series, one at a time: a large day would take megabytes, and stall the webhooks."""
     packer = zlib.compressobj(wbits=_GZIP)
     yield packer.compress(msgspec.json.encode(replace(day, series=())).removesuffix(b"]}"))
     for index, each in enumerate(series):
@@ -58,5 +54,5 @@ def packed(day: Day, series: Iterable[DaySeries]) -> Iterator[bytes]:
 
 
 def as_data(pieces: Iterable[bytes]) -> dict[str, str]:
-    """For `binaryData`."""
+    """Joins the pieces into a ConfigMap's `binaryData`."""
     return {DAY_KEY: base64.b64encode(b"".join(pieces)).decode()}

@@ -12,14 +12,13 @@ from agent.coordinator.telemetry import Telemetry
 from agent.coordinator.writers import config_maps
 from agent.coordinator.writers.config_maps import HistoryWriter
 from agent.fleet.history import recorder
-from agent.fleet.history.day import Day, day_of
-from agent.fleet.history.histogram import joined
+from agent.fleet.history.day import Day, day_of, joined
 from agent.fleet.state import Fleet
 from agent.kube.decoders.daemon_sets import parse_daemon_set
-from agent.kube.decoders.history import DAY_KEY, day_data, history_name, parse_day
+from agent.kube.decoders.history import DAY_KEY, history_name, parse_day
 from agent.kube.errors import ApiError
 from tests.coordinator.fake_api import FakeApi
-from tests.fleet.history.months import CONFIG_MAPS, DAY, Machine, daemon_set, entry, machines, recorded
+from tests.fleet.history.months import CONFIG_MAPS, DAY, Machine, daemon_set, day_data, entry, machines, recorded
 from tests.kube.objects import encoded
 from tests.model.fuzzing import EDITS, STRIDES, VALUES, damaged, outcome, seeded
 

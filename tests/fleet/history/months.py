@@ -5,10 +5,10 @@ import time
 from msgspec.structs import replace
 
 from agent.fleet.history.day import Day, day_of
+from agent.fleet.history.pod_figures import PodTraits
 from agent.fleet.history.recorder import Recorder
-from agent.fleet.savings.tally import PodTraits
 from agent.kube.decoders.daemon_sets import parse_daemon_set
-from agent.kube.decoders.history import day_data, history_name
+from agent.kube.decoders.history import as_data, history_name, packed
 from agent.kube.decoders.nodes import parse_node, parse_report
 from agent.model.node import INSTANCE_TYPE_LABEL
 from agent.model.wire import format_time
@@ -89,6 +89,10 @@ def recorded(days_ago, fleet, daemon_sets=None, half_a_day=()):
         recorder.visit(node, report.spec, traits, end if index < len(fleet) else (start + end) / 2)
     day, series = recorder.so_far(end)
     return replace(day, series=tuple(series))
+
+
+def day_data(day):
+    return as_data(packed(day, day.series))
 
 
 def serve(fake, fleet, days=(), daemon_sets=None, policies=()):

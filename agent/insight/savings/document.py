@@ -1,11 +1,14 @@
-"""The report as its JSON has it. Scripts depend on these names; docs/report.md describes them."""
+"""The report as its JSON has it, and the arithmetic of room and money.
 
-from collections.abc import Mapping
+Scripts depend on the names of the fields, which docs/report.md describes.
+"""
+
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 
 from msgspec import Struct
 
-from agent.model.quantity import CPU, MEMORY, Resource
+from agent.model.quantity import CPU, GI, MEMORY, RESOURCES, Resource
 
 FORMAT = 1
 
@@ -126,18 +129,18 @@ class DaemonSetPart(_Part, frozen=True, kw_only=True):
     suggested_template: dict[str, Resources]
     """By container."""
     findings: list[ReportFinding]
-    rank: int = 0
+    rank: int
     """By the value of the room, from 1."""
-    net: Pair = Pair.of({})
+    net: Pair
     """Would free, less would add."""
-    net_per_month: float | None = None
-    applied_per_month: float | None = None
-    bill: Bill | None = None
-    evidence: Coverage | None = None
-    containers: dict[str, ContainerFigures] = {}
-    groups: dict[str, Figures] = {}
+    net_per_month: float | None
+    applied_per_month: float | None
+    bill: Bill
+    evidence: Coverage
+    containers: dict[str, ContainerFigures]
+    groups: dict[str, Figures]
     """By the value of the label to group by."""
-    days: list[DayFigures] = []
+    days: list[DayFigures]
 
 
 class RoomBalance(_Part, frozen=True, kw_only=True):
@@ -145,7 +148,7 @@ class RoomBalance(_Part, frozen=True, kw_only=True):
     added: Pair
     net: Pair
     """Freed, less added, less daemonfit's own requests."""
-    net_per_month: float | None = None
+    net_per_month: float | None
 
 
 class Group(_Part, frozen=True, kw_only=True):
@@ -174,10 +177,10 @@ class Period(_Part, frozen=True, kw_only=True):
 class Risk(_Part, frozen=True, kw_only=True):
     """Each by DaemonSet, the highest first."""
 
-    kills: dict[str, int] = {}
-    rescues: dict[str, int] = {}
-    pods_above_request: dict[str, int] = {}
-    nodes_without_room_for_template: dict[str, int] = {}
+    kills: dict[str, int]
+    rescues: dict[str, int]
+    pods_above_request: dict[str, int]
+    nodes_without_room_for_template: dict[str, int]
 
 
 class NextStep(_Part, frozen=True, kw_only=True):
@@ -222,13 +225,17 @@ class Report(_Part, frozen=True, kw_only=True):
     recommended: RoomBalance
     daemon_sets: list[DaemonSetPart]
     notes: list[str]
-    period: Period | None = None
-    prices: Prices | None = None
-    risk: Risk = Risk()
-    bill: Bill | None = None
-    next_steps: list[NextStep] = []
-    group_by: str | None = None
-    groups: dict[str, Group] = {}
+    period: Period | None
+    prices: Prices | None
+    risk: Risk
+    bill: Bill
+    next_steps: list[NextStep]
+    group_by: str | None
+    groups: dict[str, Group]
+
+    @property
+    def by_value(self) -> list[DaemonSetPart]:
+        return sorted(self.daemon_sets, key=lambda part: part.rank)
 
 
 class Cluster(_Part, frozen=True, kw_only=True):
@@ -255,3 +262,30 @@ class Clusters(_Part, frozen=True, kw_only=True):
     risk: Risk
     next_steps: list[NextStep]
     clusters: list[Cluster]
+
+
+HOURS_A_MONTH = 730
+RANKING_PRICES = Prices(cpu_core_hour=8, memory_gib_hour=1)
+"""Without prices, a core weighs as much as 8 GiB."""
+NOTHING, UNKNOWN = Pair(cpu_millicores=0, memory_bytes=0), Pair.of({})
+
+
+def worth(room: Pair, prices: Prices | None) -> float:
+    """Values the room for a month. Without prices the value serves only to rank."""
+    prices = prices or RANKING_PRICES
+    cores, gibibytes = (room.cpu_millicores or 0) / 1000, (room.memory_bytes or 0) / GI
+    return HOURS_A_MONTH * (cores * prices.cpu_core_hour + gibibytes * prices.memory_gib_hour)
+
+
+def per_month(room: Pair, prices: Prices | None) -> float | None:
+    return round(worth(room, prices), 2) + 0.0 if prices and room != UNKNOWN else None
+
+
+def summed(rooms: Iterable[Pair]) -> Pair:
+    every = list(rooms)
+    return Pair.of({r: sum(room[r] or 0 for room in every) for r in RESOURCES})
+
+
+def less(room: Pair, *others: Pair) -> Pair:
+    taken = summed(others)
+    return Pair.of({r: (room[r] or 0) - (taken[r] or 0) for r in RESOURCES})

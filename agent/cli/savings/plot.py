@@ -1,12 +1,12 @@
-"""A DaemonSet's need against the size of its nodes, and against its own size over time, in pixels."""
+"""The page's plots, in pixels: need against the size of nodes, need and size over time, and the ranked bars."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import date
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from agent.fleet.savings.document import DayFigures
-from agent.fleet.savings.tally import DaemonSetTally
+from agent.insight.savings.document import DaemonSetPart, DayFigures, Report, worth
+from agent.insight.savings.tally import DaemonSetTally
 from agent.model.quantity import CPU, GI, MEMORY, MI, Resource
 
 WIDTH, HEIGHT = 440, 150
@@ -21,9 +21,17 @@ TREND_LINES = {
 DATES_SHOWN = 5
 _UNITS = {CPU: ((1, "m"), (1000, "")), MEMORY: ((MI, "Mi"), (GI, "Gi"))}
 
+ORDERS: dict[str, Callable[[DaemonSetPart], Any]] = {
+    "value": lambda part: part.rank,
+    "memory": lambda part: -(part.net.memory_bytes or 0),
+    "CPU": lambda part: -(part.net.cpu_millicores or 0),
+    "kills": lambda part: (-part.total.kills, -part.total.rescues),
+    "name": lambda part: (part.namespace, part.name),
+}
+
 
 class Axis:
-    """From zero to a round value."""
+    """An axis runs from zero to a round value."""
 
     def __init__(self, resource: Resource, highest: float, pixels: int) -> None:
         small, large = _UNITS[resource]
@@ -39,16 +47,16 @@ class Axis:
         return round(value * self._scale)
 
 
-class Plot(NamedTuple):
+class Scatter(NamedTuple):
     across: Axis
     up: Axis
     dots: str
-    """SVG path data."""
+    """This is SVG path data."""
     template: int | None
-    """The height of the template's request."""
+    """This is the height of the template's request."""
 
 
-def plot(tally: DaemonSetTally, resource: Resource) -> Plot | None:
+def scatter(tally: DaemonSetTally, resource: Resource) -> Scatter | None:
     sizes, needs = tally.points[resource]
     if not sizes:
         return None
@@ -58,18 +66,18 @@ def plot(tally: DaemonSetTally, resource: Resource) -> Plot | None:
         (across.at(size) // DOT_GRID * DOT_GRID, HEIGHT - up.at(need) // DOT_GRID * DOT_GRID)
         for size, need in zip(sizes, needs, strict=True)
     }
-    return Plot(across, up, "".join(f"M{x} {y}h0" for x, y in sorted(dots)), up.at(template) if template else None)
+    return Scatter(across, up, "".join(f"M{x} {y}h0" for x, y in sorted(dots)), up.at(template) if template else None)
 
 
 class Trend(NamedTuple):
     dates: list[tuple[int, str]]
     up: Axis
     lines: dict[str, str]
-    """SVG path data for each of `TREND_LINES`."""
+    """This has SVG path data for each of `TREND_LINES`."""
 
 
 def trend(days: Sequence[DayFigures], resource: Resource) -> Trend | None:
-    """A step for each day, and a gap for one that was not recorded."""
+    """Draws a step for each day, and a gap for one that was not recorded."""
     amounts = {name: [getattr(day, name)[resource] for day in days] for name in TREND_LINES}
     if not (highest := max((amount or 0 for line in amounts.values() for amount in line), default=0)):
         return None
@@ -91,3 +99,33 @@ def trend(days: Sequence[DayFigures], resource: Resource) -> Trend | None:
     marked = range(numbers[0], numbers[-1] + 1, math.ceil(span / DATES_SHOWN))
     dates = [(x(number + 0.5), f"{date.fromordinal(number):%b %d}") for number in marked]
     return Trend(dates, up, {name: steps(line) for name, line in amounts.items()})
+
+
+class RankedRow(NamedTuple):
+    part: DaemonSetPart
+    places: dict[str, int]
+    """These are its places in each of `ORDERS`. The page cannot sort, since mail filters would remove a script."""
+    left: float
+    """This and the next are percent of the track."""
+    width: float
+    frees: bool
+
+
+def ranked_rows(report: Report) -> list[RankedRow]:
+    parts = report.by_value
+    values = [worth(part.net, report.prices) for part in parts]
+    lowest, highest = min([0, *values]), max([0, *values])
+    scale = 100 / (highest - lowest or 1)
+    places = {
+        name: {part.rank: place for place, part in enumerate(sorted(parts, key=key))} for name, key in ORDERS.items()
+    }
+    return [
+        RankedRow(
+            part,
+            {name: by_rank[part.rank] for name, by_rank in places.items()},
+            round((min(value, 0) - lowest) * scale, 2),
+            round(abs(value) * scale, 2),
+            value >= 0,
+        )
+        for part, value in zip(parts, values, strict=True)
+    ]

@@ -14,10 +14,9 @@ from agent.cli.kubectl import (
     connect,
     has_contexts,
 )
-from agent.cli.report.cluster import read_fleet
-from agent.cli.report.history import add_history, add_since_argument
-from agent.cli.report.output import EXTRA_FORMATS, add_price_arguments, print_clusters, print_report, read_prices
-from agent.fleet.savings.summary import FleetTally
+from agent.cli.savings.output import EXTRA_FORMATS, add_price_arguments, print_clusters, print_report, read_prices
+from agent.cli.savings.reader import add_history, add_since_argument, read_fleet
+from agent.insight.savings.summary import FleetTally
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -31,8 +30,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    # A program's own Namespace may lack the flags that came later.
-    args = Namespace(**{"since": None, "group_by": None, "home": "daemonfit"} | vars(args))
     if not has_contexts(args):
         print_report(asyncio.run(_read(args)), args.output, prices=read_prices(args))
         return 0

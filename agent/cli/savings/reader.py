@@ -1,17 +1,22 @@
-"""Reads a fleet from the API server, one NodeReport at a time."""
+"""Reads a fleet from the API server, one NodeReport at a time, and the history that the coordinator keeps."""
 
 import time
+from argparse import ArgumentParser, ArgumentTypeError
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
+from agent.cli.failures import describe_failure
+from agent.cli.flags import duration
 from agent.coordinator.autoscaler import detect_autoscaler
-from agent.fleet.savings.summary import COORDINATOR_REQUESTS, COORDINATORS, FleetTally, own_cost
-from agent.fleet.savings.tally import PodTraits
+from agent.fleet.history.day import KEPT_DAYS, Day
+from agent.fleet.history.pod_figures import PodTraits
+from agent.insight.savings.summary import COORDINATOR_REQUESTS, COORDINATORS, FleetTally, own_cost
 from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.decoders.daemon_sets import parse_daemon_set
+from agent.kube.decoders.history import HISTORY_SELECTOR, parse_day
 from agent.kube.decoders.nodes import parse_node, parse_report
 from agent.kube.decoders.pods import parse_pod
 from agent.kube.decoders.policies import parse_limit_range, parse_policy
@@ -21,7 +26,8 @@ from agent.model.control import Control
 from agent.model.daemon_set import COORDINATOR_SELECTOR, DaemonSet
 from agent.model.errors import UserError
 from agent.model.pod import Role, Workload
-from agent.model.wording import count
+from agent.model.quantity import DAY
+from agent.model.wording import count, some
 
 T = TypeVar("T")
 
@@ -34,8 +40,13 @@ class _Dated(Shape, frozen=True):
     metadata: _Times = _Times()
 
 
+def add_since_argument(parser: ArgumentParser, default: str | None) -> None:
+    help = f"use this much history, with the nodes that have gone (default: {default or 'only the nodes alive now'})"
+    parser.add_argument("--since", type=_kept, default=default, metavar="DURATION", help=help)
+
+
 async def read_fleet(client: Client, namespace: str | None, group_by: str | None = None) -> FleetTally:
-    fleet = FleetTally(time.time(), namespace)
+    fleet = FleetTally(time.time(), namespace, group_by)
 
     def parse_dated(raw: bytes) -> DaemonSet:
         daemon_set = parse_daemon_set(raw)
@@ -43,9 +54,8 @@ async def read_fleet(client: Client, namespace: str | None, group_by: str | None
         return daemon_set
 
     daemon_sets = await _list_if_allowed(fleet, client, paths.DAEMON_SETS, parse_dated)
-    traits = None if daemon_sets is None else await _read_traits(fleet, client, daemon_sets)
-    fleet.traits, fleet.group_by = traits or {}, group_by
-    await _read_reports(fleet, client, traits, await _read_groups(fleet, client, group_by) if group_by else None)
+    fleet.traits = None if daemon_sets is None else await _read_traits(fleet, client, daemon_sets)
+    await _read_reports(fleet, client, await _read_groups(fleet, client, group_by) if group_by else None)
     # A reader who may not look for it still gets the report, which then says that it does not know.
     with suppress(ApiError):
         fleet.autoscaler = await detect_autoscaler(client)
@@ -65,6 +75,30 @@ async def read_fleet(client: Client, namespace: str | None, group_by: str | None
     return fleet
 
 
+async def add_history(fleet: FleetTally, client: Client, home: str, since: float | None) -> None:
+    """Adds the stored days. Without `since` it adds only the trends, which a report can do without."""
+    try:
+        days = fleet.days_within(await _read_days(fleet, client, home), since or KEPT_DAYS * DAY)
+    except ApiError as error:
+        if since:
+            raise
+        fleet.notes.append(f"There are no plots over time: {describe_failure(error)}.")
+        return
+    if since and not days:
+        fleet.notes.append(
+            f"Namespace {home} has no history of that time, so only the nodes that are alive count. "
+            "The coordinator keeps it; see also --daemonfit-namespace."
+        )
+    elif since:
+        if fleet.group_by and not any(fleet.group_by in day.labels for day in days):
+            raise UserError(
+                f"the history is not kept by {fleet.group_by}, but by {some(days[-1].labels)}; "
+                "leave out --since, or give that label to the coordinator's --history-labels"
+            )
+        fleet.add_past(days)
+    fleet.add_trends(days)
+
+
 async def _read_traits(fleet: FleetTally, client: Client, daemon_sets: list[DaemonSet]) -> dict[Workload, PodTraits]:
     ranges = []
     # The entries have what LimitRanges gave the running containers.
@@ -77,7 +111,7 @@ async def _read_traits(fleet: FleetTally, client: Client, daemon_sets: list[Daem
 
 
 async def _read_groups(fleet: FleetTally, client: Client, label: str) -> dict[str, str]:
-    """By node."""
+    """Returns each node's value of the label."""
 
     def group_of(raw: bytes) -> tuple[str, str]:
         node = parse_node(raw)
@@ -93,9 +127,7 @@ def _created_at(raw: bytes) -> float | None:
     return read_time(decode(raw, _Dated).metadata.creation_timestamp, "metadata.creationTimestamp")
 
 
-async def _read_reports(
-    fleet: FleetTally, client: Client, traits: dict[Workload, PodTraits] | None, groups: dict[str, str] | None
-) -> None:
+async def _read_reports(fleet: FleetTally, client: Client, groups: dict[str, str] | None) -> None:
     states: Counter[str] = Counter()
     unreadable: list[str] = []
 
@@ -106,7 +138,7 @@ async def _read_reports(
             unreadable.append(str(error))
             return
         spec = report.spec
-        fleet.add_node(spec, traits, None if groups is None else groups.get(report.name, ""), since)
+        fleet.add_node(spec, None if groups is None else groups.get(report.name, ""), since)
         states["in a dry run" if spec.dry_run else "" if spec.control == Control.RUNNING else "paused"] += 1
 
     await client.scan(paths.REPORTS, visit, {})
@@ -128,3 +160,25 @@ async def _list_if_allowed(
             raise
         fleet.notes.append(f"You may not list {path.rpartition('/')[2]} across the cluster, so they are not taken in.")
         return None
+
+
+async def _read_days(fleet: FleetTally, client: Client, home: str) -> list[Day]:
+    days: list[Day] = []
+    unreadable: list[str] = []
+
+    def visit(raw: bytes) -> None:
+        try:
+            days.extend(filter(None, [parse_day(raw)]))
+        except ValueError as error:
+            unreadable.append(str(error))
+
+    await client.scan(paths.config_maps(home), visit, {"labelSelector": HISTORY_SELECTOR})
+    if unreadable:
+        fleet.notes.append(f"Left out: {count(len(unreadable), 'unreadable day')}, first {unreadable[0]}.")
+    return days
+
+
+def _kept(text: str) -> float:
+    if not 0 < (seconds := duration(text)) <= KEPT_DAYS * DAY:
+        raise ArgumentTypeError(f"{text!r} is not within the {KEPT_DAYS}d that are kept")
+    return seconds

@@ -1,0 +1,336 @@
+"""What is known of a fleet, from its NodeReports, its history or a replay, and the report that follows from it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from msgspec.structs import fields, replace
+
+from agent.fleet.history.day import EVERY_NODE, STALE_SECONDS, Day, day_of
+from agent.fleet.history.pod_figures import MEANS, PodTraits
+from agent.insight.savings.assessment import Assessment, fleet_bill, urgency
+from agent.insight.savings.document import (
+    NOTHING,
+    Cluster,
+    Clusters,
+    ContainerFigures,
+    DaemonSetPart,
+    Figures,
+    Group,
+    NextStep,
+    OwnCost,
+    Pair,
+    Period,
+    Prices,
+    Replayed,
+    Report,
+    Resources,
+    Risk,
+    RoomBalance,
+    Total,
+    less,
+    per_month,
+    summed,
+    worth,
+)
+from agent.insight.savings.tally import By, DaemonSetTally, StoredDay, Sums, day_figures, distinct_nodes
+from agent.insight.savings.template import MEASURED_SHARE
+from agent.model.daemon_set import DaemonSet
+from agent.model.pod import Workload
+from agent.model.policy import Autoscaler, Policy, governing
+from agent.model.quantity import CPU, DAY, MEMORY, MI, RESOURCES, Amounts, format_quantity, total
+from agent.model.report import ReportSpec
+from agent.model.size import Size
+from agent.model.wire import format_time
+from agent.model.wording import count
+
+# These three are the chart's defaults.
+AGENT_REQUESTS: Amounts = {CPU: 10, MEMORY: 64 * MI}
+COORDINATOR_REQUESTS: Amounts = {CPU: 50, MEMORY: 128 * MI}
+COORDINATORS = 2
+
+STEPS_SHOWN = 3
+NOT_RECORDED = "The history has too little of it, so its figures are those of the nodes that are alive."
+
+
+class FleetTally:
+    """The tallies of a fleet's DaemonSets, and what a report needs to know besides."""
+
+    def __init__(self, now: float, namespace: str | None, group_by: str | None = None) -> None:
+        self.now, self.namespace, self.group_by = now, namespace, group_by
+        self.nodes = 0
+        self.tallies: dict[Workload, DaemonSetTally] = {}
+        self.traits: Mapping[Workload, PodTraits] | None = None
+        """This has every DaemonSet, with or without pods. It is None if they could not be listed."""
+        self.created: dict[Workload, float] = {}
+        """This says when each DaemonSet was made."""
+        self.policies: list[Policy] = []
+        self.autoscaler: Autoscaler | None = None
+        """This is the one that was found in the cluster, or None if that is not known."""
+        self.own_cost: OwnCost | None = None
+        """None stands for the chart's defaults."""
+        self.agent_requests: Amounts = AGENT_REQUESTS
+        self.replayed: Replayed | None = None
+        self.period: Period | None = None
+        self.notes: list[str] = []
+
+    def tally_of(self, workload: Workload, traits: PodTraits) -> DaemonSetTally:
+        """Returns the DaemonSet's tally. A new one gets these traits."""
+        if workload not in self.tallies:
+            self.tallies[workload] = DaemonSetTally(traits)
+        return self.tallies[workload]
+
+    def add_node(self, spec: ReportSpec, group: str | None, reports_since: float | None) -> None:
+        self.nodes += 1
+        seen: set[Workload] = set()
+        for entry in spec.daemons:
+            workload = entry.workload
+            # An entry outlives its pod, and so also a DaemonSet that was deleted.
+            deleted = self.traits is not None and workload.is_daemon_set and workload not in self.traits
+            if deleted or self.namespace not in (None, entry.namespace):
+                continue
+            tally = self.tally_of(workload, (self.traits or {}).get(workload) or PodTraits())
+            tally.add_pod(spec.node, entry, outgoing=workload in seen, group=group)
+            if reports_since and workload not in seen:
+                since = max(reports_since, self.created.get(workload, 0))
+                tally.present.watched.append(max(self.now - since, 0))
+            seen.add(workload)
+
+    def days_within(self, days: Iterable[Day], seconds: float) -> list[Day]:
+        """Picks the days that overlap the last so many seconds, the oldest first."""
+        # The coordinator's clock may be ahead of this one.
+        wanted = range(day_of(self.now - seconds), day_of(self.now + STALE_SECONDS) + 1)
+        return sorted((day for day in days if day.number in wanted and day.seconds), key=lambda day: day.number)
+
+    def add_past(self, days: Sequence[Day]) -> None:
+        """Gives a past to each DaemonSet of which the days have enough. It needs a day, and the live nodes first."""
+        by_workload, seconds = _by_workload(days), sum(day.seconds for day in days)
+        is_stale = self.now - days[-1].through > STALE_SECONDS
+        for workload, traits in (self.traits or {}).items():
+            if workload in by_workload and self.namespace in (None, workload.namespace):
+                self.tally_of(workload, traits)
+        for workload, tally in self.tallies.items():
+            own = by_workload.get(workload, [])
+            has_sums = any(each.seconds for _, series in own for each in series)
+            if has_sums and distinct_nodes(own) >= MEASURED_SHARE * tally.needs_now.nodes:
+                tally.add_past(own, seconds, self.group_by, self.now)
+                tally.is_past_stale = is_stale
+            else:
+                tally.caveats.append(NOT_RECORDED)
+        if not any(tally.past for tally in self.tallies.values()):
+            return
+        nodes = by_workload.get(EVERY_NODE, [])
+        self.nodes = max(self.nodes, distinct_nodes(nodes))
+        self.period = Period(
+            start=format_time(max(days[0].number * DAY, days[0].through - days[0].seconds)),
+            end=format_time(days[-1].through),
+            seconds=seconds,
+            mean_nodes=round(sum(each.seconds for _, series in nodes for each in series) / seconds, 1),
+        )
+        if is_stale:
+            self.notes.append("The history ends over an hour ago; see whether the coordinator runs.")
+
+    def add_trends(self, days: Sequence[Day]) -> None:
+        for workload, own in _by_workload(days).items():
+            if tally := self.tallies.get(workload):
+                tally.days = list(map(day_figures, own))
+
+    def report(self, prices: Prices | None) -> Report:
+        # The coordinator tells only policies of an autoscaler, but it plans for every DaemonSet.
+        told = (p.fleet.autoscaler for p in self.policies if p.fleet.autoscaler != Autoscaler.NONE)
+        autoscaler, cost = next(told, self.autoscaler), self._cost()
+        assessments = [
+            Assessment(workload, tally, governing(workload, self.policies, ())[0], autoscaler, prices)
+            for workload, tally in sorted(self.tallies.items())
+        ]
+        by_value = sorted(assessments, key=lambda each: -worth(each.recommended, prices))
+        parts = [_part(each, by_value.index(each) + 1, prices) for each in assessments]
+        whole = Sums.over(tally.basis.total for tally in self.tallies.values()).figures()
+        applied, recommended = _rooms(whole, cost.requests, prices)
+        is_unknown = not self.policies and autoscaler is None
+        misleading = [each.workload for each in assessments if is_unknown and each.would_mislead_an_autoscaler()]
+        return Report(
+            time=format_time(self.now),
+            estimate=self.replayed,
+            namespace=self.namespace,
+            nodes=self.nodes,
+            own_cost=cost,
+            applied=applied,
+            recommended=recommended,
+            daemon_sets=parts,
+            notes=self._all_notes(whole, misleading, prices),
+            period=self.period,
+            prices=prices,
+            risk=_risk(assessments),
+            bill=fleet_bill(parts, autoscaler, cost, prices),
+            next_steps=_most_urgent(filter(None, (each.next_step() for each in assessments)), prices),
+            group_by=self.group_by,
+            groups=self._groups(prices),
+        )
+
+    def _all_notes(self, whole: Figures, misleading: list[Workload], prices: Prices | None) -> list[str]:
+        notes = list(self.notes)
+        if (warming := whole.pods - whole.measured_pods) and not self.period:
+            notes.append(
+                f"Warming up, without readings or not running: {warming:,} of {count(whole.pods, 'pod')}. "
+                "They count at their applied size, and no suggestion rests on them."
+            )
+        if self.namespace:
+            notes.append(f"Only {self.namespace} is counted, against all of daemonfit's own requests.")
+        if off := ", ".join(map(str, misleading)):
+            notes.append(
+                f"If a node autoscaler runs here, it plans with templates that are off: {off}. "
+                "Commit the suggested values, or give their policies spec.referenceSize: Learned."
+            )
+        if prices and not (prices.cpu_core_hour and prices.memory_gib_hour):
+            notes.append(f"{'Memory' if prices.cpu_core_hour else 'CPU'} has no price, and so counts for nothing.")
+        return notes
+
+    def _cost(self) -> OwnCost:
+        """Returns daemonfit's own requests. Over a period, it counts as many agents as there were on average."""
+        if not self.period:
+            return self.own_cost or default_cost(self.nodes)
+        cost, agents = self.own_cost or default_cost(0), self.period.mean_nodes
+        more = {r: round((agents - cost.agents) * amount) for r, amount in self.agent_requests.items()}
+        return replace(cost, agents=round(agents), requests=summed([cost.requests, Pair.of(more)]))
+
+    def _groups(self, prices: Prices | None) -> dict[str, Group]:
+        """Sums each group over the DaemonSets, and puts the most valuable first."""
+        groups, tallies = {}, self.tallies.values()
+        censuses = [census for tally in tallies for census in (tally.present, tally.basis)]
+        for name in sorted({name for census in censuses for name in census.sums[By.GROUP]}):
+            figures = Sums.over(tally.basis.sums[By.GROUP].get(name, Sums()) for tally in tallies).figures()
+            applied, recommended = _rooms(figures, NOTHING, prices)
+            groups[name] = Group(pods=figures.pods, applied=applied, recommended=recommended)
+        return dict(sorted(groups.items(), key=lambda item: -worth(item[1].recommended.net, prices)))
+
+
+def default_cost(nodes: int) -> OwnCost:
+    requests = total(
+        [*[COORDINATOR_REQUESTS] * COORDINATORS, {r: amount * nodes for r, amount in AGENT_REQUESTS.items()}]
+    )
+    return OwnCost(agents=nodes, coordinators=COORDINATORS, requests=Pair.of(requests))
+
+
+def own_cost(agents: list[DaemonSet], coordinators: list[Amounts]) -> OwnCost:
+    """Sums daemonfit's requests. Agents count at their template's size, and their own row has any difference."""
+    of_agents = [{r: amount * each.scheduled for r, amount in each.requests.items()} for each in agents]
+    requests = Pair.of(total([*of_agents, *coordinators]))
+    return OwnCost(agents=sum(each.scheduled for each in agents), coordinators=len(coordinators), requests=requests)
+
+
+def together(reports: Mapping[str, Report], failed: Mapping[str, str], prices: Prices | None) -> Clusters:
+    """Makes one report of several clusters'. `failed` says why each of the others could not be read."""
+    every = reports.values()
+    bills = [report.bill for report in every]
+    acts_on, releases = summed(bill.acts_on for bill in bills), summed(bill.releases for bill in bills)
+    steps = [replace(step, context=context) for context, report in reports.items() for step in report.next_steps]
+    return Clusters(
+        total=Total(
+            nodes=sum(report.nodes for report in every),
+            applied=_summed_room([report.applied for report in every], prices),
+            recommended=_summed_room([report.recommended for report in every], prices),
+            acts_on=acts_on,
+            acts_on_per_month=per_month(acts_on, prices),
+            releases=releases,
+            releases_per_month=per_month(releases, prices),
+        ),
+        risk=Risk(**{field.name: _by_cluster(reports, field.name) for field in fields(Risk)}),
+        next_steps=_most_urgent(steps, prices),
+        clusters=[
+            *(Cluster(context=context, report=report) for context, report in reports.items()),
+            *(Cluster(context=context, error=error) for context, error in failed.items()),
+        ],
+    )
+
+
+def as_manifest(size: Size) -> Resources:
+    requests, limits = (
+        {str(resource): format_quantity(resource, amounts[resource]) for resource in RESOURCES if resource in amounts}
+        for amounts in (size.requests, size.limits)
+    )
+    return Resources(requests=requests, limits=limits)
+
+
+def _by_workload(days: Sequence[Day]) -> dict[Workload, list[StoredDay]]:
+    found: defaultdict[Workload, list[StoredDay]] = defaultdict(list)
+    for day in days:
+        for series in day.series:
+            own = found[series.workload]
+            if not own or own[-1].day is not day:
+                own.append(StoredDay(day, []))
+            own[-1].series.append(series)
+    return dict(found)
+
+
+def _part(assessment: Assessment, rank: int, prices: Prices | None) -> DaemonSetPart:
+    tally, policy, suggestion = assessment.tally, assessment.policy, assessment.suggestion
+    return DaemonSetPart(
+        namespace=assessment.workload.namespace,
+        name=assessment.workload.name,
+        policy=policy.name if policy else None,
+        mode=str(policy.mode) if policy else None,
+        total=assessment.figures,
+        instance_types=_commonest_first(tally.figures(By.INSTANCE_TYPE)),
+        suggested_template={name: as_manifest(size) for name, size in suggestion.sizes.items()} if suggestion else {},
+        findings=list(assessment.findings()),
+        rank=rank,
+        net=assessment.recommended,
+        net_per_month=per_month(assessment.recommended, prices),
+        applied_per_month=per_month(assessment.applied, prices),
+        bill=assessment.bill,
+        evidence=tally.basis.coverage,
+        containers={
+            container: ContainerFigures(**{name: getattr(figures, name) for name in MEANS})
+            for container, figures in sorted(tally.figures(By.CONTAINER).items())
+        },
+        groups=_commonest_first(tally.figures(By.GROUP)),
+        days=tally.days,
+    )
+
+
+def _commonest_first(by_name: Mapping[str, Figures]) -> dict[str, Figures]:
+    return dict(sorted(by_name.items(), key=lambda item: (-item[1].pods, item[0])))
+
+
+def _risk(assessments: Sequence[Assessment]) -> Risk:
+    def by_daemon_set(number: Callable[[Assessment], int]) -> dict[str, int]:
+        return _highest_first({str(each.workload): number(each) for each in assessments if number(each) > 0})
+
+    return Risk(
+        kills=by_daemon_set(lambda each: each.figures.kills),
+        rescues=by_daemon_set(lambda each: each.figures.rescues),
+        pods_above_request=by_daemon_set(lambda each: each.tally.pods_above_request),
+        nodes_without_room_for_template=by_daemon_set(lambda each: each.tally.nodes_without_room),
+    )
+
+
+def _by_cluster(reports: Mapping[str, Report], risk: str) -> dict[str, int]:
+    counts = {
+        f"{daemon_set} in {context}": count
+        for context, report in reports.items()
+        for daemon_set, count in getattr(report.risk, risk).items()
+    }
+    return _highest_first(counts)
+
+
+def _highest_first(counts: Mapping[str, int]) -> dict[str, int]:
+    return dict(sorted(counts.items(), key=lambda item: -item[1]))
+
+
+def _most_urgent(steps: Iterable[NextStep], prices: Prices | None) -> list[NextStep]:
+    return sorted(steps, key=lambda step: urgency(step, prices))[:STEPS_SHOWN]
+
+
+def _rooms(figures: Figures, cost: Pair, prices: Prices | None) -> tuple[RoomBalance, RoomBalance]:
+    """Balances the room as applied, and as recommended."""
+
+    def room(freed: Pair, added: Pair) -> RoomBalance:
+        net = less(freed, added, cost)
+        return RoomBalance(freed=freed, added=added, net=net, net_per_month=per_month(net, prices))
+
+    return room(figures.freed, figures.added), room(figures.would_free, figures.would_add)
+
+
+def _summed_room(rooms: list[RoomBalance], prices: Prices | None) -> RoomBalance:
+    freed, added, net = (summed(getattr(room, name) for room in rooms) for name in ("freed", "added", "net"))
+    return RoomBalance(freed=freed, added=added, net=net, net_per_month=per_month(net, prices))

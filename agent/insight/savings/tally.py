@@ -1,0 +1,342 @@
+"""One DaemonSet's sums and needs, fed by live pods, replayed pods or stored days. No NodeReport has to be kept."""
+
+import math
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from enum import Enum, auto
+from statistics import median
+from typing import NamedTuple
+
+from agent.fleet.history.day import BORN, NODES, OTHER_KIND, TRUSTED_SHARE, Day, DaySeries, covering, day_of, limit_of
+from agent.fleet.history.pod_figures import (
+    MEANS,
+    ROOMS,
+    Part,
+    PodTraits,
+    container_parts,
+    is_measured,
+    pod_parts,
+    recommended_request,
+)
+from agent.insight.savings.document import Coverage, DayFigures, Figures, Pair
+from agent.model.node import INSTANCE_TYPE_LABEL
+from agent.model.quantity import DAY, MEMORY, RESOURCES, STEP, Amounts, Resource
+from agent.model.reason import CHANGES
+from agent.model.report import DaemonReport, NodeFacts
+from agent.model.size import Size, Sizes
+from agent.model.wire import format_time
+from agent.sizing.fit import Slot
+
+COVERED_SHARE = 0.9
+"""A template covers this share of nodes. It is what a pod gets without the webhook, so it should seldom be short."""
+WEEK_SEEN_SECONDS = 6.9 * DAY
+"""This is a week, less a margin for restarts and the ends of a range."""
+OTHER = "(other)"
+
+
+class By(Enum):
+    """A way to break a DaemonSet's sums down."""
+
+    INSTANCE_TYPE = auto()
+    GROUP = auto()
+    CONTAINER = auto()
+
+
+class StoredDay(NamedTuple):
+    """A day of the history, with the series of one DaemonSet."""
+
+    day: Day
+    series: list[DaySeries]
+
+    @property
+    def pods(self) -> list[DaySeries]:
+        return [each for each in self.series if not each.container]
+
+
+class Sums:
+    """Counts of pods, and their amounts weighed by the share of the time that each pod lived."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self.holds: Counter[str] = Counter()
+        self.amounts: defaultdict[tuple[str, Resource], float] = defaultdict(int)
+        self.weights: defaultdict[tuple[str, Resource], float] = defaultdict(int)
+
+    @classmethod
+    def over(cls, parts: Iterable["Sums"]) -> "Sums":
+        whole = cls()
+        for part in parts:
+            whole.counts.update(part.counts)
+            whole.holds.update(part.holds)
+            for key, amount in part.amounts.items():
+                whole.amounts[key] += amount
+                whole.weights[key] += part.weights[key]
+        return whole
+
+    def add_pod(self, parts: Iterable[Part], weight: float) -> None:
+        self.counts["pods"] += 1
+        for name, resource, amount in parts:
+            key = name, resource
+            self.amounts[key] += amount * weight
+            self.weights[key] += weight
+
+    def add_series(self, series: Sequence[DaySeries], seconds: int) -> None:
+        """Adds stored series as their mean over so many seconds."""
+        scale = 1 / seconds
+        for each in series:
+            self.counts.update(rescues=each.rescues, kills=each.kills)
+            for name, by_resource in each.totals.items():
+                for resource, (amount, known_seconds) in by_resource.items():
+                    self.amounts[name, resource] += amount * STEP[resource] * scale
+                    self.weights[name, resource] += known_seconds * scale
+        lived, measured = sum(each.seconds for each in series), sum(each.measured_seconds for each in series)
+        self.counts.update(pods=round(lived / seconds), measured=round(measured / seconds))
+
+    @property
+    def mean_pods(self) -> float:
+        return self.weights["template", MEMORY]
+
+    def figures(self, present: "Sums | None" = None) -> Figures:
+        """Works out the figures. Holds and pending resizes are not stored, so the past takes the `present`'s."""
+        present = present or self
+        means = {
+            name: Pair.of({r: _mean(self.amounts[name, r], n) for r in RESOURCES if (n := self.weights[name, r])})
+            for name in MEANS
+        }
+        rooms = {name: Pair.of({r: round(self.amounts[name, r]) for r in RESOURCES}) for name in ROOMS}
+        return Figures(
+            pods=self.counts["pods"],
+            measured_pods=self.counts["measured"],
+            pending_pods=present.counts["pending"],
+            rescues=self.counts["rescues"],
+            kills=self.counts["kills"],
+            holds=dict(sorted(present.holds.items(), key=lambda item: (-item[1], item[0]))),
+            **means,
+            **rooms,
+        )
+
+
+class Needs:
+    """Nodes counted by the size that is recommended for them: exact amounts of pods, or the bins of a stored day."""
+
+    def __init__(self, init_containers: Collection[str], trusted_share: float) -> None:
+        self._init_containers, self._trusted_share = init_containers, trusted_share
+        self.nodes = 0
+        self.requests: defaultdict[Slot, Counter[int]] = defaultdict(Counter)
+        self._limits: defaultdict[Slot, Counter[int]] = defaultdict(Counter)
+
+    @classmethod
+    def of_series(cls, series: Sequence[DaySeries], init_containers: Collection[str] = ()) -> "Needs":
+        needs = cls(init_containers, TRUSTED_SHARE)
+        needs.nodes = _count_nodes(series, NODES)
+        for each in series:
+            for resource in RESOURCES if each.container else ():
+                for by_slot, peak in (needs.requests, resource), (needs._limits, limit_of(resource)):
+                    for edge, nodes in each.peaks.get(peak, {}).items():
+                        by_slot[Slot(each.container, resource)][edge * STEP[resource]] += nodes
+        return needs
+
+    def add(self, container: str, size: Size, resources: Iterable[Resource]) -> None:
+        for resource in resources:
+            if resource in size.requests:
+                slot = Slot(container, resource)
+                self.requests[slot][size.requests[resource]] += 1
+                if limit := size.limits.get(resource):
+                    self._limits[slot][limit] += 1
+
+    def measured_nodes(self, slot: Slot) -> int:
+        return sum(self.requests.get(slot, {}).values())
+
+    def request(self, slot: Slot, share: float) -> int:
+        """Returns the least request that is enough for this share of nodes."""
+        return self._covering(self.requests, slot, share)
+
+    def limit(self, slot: Slot) -> int:
+        """Returns the least limit that is enough for every node that is believed."""
+        return self._covering(self._limits, slot, self._trusted_share)
+
+    def of_whole_pod(self) -> Amounts:
+        """Adds up the requests that cover the usual share of nodes."""
+        amounts = {r: sum(self.request(s, COVERED_SHARE) for s in self.requests if s.resource == r) for r in RESOURCES}
+        return {resource: amount for resource, amount in amounts.items() if amount}
+
+    def _covering(self, by_slot: Mapping[Slot, Mapping[int, int]], slot: Slot, share: float) -> int:
+        # Where an init container is not reported, it has enough.
+        nodes = self.nodes if slot.container in self._init_containers else self.measured_nodes(slot)
+        return covering(by_slot.get(slot, {}), share, nodes)
+
+
+class Census:
+    """What one source says of a DaemonSet: its pods, alive or replayed, or its stored days."""
+
+    def __init__(self, needs: list[Needs]) -> None:
+        self.needs = needs
+        """Each is judged alone, so that quiet days do not outvote a weekly peak."""
+        self.sums: dict[By, defaultdict[str, Sums]] = {by: defaultdict(Sums) for by in By}
+        self.measured_nodes = 0
+        self.watched = array("d")
+        """The seconds for which it was watched: on each live node, or in a whole replay or history."""
+
+    @property
+    def total(self) -> Sums:
+        return Sums.over(self.sums[By.INSTANCE_TYPE].values())
+
+    @property
+    def coverage(self) -> Coverage:
+        watched = median(self.watched) if self.watched else None
+        return Coverage(
+            nodes=self.measured_nodes,
+            seconds=None if watched is None else round(watched),
+            weekly_cycle_seen=(watched or 0) >= WEEK_SEEN_SECONDS,
+        )
+
+
+class DaemonSetTally:
+    """All that is known of one DaemonSet. Its figures are of the past if it has one, and else of the present."""
+
+    def __init__(self, traits: PodTraits) -> None:
+        self.traits = traits
+        self.template: Sizes = {}
+        """This is the newest pod's."""
+        self.needs_now = Needs(traits.init_sizes, trusted_share=1)
+        self.present = Census([self.needs_now])
+        self.past: Census | None = None
+        self.is_past_stale = False
+        """The past ends too long ago to speak for the present."""
+        self.pods_above_request = 0
+        """These pods use more memory than they request."""
+        self.nodes_without_room = 0
+        """A pod of the template's size could not start on these nodes."""
+        self.points = {resource: (array("d"), array("d")) for resource in RESOURCES}
+        """These pair the allocatable of measured nodes with the requests that are recommended for their pods."""
+        self.days: list[DayFigures] = []
+        self.caveats: list[str] = []
+        """These sentences say what its figures cannot show."""
+        self._newest = -math.inf
+
+    @property
+    def basis(self) -> Census:
+        return self.past or self.present
+
+    def total(self) -> Figures:
+        return self.basis.total.figures(self.present.total)
+
+    def figures(self, by: By) -> dict[str, Figures]:
+        present, basis = self.present.sums[by], self.basis.sums[by]
+        # A container that the history lacks has its present figures, but a kind of node that it lacks has no share.
+        lacking = present if by == By.CONTAINER else dict.fromkeys(present, Sums())
+        return {name: sums.figures(present.get(name)) for name, sums in (lacking | basis).items()}
+
+    def add_pod(
+        self, node: NodeFacts, entry: DaemonReport, *, outgoing: bool, weight: float = 1, group: str | None = None
+    ) -> None:
+        """Adds a pod to the present. The outgoing pod of a surge takes room, but the other speaks for their node.
+
+        `weight` is the share of the time that the node lived. It weighs means and room, not counts or suggestions.
+        """
+        running, present = self.traits.running(entry), self.present
+        measured = [resource for resource in RESOURCES if is_measured(running, resource)]
+        parts, warm = pod_parts(self.traits, entry), len(measured) == len(RESOURCES)
+        for by, name in (By.INSTANCE_TYPE, node.instance_type), (By.GROUP, group):
+            if name is not None:
+                sums = present.sums[by][name]
+                sums.add_pod(parts, weight)
+                sums.counts.update(measured=warm, pending=_is_pending(entry), rescues=entry.rescues, kills=entry.kills)
+                if entry.reason and entry.reason not in CHANGES:
+                    sums.holds[entry.reason] += 1
+        for name in entry.template:
+            present.sums[By.CONTAINER][name].add_pod(container_parts(entry, name), weight)
+        if outgoing:
+            return
+        self.needs_now.nodes += 1
+        present.measured_nodes += warm
+        self.nodes_without_room += not entry.template_fits
+        memory = {name: amount for name, resource, amount in parts if resource == MEMORY}
+        self.pods_above_request += MEMORY in measured and memory.get("used", 0) > memory.get("applied", math.inf)
+        init_containers = self.traits.init_sizes
+        for name, size in entry.recommended.items():
+            self.needs_now.add(name, size, RESOURCES if name in init_containers else measured)
+        self._add_point(node.allocatable, {r: recommended_request(running, r) or 0 for r in measured})
+        if entry.created_at > self._newest:
+            self._newest, self.template = entry.created_at, entry.template
+
+    def add_past(self, days: Sequence[StoredDay], seconds: int, group_by: str | None, now: float) -> None:
+        """Makes these days, the oldest first, its past. The whole fleet was watched for so many `seconds` of them."""
+        self.template = self.template or self.traits.template
+        self.past = past = Census([Needs.of_series(series, self.traits.init_sizes) for series in _samples(days, now)])
+        past.measured_nodes = distinct_nodes(days)
+        # A DaemonSet may have come during a day, and then no node has had it for longer than all of them together.
+        past.watched.append(sum(min(own.day.seconds, sum(each.seconds for each in own.pods)) for own in days))
+        labels = {By.INSTANCE_TYPE: INSTANCE_TYPE_LABEL} | ({By.GROUP: group_by} if group_by else {})
+        members: defaultdict[tuple[By, str], list[DaySeries]] = defaultdict(list)
+        for day, series in days:
+            by_kind: defaultdict[int, list[DaySeries]] = defaultdict(list)
+            for each in series:
+                by_kind[each.kind].append(each)
+                if not each.container:
+                    for by, label in labels.items():
+                        name = OTHER if each.kind == OTHER_KIND else day.kinds[each.kind].labels.get(label, "")
+                        members[by, name].append(each)
+                elif each.container in self.template:
+                    members[By.CONTAINER, each.container].append(each)
+            for kind, of_kind in by_kind.items():
+                self._add_point(day.kinds[kind].allocatable, Needs.of_series(of_kind).of_whole_pod())
+        for (by, name), series in members.items():
+            past.sums[by][name].add_series(series, seconds)
+
+    def _add_point(self, allocatable: Amounts, needs: Amounts) -> None:
+        for resource, need in needs.items():
+            if size := allocatable.get(resource):
+                self.points[resource][0].append(size)
+                self.points[resource][1].append(need)
+
+
+def distinct_nodes(days: Sequence[StoredDay]) -> int:
+    """Counts the nodes that there must have been: those of one day, and all that were made after it."""
+    most = later = 0
+    for _, series in reversed(days):
+        most = max(most, later + _count_nodes(series, NODES))
+        later += _count_nodes(series, BORN)
+    return most
+
+
+def day_figures(stored: StoredDay) -> DayFigures:
+    sums, needs = Sums(), Needs.of_series(stored.series)
+    sums.add_series(stored.pods, stored.day.seconds)
+    figures = sums.figures()
+    return DayFigures(
+        date=format_time(stored.day.number * DAY)[:10],
+        nodes=needs.nodes,
+        template=figures.template,
+        recommended=figures.recommended,
+        applied=figures.applied,
+        covering=Pair.of(needs.of_whole_pod()),
+        rescues=figures.rescues,
+        kills=figures.kills,
+    )
+
+
+def _samples(days: Sequence[StoredDay], now: float) -> list[list[DaySeries]]:
+    """Returns the series of each day, but joins yesterday's to today's."""
+    samples, numbers = [series for _, series in days], [day.number for day, _ in days]
+    # The night's few nodes, which are all that a day begins with, would make the advice swing daily.
+    if len(days) > 1 and numbers[-1] >= day_of(now) and numbers[-2] == numbers[-1] - 1:
+        samples[-1] = samples[-2] + samples[-1]
+    return samples
+
+
+def _count_nodes(series: Iterable[DaySeries], peak: str) -> int:
+    return sum(sum(each.peaks.get(peak, {}).values()) for each in series if not each.container)
+
+
+def _mean(amount: float, weight: float) -> int:
+    # Rounded first, or weights that do not add up exactly would take one from an amount that every pod has.
+    return int(round(amount / weight, 3))
+
+
+def _is_pending(entry: DaemonReport) -> bool:
+    return any(
+        name in entry.applied and size.requests != entry.applied[name].requests
+        for name, size in entry.requested.items()
+    )

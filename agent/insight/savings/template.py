@@ -1,0 +1,156 @@
+"""The one size to suggest for a DaemonSet's template, and the values to commit for it.
+
+Those values are round, and one that is near enough stands, so they seldom move.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from agent.fleet.history.day import upper_edge
+from agent.fleet.history.pod_figures import NEGLIGIBLE, PodTraits
+from agent.insight.savings.tally import COVERED_SHARE, DaemonSetTally, Needs
+from agent.model.namespace import LimitRule
+from agent.model.pod import WHOLE_POD
+from agent.model.policy import Policy
+from agent.model.quantity import RESOURCES, STEP, Resource, round_up
+from agent.model.size import Change, Size, Sizes, changes
+from agent.sizing.fit import Slot, admits
+
+MEASURED_SHARE = 0.5
+"""A suggestion waits until this share of nodes has been measured."""
+STATIC_MEASURED_SHARE = 0.9
+STATIC_MIN_NODES = 2
+STATIC_WASTE_SHARE = 0.15
+ROUND_BITS = 4
+"""Committed values go in steps of 6% to 12%."""
+TOO_SMALL_SHARE, TOO_LARGE_SHARE = 0.1, 0.35
+"""These are shares of the advice. Rounding up puts a new value between them, with a margin on either side."""
+UNBOUNDED = 2**63
+
+
+class Suggestion(Struct, frozen=True):
+    sizes: Sizes
+    static: bool
+    """It covers every node, and wastes little on any."""
+
+
+class Commit(Struct, frozen=True):
+    sizes: Sizes
+    drift: list[Change]
+    """These lead from the template as it is to the sizes."""
+
+
+def suggest(tally: DaemonSetTally) -> Suggestion | None:
+    """Sizes each container for the day, or the present, that asks for most. Returns None while one is unmeasured."""
+    inits, now = tally.traits.init_sizes, tally.needs_now
+    template = inits | tally.template
+    slots = [Slot(name, resource) for name in template for resource in RESOURCES]
+    running = [slot for slot in slots if slot.container not in inits]
+    measured = min(map(now.measured_nodes, running), default=0)
+    is_warm = measured >= max(1, MEASURED_SHARE * now.nodes)
+    is_static = measured >= max(STATIC_MIN_NODES, STATIC_MEASURED_SHARE * now.nodes) and _is_even(now, running)
+    past = [(day, COVERED_SHARE) for day in tally.past.needs] if tally.past else []
+    present = [(now, 1 if is_static else COVERED_SHARE)] if is_warm else []
+    sizes: Sizes = {}
+    for slot in slots:
+        # The present swings with the time of day, so it stands in only for what the past lacks.
+        past_suffices = not tally.is_past_stale and any(day.request(slot, share) for day, share in past)
+        samples = past if past_suffices else past + present
+        request = max((needs.request(slot, share) for needs, share in samples), default=0)
+        current = template[slot.container]
+        if slot.container in inits:
+            # It is reported only where it fails, which is no evidence for less.
+            if not request:
+                continue
+            request = max(request, current.requests.get(slot.resource, 0))
+        elif not request and (past or not is_warm):
+            return None
+        # Limits only rise, and an absent one stays absent, as with the agent.
+        limit = current.limits.get(slot.resource)
+        limit = max(limit, request, *(needs.limit(slot) for needs, _ in samples)) if limit else None
+        sizes[slot.container] = sizes.get(slot.container, Size()).replacing(slot.resource, request, limit)
+    return Suggestion(sizes, static=is_static and not past) if sizes else None
+
+
+def _is_even(needs: Needs, slots: Sequence[Slot]) -> bool:
+    """Tells whether the highest recommendations would waste little on the average node."""
+    for resource in RESOURCES:
+        by_container = [needs.requests[slot] for slot in slots if slot.resource == resource]
+        highest, mean = sum(map(max, by_container)), sum(map(_mean, by_container))
+        if highest - mean > max(STATIC_WASTE_SHARE * highest, NEGLIGIBLE[resource]):
+            return False
+    return True
+
+
+def _mean(histogram: Mapping[int, int]) -> float:
+    return sum(amount * nodes for amount, nodes in histogram.items()) / sum(histogram.values())
+
+
+def to_commit(traits: PodTraits, suggestion: Suggestion, policy: Policy | None, rules: Sequence[LimitRule]) -> Commit:
+    """Settles the values for the containers that the template has. Raises ValueError if no pod could start."""
+    template = _template(traits)
+    sizes: Sizes = {}
+    for name in filter(suggestion.sizes.__contains__, template):
+        sizes[name], advised = template[name], suggestion.sizes[name]
+        for resource, advice in advised.requests.items():
+            current, limit = template[name].requests.get(resource, 0), template[name].limits.get(resource)
+            # The limit comes first, since a LimitRange may tie the request to it.
+            if limit and (not policy or policy.error or resource in policy.for_container(name).controlled):
+                limit = _limit(resource, limit, advised.limits.get(resource, 0), [] if name == WHOLE_POD else rules)
+            least, most = _bounds(traits, name, resource, limit or 0, policy, rules)
+            request = min(max(_settled(resource, current, min(max(advice, least), most)), least), most)
+            sizes[name] = sizes[name].replacing(resource, request or None, limit and max(limit, request))
+    drift = list(changes(template, sizes))
+    if drift and not admits(rules, traits.pod, sizes):
+        raise ValueError("a LimitRange of its namespace would refuse pods of the suggested size")
+    return Commit(sizes, drift)
+
+
+def _settled(resource: Resource, current: int, advice: int) -> int:
+    leeway = max((TOO_SMALL_SHARE if current < advice else TOO_LARGE_SHARE) * advice, NEGLIGIBLE[resource])
+    return current if current and abs(advice - current) < leeway else rounded(resource, advice)
+
+
+def rounded(resource: Resource, amount: int, bits: int = ROUND_BITS) -> int:
+    return upper_edge(-(-amount // STEP[resource]), bits) * STEP[resource]
+
+
+def _bounds(
+    traits: PodTraits, name: str, resource: Resource, limit: int, policy: Policy | None, rules: Sequence[LimitRule]
+) -> tuple[int, int]:
+    """Returns the policy's bounds on a request, which yield to what the API server demands."""
+    least, most = 0, UNBOUNDED
+    if policy and not policy.error:
+        own = policy.for_container(name)
+        most = own.max_allowed.get(resource, most)
+        least = min(own.min_allowed.get(resource, 0), most)
+        if resource not in own.controlled:
+            least = most = _template(traits)[name].requests.get(resource, 0)
+    if name == WHOLE_POD:
+        least = max(least, traits.pod.least_as_a_whole().requests[resource])
+        return least, max(least, most)
+    size = _template(traits)[name]
+    current = size.requests.get(resource, 0)
+    for rule in (rule for rule in rules if not rule.per_pod):
+        by_ratio = limit // ratio + 1 if (ratio := rule.max_ratio.get(resource)) else 0
+        by_ratio = min(round_up(by_ratio, STEP[resource]), limit)
+        # A request that has exactly the ratio stands, unless the API server's rounding refuses it.
+        if current < by_ratio and admits([rule], traits.pod, {name: size.replacing(resource, current, limit)}):
+            by_ratio = current
+        least = max(least, rule.min.get(resource, 0), by_ratio)
+        most = min(max(most, least), rule.highest(resource) or UNBOUNDED)
+    return min(least, most), most
+
+
+def _limit(resource: Resource, current: int, needed: int, rules: Sequence[LimitRule]) -> int:
+    """Settles a limit, which only rises."""
+    if current >= (1 - TOO_SMALL_SHARE) * needed:
+        return current
+    highest = min((rule.highest(resource) or UNBOUNDED for rule in rules if not rule.per_pod), default=UNBOUNDED)
+    return max(current, min(rounded(resource, needed), highest))
+
+
+def _template(traits: PodTraits) -> Sizes:
+    pod = traits.pod
+    return {each.name: each.spec for each in pod.containers} | ({WHOLE_POD: pod.pod_level} if pod.pod_level else {})
