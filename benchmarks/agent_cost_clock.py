@@ -13,7 +13,7 @@ import time
 from msgspec.structs import replace
 
 from agent.cli.main import main
-from agent.daemon import process
+from agent.daemon import node_agent
 from agent.daemon.node_agent import PASS_PAUSE, Agent
 from agent.host.cgroups import ContainerCgroup
 from agent.model.sample import Memory
@@ -61,7 +61,7 @@ def generated_read(self):
 if __name__ == "__main__":
     asyncio.BaseEventLoop.time = lambda self: real_monotonic()
     time.time, time.monotonic = lambda: real_time() + skipped, lambda: real_monotonic() + skipped
-    process.Agent = HurriedAgent
+    node_agent.Agent = HurriedAgent
     if os.environ.get(SWING_VARIABLE):
         ContainerCgroup.read = generated_read
     sys.exit(main(["run", *sys.argv[1:]]))

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field, replace
 
 import psutil
 
-from agent.daemon.cluster.view import ClusterView
 from agent.daemon.node_agent import START_SPREAD
+from agent.daemon.view import ClusterView
 from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.credentials import load_credentials

@@ -31,8 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from agent.daemon.options import AgentOptions
-    from agent.daemon.process import run_agent
+    from agent.daemon.node_agent import run_agent
+    from agent.daemon.reconciler import AgentOptions
 
     options = AgentOptions(
         node_name=args.node_name,

@@ -1,33 +1,36 @@
-"""The node agent: puts the parts together and runs the loop."""
+"""The node agent: its parts, its loop, and its life as a process."""
 
 import asyncio
 import logging
 import random
+import signal
+import sys
 import time
-from contextlib import suppress
+from asyncio.sslproto import SSLProtocol
+from contextlib import closing, suppress
 from typing import Any
+
+from prometheus_client import disable_created_metrics
 
 from agent import __version__
 from agent.daemon.actuator import Actuator
 from agent.daemon.checkpoints import Checkpoints
-from agent.daemon.cluster.lookups import Lookups
-from agent.daemon.cluster.view import ClusterView
-from agent.daemon.options import AgentOptions
-from agent.daemon.publish.announcer import Announcer
-from agent.daemon.publish.events import EventWriter
+from agent.daemon.publish.announcer import Announcer, EventWriter
 from agent.daemon.publish.metrics import Counters, NodeCollector
 from agent.daemon.publish.reporter import Reporter
-from agent.daemon.reconciler import Reconciler
+from agent.daemon.reconciler import AgentOptions, Reconciler
 from agent.daemon.sampling.roster import Roster, Sampler, is_calm, samples_per_pass
 from agent.daemon.sampling.watchdog import watch_limits
-from agent.daemon.tasks import Tasks
+from agent.daemon.view import ClusterView, Lookups, Tasks
 from agent.daemon.web.page import render_page
+from agent.daemon.web.server import serving
 from agent.daemon.web.status import STATUS_FORMAT, daemon_status, node_status
 from agent.host.cgroups import Cgroups
 from agent.host.facts import HostReader
 from agent.host.output import LineWriter
 from agent.host.state import StateFile
 from agent.kube.client import Client
+from agent.kube.credentials import load_credentials
 from agent.model.control import Control
 from agent.model.wire import format_time
 from agent.sizing.state.pod_state import AwaitingKernel, Claiming
@@ -120,7 +123,7 @@ class Agent:
             "version": __version__,
             "time": format_time(now),
             "dryRun": self._options.dry_run,
-            "control": self._view.control,
+            "control": self._view.orders.control,
             "problem": self._problem(),
             "cgroupVersion": self._cgroups.version,
             "node": node and node_status(node, self._roster.host, self._reconciler.free, running),
@@ -129,7 +132,7 @@ class Agent:
         }
 
     def page(self) -> str:
-        control = self._view.control
+        control = self._view.orders.control
         notices = [self._problem(), self._options.dry_run and "a dry run", control != Control.RUNNING and control]
         notice = "; ".join(str(each) for each in notices if each)
         view, recent = self._view, self._announcer.recent
@@ -184,3 +187,31 @@ class Agent:
     def _alarm(self) -> None:
         self._roster.refresh_available_memory()
         self._wake.set()
+
+
+MAX_LOOKUPS = 2
+"""Each takes a connection, and the heap keeps the size that a burst of connections gave it."""
+TLS_BUFFER_BYTES = 2**14
+"""One TLS record. asyncio's default is 256 KiB for each connection, and every watch has its own."""
+
+
+async def run_agent(options: AgentOptions) -> None:
+    """Returns after SIGTERM or SIGINT, with the history saved."""
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    SSLProtocol.max_size = TLS_BUFFER_BYTES
+    counters, credentials = Counters(), load_credentials(options.kubeconfig)
+    with closing(LineWriter(sys.stdout.fileno())) as out:
+        async with Client(credentials, f"daemonfit-agent/{__version__}", counters.count_request, MAX_LOOKUPS) as client:
+            agent = Agent(options, client, counters, out)
+            async with serving(agent, counters.registry, *options.listen):
+                running = asyncio.create_task(agent.run())
+                for number in (signal.SIGTERM, signal.SIGINT):
+                    asyncio.get_running_loop().add_signal_handler(number, _stop, running)
+                with suppress(asyncio.CancelledError):
+                    await running
+
+
+def _stop(running: asyncio.Task[None]) -> None:
+    """A second signal must not cut the last checkpoint short."""
+    if not running.cancelling():
+        running.cancel()

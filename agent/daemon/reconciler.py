@@ -2,16 +2,15 @@
 
 import logging
 import math
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from agent.daemon.actuator import Actuator
-from agent.daemon.cluster.lookups import Lookups
-from agent.daemon.cluster.view import ClusterView
-from agent.daemon.options import AgentOptions
 from agent.daemon.publish.announcer import Announcer
 from agent.daemon.sampling.daemon import Daemon
 from agent.daemon.sampling.roster import Roster
-from agent.daemon.tasks import Tasks
+from agent.daemon.view import ClusterView, Lookups, Tasks
 from agent.model.control import Control, Orders
 from agent.model.decision import Evict, Hold, Resize
 from agent.model.node import Node
@@ -19,10 +18,26 @@ from agent.model.pod import Pod
 from agent.model.quantity import Amounts
 from agent.model.report import ReportSpec
 from agent.model.sample import KernelLimits
+from agent.model.settings import Settings
 from agent.sizing.decide.explain import notes
 from agent.sizing.node_pass import DaemonView, NodeView, Turn, node_pass
 from agent.sizing.room import Vacancies
 from agent.sizing.step import Command, Freshness, LookUp, RaisedByOthers, Verified, WentThrough
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentOptions:
+    node_name: str
+    cgroup_root: Path
+    state_dir: Path
+    kubeconfig: str | None = None
+    listen: tuple[str | None, int] = ("127.0.0.1", 9642)
+    settings: Settings = Settings()  # noqa: RUF009 (frozen)
+    dry_run: bool = False
+    namespace: str = "daemonfit"
+    max_daemon_share: float | None = None
+    spend_requested_memory: bool = False
+
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +86,6 @@ class Reconciler:
             policies=view.policies.items.values(),
             host=self._roster.host,
             quiet_seconds=view.quiet_seconds,
-            control=view.control,
             acknowledged=self._acknowledged,
             orders=view.orders,
             acknowledged_orders=self._acknowledged_orders,
@@ -108,7 +122,6 @@ class Reconciler:
             busy=busy,
             asking_for=daemon.asking_for,
             last_policy=daemon.policy,
-            last_control=daemon.control if daemon.decision else None,
             last_orders=daemon.orders if daemon.decision else None,
         )
 
@@ -127,8 +140,8 @@ class Reconciler:
             return
         daemon.policy = situation.policy
         if decision:
-            daemon.plan, daemon.decision, daemon.control = turn.plan, decision, self._view.control
-            daemon.orders, daemon.directive = self._view.orders.ids_on(situation.node.name), situation.directive
+            daemon.plan, daemon.decision = turn.plan, decision
+            daemon.orders, daemon.directive = self._view.orders, situation.directive
             daemon.notes = notes(situation, situation.pod.spec_sizes if isinstance(decision, Hold) else decision.sizes)
         for command in turn.commands:
             self._execute(daemon, situation.pod, command)

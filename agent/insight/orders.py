@@ -28,7 +28,7 @@ class Amendment(Struct, frozen=True):
     """These are in force, and were left as they were."""
 
     def is_acknowledged_by(self, report: NodeReport) -> bool:
-        given, followed = self.given, report.spec.orders or ()
+        given, followed = self.given, report.spec.orders
         fleet_state = given.state if isinstance(given, Pause) else Control.RUNNING
         if self.workload is None and report.spec.control != fleet_state:
             return False

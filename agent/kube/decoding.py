@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from agent.model.pod import Owner
-from agent.model.quantity import MEMORY, RESOURCES, Amounts, Resource, parse_quantity
+from agent.model.quantity import MEMORY, Amounts, Resource, parse_amounts
 from agent.model.selector import Requirement
 from agent.model.size import Size, Sizes
 from agent.model.wire import parse_time
@@ -114,14 +114,10 @@ def parse_metadata(raw: bytes) -> Metadata:
 
 
 def read_amounts(quantities: Quantities, field: str) -> Amounts:
-    amounts: Amounts = {}
-    for resource in RESOURCES:
-        if quantities and resource in quantities:
-            try:
-                amounts[resource] = parse_quantity(resource, quantities[resource])
-            except ValueError as error:
-                raise ValueError(f"{field}.{resource}: {error}") from None
-    return shared_amounts(amounts)
+    try:
+        return shared_amounts(parse_amounts(quantities))
+    except ValueError as error:
+        raise ValueError(f"{field}.{error}") from None
 
 
 def has_fractional_bytes(quantities: Quantities) -> bool:

@@ -3,7 +3,6 @@
 from enum import StrEnum
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from agent.model.decision import Hold
 from agent.model.pod import Pod, Workload
@@ -132,7 +131,7 @@ class Orders(Struct, frozen=True):
 
     @property
     def control(self) -> Control:
-        """The fleet's."""
+        """Returns the state of the fleet as a whole."""
         return Directive(self.fleet_pause).control
 
     def in_force(self, now: float) -> "Orders":
@@ -140,11 +139,6 @@ class Orders(Struct, frozen=True):
             tuple(pause for pause in self.pauses if pause.holds_at(now)),
             tuple(pin for pin in self.pins if pin.holds_at(now)),
         )
-
-    def under(self, state: Control) -> "Orders":
-        """For a caller that knows the fleet's state, and perhaps no more."""
-        known = state == Control.RUNNING or self.fleet_pause
-        return self if known else replace(self, pauses=(Pause(state=state), *self.pauses))
 
     def ids_on(self, node: str) -> tuple[str, ...]:
         return tuple(each.id for each in self.all if each.id and each.node in ("", node))[: MAX_ORDERS + 1]

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from agent.model.decision import Hold
 from agent.model.node import INSTANCE_TYPE_LABEL, Node
-from agent.model.pod import Pod, Workload
+from agent.model.pod import Workload
 from agent.model.quantity import MI, RESOURCES, Amounts, Resource
 from agent.model.reason import Reason
 from agent.model.rule import Rules, SizeRule
@@ -210,10 +210,8 @@ def governing(
     return own[0] if own else None, ", ".join(rivals) or None
 
 
-def applying(
-    policy: Policy | None, rival: str | None, node: Node | None = None, pod: Pod | None = None
-) -> Policy | Hold:
-    """The policy if it is to be followed, or else why not. What is not given is not checked, and nor is `pod`."""
+def applying(policy: Policy | None, rival: str | None, node: Node | None = None) -> Policy | Hold:
+    """Returns the policy if it is to be followed, or else why not. Without a node, its selector is not checked."""
     if policy is None:
         return Hold(Reason.NO_POLICY, "no SizingPolicy targets this DaemonSet; recommending only")
     if policy.error:

@@ -55,9 +55,15 @@ def parse_quantity(resource: Resource, quantity: str | int | float) -> int:
 
 
 def parse_amounts(quantities: Mapping[str, str | int | float] | None) -> Amounts:
-    """CPU and memory from a resource list; other resources are ignored."""
-    given = quantities or {}
-    return {resource: parse_quantity(resource, given[resource]) for resource in RESOURCES if resource in given}
+    """Reads CPU and memory from a resource list, and ignores other resources. An error starts with the resource."""
+    amounts: Amounts = {}
+    for resource in RESOURCES:
+        if quantities and resource in quantities:
+            try:
+                amounts[resource] = parse_quantity(resource, quantities[resource])
+            except ValueError as error:
+                raise ValueError(f"{resource}: {error}") from None
+    return amounts
 
 
 def format_quantity(resource: Resource, amount: int) -> str:

@@ -51,11 +51,10 @@ class NodeView(Struct, frozen=True, kw_only=True):
     host: Host = Host()
     quiet_seconds: float = math.inf
     """Since a pod last arrived, or a taint was lifted."""
-    control: Control = Control.RUNNING
     acknowledged: Control = Control.RUNNING
-    """The state of the fleet's switch in the last report."""
+    """The last report named this state of the fleet."""
     orders: Orders = Orders()
-    """Those in force."""
+    """Only those that are in force belong here."""
     acknowledged_orders: tuple[str, ...] = ()
     settings: Settings = Settings()
     dry_run: bool = False
@@ -85,10 +84,8 @@ class DaemonView(Struct, frozen=True, kw_only=True):
     asking_for: Amounts = {}
     """The pod's requests, if that is a patch."""
     last_policy: Policy | None = None
-    last_control: Control | None = None
-    """Under which its standing decision was made, if it has one."""
-    last_orders: tuple[str, ...] | None = None
-    """Likewise."""
+    last_orders: Orders | None = None
+    """Its standing decision, if it has one, was made under these."""
 
 
 class Turn(Struct, kw_only=True):
@@ -125,7 +122,7 @@ class _Pass:
             self.pods = with_claims(view.node, self.pods, claimants)
             marked = {pod.uid: pod for pod in self.pods if pod.claims}
             daemons = [replace(d, pod=marked.get(d.pod.uid, d.pod)) if d.pod else d for d in daemons]
-        self.view, self.daemons, self.orders = view, daemons, view.orders.under(view.control)
+        self.view, self.daemons = view, daemons
         self.making_way = view.stopping or any(_awaits_successor(daemon, view) for daemon in daemons)
         self.free = free_room(view.node, self.pods)
         self.vacancies = view.vacancies.seeing(self.free, view.now)
@@ -174,15 +171,12 @@ class _Pass:
                 turn.record.report = with_room_for_a_surge(turn.record, ledger)
 
         # An order is acknowledged only once nothing that was decided before it is still under way.
-        undecided, orders = [d for d, _, turn in staying if not turn.decision], self.orders.ids_on(view.node.name)
-        behind = any(
-            d.last_control not in (None, view.control) or d.last_orders not in (None, orders) for d in undecided
-        )
+        behind = any(d.last_orders not in (None, view.orders) for d, _, turn in staying if not turn.decision)
         in_order = sorted(turns, key=lambda each: (each[0].workload, each[0].outgoing))
         report = ReportSpec(
             dry_run=view.dry_run,
-            control=str(view.acknowledged if behind else view.control),
-            orders=view.acknowledged_orders if behind else orders,
+            control=str(view.acknowledged if behind else view.orders.control),
+            orders=view.acknowledged_orders if behind else view.orders.ids_on(view.node.name),
             node=node_facts(view.node, len(self.pods), ledger.free),
             daemons=tuple(turn.record.report for _, turn in in_order if turn.record.report),
         )
@@ -223,7 +217,7 @@ class _Pass:
         if record.template is None and daemon.declared is not None:
             record.template = template_of(pod, daemon.declared, first_seen)
         displaceable = displaceable_by(pod, self.pods) if policy and policy.allow_displacement else {}
-        directive = self.orders.directive(daemon.workload, view.node.name)
+        directive = view.orders.directive(daemon.workload, view.node.name)
         return Situation(
             now=view.now,
             pod=pod,

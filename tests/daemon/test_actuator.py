@@ -1,8 +1,7 @@
 import pytest
 from kubernetes import client
 
-from agent.daemon.actuator import resize_patch
-from agent.daemon.refusals import eviction_refusal, resize_refusal
+from agent.daemon.actuator import eviction_refusal, resize_patch, resize_refusal
 from agent.kube.errors import ApiError, Cause
 from agent.model.quantity import CPU, MEMORY, MI
 from agent.model.reason import Reason

@@ -7,8 +7,8 @@ from contextlib import closing
 import aiohttp
 
 from agent.daemon import node_agent
-from agent.daemon.options import AgentOptions
 from agent.daemon.publish.metrics import Counters
+from agent.daemon.reconciler import AgentOptions
 from agent.daemon.web.server import serving
 from agent.host.output import LineWriter
 from agent.kube.client import Client

@@ -5,8 +5,8 @@ import math
 
 import pytest
 
-from agent.daemon.cluster import lookups
-from agent.daemon.tasks import Tasks
+from agent.daemon import view
+from agent.daemon.view import Tasks
 from agent.kube.errors import ApiError
 from agent.model.namespace import LimitRange, LimitRule
 from agent.model.quantity import MEMORY
@@ -28,11 +28,11 @@ class WithoutVpas:
 
 @pytest.mark.parametrize("hangs", [False, True])
 async def test_the_agent_is_woken_with_what_is_known_when_the_vpas_cannot_be_had(monkeypatch, pod, hangs):
-    monkeypatch.setattr(lookups, "OVERDUE_SECONDS", 0.01 if hangs else 600)
-    monkeypatch.setattr(lookups, "jittered_delay", lambda *_: 600)
+    monkeypatch.setattr(view, "OVERDUE_SECONDS", 0.01 if hangs else 600)
+    monkeypatch.setattr(view, "jittered_delay", lambda *_: 600)
     woken = asyncio.Event()
     tasks = Tasks(woken.set)
-    known = lookups.Lookups(WithoutVpas(hangs), tasks)
+    known = view.Lookups(WithoutVpas(hangs), tasks)
     known.fetch_namespace("logging")
     await asyncio.wait_for(woken.wait(), 60)
     facts = known.namespaces["logging"]

@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from agent.daemon.actuator import resize_patch
-from agent.daemon.refusals import resize_failure
+from agent.daemon.actuator import resize_failure, resize_patch
 from agent.kube.decoders.pods import parse_pod
 from agent.kube.errors import ApiError
 from agent.model.decision import Hold, Resize

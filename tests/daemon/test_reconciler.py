@@ -9,12 +9,9 @@ import pytest
 from msgspec.structs import replace
 
 from agent.daemon.actuator import Actuator
-from agent.daemon.cluster.lookups import Lookups, NamespaceFacts
-from agent.daemon.cluster.view import ClusterView
-from agent.daemon.options import AgentOptions
-from agent.daemon.reconciler import Reconciler
+from agent.daemon.reconciler import AgentOptions, Reconciler
 from agent.daemon.sampling.daemon import Daemon
-from agent.daemon.tasks import Tasks
+from agent.daemon.view import ClusterView, Lookups, NamespaceFacts, Tasks
 from agent.kube.errors import ApiError, Cause
 from agent.model.decision import Resize
 from agent.model.node import Host

@@ -4,11 +4,12 @@ import pytest
 from msgspec.structs import replace
 
 from agent.model.control import Control, Directive, Pause
-from agent.model.pod import Workload
+from agent.model.pod import TEMPLATE_ANNOTATION, Workload
 from agent.model.policy import Autoscaler, FleetStatus, ShrinkStop, UpdateMode
 from agent.model.quantity import CPU, HOUR, MEMORY, MI
 from agent.model.reason import Reason
 from agent.model.rule import SizeRule
+from agent.model.size import Size
 from agent.sizing.decide.choice import decide
 from tests.sizing.builders import NOW, amounts, node, pod, policy, situation, size, watched
 from tests.sizing.model_node import Use
@@ -221,3 +222,12 @@ def test_a_pod_that_lacks_a_little_of_its_template_is_not_called_restored():
     world.run(60)
     assert daemon.pod.requests()[MEMORY] == TEMPLATE.requests()[MEMORY] - 2 * MI
     assert daemon.decision.reason == Reason.NOT_RESTORED
+
+
+def test_a_restore_raises_a_cpu_limit_while_its_container_is_down():
+    cut = Size(TEMPLATE.spec_sizes["main"].requests, TEMPLATE.spec_sizes["main"].limits | {CPU: 600})
+    down = pod(replace(TEMPLATE.containers[0], spec=cut, applied=cut, running=False), ready=False)
+    down = replace(down, annotations={TEMPLATE_ANNOTATION: "{}"})
+    template = {"main": cut.replacing(CPU, None, 900)}
+    restoring = situation(down, template=template, directive=Directive(Pause(state=Control.RESTORING)))
+    assert decide(restoring).decision.sizes == template

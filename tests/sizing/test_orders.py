@@ -222,7 +222,7 @@ def test_a_pin_does_not_fight_a_rival():
 @pytest.mark.parametrize(("busy", "acknowledged"), [(True, ()), (False, ("1",))])
 def test_an_order_is_acknowledged_only_once_an_earlier_patch_has_its_answer(busy, acknowledged):
     view = NodeView(now=NOW, node=node(), pods=[TEMPLATE], orders=Orders((Pause(**NAMED, id="1"),)))
-    known = {"record": watched(TEMPLATE), "declared": TEMPLATE.spec_sizes, "last_orders": ()}
+    known = {"record": watched(TEMPLATE), "declared": TEMPLATE.spec_sizes, "last_orders": Orders()}
     daemon = DaemonView(workload=TEMPLATE.workload, pod=TEMPLATE, busy=busy, **known)
     assert node_pass(view, [daemon]).report.orders == acknowledged
 

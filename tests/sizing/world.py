@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec.structs import replace
 
-from agent.daemon.refusals import resize_failure
+from agent.daemon.actuator import resize_failure
 from agent.fleet.state import Fleet
 from agent.kube.errors import ApiError
-from agent.model.control import Control, Orders
+from agent.model.control import Control, Orders, Pause
 from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Evict, Hold, Resize
 from agent.model.pod import TEMPLATE_ANNOTATION
@@ -144,7 +144,7 @@ class World(ModelNode):
             status = ReportStatus(grants=(daemon.answer,) if daemon.answer else ())
             report = NodeReport(name=self.node.name, spec=self.report, status=status)
             daemon_set = DaemonSet(workload=template.workload, pod=template, surges=surges)
-            orders = self.orders.in_force(self.now).under(self.control)
+            orders = self._orders_in_force()
             cluster = Fleet(daemon_sets={str(template.workload): daemon_set}, control={"": orders})
             sizes = born_on(self.node, template, daemon.policy or _OFF, report, self.now, daemon.rules, cluster)
             if sizes != template.spec_sizes:
@@ -156,6 +156,13 @@ class World(ModelNode):
             daemon.set_container(name, spec=size, applied=size, allocated=size.requests, id=f"{uid}-{name}-0")
             daemon.set_container(name, started_at=self.now)
         daemon.pod_cgroup, daemon.answer, daemon.pulling = builders.pod_cgroup_limits(daemon.pod), None, False
+
+    def _orders_in_force(self):
+        """`control` stands for the ConfigMap's bare `state`."""
+        orders = self.orders.in_force(self.now)
+        if self.control == Control.RUNNING or orders.fleet_pause:
+            return orders
+        return replace(orders, pauses=(Pause(state=self.control), *orders.pauses))
 
     def _pair_up(self, *newcomers):
         by_uid = {daemon.pod.uid: daemon for daemon in (*self.daemons, *newcomers)}
@@ -233,9 +240,8 @@ class World(ModelNode):
             policies=[*policies.values(), *self.other_policies],
             host=self.host,
             quiet_seconds=math.inf if self.quiet else 0,
-            control=self.control,
             acknowledged=Control(self.report.control),
-            orders=self.orders.in_force(self.now),
+            orders=self._orders_in_force(),
             max_daemon_share=self.max_share,
             stopping=self.stopping,
             spend_requested_memory=self.spend_requested,

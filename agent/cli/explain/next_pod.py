@@ -21,7 +21,7 @@ from agent.kube.decoders.nodes import parse_node, parse_report
 from agent.kube.decoders.pods import parse_pod
 from agent.kube.errors import ApiError
 from agent.kube.webhooks import KINDS, parse_configuration, passed_over
-from agent.model.control import CONTROL_NAME, Control
+from agent.model.control import CONTROL_NAME, Orders, Pause
 from agent.model.daemon_set import AGENT_SELECTOR, DaemonSet
 from agent.model.decision import Hold
 from agent.model.pod import Pod, Workload
@@ -76,7 +76,7 @@ async def _read_fleet(lister: Lister, workload: Workload, node: str, home: str, 
     agents = await lister.list(paths.pods(home), parse_pod, labelSelector=AGENT_SELECTOR, fieldSelector=on_node)
     orders = (await read_orders(lister, home)).in_force(time.time())
     if paused and "configmaps" in lister.forbidden:
-        orders = orders.under(Control.PAUSED)
+        orders = orders if orders.fleet_pause else Orders((Pause(), *orders.pauses), orders.pins)
     return replace(
         await list_rules(lister, workload.namespace),
         daemon_sets={str(each.workload): each for each in owners},

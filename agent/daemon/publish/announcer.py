@@ -1,13 +1,18 @@
-"""Tells people what happens, once per change of state: in audit lines, Kubernetes Events and counters."""
+"""Tells people what happens, once per change of state: in audit lines, Kubernetes Events and metrics."""
 
+import asyncio
+import logging
 import time
 from collections import deque
+from contextlib import suppress
 from typing import Any
 
-from agent.daemon.publish.events import EventWriter
 from agent.daemon.publish.metrics import Counters
 from agent.daemon.sampling.daemon import Daemon
 from agent.host.output import LineWriter
+from agent.kube import paths
+from agent.kube.client import Client
+from agent.kube.errors import ApiError
 from agent.model.audit import order_lines, policy_fields
 from agent.model.control import Orders
 from agent.model.decision import Evict, Hold, Resize
@@ -17,6 +22,47 @@ from agent.model.reason import ROUTINE, Reason
 from agent.model.size import Sizes, changes, describe_changes
 from agent.model.wire import format_time, to_wire
 from agent.sizing.state.pod_state import SentResize
+
+log = logging.getLogger(__name__)
+
+QUEUED_EVENTS = 50
+PAUSE_SECONDS = 0.2
+MESSAGE_CHARACTERS = 1000
+
+
+class EventWriter:
+    """Best effort: the audit log is the record."""
+
+    def __init__(self, client: Client, node: str) -> None:
+        self._client, self._node = client, node
+        self._queue: asyncio.Queue[dict[str, Any]] = asyncio.Queue(QUEUED_EVENTS)
+
+    def add(self, pod: Pod, kind: str, reason: str, message: str) -> None:
+        now = format_time(time.time())
+        subject = {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
+        event = {
+            "metadata": {"generateName": f"{pod.name}-", "namespace": pod.namespace},
+            "involvedObject": subject,
+            "type": kind,
+            "reason": reason,
+            "message": message[:MESSAGE_CHARACTERS],
+            "source": {"component": "daemonfit", "host": self._node},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        with suppress(asyncio.QueueFull):
+            self._queue.put_nowait(event)
+
+    async def run(self) -> None:
+        while True:
+            event = await self._queue.get()
+            try:
+                await self._client.post(paths.events(event["metadata"]["namespace"]), event)
+            except ApiError as error:
+                log.warning("cannot write the Event %s: %s", event["reason"], error)
+            await asyncio.sleep(PAUSE_SECONDS)
+
 
 RECENT_LINES = 50
 

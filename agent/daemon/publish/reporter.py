@@ -7,7 +7,7 @@ import time
 
 from msgspec.structs import replace
 
-from agent.daemon.cluster.view import ClusterView
+from agent.daemon.view import ClusterView
 from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.errors import ApiError, jittered_delay

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from agent.daemon.sampling.probe import PodProbe, Probe, Sigkills
-from agent.model.control import NO_DIRECTIVE, Control, Directive
+from agent.model.control import NO_DIRECTIVE, Directive, Orders
 from agent.model.decision import Decision
 from agent.model.pod import Pod, Workload
 from agent.model.policy import Policy
@@ -88,16 +88,14 @@ class Daemon:
     plan: Plan | None = None
     decision: Decision | None = None
     """The plan's, unless the agent could not follow it."""
-    control: Control | None = None
-    """The state of the fleet's switch under which that was decided."""
     notes: list[str] = field(default_factory=list)
     asking_for: Amounts = field(default_factory=dict)
     """The pod's requests in a patch that is on its way."""
     outgoing: bool = False
     """A newer pod of the DaemonSet is on the node too, with a Daemon of its own."""
     pod_probe: PodProbe | None = None
-    orders: tuple[str, ...] | None = None
-    """The IDs of those under which `decision` was made."""
+    orders: Orders | None = None
+    """`decision` was made under these."""
     directive: Directive = NO_DIRECTIVE
 
     def __str__(self) -> str:

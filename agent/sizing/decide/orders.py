@@ -75,7 +75,9 @@ def held_by(directive: Directive, policy: Policy | None, pod: Pod) -> Target:
 
 def back_to(sizes: Sizes, message: str) -> Target:
     """Returns the target of a restore, which restarts nothing."""
-    policy = replace(bounded_to(HANDS_OFF_POLICY, sizes), mode=UpdateMode.IN_PLACE)
+    # It is tried only once, so a limit goes back up even while its container is down.
+    floors = {name: {"allow_limits_below_template": False} for name in sizes}
+    policy = replace(bounded_to(HANDS_OFF_POLICY, sizes).changed(floors), mode=UpdateMode.IN_PLACE)
     return Target(stated=sizes, reason=Reason.RESTORE, policy=policy, arrived=Hold(Reason.RESTORED, message))
 
 

@@ -1,1 +1,0 @@
-"""What the agent knows of its cluster: watched, or looked up when it is needed."""
