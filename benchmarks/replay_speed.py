@@ -20,6 +20,7 @@ from agent.replay.methods.sizer import Requests
 from agent.replay.play import play
 from agent.replay.processes import default_jobs
 from benchmarks.commands import Cost, print_table, run_daemonfit
+from tests.replay.traces import step_in_full
 from tests.testbed.releases import LATEST, release_source
 
 TARGET = 4
@@ -70,7 +71,7 @@ def has_the_full_steps_sizes(path: Path) -> bool:
     with Trace() as trace, path.open("rb") as raw:
         trace.read(raw)
         play(trace, on_size=lambda _, size: fast.append(size), jobs=default_jobs())
-        with patch.multiple(daemonfit, is_settled=lambda *_: False, SHORTCUTS=False):
+        with patch.object(daemonfit.DaemonfitSizer, "step", step_in_full):
             play(trace, on_size=lambda _, size: full.append(size))
     differing = sum(one != other for one, other in zip(fast, full, strict=True))
     print(f"{path.name}: {differing:,} of {len(full):,} sizes differ", flush=True)

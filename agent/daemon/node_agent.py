@@ -19,7 +19,7 @@ from agent.daemon.publish.announcer import Announcer, EventWriter
 from agent.daemon.publish.metrics import Counters, NodeCollector
 from agent.daemon.publish.reporter import Reporter
 from agent.daemon.reconciler import AgentOptions, Reconciler
-from agent.daemon.sampling.roster import Roster, Sampler, is_calm, samples_per_pass
+from agent.daemon.sampling.roster import Roster, Sampler, is_calm
 from agent.daemon.sampling.watchdog import watch_limits
 from agent.daemon.view import ClusterView, Lookups, Tasks
 from agent.daemon.web.page import render_page
@@ -33,6 +33,7 @@ from agent.kube.client import Client
 from agent.kube.credentials import load_credentials
 from agent.model.control import Control
 from agent.model.wire import format_time
+from agent.sizing.settled import samples_per_pass
 from agent.sizing.state.pod_state import AwaitingKernel, Claiming
 from agent.sizing.state.record import STATE_FORMAT, StoredRecord, load, store
 

@@ -16,7 +16,7 @@ EMPTY = -1.0
 
 def unscored_seconds(length: float) -> float:
     """Every sizer gets this long to learn."""
-    return DAY if length > 3 * DAY else length / 4
+    return float(DAY) if length > 3 * DAY else length / 4
 
 
 class Score(Struct, frozen=True):

@@ -186,21 +186,11 @@ def matters(change: Change) -> bool:
     return _differs(change.resource, change.before, change.after)
 
 
-def is_settled(history: ContainerHistory, size: Size, now: float, tight: bool = False) -> bool:
-    """A cheap check that usage alone calls for no change to a container without limits."""
-    if size.limits or history.kill or history.starvation:
-        return False
-    for resource, request in size.requests.items():
-        if following(resource, request, history.demand(resource).estimate(now, tight)) != request:
-            return False
-    return len(size.requests) == len(STEP)
-
-
-def following(resource: Resource, request: int, estimate: Estimate | None) -> int:
-    """Where usage alone takes a request, once nothing holds it back."""
-    if estimate is None or estimate.low <= request <= estimate.high:
+def following(resource: Resource, request: int, estimate: Estimate | None, floor: int = 0) -> int:
+    """Returns where usage takes a request, once nothing holds it back. One within the estimate's band stays."""
+    if estimate is None or (request and estimate.low <= request <= estimate.high):
         return request
-    target = _as_request(resource, estimate.target)
+    target = _as_request(resource, max(estimate.target, floor))
     return target if _differs(resource, request, target) else request
 
 
@@ -228,7 +218,7 @@ def advise(situation: Situation, container: Container, current: Size, resource: 
         held = request or 0
         if held < floor and _differs(resource, held, target):
             request = target
-        elif estimate and not (held and estimate.low <= held <= estimate.high) and _differs(resource, held, target):
+        elif following(resource, held, estimate, floor) != held:
             withheld = no_shrink if target < held else _why_not_grow(situation, history, resource)
             request = request if withheld else target
 

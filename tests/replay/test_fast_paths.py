@@ -15,7 +15,7 @@ from agent.replay.methods import baselines, daemonfit
 from agent.replay.output import summarize
 from agent.replay.play import DEFAULT_BIRTH, ROOMY, Newcomers, Nodes, Part, Player, Pooled, play
 from agent.replay.report import render_report
-from tests.replay.traces import DAY, HEADER, HOUR, as_csv, busy_fleet, read_into
+from tests.replay.traces import DAY, HEADER, HOUR, as_csv, busy_fleet, read_into, step_in_full
 
 
 def unruly_fleet(seed, days, step):
@@ -75,8 +75,7 @@ def test_sizes_are_those_of_a_full_step_on_every_row(monkeypatch, seed, days, st
             return sizes, summary, render_report(summary, players)
 
         alone, shared = result(*fast(1)), result(*fast(4))
-        monkeypatch.setattr(daemonfit, "is_settled", lambda *_: False)
-        monkeypatch.setattr(daemonfit, "SHORTCUTS", False)
+        monkeypatch.setattr(daemonfit.DaemonfitSizer, "step", step_in_full)
         full = result(*row_by_row(trace, nodes))
         assert len(playing._shares(trace, 4)) == 4 and trace.repeated_rows
         births = {point[1]: size for point, (_, size) in reversed(list(zip(trace, full[0], strict=True)))}

@@ -13,9 +13,14 @@ from tests.replay.traces import DAY, HOUR, busy_fleet, scores, series, sizes
 def test_the_cheap_gate_changes_no_size(monkeypatch: pytest.MonkeyPatch, seconds: int, step: int) -> None:
     rows = busy_fleet(seconds, step)
     gated = sizes(rows)
-    monkeypatch.setattr(daemonfit, "is_settled", lambda *_: False)
+    monkeypatch.setattr(daemonfit, "is_settled", lambda *_, **__: False)
     assert sizes(rows) == gated
     assert len(set(gated)) > 6
+
+
+def test_every_size_comes_from_the_agents_step(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(daemonfit.IdealPod, "step", lambda *_: None)
+    assert set(sizes(busy_fleet())) == {DEFAULT_BIRTH}
 
 
 def test_a_size_uses_only_earlier_samples() -> None:

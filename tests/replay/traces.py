@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable
 from agent.model.quantity import MI
 from agent.replay.input.rows import Decimal
 from agent.replay.input.trace import Trace
+from agent.replay.methods.daemonfit import DaemonfitSizer
+from agent.replay.methods.sizer import Requests
 from agent.replay.output import scores_of
 from agent.replay.play import Method, play
 from agent.replay.score import Score
@@ -42,6 +44,15 @@ def read_into(trace: Trace, data: str | bytes, decimal: Decimal | None = None, *
     raw = io.BytesIO(data.encode() if isinstance(data, str) else data)
     trace.read(io.BufferedReader(raw), decimal, **options)
     return trace
+
+
+def step_in_full(sizer: DaemonfitSizer, time: float, millicores: float, memory_bytes: float) -> Requests:
+    """Stands in for `DaemonfitSizer.step`, and leaves nothing out for any row."""
+    in_force, now = sizer._requests, time + sizer._interval
+    sizer._observe_in_full(now, millicores, round(memory_bytes))
+    sizer._pod.step(now)
+    sizer._note_size()
+    return in_force
 
 
 def scores(rows: Iterable[Row]) -> dict[Method, Score]:

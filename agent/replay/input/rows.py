@@ -150,7 +150,7 @@ BULK_LINES = 512
 LONGEST_LINE = 2**16
 """Also of a row whose quotes span lines."""
 MISSING = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none"})
-NOT_TEXT = "this is not CSV text; if it is, pass its --encoding"
+NOT_TEXT = "this is not CSV text, since it has control characters; if it is, pass its --encoding"
 _LIMIT = f"the limit of {LONGEST_LINE // 2**10} KiB"
 _COMMENT = re.compile(r"```|#(?!(?:N/A|REF!|VALUE!|DIV/0!|NUM!|NAME\?|#+)$)")
 """A spreadsheet's error value in the first column is not a comment."""

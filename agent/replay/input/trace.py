@@ -188,7 +188,7 @@ def _open_text(raw: BufferedReader, encoding: str | None) -> TextIOWrapper:
     if encoding is None:
         encoding = chardet.detect(head, include_encodings=ENCODINGS, compat_names=False)["encoding"]
         if encoding is None:
-            raise UserError(f"line 1: with so many control characters, {NOT_TEXT}")
+            raise UserError(f"line 1: {NOT_TEXT}")
         if encoding == CODE_PAGE:  # Nearly any bytes fit it.
             log.warning("the trace is not Unicode, so it is read as %s; if a name is wrong, pass --encoding", encoding)
     return TextIOWrapper(stream, encoding, newline="")

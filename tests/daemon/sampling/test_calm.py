@@ -1,10 +1,11 @@
 import pytest
 
 from agent.daemon.sampling.daemon import Daemon
-from agent.daemon.sampling.roster import is_calm, samples_per_pass
+from agent.daemon.sampling.roster import is_calm
 from agent.model.node import Host
 from agent.model.quantity import MI
 from agent.model.settings import Settings
+from agent.sizing.settled import samples_per_pass
 from tests.sizing.builders import node, pod
 from tests.sizing.model_node import Use
 from tests.sizing.world import SETTINGS, World

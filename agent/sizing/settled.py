@@ -1,0 +1,133 @@
+"""Whether a step can be skipped. Deciding costs far more than sampling, and most samples change nothing.
+
+`is_settled` is the one test. It sizes nothing, and asks the advice itself whether usage calls for another request.
+Its callers differ in which drifts may wait for their next step, and in how long that may be.
+"""
+
+from collections.abc import Set
+from enum import StrEnum, auto
+
+from msgspec import Struct
+
+from agent.model.decision import Decision, Hold
+from agent.model.pod import Pod
+from agent.model.quantity import CPU, DAY, HOUR, MEMORY
+from agent.model.reason import ROUTINE, Reason, Trait, reasons
+from agent.model.settings import Settings
+from agent.model.size import Size, Sizes
+from agent.sizing.recommend import following
+from agent.sizing.state.pod_state import SETTLED
+from agent.sizing.state.record import DaemonRecord
+from agent.sizing.step import Step
+from agent.sizing.usage.demand import Estimate
+from agent.sizing.usage.history import ContainerHistory
+from agent.sizing.usage.memory import FULL_SHARE
+
+CALM_SAMPLES = 3
+CALM_SECONDS = 30
+"""The agent makes a pass at least once in so many samples, and so many seconds."""
+
+
+class Drift(StrEnum):
+    """A way in which a container's size no longer matches its usage."""
+
+    CPU_LOW = auto()
+    CPU_HIGH = auto()
+    MEMORY_LOW = auto()
+    MEMORY_HIGH = auto()
+    HEADROOM_THIN = auto()
+    """The memory request is low, but by too little for usage alone to move it."""
+    LIMIT_NEAR = auto()
+
+
+_HARMLESS = frozenset({Drift.HEADROOM_THIN})
+_OF_REQUESTS = frozenset(Drift) - {Drift.LIMIT_NEAR}
+_UNTIL_THE_NEXT_PASS = frozenset(Drift) - {Drift.MEMORY_LOW, Drift.HEADROOM_THIN}
+"""Only a lack of memory cannot wait for half a minute. A node's rule may add to a thin headroom, and so move it."""
+_TOO_HIGH = {CPU: Drift.CPU_HIGH, MEMORY: Drift.MEMORY_HIGH}
+
+
+def is_settled(
+    history: ContainerHistory, size: Size, now: float, *, tight: bool = False, may_wait: Set[Drift] = _HARMLESS
+) -> bool:
+    """Tells whether a container's usage calls for no change to its size, other than those that may wait."""
+    return _drifts(history, size, now, tight=tight) <= may_wait
+
+
+def _drifts(history: ContainerHistory, size: Size, now: float, *, tight: bool) -> set[Drift]:
+    drifts = set()
+    request = size.requests.get(CPU, 0)
+    if (wanted := following(CPU, request, history.cpu.estimate(now, tight))) != request:
+        drifts.add(Drift.CPU_LOW if wanted > request else Drift.CPU_HIGH)
+    request, estimate = size.requests.get(MEMORY, 0), history.memory.estimate(now, tight)
+    if (wanted := following(MEMORY, request, estimate)) != request:
+        drifts.add(Drift.MEMORY_LOW if wanted > request else Drift.MEMORY_HIGH)
+    elif estimate and estimate.low > request:
+        drifts.add(Drift.HEADROOM_THIN)
+    if estimate and (limit := size.limits.get(MEMORY)) and estimate.peak > FULL_SHARE * limit:
+        drifts.add(Drift.LIMIT_NEAR)
+    return drifts
+
+
+def samples_per_pass(settings: Settings) -> int:
+    return max(min(CALM_SAMPLES, int(CALM_SECONDS / settings.sample_interval)), 1)
+
+
+def can_wait(record: DaemonRecord, pod: Pod | None, last: Decision | None, now: float, settings: Settings) -> bool:
+    """Tells whether a running pod's latest sample can wait for the agent's next pass. `last` is its last decision."""
+    if pod is None:
+        return record.report is None
+    if not (isinstance(last, Hold) and last.reason in ROUTINE) or record.unboosted:
+        return False
+    if not record.governed:
+        return record.governed_at is None  # Otherwise it is about to be restored.
+
+    def has_enough(history: ContainerHistory, size: Size) -> bool:
+        was_short = any(now - time <= CALM_SAMPLES * settings.sample_interval for time in history.short_at.values())
+        if was_short or history.runs.is_starting(now, settings):
+            return False
+        return is_settled(history, size, now, may_wait=_UNTIL_THE_NEXT_PASS)
+
+    return record.state == SETTLED and all(has_enough(record.containers[c.name], c.spec) for c in pod.sized_containers)
+
+
+class Respite(Struct, frozen=True):
+    """Says how long a step's result stands where only usage and time move, as in a replay."""
+
+    until: float
+    may_wait: dict[str, Set[Drift]]
+    """By container, the drifts that the step has seen and cannot mend."""
+    killed: dict[str, Estimate | None]
+    """The memory estimate that the step saw, of each container that has been killed."""
+
+    def lasts(self, record: DaemonRecord, sizes: Sizes, now: float) -> bool:
+        if now >= self.until:
+            return False
+        for name, history in record.containers.items():
+            if history.kill and history.memory.estimate(now) != self.killed.get(name):
+                return False
+            if not is_settled(history, sizes[name], now, may_wait=self.may_wait[name]):
+                return False
+        return True
+
+
+def respite_after(taken: Step, sizes: Sizes, template: Sizes, now: float) -> Respite:
+    """`sizes` are those that the step has left the pod with."""
+    decision, histories = taken.plan.decision, taken.record.containers
+    killed = {name: history.memory.estimate(now) for name, history in histories.items() if history.kill}
+    # What a kill or a raised limit holds up comes down with time alone.
+    wanes = bool(killed) or any(sizes[name].limits != template[name].limits for name in histories)
+    soon_over = not isinstance(decision, Hold) or decision.reason in (Reason.COOLDOWN, Reason.WARMING_UP)
+    seconds = DAY if not wanes else 0 if soon_over else HOUR
+    return Respite(now + seconds, {name: _beyond_mending(taken, name, sizes[name], now) for name in histories}, killed)
+
+
+def _beyond_mending(taken: Step, container: str, size: Size, now: float) -> Set[Drift]:
+    """A BestEffort pod gets no requests, and a request that a floor holds up is settled unless it is too low."""
+    reason, history = taken.plan.decision.reason, taken.record.containers[container]
+    if reason == Reason.BEST_EFFORT:
+        return _OF_REQUESTS
+    if reason not in reasons(Trait.LASTING_FLOOR) and not (history.kill and reason == Reason.RIGHT_SIZED):
+        return _HARMLESS
+    floored = {_TOO_HIGH[resource] for resource, advice in taken.plan.advice[container].items() if not advice.withheld}
+    return _HARMLESS | (floored & _drifts(history, size, now, tight=False))
