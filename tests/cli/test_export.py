@@ -180,6 +180,18 @@ def test_an_init_container_grows_when_it_fails_on_more_than_a_few_nodes(fake, ha
     assert (setup and setup["resources"]["requests"]["memory"]) == expected
 
 
+def test_with_an_old_history_an_init_container_gets_the_limit_that_a_live_node_needs(fake):
+    sets = [daemon_set(initContainers=[{"name": "setup", "resources": size(32, limit=32)}])]
+
+    def failing(name, limit):
+        return Machine(name, entry(128, containers=["main", "setup"], limits=(32, limit)))
+
+    earlier = [failing(f"bad-{n}", 128) for n in range(20)]
+    serve(fake, [failing("bad", 256), *machines([100] * 19)], [recorded(3, earlier, sets)], sets)
+    [setup] = pod_spec(fake)["initContainers"]
+    assert (setup["resources"]["requests"]["memory"], setup["resources"]["limits"]["memory"]) == ("128Mi", "256Mi")
+
+
 def test_an_init_container_that_was_once_killed_keeps_no_pod_from_being_measured(fake):
     whole = daemon_set(initContainers=[{"name": "setup", "resources": size(32)}])
     whole["metadata"]["ownerReferences"] = [{"apiVersion": "a.io/v1", "kind": "Logs", "name": "x", "controller": True}]

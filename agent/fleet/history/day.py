@@ -35,7 +35,7 @@ BIN_BITS = 5
 """A bin is 3% to 6% wide."""
 
 Histogram = dict[int, int]
-"""It counts nodes by the upper edge of their bin, in a space that does not grow with their number."""
+"""It counts nodes by an amount. A stored one has only the upper edges of bins, so it does not grow with the fleet."""
 Count = Annotated[int, Meta(ge=0, lt=2**62)]
 Totals = dict[str, dict[Resource, tuple[Count, Count]]]
 """By the name of a figure: its amount times seconds, and those seconds."""

@@ -8,7 +8,18 @@ from enum import Enum, auto
 from statistics import median
 from typing import NamedTuple
 
-from agent.fleet.history.day import BORN, NODES, OTHER_KIND, TRUSTED_SHARE, Day, DaySeries, covering, day_of, limit_of
+from agent.fleet.history.day import (
+    BORN,
+    NODES,
+    OTHER_KIND,
+    TRUSTED_SHARE,
+    Day,
+    DaySeries,
+    Histogram,
+    covering,
+    day_of,
+    limit_of,
+)
 from agent.fleet.history.pod_figures import (
     MEANS,
     ROOMS,
@@ -123,8 +134,8 @@ class Needs:
     def __init__(self, init_containers: Collection[str], trusted_share: float) -> None:
         self._init_containers, self._trusted_share = init_containers, trusted_share
         self.nodes = 0
-        self.requests: defaultdict[Slot, Counter[int]] = defaultdict(Counter)
-        self._limits: defaultdict[Slot, Counter[int]] = defaultdict(Counter)
+        self.requests: defaultdict[Slot, Histogram] = defaultdict(lambda: defaultdict(int))
+        self._limits: defaultdict[Slot, Histogram] = defaultdict(lambda: defaultdict(int))
 
     @classmethod
     def of_series(cls, series: Sequence[DaySeries], init_containers: Collection[str] = ()) -> "Needs":
@@ -133,8 +144,10 @@ class Needs:
         for each in series:
             for resource in RESOURCES if each.container else ():
                 for by_slot, peak in (needs.requests, resource), (needs._limits, limit_of(resource)):
-                    for edge, nodes in each.peaks.get(peak, {}).items():
-                        by_slot[Slot(each.container, resource)][edge * STEP[resource]] += nodes
+                    if bins := each.peaks.get(peak):
+                        histogram, step = by_slot[Slot(each.container, resource)], STEP[resource]
+                        for edge, nodes in bins.items():
+                            histogram[edge * step] += nodes
         return needs
 
     def add(self, container: str, size: Size, resources: Iterable[Resource]) -> None:
