@@ -1,1 +1,0 @@
-"""What the status of policies and reports says."""
