@@ -39,7 +39,7 @@ def test_a_bad_variable_is_named(name, text):
 
 
 def test_the_agent_imports_nothing_heavy():
-    code = "import sys, agent.cli.main, agent.cli.run, agent.daemon.process; print(*sys.modules)"
+    code = "import sys, agent.cli.main, agent.cli.run, agent.daemon.node_agent; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "agent.sizing.decide" in loaded
     assert not {"kubernetes", "rich", "jinja2", "cryptography", "yaml", "chardet"} & set(loaded)
