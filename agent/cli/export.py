@@ -11,7 +11,6 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from agent.cli.failures import one_line
-from agent.cli.home import home_of
 from agent.cli.kubectl import (
     Answers,
     add_cluster_arguments,
@@ -25,7 +24,7 @@ from agent.cli.kubectl import (
     failure_lines,
     has_contexts,
 )
-from agent.cli.listing import policies_in
+from agent.cli.listing import home_of, policies_in
 from agent.cli.savings.reader import add_history, add_since_argument, read_fleet
 from agent.fleet.history.day import KEPT_DAYS
 from agent.fleet.history.pod_figures import PodTraits

@@ -4,7 +4,6 @@ import asyncio
 from argparse import ArgumentParser, Namespace
 
 from agent.cli.flags import label_key
-from agent.cli.home import home_of
 from agent.cli.kubectl import (
     add_cluster_arguments,
     add_context_arguments,
@@ -14,6 +13,7 @@ from agent.cli.kubectl import (
     connect,
     has_contexts,
 )
+from agent.cli.listing import home_of
 from agent.cli.savings.output import EXTRA_FORMATS, add_price_arguments, print_clusters, print_report, read_prices
 from agent.cli.savings.reader import add_history, add_since_argument, read_fleet
 from agent.insight.savings.summary import FleetTally

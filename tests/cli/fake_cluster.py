@@ -4,6 +4,7 @@ import json
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 from agent.cli.main import main
 
@@ -24,7 +25,7 @@ class FakeCluster:
 
     def __init__(self, kubeconfig, capsys):
         self.kubeconfig, self._capsys = kubeconfig, capsys
-        self.answers, self.states = {}, []
+        self.answers, self.states, self.requests = {}, [], []
         self.answers[f"PATCH {CONTROL}"] = lambda body: self.states.append(body["data"]["state"]) or {}
 
     def run(self, *args):
@@ -41,6 +42,11 @@ class FakeCluster:
         return 200, {"metadata": {}, "items": found} if isinstance(found, list) else found
 
 
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 64
+    """A command sends its lists side by side, and a connection that finds the queue full waits a second."""
+
+
 @contextmanager
 def serving(directory, capsys):
     cluster = FakeCluster(directory / "kubeconfig", capsys)
@@ -48,6 +54,7 @@ def serving(directory, capsys):
     class Handler(BaseHTTPRequestHandler):
         def respond(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            cluster.requests.append(f"{self.command} {unquote(self.path)}")
             status, answer = cluster.answer(self.command, self.path.partition("?")[0], body and json.loads(body))
             self.send_response(status)
             self.end_headers()
@@ -58,7 +65,7 @@ def serving(directory, capsys):
         def log_message(self, *args):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with _Server(("127.0.0.1", 0), Handler) as server:
         config = {
             "current-context": "fake",
             "clusters": [{"name": "fake", "cluster": {"server": f"http://127.0.0.1:{server.server_port}"}}],

@@ -105,7 +105,8 @@ def test_an_autoscaler_that_the_coordinator_does_not_heed(fake):
 
 def test_a_broken_installation(fake):
     agent = daemon_set("agent") | {"status": {"desiredNumberScheduled": 1, "numberReady": 1}}
-    fake.answers |= {"/apis/apps/v1/namespaces/daemonfit/daemonsets": [agent], POLICIES: [], REPORTS: [report("a")]}
+    agent["metadata"] |= {"namespace": "daemonfit", "labels": AGENT_LABELS}
+    fake.answers |= {DAEMON_SETS: [daemon_set(), agent], POLICIES: [], REPORTS: [report("a")]}
     fake.answers[f"{REVIEWS}/subjectaccessreviews"] = {"status": {}}
     for kind in ("mutating", "validating"):
         path = f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"

@@ -34,9 +34,7 @@ def a_healthy_cluster(fake):
 
 @pytest.fixture
 def generated(monkeypatch):
-    monkeypatch.setattr(
-        "agent.cli.doctor.surroundings.parse_policy", lambda raw: replace(parse_policy(raw), generated_by="all")
-    )
+    monkeypatch.setattr("agent.cli.snapshot.parse_policy", lambda raw: replace(parse_policy(raw), generated_by="all"))
 
 
 def with_entries(*entries, **spec):

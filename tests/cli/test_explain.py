@@ -27,7 +27,7 @@ def test_shows_the_evidence_the_rule_the_cap_and_what_comes_next(fake):
     assert code == 0
     assert "use to cover 800Mi, watched for 2 hours" in out
     assert "recent-peak: the highest use" in out
-    assert "request 900Mi is held at 512Mi by MaxAllowed: the policy allows no more; raise maxAllowed" in out
+    assert "request 900Mi is held at 512Mi by MaxAllowed (Capped): the policy allows no more; raise maxAllowed" in out
     assert "at 2999-01-01T00:00:00Z, the cooldown ends" in out
 
 
@@ -46,7 +46,7 @@ def test_falls_back_on_the_report_and_says_why(fake, answer, why):
     account = json.loads(fake.run("explain", "logs-x", "-o", "json")[1])
     assert (account["source"], account["daemon"]["decision"]["reason"]) == ("NodeReport", "NoRoom")
     assert why in account["warnings"][0]
-    assert "NoRoom: [bold]full[2J" in fake.run("explain", "logs-x")[1]
+    assert "NoRoom (Capped): [bold]full[2J" in fake.run("explain", "logs-x")[1]
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,8 @@ def test_the_next_pod_comes_from_the_birth_pipeline(growing, answers, memory, sa
 
 def test_without_a_webhook_the_next_pod_keeps_the_template(growing):
     growing.answers["/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"] = []
-    assert "keeps the template's size. CoordinatorUnavailable: there is no" in growing.run("explain", "logs-x")[1]
+    said = growing.run("explain", "logs-x")[1]
+    assert "keeps the template's size. CoordinatorUnavailable (Failing): there is no" in said
 
 
 def test_json_names_the_stage_of_every_value_beside_the_agents_wish(growing):
@@ -142,6 +143,20 @@ def test_json_names_the_stage_of_every_value_beside_the_agents_wish(growing):
         {"container": "main", "resource": "cpu", "kind": "request", "stage": "Template", "reason": ""},
         {"container": "main", "resource": "memory", "kind": "request", "stage": "Room", "reason": "NoRoom"},
     ]
+
+
+@pytest.mark.parametrize(("reason", "kind"), [("MaxAllowed", "Capped"), ("OfANewerAgent", None)])
+def test_json_has_the_kind_beside_each_reason(fake, reason, kind):
+    cap = {"on": "request", "wanted": "900Mi", "allowed": "512Mi", "reason": reason}
+    named = {"namespace": "logging", "daemonSet": "logs", "pod": "logs-x"}
+    containers = [{"name": "main", "evidence": {"memory": {"withheld": reason, "caps": [cap]}}}]
+    daemon = named | {"decision": {"reason": reason, "message": "why"}, "containers": containers}
+    fake.answers[STATUS] = {"daemons": [daemon], "recent": [named | {"time": "2026-01-01T00:00:00Z", "reason": reason}]}
+    account = json.loads(fake.run("explain", "logs-x", "-o", "json")[1])
+    evidence = account["daemon"]["containers"][0]["evidence"]["memory"]
+    reasoned = (account["daemon"]["decision"], *evidence["caps"], *account["recent"])
+    assert [evidence["withheldKind"], *(each["reasonKind"] for each in reasoned)] == [kind] * 4
+    assert fake.run("explain", "logs-x")[1].count(f"{reason} ({kind})" if kind else reason) == 4
 
 
 def test_says_why_there_is_nothing_to_explain(fake):

@@ -63,6 +63,12 @@ def test_outliers_come_first_and_the_spread_is_of_running_pods(fake):
     ]
     assert (found["nodesWithoutReport"], found["governance"]["policy"]) == (["silent"], "logs")
     text = fake.run("explain", "ds/logs")[1]
+    assert [each["reasonKind"] for each in (found["nodes"][0], *found["reasons"][:2])] == [
+        "Capped",
+        "Capped",
+        "Settled",
+    ]
+    assert text.count("NoRoom (Capped)") == 2
     assert "held back, 200Mi short" in text and "full: no free room" in text and "logs-7" not in text
     assert "logs-7" in fake.run("explain", "ds/logs", "-o", "wide")[1]
 
@@ -123,8 +129,8 @@ def test_a_pod_has_only_the_orders_that_concern_it(fake, monkeypatch):
     logs, until = {"namespace": "logging", "daemon_set": "logs"}, time.time() + 600
     pauses = (Pause(**logs, reason="ours"), Pause(namespace="logging", daemon_set="other"), Pause(**logs, until=1))
     pins = (Pin(**logs, node="small", reason="here", until=until), Pin(**logs, node="big", reason="there", until=until))
-    monkeypatch.setattr("agent.cli.home.parse_orders", lambda raw: Orders(pauses, pins))
+    monkeypatch.setattr("agent.cli.snapshot.parse_orders", lambda raw: Orders(pauses, pins))
     assert [each["reason"] for each in explained(fake, "logs-x")["orders"]] == ["ours", "here"]
     assert [each["reason"] for each in explained(fake, "ds/logs")["orders"]] == ["ours", "here", "there"]
     for what in ("logs-x", "ds/logs"):
-        assert "logging/logs on small is Pinned until" in fake.run("explain", what)[1]
+        assert "logging/logs on small is pinned at" in fake.run("explain", what)[1]

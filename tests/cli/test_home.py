@@ -2,8 +2,8 @@ from argparse import ArgumentParser, Namespace
 
 import pytest
 
-from agent.cli.home import home_of
 from agent.cli.kubectl import add_cluster_arguments, connect
+from agent.cli.listing import home_of
 from agent.cli.main import COMMANDS, SERVICES, main
 from agent.model.daemon_set import AGENT_LABELS
 from agent.model.errors import UserError

@@ -94,6 +94,15 @@ def test_no_rule_applies_while_the_webhook_would_apply_none(fake, state, note):
     assert note in fake.run("overhead", *SHAPE)[1]
 
 
+def test_a_paused_daemon_set_is_born_at_its_templates_size_as_at_the_webhook(fake):
+    fake.answers[POLICIES] = [sizer(resourcePolicy=RULE)]
+    fake.answers["/api/v1/namespaces/daemonfit/configmaps"] = [
+        {"data": {"pause_logging_logs": json.dumps({"format": 1})}}
+    ]
+    assert row(fake, *SHAPE)[1] == "300Mi"
+    assert "Births follow the pauses and pins" in fake.run("overhead", *SHAPE)[1]
+
+
 @pytest.mark.parametrize(("percentage", "birth"), [(49, "300Mi"), (50, "92Mi")])
 def test_a_new_node_is_in_a_canary_if_most_are(fake, percentage, birth):
     fake.answers[POLICIES] = [sizer(resourcePolicy=RULE, nodePercentage=percentage)]

@@ -9,12 +9,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from yarl import URL
 
-from agent.cli import flags, from_vpa
-from agent.cli.doctor.cluster import parse_occupant
+from agent.cli import flags, from_vpa, overhead
 from agent.cli.main import main
-from agent.cli.overhead.subject import add_subject_arguments
-from agent.fleet.diagnosis.cluster import Occupant
-from agent.fleet.diagnosis.surroundings import DisruptionBudget
+from agent.cli.snapshot import parse_occupant
+from agent.insight.budget import DisruptionBudget
+from agent.insight.snapshot import Occupant
 from agent.kube.decoders.daemon_sets import parse_daemon_set, parse_pod_template
 from agent.kube.decoders.fleet import parse_disruption_budget
 from agent.kube.decoders.nodes import parse_tainted_node
@@ -67,7 +66,7 @@ def test_any_flag_gives_a_value_in_range_or_quotes_the_text(text):
 @given(st.sampled_from([b"gpu=true:NoSchedule", b"zone=a", b"110", b"16Gi"]), EDITS)
 def test_any_shape_of_a_node_is_read_or_refused_with_its_flag(text, edits):
     parser = ArgumentParser(exit_on_error=False)
-    add_subject_arguments(parser)
+    overhead.add_arguments(parser)
     for flag in ("--taint", "--label", "--max-pods", "--memory", "--cpu"):
         given = f"{flag}={edited(text, edits).decode(errors='replace')}"
         result = outcome(parser.parse_args, [given], refusal=ArgumentError)

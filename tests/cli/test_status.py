@@ -48,7 +48,7 @@ def an_install(fake):
 def order(monkeypatch):
     def give(*orders):
         given = Orders(*(tuple(each for each in orders if isinstance(each, kind)) for kind in (Pause, Pin)))
-        monkeypatch.setattr("agent.cli.home.parse_orders", lambda raw: given)
+        monkeypatch.setattr("agent.cli.snapshot.parse_orders", lambda raw: given)
 
     return give
 
@@ -124,10 +124,11 @@ def test_orders_say_who_why_and_until_when(fake, order):
     until = format_time(now + 3 * HOUR)[:19]
     for command in ("status", "doctor"):
         said = words(fake, command)
-        assert "the fleet is Restoring with no end" in said and "logging/over" not in said
-        assert f"logging/logs is Paused except for rescues until {until}Z" in said
-        assert "by ada: incident [bold]7[2J" in said
-        assert "logging/logs on a is Pinned" in said and "(at main memory limit 900Mi)" in said
+        assert "the fleet is being restored;" in said and "logging/over" not in said
+        assert f"logging/logs is paused except for rescues until {until}Z, by ada (incident [bold]7[2J)" in said
+        assert "logging/logs on a is pinned at main memory limit 900Mi until" in said
+    said = words(fake, "status")
+    assert "being restored; it has no end" in said and "[2J); it ends in 3 hours" in said
     assert [each["state"] for each in status(fake, "-n", "other")["orders"]] == ["Restoring"]
 
 
@@ -187,9 +188,9 @@ def test_only_what_has_a_recent_date_is_recent(fake):
 )
 def test_what_is_forbidden_is_unknown_and_not_fine(fake, path, unknown):
     fake.answers[path] = 403
-    found = status(fake)
+    found = status(fake, "--daemonfit-namespace=daemonfit")
     assert {name for name, part in found.items() if part is None} == unknown
-    said = words(fake, "status")
+    said = words(fake, "status", "--daemonfit-namespace=daemonfit")
     assert said.count("not known") == len(unknown) and f"you may not list {path.rpartition('/')[2]}" in said
 
 
@@ -230,12 +231,37 @@ def test_a_fleet_in_every_kind_of_trouble_fits_one_screen(fake, order, capsys, m
     assert main(["status", "--context", "fake"]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) < 24 and max(map(cell_len, lines)) <= 100
-    assert "by ada: why" in " ".join(" ".join(lines).split())
+    assert "by ada (why" in " ".join(" ".join(lines).split())
     titles = [line[:12].strip() for line in lines if line[0] != " "]
     assert titles == ["Health", "Coverage", "Orders", "Stranded", "Unmet need", "Recent", "Unchecked"]
     assert "problem Coordinator: 0 of 2 replicas Ready" in lines[0]
     assert sum(line.endswith("more: daemonfit status -o wide --context=fake") for line in lines) >= 3
     assert words(fake, "status", "-o", "wide").count("(NoRoom)") == 100
+
+
+def test_one_section_may_take_the_lines_that_the_others_leave(fake):
+    fake.answers[REPORTS] = [report("a", *(short(f"d{number}", "NoRoom", "1Gi") for number in range(30)))]
+    lines = fake.run("status")[1].splitlines()
+    assert len(lines) == 23 and sum("(NoRoom)" in line for line in lines) == 14
+    assert "and 16 more" in lines[-2]
+
+
+@pytest.mark.parametrize("command", ["status", "doctor"])
+def test_the_reports_and_the_agents_daemon_set_are_listed_once(fake, command):
+    misnamed = {"containerPolicies": [{"containerName": "sidecar"}]}
+    fake.answers[POLICIES] = [sizer(resourcePolicy=misnamed)]
+    assert "1 of 1 agent Ready" in words(fake, command)
+    assert sum(REPORTS in request for request in fake.requests) == 1
+    assert sum("/daemonsets?" in request and "labelSelector" in request for request in fake.requests) == 1
+
+
+@pytest.mark.parametrize("command", ["status", "doctor"])
+def test_both_commands_check_what_they_can_of_an_install_that_is_partly_hidden(fake, command):
+    fake.answers[AGENTS] = 403
+    fake.answers[REPORTS] += [{"spec": 1}]
+    said = words(fake, command, "--daemonfit-namespace=daemonfit")
+    assert "the agents were not checked; 1 NodeReport seen" in said and "2 of 2 replicas Ready" in said
+    assert "1 NodeReport cannot be read" in said
 
 
 def test_the_rest_is_shown_while_events_cannot_be_listed(fake):

@@ -1,4 +1,4 @@
-"""A pod's account, for people."""
+"""A pod's or a DaemonSet's account, for people."""
 
 from collections.abc import Iterable, Iterator
 
@@ -7,16 +7,18 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from agent.cli.explain.account import Account, ContainerAccount, Evidence, Next, NextPod, WireSize
 from agent.cli.failures import one_line
-from agent.cli.wording import plain_table
-from agent.fleet.diagnosis.orders import ShownOrder
+from agent.cli.render import ago, order_line, plain_table, short_of
+from agent.insight.account import Account, ContainerAccount, Evidence, Next, NextPod, WireSize
+from agent.insight.spread import KILLED, UNMET, DaemonSetAccount, NodeStanding, SizeSpread
 from agent.model.control import Control
 from agent.model.pod import QoS, Workload
-from agent.model.quantity import CPU, MEMORY, RESOURCES, Amounts, Resource, describe_quantity, parse_quantity
-from agent.model.reason import Reason
+from agent.model.quantity import CPU, MEMORY, RESOURCES, Resource, describe_quantity, parse_quantity, total
+from agent.model.reason import Reason, kind_of
 from agent.model.wire import parse_time
-from agent.model.wording import count, duration
+from agent.model.wording import count, cpu_and_memory, duration, some
+
+ROWS_SHOWN = 10
 
 REQUEST_RULES = {
     "recent-peak": "the highest use of the last day, plus headroom",
@@ -50,47 +52,21 @@ LIMIT_RULES = {
 def print_account(out: Console, account: Account, now: float) -> None:
     for warning in account.warnings:
         out.print(Text(f"{warning}.", "yellow"), end="\n\n")
-    out.print(labelled(_summary(account, now)))
+    out.print(_labelled(_pod_summary(account, now)))
     next_pod = account.next_pod or NextPod()
     for container in account.daemon.containers:
-        out.print(Text(f"\nContainer {container.name}", "bold"))
-        out.print(Padding.indent(_sizes(container, next_pod), 2))
+        _section(out, f"Container {container.name}", _sizes(container, next_pod))
         if rows := dict.fromkeys((*_reasoning(container), *_stages(container, next_pod))):
-            out.print(Padding(labelled(rows), (1, 0, 0, 2), expand=False))
+            out.print(Padding(_labelled(rows), (1, 0, 0, 2), expand=False))
     if account.recent:
-        out.print(Text("\nLatest decisions", "bold"))
         table = plain_table("", "", "")
         for line in account.recent:
-            table.add_row(
-                f"{duration(max(now - parse_time(line['time']), 0))} ago",
-                str(line.get("event", "")),
-                f"{line.get('reason', '')}: {line.get('message', '')}",
-            )
-        out.print(Padding.indent(table, 2))
+            said = f"{_with_kind(str(line.get('reason', '')))}: {line.get('message', '')}"
+            table.add_row(ago(line["time"], now), str(line.get("event", "")), said)
+        _section(out, "Latest decisions", table)
 
 
-def order_line(order: ShownOrder, now: float) -> str:
-    return one_line(order.describe(f" ({duration(max(parse_time(order.until) - now, 0))})" if order.until else ""))
-
-
-def short_of(short: Amounts) -> str:
-    return " and ".join(describe_quantity(r, short[r]) + " CPU" * (r == CPU) for r in (MEMORY, CPU) if r in short)
-
-
-def generated_note(source: str, workload: Workload) -> str:
-    own = f"daemonfit doctor --policies {workload.name} -n {workload.namespace}"
-    return f"that policy comes from ClusterSizingPolicy {source}, and an edit is undone; `{own}` prints one to edit"
-
-
-def labelled(rows: Iterable[tuple[str, str]]) -> Table:
-    table = plain_table("", "")
-    table.columns[0].style, table.columns[0].no_wrap = "bold", True
-    for row in rows:
-        table.add_row(*row)
-    return table
-
-
-def _summary(account: Account, now: float) -> Iterator[tuple[str, str]]:
+def _pod_summary(account: Account, now: float) -> Iterator[tuple[str, str]]:
     daemon = account.daemon
     traits = [f"of {daemon.daemon_set}", daemon.qos_class, daemon.critical and "system-critical"]
     yield "Pod", f"{daemon.namespace}/{daemon.pod} on {account.node} ({', '.join(each for each in traits if each)})"
@@ -99,21 +75,21 @@ def _summary(account: Account, now: float) -> Iterator[tuple[str, str]]:
     elif account.source == "Agent":
         yield "Policy", "none"
     if account.cluster_policy:
-        yield "Note", generated_note(account.cluster_policy, Workload(daemon.namespace, daemon.daemon_set))
+        yield "Note", _generated_note(account.cluster_policy, Workload(daemon.namespace, daemon.daemon_set))
     yield from (("Order", order_line(order, now)) for order in account.orders)
     if account.control != Control.RUNNING and all(order.daemon_set for order in account.orders):
         yield "Fleet", account.control
     if account.dry_run:
         yield "Agent", "runs with --dry-run, and changes nothing"
     if daemon.decision:
-        yield "Now", f"{daemon.decision.reason}: {daemon.decision.message}"
+        yield "Now", f"{_with_kind(daemon.decision.reason)}: {daemon.decision.message}"
     if daemon.next:
         yield "Next", _when(daemon.next, now)
     if daemon.qos_class == QoS.GUARANTEED and daemon.decision and daemon.decision.reason == Reason.WARMING_UP:
         yield "Note", "a Guaranteed pod shrinks only with allowLimitsBelowTemplate; `daemonfit doctor` has the lines"
     next_pod = account.next_pod or NextPod()
     if hold := next_pod.left_alone:
-        yield "Next pod", f"keeps the template's size. {hold.reason}: {hold.message}"
+        yield "Next pod", f"keeps the template's size. {_with_kind(hold.reason)}: {hold.message}"
     for note in (*daemon.notes, *next_pod.notes):
         yield "Note", note
     if daemon.template_fits is False:
@@ -140,7 +116,7 @@ def _sizes(container: ContainerAccount, next_pod: NextPod) -> Table:
         ("next pod", next_pod.sizes.get(container.name, container.template) if next_pod.sizes else wished),
     ]
     for label, size in rows:
-        cells = (rounded(r, (size or {}).get(kind, {}).get(r)) for r in RESOURCES for kind in ("requests", "limits"))
+        cells = (_rounded(r, (size or {}).get(kind, {}).get(r)) for r in RESOURCES for kind in ("requests", "limits"))
         table.add_row(label, *cells)
     return table
 
@@ -158,7 +134,7 @@ def _reasoning(container: ContainerAccount) -> Iterator[tuple[str, str]]:
         if evidence.withheld:
             yield f"{name} waits", _remedy(evidence.withheld)
         for cap in evidence.caps:
-            held = f"{cap.on} {rounded(resource, cap.wanted)} is held at {rounded(resource, cap.allowed)}"
+            held = f"{cap.on} {_rounded(resource, cap.wanted)} is held at {_rounded(resource, cap.allowed)}"
             yield f"{name} cap", f"{held} by {_remedy(cap.reason)}"
     if container.oom_kills:
         yield "Kills", count(container.oom_kills, "OOM kill")
@@ -173,8 +149,8 @@ def _stages(container: ContainerAccount, next_pod: NextPod) -> Iterator[tuple[st
 
 def _evidence(resource: Resource, evidence: Evidence, current: float | None) -> str:
     parts = [
-        evidence.seen and f"use to cover {rounded(resource, evidence.seen)}",
-        evidence.peak and f"peak {rounded(resource, evidence.peak)}",
+        evidence.seen and f"use to cover {_rounded(resource, evidence.seen)}",
+        evidence.peak and f"peak {_rounded(resource, evidence.peak)}",
         current is not None and f"now {describe_quantity(resource, current)}",
         evidence.observed_seconds and f"watched for {duration(evidence.observed_seconds)}",
     ]
@@ -186,10 +162,98 @@ def _glossed(rule: str, glossary: dict[str, str]) -> str:
 
 
 def _remedy(reason: str) -> str:
-    remedy = _glossed(reason, {str(known): known.explanation for known in Reason})
+    remedy = f"{_with_kind(reason)}: {Reason(reason).explanation}" if kind_of(reason) else reason
     lets_limits_fall = reason in (Reason.TEMPLATE_LIMIT, Reason.QOS_CLASS)
     return remedy + ", with minAllowed.cpu so that the CPU limit has a floor" * lets_limits_fall
 
 
-def rounded(resource: Resource, quantity: str | None) -> str:
+def print_daemon_set(out: Console, account: DaemonSetAccount, now: float, *, wide: bool) -> None:
+    out.print(_labelled(_daemon_set_summary(account, now, wide=wide)))
+    if not account.nodes:
+        return
+    outliers = [each for each in account.nodes if each.outlier]
+    shown = account.nodes if wide else outliers[:ROWS_SHOWN]
+    if shown:
+        _section(out, "Nodes, outliers first" if wide else "Outliers", _nodes(shown))
+    else:
+        out.print("\nNo node stands out.")
+    if not wide and len(shown) < len(account.nodes):
+        more = f"and {len(outliers) - len(shown):,} more; " if len(outliers) > len(shown) else ""
+        out.print(Text(f"  {more}-o wide lists every node", "dim"))
+    for container in dict.fromkeys(each.container for each in account.spread):
+        _section(out, f"Container {container}", _spread([x for x in account.spread if x.container == container]))
+    reasons = plain_table("REASON", "NODES", "FOR EXAMPLE")
+    for each in account.reasons:
+        reasons.add_row(_with_kind(each.reason), f"{each.nodes:,}", one_line(f"{each.node}: {each.message}"))
+    _section(out, "Reasons", reasons)
+
+
+def _section(out: Console, title: str, table: Table) -> None:
+    out.print(Text(f"\n{title}", "bold"))
+    out.print(Padding.indent(table, 2))
+
+
+def _daemon_set_summary(account: DaemonSetAccount, now: float, *, wide: bool) -> Iterator[tuple[str, str]]:
+    workload, pods = Workload(account.namespace, account.name), ""
+    if account.desired_pods is not None:
+        pods = f"{account.ready_pods:,} of {count(account.desired_pods, 'pod')} Ready, "
+    yield "DaemonSet", f"{workload}: {pods}reported by {count(len(account.nodes), 'node')}"
+    if governance := account.governance:
+        yield "Policy", f"{governance.policy}, updateMode {governance.update_mode}" if governance.policy else "none"
+        if governance.cluster_policy:
+            yield "Note", _generated_note(governance.cluster_policy, workload)
+        if governance.message:
+            yield "Not sized", f"{_with_kind(governance.state)}: {governance.message}"
+        if governance.shrink_stop:
+            yield "Note", f"shrinking has stopped: {governance.shrink_stop}"
+    orders = account.orders or []
+    yield from (("Order", order_line(each, now)) for each in (orders if wide else orders[:ROWS_SHOWN]))
+    if not wide and len(orders) > ROWS_SHOWN:
+        yield "Order", f"and {len(orders) - ROWS_SHOWN:,} more, which -o wide lists"
+    if silent := account.nodes_without_report:
+        yield "No report", f"from {some(silent, len(silent) if wide else ROWS_SHOWN)}"
+    yield from (("Unchecked", gap) for gap in account.unchecked)
+
+
+def _nodes(standings: list[NodeStanding]) -> Table:
+    table = plain_table("NODE", "POD", "CPU / MEMORY", "REASON", "STANDS OUT FOR")
+    for each in standings:
+        details = {
+            UNMET: f"{short_of(each.short)} short",
+            KILLED: f"{count(each.kills, 'OOM kill')} ever",
+        }
+        requests = cpu_and_memory(total(size.requests for size in each.applied.values()))
+        table.add_row(
+            each.node, each.pod, requests, _with_kind(each.reason), ", ".join(details.get(x, x) for x in each.why)
+        )
+    return table
+
+
+def _spread(spreads: list[SizeSpread]) -> Table:
+    table = plain_table("", "TEMPLATE", "MIN", "MEDIAN", "P95", "MAX")
+    for each in spreads:
+        amounts = (each.template, each.min, each.median, each.p95, each.max)
+        table.add_row(f"{each.resource} {each.of}", *(_rounded(each.resource, amount) for amount in amounts))
+    return table
+
+
+def _with_kind(reason: str) -> str:
+    """Puts the reason's kind after it, unless only another version knows the reason."""
+    return f"{reason} ({kind})" if (kind := kind_of(reason)) else reason
+
+
+def _generated_note(source: str, workload: Workload) -> str:
+    own = f"daemonfit doctor --policies {workload.name} -n {workload.namespace}"
+    return f"that policy comes from ClusterSizingPolicy {source}, and an edit is undone; `{own}` prints one to edit"
+
+
+def _labelled(rows: Iterable[tuple[str, str]]) -> Table:
+    table = plain_table("", "")
+    table.columns[0].style, table.columns[0].no_wrap = "bold", True
+    for row in rows:
+        table.add_row(*row)
+    return table
+
+
+def _rounded(resource: Resource, quantity: str | None) -> str:
     return "-" if quantity is None else describe_quantity(resource, parse_quantity(resource, quantity))

@@ -6,8 +6,8 @@ from argparse import ArgumentParser, ArgumentTypeError
 
 from agent.cli.failures import one_line
 from agent.cli.flags import ENV_PREFIX, WithoutVariable, duration, namespace_name
-from agent.cli.kinds import DAEMON_SET, workload_name
 from agent.cli.kubectl import add_cluster_arguments, add_home_argument
+from agent.cli.listing import DAEMON_SET, workload_name
 from agent.model.control import MAX_REASON_CHARACTERS
 from agent.model.errors import UserError
 from agent.model.pod import Workload

@@ -15,9 +15,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agent.cli.failures import describe_failure
-from agent.cli.home import DEFAULT_HOME, home_of, installs
 from agent.cli.kubectl import connect, console, print_document
-from agent.cli.listing import Lister, list_daemon_sets
+from agent.cli.listing import DEFAULT_HOME, Lister, home_of, installs, list_daemon_sets
 from agent.cli.orders.flags import is_a_kind, refuse_a_kind
 from agent.cli.orders.store import give_order
 from agent.insight.orders import Amendment, Progress, progress_of

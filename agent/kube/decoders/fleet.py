@@ -13,10 +13,10 @@ from msgspec.structs import replace
 
 from agent.fleet.conditions import Condition
 from agent.fleet.coverage import ClusterPolicyStatus
-from agent.fleet.diagnosis.surroundings import DisruptionBudget
 from agent.fleet.policy_status import PolicyStatus
 from agent.fleet.samples import SampleLog, StoredLog, load
 from agent.fleet.state import Quota, Scope, tightest
+from agent.insight.budget import DisruptionBudget
 from agent.kube.decoders.policies import with_sizing_spec
 from agent.kube.decoding import (
     ConfigMap,

@@ -9,8 +9,8 @@ from agent.fleet.birth.pipeline import birth_of
 from agent.fleet.birth.recovery import is_stranded, withdraw
 from agent.fleet.birth.succession import as_created
 from agent.fleet.conditions import of_type
-from agent.fleet.diagnosis.cluster import check_stranded
 from agent.fleet.policy_status import Findings, PolicyStatus, next_status, take_census
+from agent.insight.checks import Command, run_checks
 from agent.model.control import Orders, Pause
 from agent.model.pod import ASKED_ANNOTATION, TEMPLATE_ANNOTATION, Container
 from agent.model.policy import UpdateMode
@@ -34,6 +34,7 @@ from tests.fleet.builders import (
     sizes,
     withdrawal,
 )
+from tests.insight.snapshots import snapshot_of
 
 SHRUNK = entry(template=sizes(300), applied=sizes(20), birth=sizes(20), held={CPU: 10} | memory(20), spare={})
 SIDECAR = Container("sidecar", Size(memory(30)))
@@ -104,7 +105,8 @@ def test_a_second_call_makes_room_for_an_added_sidecar_and_does_not_fight_over_a
 
 def test_a_stranded_pod_is_named_at_once_in_the_status_and_by_doctor():
     known = fleet(reports=leaving(0), unscheduled=waiting(unschedulable_since=NOW))
-    assert [(each.level, each.nodes) for each in check_stranded(known)] == [("problem", ("a",))]
+    findings = run_checks(snapshot_of(known), Command.DOCTOR)
+    assert [(each.level, each.nodes) for each in findings if each.check == "Stranded"] == [("problem", ("a",))]
 
     def status(cluster, current, written_ago):
         due = next_status(policy(), current, cluster, Findings(census=take_census(cluster, LOGS)), written_ago, NOW)

@@ -15,7 +15,7 @@ SHORT_SHARE = 0.1
 
 
 def shortfall(entry: DaemonReport) -> Amounts:
-    """Of its requests or of its limits, whichever lack more. Empty if it has enough, or is about to."""
+    """Returns what its requests or its limits lack, whichever is more. It is empty if the pod is about to get that."""
     if entry.reason == Reason.RIGHT_SIZED or entry.reason in reasons(Kind.CHANGING, Kind.WAITING):
         return {}
     gaps = [
@@ -32,7 +32,7 @@ def shortfall(entry: DaemonReport) -> Amounts:
     return {resource: amount for resource, amount in larger(requests, limits).items() if amount}
 
 
-def gravity(reason: str, short: Amounts) -> tuple[bool, int, int]:
+def severity(reason: str, short: Amounts) -> tuple[bool, int, int]:
     """What daemonfit would give but cannot weighs more than what it was told to leave, and memory more than CPU."""
     return reason in OBSTACLES, short.get(MEMORY, 0), short.get(CPU, 0)
 
@@ -42,7 +42,7 @@ class UnmetNeed(Struct, kw_only=True, rename="camel"):
     pods: int = 0
     reasons: dict[str, int] = {}
     node: str = ""
-    """The worst off, which the next fields are about."""
+    """This node is the worst off, and the next fields are about its pod."""
     pod: str = ""
     reason: str = ""
     message: str = ""
@@ -50,6 +50,8 @@ class UnmetNeed(Struct, kw_only=True, rename="camel"):
 
 
 class NeedTally:
+    """Sums up the reports' entries as they arrive, so that none has to be kept."""
+
     def __init__(self) -> None:
         self._by_workload: dict[Workload, UnmetNeed] = {}
 
@@ -61,9 +63,9 @@ class NeedTally:
         )
         need.pods += 1
         need.reasons[entry.reason] += 1
-        if gravity(entry.reason, short) > gravity(need.reason, need.short):
+        if severity(entry.reason, short) > severity(need.reason, need.short):
             need.node, need.pod, need.short = node, entry.pod, short
             need.reason, need.message = entry.reason, entry.message
 
     def worst_first(self) -> list[UnmetNeed]:
-        return sorted(self._by_workload.values(), key=lambda each: gravity(each.reason, each.short), reverse=True)
+        return sorted(self._by_workload.values(), key=lambda each: severity(each.reason, each.short), reverse=True)

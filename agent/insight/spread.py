@@ -1,32 +1,36 @@
-"""One DaemonSet across its nodes: how its sizes are spread, and which nodes stand out."""
+"""What `daemonfit explain` tells of one DaemonSet: how its sizes are spread over nodes, and which nodes stand out."""
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
-from msgspec import Struct
-
 from agent.fleet.history.pod_figures import NEGLIGIBLE
-from agent.fleet.overview.need import gravity, shortfall
+from agent.insight.account import Reasoned
+from agent.insight.need import severity, shortfall
+from agent.insight.overview import Document, Governance, ShownOrder, governance_of, shown_orders
+from agent.insight.snapshot import SIZERS, Lack, Part, Snapshot
+from agent.model.pod import Workload
 from agent.model.quantity import RESOURCES, Amounts, Resource, format_quantity
 from agent.model.reason import OBSTACLES, Reason
 from agent.model.report import DaemonReport
 from agent.model.size import Size, Sizes
 
+SPREAD_INPUTS = SIZERS | Part.NODES | Part.ORDERS | Part.ENTRIES
+
 OUTLYING_FACTOR = 2
-"""Times the median request, or that part of it."""
+"""A request stands out at so many times the median, or at that part of it."""
 UNMET, KILLED = "unmet need", "OOM kills"
 
 _Figure = tuple[str, Resource, str]
-"""A container, a resource, and which of its amounts."""
+"""A figure names a container, a resource, and which of its amounts is meant."""
 _REQUEST = "request"
 
 
-class SizeSpread(Struct, frozen=True, kw_only=True):
+class SizeSpread(Document, frozen=True, kw_only=True):
     container: str
     resource: Resource
     of: str
-    """The applied `request` or `limit`, what is `used`, or the `recommended` request."""
+    """This is the applied `request` or `limit`, what is `used`, or the `recommended` request."""
     template: str | None
     nodes: int
     min: str
@@ -35,29 +39,71 @@ class SizeSpread(Struct, frozen=True, kw_only=True):
     max: str
 
 
-class ReasonCount(Struct, frozen=True, kw_only=True):
-    reason: str
+class ReasonCount(Reasoned, frozen=True, kw_only=True):
     nodes: int
     node: str
-    """One of them, whose message follows."""
+    """This is the worst off of them, whose message follows."""
     message: str
 
 
-class NodeStanding(Struct, frozen=True, kw_only=True, rename="camel"):
+class NodeStanding(Reasoned, frozen=True, kw_only=True):
     node: str
     pod: str
     outlier: bool
     why: tuple[str, ...]
-    reason: str
     message: str
     applied: Sizes
     short: Amounts
     kills: int
-    """For as long as the node has had its agent, as is the next."""
+    """Kills and rescues are counted for as long as the node has had its agent."""
     rescues: int
 
 
-def spreads(entries: Mapping[str, DaemonReport]) -> list[SizeSpread]:
+class DaemonSetAccount(Document, frozen=True, kw_only=True):
+    """None stands for what could not be seen, and `unchecked` says why."""
+
+    namespace: str
+    name: str
+    desired_pods: int | None
+    ready_pods: int | None
+    governance: Governance | None
+    orders: list[ShownOrder] | None
+    nodes: list[NodeStanding]
+    """Outliers come first."""
+    spread: list[SizeSpread]
+    reasons: list[ReasonCount]
+    nodes_without_report: list[str] | None
+    """It should run there, but no agent tells of it."""
+    unchecked: list[str]
+
+
+def daemon_set_account(workload: Workload, snapshot: Snapshot) -> DaemonSetAccount:
+    """The DaemonSet itself may be known only from the reports."""
+    daemon, entries, unchecked, silent = snapshot.daemon, snapshot.entries, snapshot.unchecked, None
+    if snapshot.gaps_in(Part.ENTRIES, Lack.UNSERVED):
+        unchecked.append("daemonfit is not installed, so no node reports; run `daemonfit doctor`")
+    elif daemon and not snapshot.is_forbidden(Part.NODES | Part.ENTRIES):
+        expected = {site.node.name for site in snapshot.nodes if daemon.placement.why_not(site) is None}
+        silent = sorted(expected - entries.keys())
+    governance = governance_of(workload, snapshot, daemon.managed_by if daemon else "")
+    amounts = _amounts(entries)
+    ranked = _standings(entries, amounts)
+    return DaemonSetAccount(
+        namespace=workload.namespace,
+        name=workload.name,
+        desired_pods=daemon.desired if daemon and daemon.has_status else None,
+        ready_pods=daemon.ready if daemon and daemon.has_status else None,
+        governance=None if snapshot.is_forbidden(Part.POLICIES) else governance,
+        orders=None if snapshot.is_forbidden(Part.ORDERS) else shown_orders(snapshot),
+        nodes=ranked,
+        spread=_spreads(entries, amounts),
+        reasons=_reason_counts(ranked),
+        nodes_without_report=silent,
+        unchecked=unchecked,
+    )
+
+
+def _spreads(entries: Mapping[str, DaemonReport], figures: Mapping[_Figure, list[int]]) -> list[SizeSpread]:
     template = max(entries.values(), key=lambda each: each.created_at).template if entries else {}
 
     def spread(container: str, resource: Resource, of: str, amounts: list[int]) -> SizeSpread:
@@ -76,12 +122,12 @@ def spreads(entries: Mapping[str, DaemonReport]) -> list[SizeSpread]:
             max=most,
         )
 
-    return [spread(*figure, amounts) for figure, amounts in sorted(_amounts(entries).items(), key=_in_reading_order)]
+    return [spread(*figure, amounts) for figure, amounts in sorted(figures.items(), key=_in_reading_order)]
 
 
-def standings(entries: Mapping[str, DaemonReport]) -> list[NodeStanding]:
-    """Outliers first: those held back, those short of something, those that were killed, and then by size."""
-    medians = {figure[:2]: _at(each, 0.5) for figure, each in _amounts(entries).items() if figure[2] == _REQUEST}
+def _standings(entries: Mapping[str, DaemonReport], figures: Mapping[_Figure, list[int]]) -> list[NodeStanding]:
+    """Puts outliers first: those held back, those short of something, those that were killed, and then by size."""
+    medians = {figure[:2]: _at(each, 0.5) for figure, each in figures.items() if figure[2] == _REQUEST}
     ranked = []
     for node, entry in sorted(entries.items()):
         short, (factor, how) = shortfall(entry), _furthest(entry, medians)
@@ -105,12 +151,12 @@ def standings(entries: Mapping[str, DaemonReport]) -> list[NodeStanding]:
             kills=entry.kills,
             rescues=entry.rescues,
         )
-        ranked.append(((*gravity(entry.reason, short), entry.kills, bool(why), factor), standing))
+        ranked.append(((*severity(entry.reason, short), entry.kills, bool(why), factor), standing))
     return [standing for _, standing in sorted(ranked, key=lambda each: each[0], reverse=True)]
 
 
-def reason_counts(ranked: list[NodeStanding]) -> list[ReasonCount]:
-    """Obstacles first. Each has the message of its worst node."""
+def _reason_counts(ranked: list[NodeStanding]) -> list[ReasonCount]:
+    """Puts obstacles first. Each has the message of its worst node."""
     counts, worst = Counter(each.reason for each in ranked), {each.reason: each for each in reversed(ranked)}
     return [
         ReasonCount(reason=reason, nodes=counts[reason], node=worst[reason].node, message=worst[reason].message)
@@ -119,7 +165,7 @@ def reason_counts(ranked: list[NodeStanding]) -> list[ReasonCount]:
 
 
 def _figures(entry: DaemonReport) -> Iterator[tuple[_Figure, int]]:
-    """An entry outlives its pod."""
+    """Yields nothing for an entry that has outlived its pod."""
     for name, size in entry.applied.items() if entry.reason != Reason.NOT_RUNNING else ():
         recommended = entry.recommended.get(name, Size()).requests
         kinds = {"used": entry.used.get(name, {}), "recommended": recommended, _REQUEST: size.requests}
@@ -145,7 +191,7 @@ def _at(ascending: list[int], share: float) -> int:
 
 
 def _furthest(entry: DaemonReport, medians: Mapping[tuple[str, Resource], int]) -> tuple[float, str]:
-    """The factor between a request and its median, and words for it. 1m beside 3m is no difference."""
+    """Returns the factor between a request and its median, and words for it. 1m beside 3m is no difference."""
     furthest = 1.0, ""
     for (name, resource, of), amount in _figures(entry):
         median = medians[name, resource] if of == _REQUEST else 0

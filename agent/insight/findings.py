@@ -1,24 +1,25 @@
-"""Changes to objects, as lines for a manifest and as a command that changes nothing else."""
+"""What a check finds, and the fixes for it: lines for a manifest, and a command that changes nothing else."""
 
 import json
 import math
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from copy import deepcopy
+from enum import StrEnum
 from typing import Any
 
 import yaml
 from msgspec import Struct
 
-from agent.fleet.diagnosis.findings import Fix
-from agent.fleet.diagnosis.starter import free_name, policy_manifest, starter_spec_for
-from agent.fleet.diagnosis.surroundings import Spec, Surroundings
+from agent.insight.snapshot import Part, Snapshot, Spec
 from agent.model.daemon_set import DaemonSet
 from agent.model.pod import Container, Pod, Role
-from agent.model.policy import Policy
+from agent.model.policy import Policy, UpdateMode
+from agent.model.quantity import MEMORY, format_quantity
+from agent.sizing.fit import DEFAULT_MAX_LIMIT_FACTOR
 
 MOST_ENTRIES = 15
-"""In `containerPolicies`, by the CRD."""
+"""The CRD allows so many entries in `containerPolicies`."""
 
 Edit = Callable[[Spec], object]
 """Changes a spec in place."""
@@ -26,23 +27,48 @@ Edit = Callable[[Spec], object]
 _KEY = "containerName"
 
 
-class Mender(Struct, frozen=True):
+class Level(StrEnum):
+    OK = "ok"
+    NOTE = "note"
+    WARNING = "warning"
+    PROBLEM = "problem"
+    """daemonfit cannot be installed, or does not do what it has been told to."""
+
+
+class Fix(Struct, frozen=True):
+    where: str
+    lines: tuple[str, ...]
+    command: str = ""
+    """Makes the same change in the cluster. Empty where only a manifest can."""
+
+
+class Finding(Struct, frozen=True):
+    check: str
+    level: Level
+    message: str
+    fixes: tuple[Fix, ...] = ()
+    """Any one of them will do."""
+    nodes: tuple[str, ...] = ()
+
+
+class FixWriter(Struct, frozen=True):
     """Writes the fixes for one DaemonSet."""
 
     daemon: DaemonSet
     pod: Pod
     policy: Policy | None
-    around: Surroundings
-    rivalled: bool = False
+    snapshot: Snapshot
+    rivalled: bool
+    """A VPA sizes it too."""
 
     @property
     def policy_spec(self) -> Spec | None:
-        """What a change to its policy starts from. None where no such change should be advised."""
+        """Returns what a change to its policy starts from, or None where no such change should be advised."""
         if self.policy:
-            return None if self.policy.error else self.around.spec_of(self.policy)
-        if not self.around.sees_policies or not self.around.may_get_policy(self.daemon):
+            return None if self.policy.error else self.snapshot.spec_of(self.policy)
+        if self.snapshot.is_forbidden(Part.POLICIES) or not may_get_policy(self.daemon, self.snapshot):
             return None
-        return starter_spec_for(self.daemon, self.pod, self.rivalled)
+        return starter_spec_for(self.daemon, self.pod, rivalled=self.rivalled)
 
     def in_policy(self, edit: Edit, purpose: str = "") -> list[Fix]:
         """A generated policy would be put back, so the DaemonSet gets its own."""
@@ -54,10 +80,10 @@ class Mender(Struct, frozen=True):
         if policy and not policy.generated_by:
             where = f"in the spec of SizingPolicy {policy.name}{purpose}"
             return [self.in_spec(where, "sizingpolicy", policy.name, before, after)]
-        taken = {(each.namespace, each.name) for each in self.around.policies}
+        taken = {(each.namespace, each.name) for each in self.snapshot.policies}
         manifest = policy_manifest(namespace, free_name(self.daemon, taken), after)
         origin = f"keeps the settings of ClusterSizingPolicy {policy.generated_by}" if policy else "starts sizing it"
-        command = f"printf %s {_quoted(manifest)} | {shlex.join(self.around.kubectl)} create -f -"
+        command = f"printf %s {_quoted(manifest)} | {shlex.join(self.snapshot.scope.kubectl)} create -f -"
         return [Fix(f"in a new SizingPolicy, which {origin}{purpose}", _lines(manifest), command)]
 
     def in_spec(self, where: str, resource: str, name: str, before: Spec, after: Spec) -> Fix:
@@ -77,12 +103,20 @@ class Mender(Struct, frozen=True):
         return Fix(f"{where}, which starts a rollout", _lines(fields), command)
 
     def _patch(self, resource: str, name: str, kind: str, patch: object) -> str:
-        words = [*self.around.kubectl, "-n", self.daemon.workload.namespace, "patch", resource, name, f"--type={kind}"]
+        words = [
+            *self.snapshot.scope.kubectl,
+            "-n",
+            self.daemon.workload.namespace,
+            "patch",
+            resource,
+            name,
+            f"--type={kind}",
+        ]
         return f"{shlex.join(words)} -p {_quoted(patch)}"
 
 
 def together(template: Fix, policy: Fix) -> Fix:
-    """One fix of two changes. The policy's comes first, as it does no harm alone."""
+    """Makes one fix of two changes. The policy's comes first, as it does no harm alone."""
     command = template.command and f"{policy.command} && {template.command}"
     lines = (*template.lines, f"# And, {policy.where}:", *(f"# {line}" for line in policy.lines))
     return Fix(f"{template.where}, together with the change to the policy", lines, command)
@@ -107,8 +141,55 @@ def own_entry(spec: Spec, container: str) -> Spec:
     return by_name[container]
 
 
+def can_use_policy(daemon: DaemonSet) -> bool:
+    return not (daemon.placement.is_for_windows or daemon.owner.kind == "PodTemplate")
+
+
+def may_get_policy(daemon: DaemonSet, snapshot: Snapshot) -> bool:
+    """Beside a cluster policy, one that has none was left out, which a policy of its own would override.
+
+    An opt-out shows that too, also to a caller who may not list cluster policies.
+    """
+    left_out = daemon.workload.is_daemon_set and (snapshot.has_cluster_policy or bool(daemon.stated_modes))
+    return can_use_policy(daemon) and not left_out
+
+
+def free_name(daemon: DaemonSet, taken: Collection[tuple[str, str]]) -> str:
+    """Applying a policy under a name that is taken would replace another DaemonSet's."""
+    owner, workload = daemon.owner, daemon.workload
+    stem = owner.name if workload.is_daemon_set else f"{owner.name}-{owner.kind.lower()}"
+    name, number = stem, 1
+    while (workload.namespace, name) in taken:
+        number += 1
+        name = f"{stem}-{number}"
+    return name
+
+
+def policy_manifest(namespace: str, name: str, spec: dict[str, Any]) -> dict[str, Any]:
+    metadata = {"name": name, "namespace": namespace}
+    return {"apiVersion": "daemonfit.dev/v1alpha1", "kind": "SizingPolicy", "metadata": metadata, "spec": spec}
+
+
+def starter_spec_for(daemon: DaemonSet, pod: Pod, *, rivalled: bool) -> dict[str, Any]:
+    """Returns a first policy, which never restarts or evicts."""
+    owner = daemon.owner
+    spec: dict[str, Any] = {
+        "targetRef": {"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name},
+        "updatePolicy": {"updateMode": UpdateMode.OFF if rivalled else UpdateMode.IN_PLACE},
+    }
+    # The default, spelled out: it is the number to review.
+    ceilings = [
+        {"containerName": name, "maxLimit": {MEMORY: format_quantity(MEMORY, limit * DEFAULT_MAX_LIMIT_FACTOR)}}
+        for name, size in pod.spec_sizes.items()
+        if (limit := size.limits.get(MEMORY))
+    ]
+    if ceilings:
+        spec["resourcePolicy"] = {"containerPolicies": ceilings}
+    return spec
+
+
 def _operations(before: Any, after: Any, path: str) -> Iterator[Spec]:
-    """A JSON patch, since a merge patch would replace the whole list of containers."""
+    """Yields a JSON patch, since a merge patch would replace the whole list of containers."""
     if before == after:
         return
     if isinstance(before, dict) and isinstance(after, dict):

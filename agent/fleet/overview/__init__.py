@@ -1,1 +1,0 @@
-"""The fleet, or one DaemonSet, at a glance: what `daemonfit status` and `daemonfit explain ds/NAME` show."""

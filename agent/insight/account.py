@@ -1,0 +1,271 @@
+"""What `daemonfit explain` tells of one pod, in the shape of the agent's `/status`. Quantities and times are text."""
+
+from typing import Any, Literal
+
+from msgspec.structs import force_setattr, replace
+
+from agent.fleet.birth.pipeline import birth_of, needs_site, standing_back
+from agent.fleet.birth.site import Site
+from agent.fleet.birth.stages import Birth, Origin, Stage
+from agent.fleet.birth.succession import successor_of
+from agent.fleet.state import Fleet, find
+from agent.insight.overview import Document, ShownOrder, shown_orders
+from agent.insight.snapshot import BIRTH_INPUTS, NOTHING, Lack, Part, Snapshot
+from agent.model.control import Control, Orders, Pause
+from agent.model.decision import Hold
+from agent.model.errors import UserError
+from agent.model.pod import Pod, Workload
+from agent.model.policy import governing
+from agent.model.quantity import Resource, format_quantity
+from agent.model.reason import Kind, Reason, kind_of
+from agent.model.report import DaemonReport, NodeReport
+from agent.model.size import Sizes, changes
+from agent.model.wire import to_wire
+
+RECENT_LINES = 5
+_SURGE_NOTE = "a maxSurge rollout is under way, and a pod that starts beside this one may get less than the next pod"
+
+WireSize = dict[str, dict[str, str]] | None
+
+
+class Reasoned(Document, frozen=True, kw_only=True):
+    """Gives the kind beside a reason, so that a reader need not know every reason."""
+
+    reason: str
+    reason_kind: Kind | None = None
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "reason_kind", kind_of(self.reason))
+
+
+class CapAccount(Reasoned, frozen=True):
+    on: str
+    wanted: str
+    allowed: str
+
+
+class Evidence(Document, frozen=True):
+    observed_seconds: float | None = None
+    seen: str | None = None
+    peak: str | None = None
+    rule: str | None = None
+    limit_rule: str | None = None
+    withheld: str | None = None
+    withheld_kind: Kind | None = None
+    caps: tuple[CapAccount, ...] = ()
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "withheld_kind", kind_of(self.withheld or ""))
+
+
+class ContainerAccount(Document, frozen=True):
+    name: str
+    template: WireSize = None
+    recommended: WireSize = None
+    requested: WireSize = None
+    applied: WireSize = None
+    birth: WireSize = None
+    usage: dict[str, Any] | None = None
+    oom_kills: int | None = None
+    evidence: dict[Resource, Evidence] = {}
+
+
+class PolicyName(Document, frozen=True):
+    name: str
+    update_mode: str
+
+
+class DecisionAccount(Reasoned, frozen=True, kw_only=True):
+    message: str
+    action: str | None = None
+
+
+class Next(Document, frozen=True):
+    what: str
+    at: str | None = None
+
+
+class DaemonAccount(Document, frozen=True):
+    namespace: str
+    daemon_set: str
+    pod: str
+    qos_class: str | None = None
+    critical: bool | None = None
+    policy: PolicyName | None = None
+    decision: DecisionAccount | None = None
+    next: Next | None = None
+    template_fits: bool | None = None
+    notes: tuple[str, ...] = ()
+    containers: tuple[ContainerAccount, ...] = ()
+
+
+class SetBy(Document, frozen=True):
+    container: str
+    resource: Resource
+    kind: str
+    stage: str
+    reason: str = ""
+
+
+class NextPod(Document, frozen=True, kw_only=True):
+    """What the birth pipeline gives the pod's replacement."""
+
+    sizes: dict[str, WireSize] | None = None
+    """This is None if the pipeline's inputs could not be read."""
+    set_by: tuple[SetBy, ...] = ()
+    left_alone: DecisionAccount | None = None
+    """This says why the template's sizes stand."""
+    notes: tuple[str, ...] = ()
+
+
+class Account(Document, frozen=True, kw_only=True):
+    source: Literal["Agent", "NodeReport"]
+    node: str
+    control: str
+    dry_run: bool
+    warnings: tuple[str, ...] = ()
+    daemon: DaemonAccount
+    next_pod: NextPod | None = None
+    recent: tuple[dict[str, Any], ...] = ()
+    """These are the pod's latest audit lines."""
+    orders: tuple[ShownOrder, ...] = ()
+    """These pauses and pins concern it. There are none if the caller may not read them."""
+    cluster_policy: str | None = None
+    """Its policy was generated from this one."""
+
+
+class AgentStatus(Document, frozen=True):
+    daemons: tuple[DaemonAccount, ...]
+    dry_run: bool = False
+    control: str = "Running"
+    problem: str | None = None
+    recent: tuple[dict[str, Any], ...] = ()
+
+
+def account_from_agent(pod: Pod, node: str, status: AgentStatus) -> Account | None:
+    """Returns None if the agent does not tell of this pod."""
+    this_pod = (pod.namespace, pod.name)
+    daemon = next((each for each in status.daemons if (each.namespace, each.pod) == this_pod), None)
+    if daemon is None:
+        return None
+    own = (line for line in status.recent if (line.get("namespace"), line.get("pod")) == this_pod)
+    latest = sorted(own, key=lambda line: str(line.get("time")))[-RECENT_LINES:]
+    return Account(
+        source="Agent",
+        node=node,
+        control=status.control,
+        dry_run=status.dry_run,
+        warnings=(status.problem,) if status.problem else (),
+        daemon=daemon,
+        recent=tuple(line | {"reasonKind": kind_of(str(line.get("reason")))} for line in latest),
+    )
+
+
+def account_from_report(pod: Pod, report: NodeReport, why: str) -> Account:
+    """`why` says why the agent's own account cannot be had."""
+    entry = find(sorted(report.spec.daemons, key=lambda each: each.pod_uid != pod.uid), pod.workload)
+    if entry is None:
+        raise UserError(
+            f"{why}, and the NodeReport {report.name} does not list {pod.workload}; try again once the pod runs"
+        )
+    warnings = [f"This is from the NodeReport, which is briefer and may be minutes old: {why}"]
+    if entry.pod_uid != pod.uid:
+        waiting = "cannot be scheduled" if pod.unschedulable_since else "is not in it yet"
+        warnings.append(f"{pod.name} {waiting}, so this is about the node's last pod of that daemon")
+    return Account(
+        source="NodeReport",
+        node=report.name,
+        control=report.spec.control,
+        dry_run=report.spec.dry_run,
+        warnings=tuple(warnings),
+        daemon=_from_entry(entry),
+    )
+
+
+def account_inputs(workload: Workload) -> Part:
+    """Only a DaemonSet's pods are sized at birth."""
+    birth = BIRTH_INPUTS | Part.BIRTH_WEBHOOK if workload.is_daemon_set else NOTHING
+    return Part.AGENT_PODS | Part.ORDERS | Part.POLICIES | birth
+
+
+def needs_node_pods(account: Account, pod: Pod, snapshot: Snapshot) -> bool:
+    """Says whether the webhook would list the node's pods in order to size the next one."""
+    fleet, daemon_set = _fleet(account, snapshot), snapshot.daemon
+    if daemon_set is None or snapshot.birth_webhook_miss:
+        return False
+    return needs_site(successor_of(pod, daemon_set, fleet.rules(pod.namespace)), fleet, snapshot.now)
+
+
+def complete_account(account: Account, pod: Pod, workload: Workload, snapshot: Snapshot) -> Account:
+    """Adds what the node does not know: the orders, the policy's origin, and the next pod's size."""
+    paused, daemon = account.control != Control.RUNNING, account.daemon
+    if not workload.is_daemon_set or standing_back(account.dry_run, paused, daemon.template_fits is not False):
+        # The agent has a size in mind, but the webhook leaves the next pod as it is.
+        daemon = replace(daemon, containers=tuple(replace(each, birth=None) for each in daemon.containers))
+    policy, _ = governing(workload, snapshot.policies, ())
+    unread = (f"Pauses and pins were not read: {gap.error}" for gap in snapshot.gaps_in(Part.ORDERS, Lack.FAILED))
+    return replace(
+        account,
+        warnings=(*account.warnings, *unread),
+        daemon=daemon,
+        next_pod=_next_pod(account, pod, snapshot) if workload.is_daemon_set else None,
+        orders=tuple(shown_orders(snapshot)),
+        cluster_policy=(policy and policy.generated_by) or None,
+    )
+
+
+def _from_entry(entry: DaemonReport) -> DaemonAccount:
+    containers = (
+        ContainerAccount(
+            name=name,
+            template=to_wire(template),
+            recommended=to_wire(entry.recommended.get(name)),
+            requested=to_wire(entry.requested.get(name)),
+            applied=to_wire(entry.applied.get(name)),
+            birth=to_wire(entry.birth.get(name)),
+            evidence={r: Evidence(seen=format_quantity(r, used)) for r, used in entry.used.get(name, {}).items()},
+        )
+        for name, template in entry.template.items()
+    )
+    return DaemonAccount(
+        namespace=entry.namespace,
+        daemon_set=entry.daemon_set,
+        pod=entry.pod,
+        decision=DecisionAccount(reason=entry.reason, message=entry.message),
+        template_fits=entry.template_fits,
+        containers=tuple(containers),
+    )
+
+
+def _fleet(account: Account, snapshot: Snapshot) -> Fleet:
+    """A caller who may not read the orders has the agent's word for a pause of the fleet."""
+    if account.control != Control.RUNNING and snapshot.is_forbidden(Part.ORDERS):
+        snapshot = replace(snapshot, orders=Orders(pauses=(Pause(),)))
+    return snapshot.fleet()
+
+
+def _next_pod(account: Account, pod: Pod, snapshot: Snapshot) -> NextPod:
+    fleet, daemon_set, node = _fleet(account, snapshot), snapshot.daemon, account.node
+    # An add-on's list fails for as long as its conversion webhook is down, and then only earns a note.
+    has_failed = snapshot.gaps_in(~Part.VPAS, Lack.FAILED) or snapshot.gaps_in(Part.POLICIES)
+    if has_failed or daemon_set is None or node not in fleet.nodes or node not in fleet.reports:
+        why = "; ".join(snapshot.unchecked) or "its DaemonSet, node or NodeReport was not found"
+        return NextPod(notes=(f"the next pod's size is the agent's wish, which the webhook may cut: {why}",))
+    if miss := snapshot.birth_webhook_miss:
+        hold = Hold(Reason.COORDINATOR_UNAVAILABLE, f"{miss}; see `daemonfit doctor`")
+        return _account_of(hold, daemon_set.pod.spec_sizes, ())
+    successor = successor_of(pod, daemon_set, fleet.rules(pod.namespace))
+    site = Site.listed(fleet.nodes[node], snapshot.node_pods) if needs_site(successor, fleet, snapshot.now) else None
+    notes = [f"the next pod's size leaves something out: {gap}" for gap in snapshot.unchecked]
+    notes += [_SURGE_NOTE] if daemon_set.surges and daemon_set.rolling_out else []
+    return _account_of(birth_of(successor, fleet, snapshot.now, site), successor.spec_sizes, tuple(notes))
+
+
+def _account_of(birth: Birth | Hold, template: Sizes, notes: tuple[str, ...]) -> NextPod:
+    if isinstance(birth, Hold):
+        left_alone = DecisionAccount(reason=birth.reason, message=birth.message)
+        return NextPod(sizes=to_wire(template), left_alone=left_alone, notes=notes)
+    values = (each[:3] for each in changes({}, birth.sizes))
+    origins: dict[tuple[str, Resource, str], Origin] = dict.fromkeys(values, Origin(Stage.TEMPLATE)) | birth.origins
+    set_by = tuple(SetBy(name, resource, kind, *origin) for (name, resource, kind), origin in origins.items())
+    return NextPod(sizes=to_wire(birth.sizes), set_by=set_by, notes=notes)
