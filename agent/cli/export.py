@@ -24,21 +24,20 @@ from agent.cli.kubectl import (
     failure_lines,
     has_contexts,
 )
-from agent.cli.listing import home_of, policies_in
+from agent.cli.listing import home_of
 from agent.cli.savings.reader import add_history, add_since_argument, read_fleet
+from agent.cli.snapshot import read_cluster, read_more
 from agent.fleet.history.day import KEPT_DAYS
 from agent.fleet.history.pod_figures import PodTraits
-from agent.insight.savings.summary import FleetTally, as_manifest
+from agent.insight.savings.summary import as_manifest
 from agent.insight.savings.tally import COVERED_SHARE, DaemonSetTally
 from agent.insight.savings.template import Commit, rounded, suggest, to_commit
-from agent.kube import paths
-from agent.kube.decoders.daemon_sets import parse_daemon_set
-from agent.kube.decoders.policies import parse_limit_range, parse_policy
+from agent.insight.snapshot import Part, Scope, Snapshot
 from agent.model.daemon_set import DaemonSet
 from agent.model.errors import UserError
-from agent.model.namespace import LimitRange, rules_in
+from agent.model.namespace import rules_in
 from agent.model.pod import WHOLE_POD, QoS, Role
-from agent.model.policy import Policy, governing
+from agent.model.policy import governing
 from agent.model.quantity import DAY, RESOURCES, format_quantity
 from agent.model.size import Size
 from agent.model.wording import count, some
@@ -47,6 +46,7 @@ from agent.sizing.fit import Slot
 DRIFTED, INCOMPLETE = 1, 2
 DAYS_NAMED = (28, 14, 6, 1)
 
+_BOUNDS = Part.LIMIT_RANGES | Part.POLICIES
 _DATADOG_IMAGE = re.compile(rb'"image":\s*"[^"]*datadog[^"]*/agent[:@"]')
 
 
@@ -169,29 +169,30 @@ def _print_aside(lines: list[str]) -> None:
 async def _read_advice(args: Namespace) -> Export:
     namespace = None if args.all_namespaces else args.namespace
     async with connect(args) as client:
-        listed = await client.list(paths.daemon_sets(namespace), parse_daemon_set)
+        snapshot = await read_cluster(client, Part.DAEMON_SETS, Scope(namespace=namespace), required=Part.DAEMON_SETS)
+        listed = snapshot.daemons
         if missing := set(args.names) - {each.workload.name for each in listed}:
             raise UserError(f"there is no DaemonSet named {some(missing)}; check the name and --namespace")
         if namespace and not listed:
             raise UserError(f"there is no DaemonSet in namespace {namespace}; check --namespace")
-        ranges = await client.list(paths.limit_ranges(namespace), parse_limit_range)
-        policies = await client.list(policies_in(namespace), parse_policy)
+        await read_more(client, _BOUNDS, snapshot, required=_BOUNDS)
         fleet = await read_fleet(client, namespace)
-        fleet.traits = {each.workload: PodTraits.of_daemon_set(each, ranges) for each in listed}
-        of_the_report = len(fleet.notes)
+        # The caller may be allowed to list only this namespace's DaemonSets.
+        fleet.traits = {each.workload: PodTraits.of_daemon_set(each, snapshot.limit_ranges) for each in listed}
+        # The notes so far are about figures that only a report shows.
+        fleet.notes.clear()
         await add_history(fleet, client, await home_of(client, args), args.since)
-    advice = Export([], fleet.notes[of_the_report:])
-    for daemon_set in sorted(listed, key=lambda each: each.workload):
+    advice = Export([], fleet.notes)
+    for daemon_set in listed:
         if daemon_set.workload.name in args.names or not (args.names or daemon_set.is_agent):
-            _advise(advice, fleet, daemon_set, governing(daemon_set.workload, policies, ())[0], ranges)
+            _advise(advice, daemon_set, fleet.tallies.get(daemon_set.workload), snapshot)
     return advice
 
 
-def _advise(
-    advice: Export, fleet: FleetTally, daemon_set: DaemonSet, policy: Policy | None, ranges: list[LimitRange]
-) -> None:
-    workload = daemon_set.workload
-    traits, tally = PodTraits.of_daemon_set(daemon_set, ranges), fleet.tallies.get(workload)
+def _advise(advice: Export, daemon_set: DaemonSet, tally: DaemonSetTally | None, snapshot: Snapshot) -> None:
+    """Adds the DaemonSet's template to the advice, or a note that says why it has none."""
+    workload, ranges = daemon_set.workload, snapshot.limit_ranges
+    traits, (policy, _) = PodTraits.of_daemon_set(daemon_set, ranges), governing(workload, snapshot.policies, ())
     if tally:
         # Until a rollout has begun, even the newest pod has an earlier template.
         tally.traits, tally.template = traits, traits.template

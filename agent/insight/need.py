@@ -4,7 +4,7 @@ from collections import Counter
 
 from msgspec import Struct
 
-from agent.fleet.history.pod_figures import NEGLIGIBLE
+from agent.insight.savings.template import NEGLIGIBLE
 from agent.model.pod import Workload
 from agent.model.quantity import CPU, MEMORY, Amounts, larger, total
 from agent.model.reason import OBSTACLES, Kind, Reason, reasons

@@ -4,10 +4,10 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
-from agent.fleet.history.pod_figures import NEGLIGIBLE
 from agent.insight.account import Reasoned
 from agent.insight.need import severity, shortfall
 from agent.insight.overview import Document, Governance, ShownOrder, governance_of, shown_orders
+from agent.insight.savings.template import NEGLIGIBLE
 from agent.insight.snapshot import SIZERS, Lack, Part, Snapshot
 from agent.model.pod import Workload
 from agent.model.quantity import RESOURCES, Amounts, Resource, format_quantity

@@ -9,7 +9,8 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from agent.fleet.history.pod_figures import NEGLIGIBLE, PodTraits
+from agent.fleet.history.pod_figures import PodTraits
+from agent.insight.savings.template import NEGLIGIBLE
 from agent.model.pod import Workload
 from agent.model.quantity import CPU, MEMORY, MI, Amounts, describe_quantity, round_up
 from agent.model.report import DaemonReport

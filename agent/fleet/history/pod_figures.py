@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from agent.model.daemon_set import DaemonSet
 from agent.model.namespace import LimitRange, rules_in
 from agent.model.pod import WHOLE_POD, Container, Pod, Role, with_defaults
-from agent.model.quantity import CPU, MEMORY, MI, RESOURCES, Amounts, Resource
+from agent.model.quantity import RESOURCES, Resource
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport
 from agent.model.size import Sizes
@@ -18,8 +18,6 @@ T = TypeVar("T")
 
 MEANS = ("template", "used", "recommended", "requested", "applied")
 ROOMS = ("freed", "added", "would_free", "would_add")
-NEGLIGIBLE: Amounts = {CPU: 10, MEMORY: 16 * MI}
-"""A smaller difference in one pod is not worth a person's attention."""
 
 Part = tuple[str, Resource, int]
 """One of `MEANS` or `ROOMS`, and what a pod adds to it."""
@@ -30,10 +28,6 @@ class PodTraits(Struct, frozen=True):
 
     critical: bool = False
     pod: Pod = Pod(namespace="", name="", uid="", containers=())
-
-    @classmethod
-    def of(cls, pod: Pod, critical: bool) -> "PodTraits":
-        return cls(critical, pod)
 
     @classmethod
     def of_daemon_set(cls, daemon_set: DaemonSet, ranges: Iterable[LimitRange]) -> "PodTraits":

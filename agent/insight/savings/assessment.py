@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from agent.fleet.history.pod_figures import NEGLIGIBLE, PodTraits
+from agent.fleet.history.pod_figures import PodTraits
 from agent.insight.savings.document import (
     NOTHING,
     UNKNOWN,
@@ -21,7 +21,7 @@ from agent.insight.savings.document import (
     worth,
 )
 from agent.insight.savings.tally import COVERED_SHARE, DaemonSetTally
-from agent.insight.savings.template import Commit, Suggestion, suggest, to_commit
+from agent.insight.savings.template import NEGLIGIBLE, Commit, Suggestion, suggest, to_commit
 from agent.model.pod import WHOLE_POD, QoS, Workload
 from agent.model.policy import Autoscaler, Policy, applying
 from agent.model.quantity import MEMORY, RESOURCES, Resource, describe_quantity, total

@@ -8,15 +8,17 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from agent.fleet.history.day import upper_edge
-from agent.fleet.history.pod_figures import NEGLIGIBLE, PodTraits
+from agent.fleet.history.pod_figures import PodTraits
 from agent.insight.savings.tally import COVERED_SHARE, DaemonSetTally, Needs
 from agent.model.namespace import LimitRule
 from agent.model.pod import WHOLE_POD
 from agent.model.policy import Policy
-from agent.model.quantity import RESOURCES, STEP, Resource, round_up
+from agent.model.quantity import CPU, MEMORY, MI, RESOURCES, STEP, Amounts, Resource, round_up
 from agent.model.size import Change, Size, Sizes, changes
 from agent.sizing.fit import Slot, admits
 
+NEGLIGIBLE: Amounts = {CPU: 10, MEMORY: 16 * MI}
+"""A smaller difference in one pod is not worth a person's attention."""
 MEASURED_SHARE = 0.5
 """A suggestion waits until this share of nodes has been measured."""
 STATIC_MEASURED_SHARE = 0.9
