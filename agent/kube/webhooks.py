@@ -55,7 +55,7 @@ def parse_configuration(raw: bytes) -> WebhookConfiguration:
 
 
 async def probe_failure(client: Client, report: str) -> str | None:
-    """Why the API server could not call the coordinator. Raises ApiError if it did not get as far as trying.
+    """Returns why the API server could not call the coordinator. Raises ApiError if it did not get as far as trying.
 
     The probe's webhook sees only this dry run, on any NodeReport, and always refuses it.
     """
@@ -72,7 +72,7 @@ async def probe_failure(client: Client, report: str) -> str | None:
 
 
 async def passed_over(client: Client, webhooks: Iterable[Webhook], daemon_sets: Collection[DaemonSet]) -> set[Workload]:
-    """Those whose births or evictions a selector keeps from the coordinator."""
+    """Returns the DaemonSets whose births or evictions a selector keeps from the coordinator."""
     missed: set[Workload] = set()
     narrowed = [each for each in webhooks if each.is_narrowed]
     spaces = await client.list(NAMESPACES, parse_namespace) if narrowed else []
