@@ -31,6 +31,7 @@ lint: $(VENV)
 # Writes the files that follow from others. A test fails while one is stale.
 generate: $(VENV)
 	$(BIN)/python -m tests.docs.reasons
+	daemonset/share-schema.sh --write
 
 image: $(VENV)
 	$(BIN)/python -m tests.testbed image

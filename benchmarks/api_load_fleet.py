@@ -16,8 +16,7 @@ import psutil
 from agent.daemon.node_agent import START_SPREAD
 from agent.daemon.view import ClusterView
 from agent.kube import paths
-from agent.kube.client import Client
-from agent.kube.credentials import load_credentials
+from agent.kube.client import Client, load_credentials
 from agent.kube.decoders.policies import parse_policy
 from agent.kube.errors import ApiError
 from agent.kube.watch import WATCH_SECONDS

@@ -12,7 +12,7 @@ from aiohttp import web
 from agent.coordinator.certificate import CONFIGURATIONS, NAME
 from agent.fleet.history.day import KEPT_DAYS
 from agent.kube import paths
-from agent.kube.decoders.history import HISTORY_SELECTOR, history_name
+from agent.kube.decoders.fleet import HISTORY_SELECTOR, history_name
 from agent.kube.paths import DAEMON_SETS
 from agent.model.node import INSTANCE_TYPE_LABEL
 from agent.model.wire import format_time

@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from agent.fleet.history.day import KEPT_DAYS, Day, day_of
-from agent.fleet.history.pod_figures import PodTraits
+from agent.fleet.history.day import KEPT_DAYS, Day, PodTraits, day_of
 from agent.fleet.history.recorder import Recorder
 from agent.kube.decoders.daemon_sets import parse_daemon_set
-from agent.kube.decoders.history import parse_day
+from agent.kube.decoders.fleet import parse_day
 from agent.kube.decoders.nodes import parse_node, parse_report
 from agent.kube.paths import DAEMON_SETS
 from agent.model.quantity import DAY

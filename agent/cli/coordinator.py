@@ -69,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
 
     from agent.coordinator.service import CoordinatorOptions, serve
     from agent.coordinator.writers.policies import mark_uninstalled
-    from agent.kube.credentials import load_credentials
+    from agent.kube.client import load_credentials
 
     if args.mark_uninstalled:
         return 0 if asyncio.run(mark_uninstalled(load_credentials(args.kubeconfig))) else 1

@@ -12,9 +12,8 @@ from pathlib import Path
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from agent.cli.failures import one_line
-from agent.cli.flags import duration, namespace_name
+from agent.cli.flags import add_jobs_argument, duration, namespace_name, positive
 from agent.cli.kubectl import add_output_argument, console
-from agent.cli.replay import add_jobs_argument, positive
 from agent.cli.savings.output import EXTRA_FORMATS, add_price_arguments, print_report, read_prices
 from agent.insight.savings.summary import FleetTally
 from agent.model.errors import UserError

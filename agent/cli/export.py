@@ -27,8 +27,7 @@ from agent.cli.kubectl import (
 from agent.cli.listing import home_of
 from agent.cli.savings.reader import add_history, add_since_argument, read_fleet
 from agent.cli.snapshot import read_cluster, read_more
-from agent.fleet.history.day import KEPT_DAYS
-from agent.fleet.history.pod_figures import PodTraits
+from agent.fleet.history.day import KEPT_DAYS, PodTraits
 from agent.insight.savings.summary import as_manifest
 from agent.insight.savings.tally import COVERED_SHARE, DaemonSetTally
 from agent.insight.savings.template import Commit, rounded, suggest, to_commit

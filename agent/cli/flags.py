@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Mapping
 
 from agent.model.errors import UserError
@@ -101,3 +102,15 @@ def _convert(action: argparse.Action, name: str, text: str) -> object:
     if action.choices and value not in action.choices:
         raise UserError(f"{name}: {text!r} is not one of {', '.join(map(str, action.choices))}")
     return value
+
+
+def add_jobs_argument(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--jobs", type=positive, metavar="N", help="processes to replay in (default: one for each core)"
+    )
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise ArgumentTypeError(f"{text!r} is not a positive number")
+    return int(text)

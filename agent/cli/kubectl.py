@@ -20,16 +20,16 @@ from agent import __version__
 from agent.cli.failures import describe_failure, one_line, printable
 from agent.cli.flags import duration, names, namespace_name
 from agent.kube.client import Client
-from agent.kube.credentials import (
-    DEFAULT_KUBECONFIG,
-    Credentials,
-    find_kubeconfig,
-    from_service_account,
-    has_service_account,
-    own_namespace,
-)
+from agent.kube.credentials import Credentials, from_service_account, has_service_account, own_namespace
 from agent.kube.exec_plugin import PluginTerms, TerminalWantedError
-from agent.kube.kubeconfig import context_namespace, from_kubeconfig, proxy_from_environment, servers_by_context
+from agent.kube.kubeconfig import (
+    DEFAULT_KUBECONFIG,
+    context_namespace,
+    find_kubeconfig,
+    from_kubeconfig,
+    proxy_from_environment,
+    servers_by_context,
+)
 from agent.kube.retrying_client import RetryingClient
 from agent.model.errors import UserError
 from agent.model.wording import some

@@ -12,7 +12,7 @@ from agent.kube import paths
 from agent.kube.client import Client, Param
 from agent.kube.decoders.daemon_sets import parse_daemon_set, parse_pod_template
 from agent.kube.errors import ApiError
-from agent.kube.paths import API_VERSION, collection
+from agent.kube.paths import collection
 from agent.model.daemon_set import AGENT_SELECTOR, DaemonSet
 from agent.model.errors import UserError
 from agent.model.pod import DAEMON_POD_KEY
@@ -111,10 +111,6 @@ def workload_name(kind: str, name: str) -> str:
     if not kind or DAEMON_SET.fullmatch(kind):
         return name
     return f"{'daemonset.apps.kruise.io' if _KRUISE.fullmatch(kind) else kind.lower()}/{name}"
-
-
-def policies_in(namespace: str | None) -> str:
-    return collection(f"/apis/{API_VERSION}", namespace, "sizingpolicies")
 
 
 def _resource_of(path: str) -> str:

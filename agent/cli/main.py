@@ -107,10 +107,9 @@ def _command_first(argv: list[str]) -> list[str]:
 
 
 def _module_of(command: str) -> ModuleType:
-    """Imports the module with the command's `add_arguments` and `run`. A package keeps them in `command.py`."""
+    """Imports the module with the command's `add_arguments` and `run`."""
     package = "agent.cli.orders" if command in _ORDERS else "agent.cli"
-    module = importlib.import_module(f"{package}.{command.replace('-', '_')}")
-    return module if hasattr(module, "add_arguments") else importlib.import_module(f"{module.__name__}.command")
+    return importlib.import_module(f"{package}.{command.replace('-', '_')}")
 
 
 def _run(argv: list[str]) -> int:

@@ -7,11 +7,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from agent.cli.listing import Lister, list_daemon_sets
-from agent.coordinator.autoscaler import look_for_autoscaler
+from agent.coordinator.analysis import look_for_autoscaler
 from agent.insight.snapshot import Lack, Snapshot, Webhooks
 from agent.kube import paths
 from agent.kube.client import Client
-from agent.kube.decoding import Metadata, Shape, decode
+from agent.kube.decoding import Named, Shape, decode
 from agent.kube.errors import ApiError
 from agent.kube.webhooks import KINDS, PROBE, WebhookService, parse_configuration, passed_over, probe_failure
 from agent.model.control import CONTROL_NAME
@@ -129,12 +129,8 @@ async def _denied(client: Client, needs: Iterable[Permission], subject: Mapping[
         return None
 
 
-class _Named(Shape, frozen=True):
-    metadata: Metadata
-
-
 class _Page(Shape, frozen=True):
-    items: tuple[_Named, ...] = ()
+    items: tuple[Named, ...] = ()
 
 
 class _Port(Shape, frozen=True):

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
-from agent.cli.flags import duration
+from agent.cli.flags import add_jobs_argument, duration
 from agent.model.errors import UserError
 from agent.model.quantity import CPU, MEMORY, Resource, parse_quantity
 
@@ -28,18 +28,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--skip-missing", action="store_true", help="leave out rows with an empty or NaN reading instead of stopping")
     add("--quiet", action="store_true", help="show no progress")
     add_jobs_argument(parser)
-
-
-def add_jobs_argument(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--jobs", type=positive, metavar="N", help="processes to replay in (default: one for each core)"
-    )
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise ArgumentTypeError(f"{text!r} is not a positive number")
-    return int(text)
 
 
 def run(args: Namespace) -> int:

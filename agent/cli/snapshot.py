@@ -8,28 +8,20 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from agent.cli import probes
-from agent.cli.listing import (
-    Lister,
-    by_workload,
-    home_among,
-    list_agents,
-    list_other_controllers,
-    policies_in,
-    side_by_side,
-)
+from agent.cli.listing import Lister, by_workload, home_among, list_agents, list_other_controllers, side_by_side
 from agent.fleet.state import find
 from agent.insight.overview import recent_days
 from agent.insight.snapshot import FROM_REPORTS, NOTHING, Occupant, Part, Replicas, RescueEvent, Scope, Snapshot, Spec
 from agent.kube import paths
 from agent.kube.client import Client, Param
 from agent.kube.decoders.daemon_sets import parse_daemon_set
-from agent.kube.decoders.fleet import parse_disruption_budget, parse_quota
-from agent.kube.decoders.history import history_name, parse_day
+from agent.kube.decoders.fleet import history_name, parse_day, parse_disruption_budget, parse_quota
 from agent.kube.decoders.nodes import parse_report, parse_tainted_node
 from agent.kube.decoders.pods import UNSCHEDULED_DAEMONS, PodObject, parse_pod
 from agent.kube.decoders.policies import parse_limit_range, parse_policy, parse_vpa
 from agent.kube.decoding import Metadata, Shape, decode, read_time
 from agent.kube.orders import parse_orders
+from agent.kube.paths import policies_in
 from agent.model.cluster_policy import ClusterCoverage
 from agent.model.control import CONTROL_NAME, Orders
 from agent.model.daemon_set import AGENT_LABELS, AGENT_SELECTOR, COORDINATOR_SELECTOR

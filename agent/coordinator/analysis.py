@@ -1,4 +1,7 @@
-"""Work whose cost grows with the fleet. It runs in slices, a thread or a child, so that no webhook call waits."""
+"""What the coordinator works out about the whole fleet: its autoscaler, its samples, its counts and its rules.
+
+That work runs in slices, a thread or a child, so that no webhook call waits.
+"""
 
 import asyncio
 import logging
@@ -6,10 +9,10 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 
-from agent.coordinator.autoscaler import detect_autoscaler
 from agent.coordinator.learner import Job, fit_models
 from agent.coordinator.mirrors import LiveFleet
 from agent.coordinator.telemetry import Subject, Telemetry
@@ -18,10 +21,66 @@ from agent.fleet.learning import Model, readings_of
 from agent.fleet.policy_status import Census, Findings, take_census
 from agent.fleet.samples import PURCHASE_SECONDS
 from agent.fleet.state import Fleet
-from agent.kube.client import Client
+from agent.kube import paths
+from agent.kube.client import Client, Param
+from agent.kube.decoding import Metadata, Shape, decode
+from agent.kube.errors import ApiError
 from agent.model.pod import Pod, Workload
 from agent.model.policy import Autoscaler, Policy, by_target, governing, inheriting
 from agent.model.report import Sampled
+
+NODE_POOLS = tuple(f"/apis/karpenter.sh/{version}/nodepools" for version in ("v1", "v1beta1"))
+STATUS_NAME = "cluster-autoscaler-status"
+STATUS_MAP = f"{paths.config_maps('kube-system')}/{STATUS_NAME}"
+ALL_MAPS = paths.collection("/api/v1", None, "configmaps")
+
+
+class Detection(NamedTuple):
+    autoscaler: Autoscaler
+    elsewhere: str | None = None
+    """The `namespace/name` of a status ConfigMap outside kube-system."""
+
+
+class _Item(Shape, frozen=True):
+    metadata: Metadata = Metadata()
+
+
+class _List(Shape, frozen=True):
+    items: tuple[_Item, ...] | None = None
+
+
+async def detect_autoscaler(client: Client) -> Autoscaler:
+    return (await look_for_autoscaler(client)).autoscaler
+
+
+async def look_for_autoscaler(client: Client) -> Detection:
+    """Raises ApiError when it cannot tell. Karpenter's CRDs alone buy no node, so it takes a NodePool."""
+    for path in NODE_POOLS:
+        if await _items(client, path, limit=1):
+            return Detection(Autoscaler.KARPENTER)
+    # A role from an older chart allows only this look.
+    if await _get(client, STATUS_MAP):
+        return Detection(Autoscaler.CLUSTER_AUTOSCALER)
+    # From the API server's cache: etcd would have to read every ConfigMap.
+    found = await _items(client, ALL_MAPS, fieldSelector=f"metadata.name={STATUS_NAME}", resourceVersion="0")
+    if not found:
+        return Detection(Autoscaler.NONE)
+    return Detection(Autoscaler.CLUSTER_AUTOSCALER, f"{found[0].metadata.namespace}/{STATUS_NAME}")
+
+
+async def _items(client: Client, path: str, **params: Param) -> tuple[_Item, ...]:
+    found = await _get(client, path, **params)
+    return (decode(found, _List).items or ()) if found else ()
+
+
+async def _get(client: Client, path: str, **params: Param) -> bytes | None:
+    try:
+        return await client.get(path, **params)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return None
+
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
-from agent.daemon.checkpoints import Checkpoints
 from agent.daemon.publish.announcer import Announcer
 from agent.daemon.sampling.daemon import Daemon
 from agent.daemon.view import ClusterView
+from agent.host.state import Checkpoints
 from agent.kube import paths
 from agent.kube.client import Client, Patch
 from agent.kube.decoders.pods import parse_pod

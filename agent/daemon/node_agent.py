@@ -14,13 +14,11 @@ from prometheus_client import disable_created_metrics
 
 from agent import __version__
 from agent.daemon.actuator import Actuator
-from agent.daemon.checkpoints import Checkpoints
 from agent.daemon.publish.announcer import Announcer, EventWriter
 from agent.daemon.publish.metrics import Counters, NodeCollector
 from agent.daemon.publish.reporter import Reporter
 from agent.daemon.reconciler import AgentOptions, Reconciler
-from agent.daemon.sampling.roster import Roster, Sampler, is_calm
-from agent.daemon.sampling.watchdog import watch_limits
+from agent.daemon.sampling.roster import Roster, Sampler, is_calm, watch_limits
 from agent.daemon.view import ClusterView, Lookups, Tasks
 from agent.daemon.web.page import render_page
 from agent.daemon.web.server import serving
@@ -28,9 +26,8 @@ from agent.daemon.web.status import STATUS_FORMAT, daemon_status, node_status
 from agent.host.cgroups import Cgroups
 from agent.host.facts import HostReader
 from agent.host.output import LineWriter
-from agent.host.state import StateFile
-from agent.kube.client import Client
-from agent.kube.credentials import load_credentials
+from agent.host.state import Checkpoints, StateFile
+from agent.kube.client import Client, load_credentials
 from agent.model.control import Control
 from agent.model.wire import format_time
 from agent.sizing.settled import samples_per_pass

@@ -16,6 +16,7 @@ from agent.model.policy import Policy, Vpa, applying, governing
 from agent.model.quantity import RESOURCES, Amounts
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport, Grant, NodeReport, Refusal, Sampled, Withdrawal
+from agent.model.selector import Requirement, selects
 from agent.model.size import Size
 from agent.sizing.decide.orders import HANDS_OFF_POLICY, bounded_to
 
@@ -190,3 +191,16 @@ def find(entries: Iterable[Entry], workload: Workload | None) -> Entry | None:
 
 def without(entries: Iterable[Entry], workload: Workload) -> tuple[Entry, ...]:
     return tuple(entry for entry in entries if entry.workload != workload)
+
+
+class DisruptionBudget(Struct, frozen=True, kw_only=True):
+    namespace: str
+    name: str
+    selector: tuple[Requirement, ...] | None
+    """None selects no pod, and an empty one all."""
+    min_available: int | str | None
+    max_unavailable: int | str | None
+    expected_pods: int
+
+    def covers(self, namespace: str, labels: dict[str, str]) -> bool:
+        return namespace == self.namespace and self.selector is not None and selects(self.selector, labels)

@@ -9,8 +9,7 @@ from msgspec import Struct, field
 from agent.fleet.birth.recovery import stranded_pods
 from agent.fleet.birth.site import attended_node
 from agent.fleet.history.day import Day
-from agent.fleet.state import Fleet, Quota
-from agent.insight.budget import DisruptionBudget
+from agent.fleet.state import DisruptionBudget, Fleet, Quota
 from agent.insight.need import NeedTally
 from agent.model.cluster_policy import LeftOut
 from agent.model.control import CONTROL_NAME, Orders

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from agent.insight.budget import DisruptionBudget
+from agent.fleet.state import DisruptionBudget
 from agent.insight.findings import (
     Finding,
     Fix,

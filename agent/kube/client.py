@@ -20,7 +20,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from agent.kube.credentials import Credentials
+from agent.kube.credentials import Credentials, from_service_account, has_service_account
 from agent.kube.decoding import Shape, decode
 from agent.kube.errors import ApiError, refusal
 from agent.model.errors import UserError
@@ -359,3 +359,17 @@ def _probe_when_idle(response: aiohttp.ClientResponse) -> None:
         for option, value in _KEEPALIVE.items():
             if hasattr(socket, option):
                 connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+
+
+def load_credentials(kubeconfig: str | None) -> Credentials:
+    """Logs a service in by the given kubeconfig, else its pod's service account, else the default kubeconfig."""
+    if not kubeconfig and has_service_account():
+        return from_service_account()
+    # An agent in a pod must not pay memory for these.
+    from agent.kube.exec_plugin import PluginTerms
+    from agent.kube.kubeconfig import find_kubeconfig, from_kubeconfig, is_socks
+
+    credentials = from_kubeconfig(find_kubeconfig(kubeconfig), None, PluginTerms())
+    if is_socks(credentials.proxy):
+        raise UserError("the agent and the coordinator need an HTTP or HTTPS proxy; only the commands can use SOCKS")
+    return credentials

@@ -1,4 +1,4 @@
-"""Says where the API server is and what proves who is calling it, and finds that for this process."""
+"""Says where the API server is and what proves who is calling it."""
 
 import asyncio
 import logging
@@ -18,7 +18,6 @@ from agent.model.errors import UserError
 log = logging.getLogger(__name__)
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-DEFAULT_KUBECONFIG = "~/.kube/config"
 
 
 @dataclass(frozen=True)
@@ -80,33 +79,6 @@ class Credentials:
     def _replace(self, renew: Callable[[], Identity]) -> None:
         self.current = renew()
         self._refused = False
-
-
-def load_credentials(kubeconfig: str | None) -> Credentials:
-    """Logs a service in by the given kubeconfig, else its pod's service account, else the default kubeconfig."""
-    if not kubeconfig and has_service_account():
-        return from_service_account()
-    # An agent in a pod must not pay memory for these.
-    from agent.kube.exec_plugin import PluginTerms
-    from agent.kube.kubeconfig import from_kubeconfig, is_socks
-
-    credentials = from_kubeconfig(find_kubeconfig(kubeconfig), None, PluginTerms())
-    if is_socks(credentials.proxy):
-        raise UserError("the agent and the coordinator need an HTTP or HTTPS proxy; only the commands can use SOCKS")
-    return credentials
-
-
-def find_kubeconfig(given: str | None) -> str:
-    """Returns a list of paths, of which at least one exists."""
-    from agent.kube.kubeconfig import existing_files
-
-    if existing_files(paths := given or os.environ.get("KUBECONFIG") or DEFAULT_KUBECONFIG):
-        return paths
-    if given:
-        raise UserError(f"the kubeconfig {given} does not exist")
-    in_pod = os.environ.get("KUBERNETES_SERVICE_HOST")
-    remedy = "set automountServiceAccountToken: true on this pod" if in_pod else "pass --kubeconfig"
-    raise UserError(f"found no service account token and no kubeconfig at {paths}; {remedy}")
 
 
 def has_service_account() -> bool:

@@ -31,6 +31,7 @@ from agent.model.wire import parse_time
 
 T = TypeVar("T")
 
+DEFAULT_KUBECONFIG = "~/.kube/config"
 SOCKS_SCHEMES = ("socks5", "socks5h")
 SOCKS_PORT = 1080
 
@@ -388,3 +389,14 @@ def _address(text: str) -> IPv4Address | IPv6Address | None:
     except ValueError:
         return None
     return getattr(address, "ipv4_mapped", None) or address
+
+
+def find_kubeconfig(given: str | None) -> str:
+    """Returns a list of paths, of which at least one exists."""
+    if existing_files(paths := given or os.environ.get("KUBECONFIG") or DEFAULT_KUBECONFIG):
+        return paths
+    if given:
+        raise UserError(f"the kubeconfig {given} does not exist")
+    in_pod = os.environ.get("KUBERNETES_SERVICE_HOST")
+    remedy = "set automountServiceAccountToken: true on this pod" if in_pod else "pass --kubeconfig"
+    raise UserError(f"found no service account token and no kubeconfig at {paths}; {remedy}")

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from agent.kube import paths
 from agent.kube.client import Client
-from agent.kube.decoding import Metadata, Shape, decode, read_time
+from agent.kube.decoding import Metadata, Shape, Versioned, decode, read_time
 from agent.kube.watch import Mirror
 from agent.model.control import CONTROL_NAME, MAX_REASON_CHARACTERS, Control, Orders, Pause, Pin
 from agent.model.size import Sizes, increases
@@ -32,11 +32,7 @@ class ControlMap(Shape, frozen=True):
     data: dict[str, str] | None = None
 
 
-class _Format(Shape, frozen=True):
-    format: int
-
-
-class _Stored(_Format, frozen=True, omit_defaults=True):
+class _Stored(Versioned, frozen=True, omit_defaults=True):
     state: Control = Control.PAUSED
     keep_rescue: bool = False
     sizes: dict[str, Any] = {}
@@ -91,7 +87,7 @@ def order_at(key: str, text: str) -> Pause | Pin | None:
 
 
 def _read(kind: str, raw: bytes, named: dict[str, Any]) -> Pause | Pin:
-    if (version := decode(raw, _Format).format) > ORDER_FORMAT:
+    if (version := decode(raw, Versioned).format) > ORDER_FORMAT:
         raise ValueError(f"format {version} is newer than {ORDER_FORMAT}; upgrade this daemonfit")
     stored = decode(raw, _Stored)
     common: dict[str, Any] = named | {

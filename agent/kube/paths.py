@@ -75,3 +75,7 @@ def _segment(name: str) -> str:
     if name in ("", ".", ".."):
         raise ValueError(f"{name!r} is not the name of an object")
     return quote(name, safe="")
+
+
+def policies_in(namespace: str | None) -> str:
+    return collection(f"/apis/{API_VERSION}", namespace, "sizingpolicies")

@@ -6,7 +6,7 @@ import random
 import pytest
 import yaml
 
-from agent.fleet.history.pod_figures import PodTraits
+from agent.fleet.history.day import PodTraits
 from agent.insight.savings.template import Suggestion, to_commit
 from agent.model.pod import Container, Pod
 from agent.model.quantity import MEMORY, MI, format_quantity

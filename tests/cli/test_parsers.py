@@ -12,7 +12,7 @@ from yarl import URL
 from agent.cli import flags, from_vpa, overhead
 from agent.cli.main import main
 from agent.cli.snapshot import parse_occupant
-from agent.insight.budget import DisruptionBudget
+from agent.fleet.state import DisruptionBudget
 from agent.insight.snapshot import Occupant
 from agent.kube.decoders.daemon_sets import parse_daemon_set, parse_pod_template
 from agent.kube.decoders.fleet import parse_disruption_budget

@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from agent.cli.savings.plot import Axis
-from agent.coordinator.autoscaler import NODE_POOLS, STATUS_MAP
+from agent.coordinator.analysis import NODE_POOLS, STATUS_MAP
 from agent.model.quantity import CPU, MI
 from tests.cli.fake_cluster import REPORTS, sizer
 from tests.fleet.history.months import (

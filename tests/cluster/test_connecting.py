@@ -6,7 +6,7 @@ from argparse import ArgumentParser
 import pytest
 
 from agent.cli.kubectl import add_cluster_arguments, connect
-from agent.coordinator.autoscaler import ALL_MAPS, STATUS_NAME
+from agent.coordinator.analysis import ALL_MAPS, STATUS_NAME
 from agent.kube.errors import ApiError
 from agent.kube.kubeconfig import proxy_from_environment
 from tests.cli.connecting.bench import kubectl

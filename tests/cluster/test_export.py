@@ -6,7 +6,7 @@ import time
 import pytest
 import yaml
 
-from agent.kube.decoders.history import parse_day
+from agent.kube.decoders.fleet import parse_day
 from tests.cluster.kit import REPORTS, container, daemon_set, hold, mebibytes, memory
 from tests.testbed import NodeSpec, wait_for
 

@@ -9,8 +9,7 @@ import pytest
 from agent.host.cgroups import Cgroups
 from agent.kube import client as client_module
 from agent.kube import paths
-from agent.kube.client import Client, Patch
-from agent.kube.credentials import load_credentials
+from agent.kube.client import Client, Patch, load_credentials
 from agent.kube.decoders.nodes import parse_node
 from agent.kube.decoders.pods import parse_pod, parse_revision_template
 from agent.kube.errors import ApiError

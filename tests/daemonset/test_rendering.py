@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from agent import __version__
-from agent.kube.decoders.history import HISTORY_SELECTOR, history_name
+from agent.kube.decoders.fleet import HISTORY_SELECTOR, history_name
 from tests.daemonset.rendering import CHART, DIRECTORY, MONITORING, by_name, helm, render, rendered
 from tests.testbed.commands import run
 

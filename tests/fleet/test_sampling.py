@@ -3,8 +3,7 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
-from agent.coordinator.analysis import FleetAnalysis, SampleTracker
-from agent.coordinator.autoscaler import NODE_POOLS, STATUS_MAP, detect_autoscaler
+from agent.coordinator.analysis import NODE_POOLS, STATUS_MAP, FleetAnalysis, SampleTracker, detect_autoscaler
 from agent.coordinator.telemetry import Telemetry
 from agent.fleet.autoscaler import SkewCause
 from agent.fleet.samples import POOL_LABELS

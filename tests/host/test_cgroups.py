@@ -7,7 +7,6 @@ from pathlib import Path
 import psutil
 import pytest
 
-from agent.host import cgroup_layout
 from agent.host.cgroup_files import Cgroup
 from agent.host.cgroups import Cgroups
 from agent.kube.decoders.pods import parse_pod
@@ -190,7 +189,7 @@ def test_misses_do_not_repeat_the_search_until_it_is_due(v2, monkeypatch, caplog
     v2.add(f"late/{CONTAINER}")
     assert cgroups.container(POD, ID) is cgroups.pod(POD) is None
     assert caplog.text.count("no kubepods cgroup") == 1
-    monkeypatch.setattr(cgroup_layout, "SEARCH_INTERVAL", 0)
+    monkeypatch.setattr("agent.host.cgroups.SEARCH_INTERVAL", 0)
     assert cgroups.container(POD, ID)
 
 
@@ -205,7 +204,7 @@ def test_a_tree_that_moves_is_found_again(v2):
 
 @pytest.mark.parametrize("bound", ["SEARCH_DEPTH", "SEARCH_DIRECTORIES"])
 def test_the_search_is_bounded(v2, monkeypatch, bound):
-    monkeypatch.setattr(cgroup_layout, bound, 2)
+    monkeypatch.setattr(f"agent.host.cgroups.{bound}", 2)
     v2.add(f"a/b/{CONTAINER}")
     assert Cgroups(v2.root).container(POD, ID) is None
 

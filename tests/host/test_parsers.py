@@ -10,8 +10,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from agent.host.cgroup_layout import Layout
-from agent.host.cgroups import Cgroups
+from agent.host.cgroups import Cgroups, Layout
 from agent.host.facts import HostReader
 from agent.host.state import StateFile
 from agent.model.node import Host

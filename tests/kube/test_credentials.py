@@ -17,8 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from agent.kube import credentials
-from agent.kube.client import Client
-from agent.kube.credentials import load_credentials
+from agent.kube.client import Client, load_credentials
 from agent.kube.errors import ApiError
 from agent.kube.exec_plugin import PluginTerms
 from agent.kube.kubeconfig import from_kubeconfig
@@ -131,8 +130,9 @@ async def test_the_order_of_sources(kubeconfig, monkeypatch, tmp_path):
 def test_a_pod_does_not_import_what_only_a_kubeconfig_needs(tmp_path):
     script = (
         "import pathlib, sys; from agent.kube import credentials;"
-        "import agent.cli.main, agent.cli.run, agent.daemon.process, agent.cli.coordinator, agent.coordinator.service;"
-        "credentials.SERVICE_ACCOUNT = pathlib.Path(sys.argv[1]); credentials.load_credentials(None);"
+        "import agent.cli.main, agent.cli.run, agent.daemon.node_agent, agent.cli.coordinator;"
+        "import agent.coordinator.service;"
+        "credentials.SERVICE_ACCOUNT = pathlib.Path(sys.argv[1]); agent.kube.client.load_credentials(None);"
         "print(bool({'yaml', 'kubernetes', 'agent.kube.kubeconfig', 'agent.kube.exec_plugin'} & set(sys.modules)))"
     )
     project = Path(__file__).parents[2]

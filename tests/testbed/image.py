@@ -10,7 +10,15 @@ from tests.testbed.engineless_build import build_without_engine
 from tests.testbed.sandbox import PROJECT
 
 IMAGE = "localhost/daemonfit:dev"
-INPUTS = ("Dockerfile", ".dockerignore", "LICENSE", "constraints.txt", "pyproject.toml", "agent")
+INPUTS = (
+    "Dockerfile",
+    ".dockerignore",
+    "LICENSE",
+    "constraints.txt",
+    "pyproject.toml",
+    "agent",
+    "daemonset/chart/crds",
+)
 
 
 def daemonfit_image(progress: Progress = silent, source: Path = PROJECT, image: str = IMAGE) -> Path:

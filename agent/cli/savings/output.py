@@ -18,7 +18,7 @@ from agent.cli.failures import one_line, printable
 from agent.cli.flags import price
 from agent.cli.kubectl import Answers, console, failure_lines, print_document
 from agent.cli.savings import plot, wording
-from agent.fleet.history.pod_figures import MEANS, ROOMS
+from agent.fleet.history.day import MEANS, ROOMS
 from agent.insight.savings.document import NOTHING, Clusters, DaemonSetPart, Kind, Prices, Report, less, per_month
 from agent.insight.savings.summary import FleetTally, together
 from agent.model.quantity import CPU, MEMORY

@@ -9,14 +9,13 @@ from typing import TypeVar
 
 from agent.cli.failures import describe_failure
 from agent.cli.flags import duration
-from agent.coordinator.autoscaler import detect_autoscaler
-from agent.fleet.history.day import KEPT_DAYS, Day
-from agent.fleet.history.pod_figures import PodTraits
+from agent.coordinator.analysis import detect_autoscaler
+from agent.fleet.history.day import KEPT_DAYS, Day, PodTraits
 from agent.insight.savings.summary import COORDINATOR_REQUESTS, COORDINATORS, FleetTally, own_cost
 from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.decoders.daemon_sets import parse_daemon_set
-from agent.kube.decoders.history import HISTORY_SELECTOR, parse_day
+from agent.kube.decoders.fleet import HISTORY_SELECTOR, parse_day
 from agent.kube.decoders.nodes import parse_node, parse_report
 from agent.kube.decoders.pods import parse_pod
 from agent.kube.decoders.policies import parse_limit_range, parse_policy

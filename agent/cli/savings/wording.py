@@ -3,7 +3,7 @@
 import shlex
 from typing import NamedTuple
 
-from agent.fleet.history.pod_figures import MEANS, ROOMS
+from agent.fleet.history.day import MEANS, ROOMS
 from agent.insight.savings.document import (
     NOTHING,
     UNKNOWN,

@@ -11,15 +11,13 @@ from msgspec import Struct
 
 from agent.coordinator.analysis import SampleTracker
 from agent.coordinator.leader import LeaderClient, Writer, WriterContext
-from agent.fleet.history.day import KIND_LABELS, Day, day_of
-from agent.fleet.history.pod_figures import PodTraits
+from agent.fleet.history.day import KIND_LABELS, Day, PodTraits, day_of
 from agent.fleet.history.recorder import Incident, Recorder, incidents
 from agent.fleet.samples import SampleLog, StoredLog, to_save
 from agent.fleet.state import Fleet
 from agent.kube import paths
 from agent.kube.client import Client
-from agent.kube.decoders.fleet import SAMPLES_NAME, samples_data
-from agent.kube.decoders.history import as_data, history_name, packed, parse_day
+from agent.kube.decoders.fleet import SAMPLES_NAME, as_data, history_name, packed, parse_day, samples_data
 from agent.kube.decoding import Metadata, Shape, decode
 from agent.kube.errors import ApiError
 from agent.model.node import Node

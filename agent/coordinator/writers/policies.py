@@ -201,7 +201,7 @@ class GeneratedPolicyWriter(Writer):
         else:
             metadata = {"name": wanted.name, "labels": {GENERATED_BY_LABEL: source.name}, "ownerReferences": owners}
             body = {"apiVersion": paths.API_VERSION, "kind": "SizingPolicy", "metadata": metadata, "spec": wanted.spec}
-            raw = await self._api.post(_policies_in(namespace), body, **strict)
+            raw = await self._api.post(paths.policies_in(namespace), body, **strict)
         stored, _ = self._mirrors.policies.store(raw)
         self._admitted[key] = wanted.fingerprint, stored.fingerprint
         self._changes[key] = replace(wanted, current=stored)
@@ -236,7 +236,7 @@ class GeneratedPolicyWriter(Writer):
             daemon_sets=daemon_sets,
             unreadable=unreadable,
             namespaces={each.name: each.labels for each in namespaces if not each.terminating},
-            policies=await self._api.list(_policies_in(namespace), parse_policy),
+            policies=await self._api.list(paths.policies_in(namespace), parse_policy),
         )
 
     def _audit(self, namespace: str, name: str, reason: str, message: str) -> None:
@@ -291,10 +291,6 @@ def _inputs(change: Change) -> object:
     """A failure is not waited out once something else is wanted, or the policy has changed."""
     aim = change.reason if isinstance(change, Removal) else change.fingerprint
     return aim, change.current and change.current.resource_version
-
-
-def _policies_in(namespace: str) -> str:
-    return paths.collection(f"/apis/{paths.API_VERSION}", namespace, "sizingpolicies")
 
 
 async def mark_uninstalled(credentials: Credentials) -> bool:

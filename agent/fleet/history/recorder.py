@@ -11,21 +11,27 @@ from msgspec.structs import replace
 from agent.fleet.history.day import (
     BORN,
     EVERY_NODE,
+    MEANS,
     NODES,
     OTHER_KIND,
+    ROOMS,
     TRUSTED_SHARE,
     Day,
     DaySeries,
     NodeKind,
+    Part,
+    PodTraits,
     Totals,
+    container_parts,
     covering,
     day_of,
+    is_measured,
     joined,
     limit_of,
     overlaid,
+    pod_parts,
     upper_edge,
 )
-from agent.fleet.history.pod_figures import MEANS, ROOMS, Part, PodTraits, container_parts, is_measured, pod_parts
 from agent.model.node import Node
 from agent.model.pod import WHOLE_POD, Workload
 from agent.model.quantity import RESOURCES, STEP, Amounts, Resource

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from agent.fleet.history.pod_figures import PodTraits
+from agent.fleet.history.day import PodTraits
 from agent.insight.savings.document import (
     NOTHING,
     UNKNOWN,

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec.structs import fields, replace
 
-from agent.fleet.history.day import EVERY_NODE, STALE_SECONDS, Day, day_of
-from agent.fleet.history.pod_figures import MEANS, PodTraits
+from agent.fleet.history.day import EVERY_NODE, MEANS, STALE_SECONDS, Day, PodTraits, day_of
 from agent.insight.savings.assessment import Assessment, fleet_bill, urgency
 from agent.insight.savings.document import (
     NOTHING,

@@ -10,23 +10,21 @@ from typing import NamedTuple
 
 from agent.fleet.history.day import (
     BORN,
+    MEANS,
     NODES,
     OTHER_KIND,
+    ROOMS,
     TRUSTED_SHARE,
     Day,
     DaySeries,
     Histogram,
-    covering,
-    day_of,
-    limit_of,
-)
-from agent.fleet.history.pod_figures import (
-    MEANS,
-    ROOMS,
     Part,
     PodTraits,
     container_parts,
+    covering,
+    day_of,
     is_measured,
+    limit_of,
     pod_parts,
     recommended_request,
 )

@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from agent.fleet.history.day import upper_edge
-from agent.fleet.history.pod_figures import PodTraits
+from agent.fleet.history.day import PodTraits, upper_edge
 from agent.insight.savings.tally import COVERED_SHARE, DaemonSetTally, Needs
 from agent.model.namespace import LimitRule
 from agent.model.pod import WHOLE_POD

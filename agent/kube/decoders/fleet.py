@@ -1,11 +1,14 @@
 """Decodes the objects that only the coordinator and the commands read. The node agent never imports this.
 
 They are ClusterSizingPolicies and Namespaces, the policies' statuses, the log of a node autoscaler's samples,
-Karpenter's NodeClaims, ResourceQuotas and PodDisruptionBudgets.
+Karpenter's NodeClaims, ResourceQuotas, PodDisruptionBudgets, and the ConfigMaps that each keep a day of the history.
 """
 
+import base64
 import logging
 import re
+import zlib
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -13,10 +16,10 @@ from msgspec.structs import replace
 
 from agent.fleet.conditions import Condition
 from agent.fleet.coverage import ClusterPolicyStatus
+from agent.fleet.history.day import HISTORY_FORMAT, KEPT_DAYS, Day, DaySeries
 from agent.fleet.policy_status import PolicyStatus
 from agent.fleet.samples import SampleLog, StoredLog, load
-from agent.fleet.state import Quota, Scope, tightest
-from agent.insight.budget import DisruptionBudget
+from agent.fleet.state import DisruptionBudget, Quota, Scope, tightest
 from agent.kube.decoders.policies import with_sizing_spec
 from agent.kube.decoding import (
     ConfigMap,
@@ -27,6 +30,7 @@ from agent.kube.decoding import (
     RawObject,
     Requirements,
     Shape,
+    Versioned,
     decode,
     read_amounts,
 )
@@ -247,3 +251,42 @@ def parse_disruption_budget(raw: bytes) -> DisruptionBudget:
         max_unavailable=budget.spec.max_unavailable,
         expected_pods=budget.status.expected_pods,
     )
+
+
+HISTORY_SELECTOR = "app.kubernetes.io/name=daemonfit,app.kubernetes.io/component=history"
+DAY_KEY = "day.json.gz"
+MAX_DAY_BYTES = 32 * 2**20
+"""A day may have so many bytes once it is unpacked."""
+_GZIP = 31
+
+
+def history_name(day: int) -> str:
+    return f"daemonfit-history-{day % (KEPT_DAYS + 1):02}"
+
+
+def parse_day(raw: bytes) -> Day | None:
+    """Returns None for a ConfigMap that has not been used yet."""
+    stored = decode(raw, ConfigMap)
+    if not (data := (stored.binary_data or {}).get(DAY_KEY)):
+        return None
+    try:
+        text = zlib.decompressobj(wbits=_GZIP).decompress(data, MAX_DAY_BYTES)
+        if (version := decode(text, Versioned).format) != HISTORY_FORMAT:
+            raise ValueError(f"format {version} is not {HISTORY_FORMAT}; upgrade this daemonfit")
+        return decode(text, Day)
+    except (zlib.error, ValueError) as error:
+        raise ValueError(f"ConfigMap {stored.metadata.name}: {error}") from None
+
+
+def packed(day: Day, series: Iterable[DaySeries]) -> Iterator[bytes]:
+    """Packs the day with these series, one at a time: a large day would take megabytes, and stall the webhooks."""
+    packer = zlib.compressobj(wbits=_GZIP)
+    yield packer.compress(msgspec.json.encode(replace(day, series=())).removesuffix(b"]}"))
+    for index, each in enumerate(series):
+        yield packer.compress((b"," if index else b"") + msgspec.json.encode(each))
+    yield packer.compress(b"]}") + packer.flush()
+
+
+def as_data(pieces: Iterable[bytes]) -> dict[str, str]:
+    """Joins the pieces into a ConfigMap's `binaryData`."""
+    return {DAY_KEY: base64.b64encode(b"".join(pieces)).decode()}

@@ -191,7 +191,7 @@ def _open_text(raw: BufferedReader, encoding: str | None) -> TextIOWrapper:
             raise UserError(f"line 1: {NOT_TEXT}")
         if encoding == CODE_PAGE:  # Nearly any bytes fit it.
             log.warning("the trace is not Unicode, so it is read as %s; if a name is wrong, pass --encoding", encoding)
-    return TextIOWrapper(stream, encoding, newline="")
+    return TextIOWrapper(stream, "utf-8" if encoding == "ascii" else encoding, newline="")
 
 
 def _unpacked(raw: BufferedReader) -> BufferedReader:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from agent.fleet.birth.pipeline import fulfil
 from agent.fleet.birth.sources import Source, Wish
-from agent.fleet.history.pod_figures import PodTraits
+from agent.fleet.history.day import PodTraits
 from agent.model.decision import Resize
 from agent.model.node import Host, Node
 from agent.model.pod import SYSTEM_CRITICAL_PRIORITY, Container, Pod, Role, Workload

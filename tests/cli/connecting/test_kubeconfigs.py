@@ -7,8 +7,7 @@ import ssl
 import pytest
 
 from agent.kube import credentials
-from agent.kube.client import Client
-from agent.kube.credentials import load_credentials
+from agent.kube.client import Client, load_credentials
 from tests.cli.connecting.bench import plugin, printing
 from tests.cli.connecting.peers import CLIENT, INTERMEDIATE, ROOT, SERVING, SIBLING, Api, encoded, listening
 

@@ -4,8 +4,7 @@ import socket
 
 import pytest
 
-from agent.kube.client import Client
-from agent.kube.credentials import load_credentials
+from agent.kube.client import Client, load_credentials
 from agent.kube.errors import ApiError
 from agent.kube.retrying_client import RetryingClient
 from tests.cli.connecting.peers import DROP, SIBLING, SILENCE, THIS_HOST, Api, Proxy, encoded, listening

@@ -7,8 +7,7 @@ import os
 import pytest
 
 from agent.daemon.node_agent import STALLED_SECONDS
-from agent.kube.client import Client
-from agent.kube.credentials import load_credentials
+from agent.kube.client import Client, load_credentials
 from agent.kube.watch import Mirror
 from tests.cluster.faults.scene import NODE, oversized, shrunk
 from tests.cluster.kit import Daemonfit, Namespace, policy, restarts, stays, uid

@@ -15,7 +15,7 @@ from agent.fleet.history import recorder
 from agent.fleet.history.day import Day, day_of, joined
 from agent.fleet.state import Fleet
 from agent.kube.decoders.daemon_sets import parse_daemon_set
-from agent.kube.decoders.history import DAY_KEY, history_name, parse_day
+from agent.kube.decoders.fleet import DAY_KEY, history_name, parse_day
 from agent.kube.errors import ApiError
 from tests.coordinator.fake_api import FakeApi
 from tests.fleet.history.months import CONFIG_MAPS, DAY, Machine, daemon_set, day_data, entry, machines, recorded

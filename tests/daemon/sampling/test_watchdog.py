@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from agent.daemon.sampling import watchdog
+from agent.daemon.sampling import roster as sampling
 from agent.daemon.sampling.daemon import Daemon
 from agent.daemon.sampling.probe import Probe
 from agent.host.cgroups import Cgroups
@@ -27,7 +27,7 @@ from tests.sizing import builders as build
     ids=["usual start", "beyond the usual", "no history", "usually near the limit", "killed before", "long running"],
 )
 async def test_a_climb_raises_the_alarm_unless_it_is_the_usual_start(monkeypatch, age, used, usual, killed, alarmed):
-    monkeypatch.setattr(watchdog, "INTERVAL", 0)
+    monkeypatch.setattr(sampling, "INTERVAL", 0)
     pod = build.pod(memory="100Mi/200Mi")
     daemon = Daemon(pod.workload, build.watched(pod, "10m", usual, until=time.time()), pod, build.policy())
     if killed:
@@ -39,7 +39,7 @@ async def test_a_climb_raises_the_alarm_unless_it_is_the_usual_start(monkeypatch
         watched_from=time.monotonic() - age,
     )
     alarm = asyncio.Event()
-    watching = asyncio.create_task(watchdog.watch_limits(SimpleNamespace(daemons=[daemon]), alarm.set))
+    watching = asyncio.create_task(sampling.watch_limits(SimpleNamespace(daemons=[daemon]), alarm.set))
     for _ in range(5):
         await asyncio.sleep(0)
     assert watching.cancel()
@@ -48,7 +48,7 @@ async def test_a_climb_raises_the_alarm_unless_it_is_the_usual_start(monkeypatch
 
 @pytest.mark.parametrize("news", ["memory rises", "a pass lowers the limit"])
 async def test_a_rest_ends_with_an_alarm(tmp_path, monkeypatch, news):
-    monkeypatch.setattr(watchdog, "INTERVAL", 0.01)
+    monkeypatch.setattr(sampling, "INTERVAL", 0.01)
     monkeypatch.setattr(memory, "SHAPE_SECONDS", 0.05)
     tree, pod = Tree(tmp_path, "v2"), build.pod(memory="100Mi/200Mi")
 
@@ -62,9 +62,9 @@ async def test_a_rest_ends_with_an_alarm(tmp_path, monkeypatch, news):
     roster = SimpleNamespace(
         daemons=[Daemon(pod.workload, build.watched(pod), pod, build.policy(), {"main": probe})], updates=0
     )
-    resting, alarm, rest = asyncio.Event(), asyncio.Event(), watchdog._rest
-    monkeypatch.setattr(watchdog, "_rest", lambda *args: resting.set() or rest(*args))
-    watching = asyncio.create_task(watchdog.watch_limits(roster, alarm.set))
+    resting, alarm, rest = asyncio.Event(), asyncio.Event(), sampling._rest
+    monkeypatch.setattr(sampling, "_rest", lambda *args: resting.set() or rest(*args))
+    watching = asyncio.create_task(sampling.watch_limits(roster, alarm.set))
     async with asyncio.timeout(30):
         await resting.wait()
         assert not alarm.is_set()

@@ -4,11 +4,10 @@ import time
 
 from msgspec.structs import replace
 
-from agent.fleet.history.day import Day, day_of
-from agent.fleet.history.pod_figures import PodTraits
+from agent.fleet.history.day import Day, PodTraits, day_of
 from agent.fleet.history.recorder import Recorder
 from agent.kube.decoders.daemon_sets import parse_daemon_set
-from agent.kube.decoders.history import as_data, history_name, packed
+from agent.kube.decoders.fleet import as_data, history_name, packed
 from agent.kube.decoders.nodes import parse_node, parse_report
 from agent.model.node import INSTANCE_TYPE_LABEL
 from agent.model.wire import format_time

@@ -33,12 +33,12 @@ def test_western_names_need_no_flag(encoding):
     assert last_name(gzip.compress(ending_with("Größe", EARLY).encode(encoding))) == "Größe"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_the_first_name_beyond_ascii_needs_the_flag_if_it_comes_late(encoding):
-    data = ending_with("Größe", LATE).encode(encoding)
+def test_the_first_name_beyond_ascii_may_come_late_in_utf_8_and_otherwise_needs_the_flag():
+    assert last_name(ending_with("Größe", LATE).encode()) == "Größe"
+    data = ending_with("Größe", LATE).encode("cp1252")
     with pytest.raises(UserError, match=f"^line {LATE + 2}: byte 0x.. cannot be decoded; .*--encoding"):
         last_name(data)
-    assert last_name(data, encoding=encoding) == "Größe"
+    assert last_name(data, encoding="cp1252") == "Größe"
 
 
 @pytest.mark.parametrize("encoding", UNICODE)
