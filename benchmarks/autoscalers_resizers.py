@@ -69,8 +69,7 @@ class Agent(IdealPod):
     def situation(self, now: float, running_pods: int = 0, empty: bool = False) -> Situation:
         ideal, quiet = super().situation(now, running_pods, empty), now - self._stirred_at(now)
         room = Room({CPU: 1000, MEMORY: self._machine.free * MI}, quiet=quiet >= self.settings.quiet_period)
-        # It makes no claims: every resize works at once here, and a claim would take room that is not there.
-        return replace(ideal, room=room, sampled=self._sampled, quiet_seconds=quiet, making_way=True)
+        return replace(ideal, room=room, sampled=self._sampled, quiet_seconds=quiet)
 
     def follow(self, policy: Policy, marks: tuple[Sampled, ...], now: float) -> DaemonReport | None:
         """Returns its entry, if it took a step."""

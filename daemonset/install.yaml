@@ -193,6 +193,13 @@ spec:
                               Lets limits, and so Guaranteed pods, shrink below the template's. Leave it off for a
                               runtime that reads its limit once, at its start.
                             type: boolean
+                          reservePercent:
+                            description: >-
+                              How much of the template's headroom is kept for bursts. The default is 50. With 0,
+                              requests follow need alone; with 100, they never go below the template's.
+                            type: integer
+                            minimum: 0
+                            maximum: 100
                           sizeRule:
                             description: How the request follows the node. It replaces the learned rule.
                             type: object
@@ -411,6 +418,13 @@ spec:
                     free:
                       <<: *amounts
                       description: Room for a daemon that has no entry yet.
+                    reserve:
+                      description: What the node's daemons keep together for a burst of any one of them.
+                      type: object
+                      properties:
+                        kept: *amounts
+                        largestReturn: *amounts
+                        applicationsUseMemory: {type: boolean}
                 daemons:
                   description: An entry for each DaemonSet, which outlives its pod so that the next one can be sized. In a surge, the older pod's follows it.
                   type: array
@@ -445,6 +459,12 @@ spec:
                       need:
                         <<: *amountsByContainer
                         description: The requests that this node's own usage calls for.
+                      usual:
+                        <<: *amountsByContainer
+                        description: The memory that is needed when nothing is wrong.
+                      reserve:
+                        <<: *amountsByContainer
+                        description: The part of the recommended requests that is kept for bursts.
                       podsSeen:
                         description: The number of running pods that need goes with.
                         type: integer
@@ -789,6 +809,13 @@ spec:
                               Lets limits, and so Guaranteed pods, shrink below the template's. Leave it off for a
                               runtime that reads its limit once, at its start.
                             type: boolean
+                          reservePercent:
+                            description: >-
+                              How much of the template's headroom is kept for bursts. The default is 50. With 0,
+                              requests follow need alone; with 100, they never go below the template's.
+                            type: integer
+                            minimum: 0
+                            maximum: 100
                           sizeRule:
                             description: How the request follows the node. It replaces the learned rule.
                             type: object

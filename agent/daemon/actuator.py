@@ -13,18 +13,16 @@ from agent.daemon.view import ClusterView
 from agent.host.state import Checkpoints
 from agent.kube import paths
 from agent.kube.client import Client, Patch
-from agent.kube.decoders.pods import parse_pod
 from agent.kube.errors import ApiError, jittered_delay
 from agent.model.decision import Evict, Resize
-from agent.model.node import Node
 from agent.model.pod import WHOLE_POD, Pod, Role
-from agent.model.quantity import Amounts, excess, fits
+from agent.model.quantity import excess, fits
 from agent.model.reason import Reason
 from agent.model.size import Size, Sizes
 from agent.model.wire import to_wire
 from agent.sizing import outcomes
 from agent.sizing.outcomes import Failure
-from agent.sizing.room import Room, budget, free_room, with_claims
+from agent.sizing.room import Room, free_room
 
 _BUDGET_NAME = re.compile(r"disruption budget ([a-z0-9][-.a-z0-9]*)")
 _NEVER_IN_PLACE = re.compile(r"non-sidecar init containers are immutable|pod-level resources cannot be resized")
@@ -98,7 +96,7 @@ async def _budget_advice(client: Client, namespace: str, message: str) -> str:
     )
 
 
-_ROOM_TAKEN = Failure(Reason.NO_ROOM, "the room that seemed free has just been taken")
+_ROOM_TAKEN = Failure(Reason.NO_ROOM, "the room that seemed free has just been taken", conflict=True)
 
 
 def resize_patch(pod: Pod, sizes: Sizes, guard_version: bool) -> dict[str, Any]:
@@ -124,15 +122,10 @@ def _news(old: Size, new: Size) -> Size:
     return Size(dict(new.requests.items() - old.requests.items()), dict(new.limits.items() - old.limits.items()))
 
 
-def _room_for(pod: Pod, node: Node, pods: list[Pod]) -> Amounts:
-    waiting = {each.uid for each in pods if each.workload and each.resize_pending and not each.critical}
-    return excess(budget(pod, node, Room(free_room(node, with_claims(node, pods, waiting)))), pod.reserved())
-
-
 class Actuator:
     def __init__(self, client: Client, view: ClusterView, announcer: Announcer, checkpoints: Checkpoints) -> None:
         self._client, self._view, self._announcer, self._checkpoints = client, view, announcer, checkpoints
-        self._growing_critical = asyncio.Lock()
+        self._growing = asyncio.Lock()
 
     async def resize(self, daemon: Daemon, pod: Pod, resize: Resize) -> None:
         # Written ahead, so that a successor knows that the pod was changed, and why a resize was taken back.
@@ -157,14 +150,12 @@ class Actuator:
 
     async def _send(self, pod: Pod, resize: Resize, displaces: bool) -> Pod | Failure:
         growth = excess(pod.requests(resize.sizes), pod.reserved())
-        if not pod.critical or displaces or not any(growth.values()):
+        if displaces or not any(growth.values()):
             return await self._patch(pod, resize)
-        # The kubelet kills neighbours for a critical pod, and a watch can lag, so the API server is asked again.
-        async with self._growing_critical:
-            selector = f"spec.nodeName={self._view.node_name}"
-            pods = await self._client.list(paths.pods(), parse_pod, queued=False, fieldSelector=selector)
+        async with self._growing:
+            pods = await self._view.current_pods(relist=pod.critical)
             node = self._view.node
-            room = _room_for(pod, node, pods) if node else {}
+            room = excess(Room(free_room(node, pods)).budget(pod, node), pod.reserved()) if node else {}
             return await self._patch(pod, resize) if fits(growth, room) else _ROOM_TAKEN
 
     async def _patch(self, pod: Pod, resize: Resize) -> Pod:

@@ -31,7 +31,7 @@ from agent.kube.client import Client, load_credentials
 from agent.model.control import Control
 from agent.model.wire import format_time
 from agent.sizing.settled import samples_per_pass
-from agent.sizing.state.pod_state import AwaitingKernel, Claiming
+from agent.sizing.state.pod_state import AwaitingKernel
 from agent.sizing.state.record import STATE_FORMAT, StoredRecord, load, store
 
 log = logging.getLogger(__name__)
@@ -95,7 +95,6 @@ class Agent:
                 await self._view.synced()
                 await self._loop()
         finally:
-            self._withdraw_claims()
             await self._tasks.finish(STOP_GRACE)
             await self._checkpoints.save()
             self._announcer.lifecycle("stop", "pods keep their sizes")
@@ -136,12 +135,6 @@ class Agent:
         view, recent = self._view, self._announcer.recent
         return render_page(view.node_name, view.node, self._reconciler.free, self._roster.daemons, recent, notice)
 
-    def _withdraw_claims(self) -> None:
-        """Nobody would withdraw them for another daemon's next pod, or for this agent's."""
-        waiting = any(daemon.record.state.within(AwaitingKernel) for daemon in self._roster.daemons)
-        if waiting and self._sampled and (node := self._view.node):
-            self._reconciler.run(node, stopping=True)
-
     def _stored_records(self) -> dict[str, StoredRecord]:
         return {key: store(record) for key, record in self._roster.records().items()}
 
@@ -177,7 +170,7 @@ class Agent:
         now, waits = time.time(), [self._options.settings.sample_interval]
         for daemon in self._roster.daemons:
             waiting = daemon.record.state.within(AwaitingKernel)
-            if daemon.pod and waiting and not isinstance(waiting, Claiming) and now - waiting.since < SETTLING_SECONDS:
+            if daemon.pod and waiting and now - waiting.since < SETTLING_SECONDS:
                 waits.append(SETTLING_INTERVAL)
             waits += [backoff.until - now for backoff in daemon.record.backoffs.values() if backoff.until > now]
         return min(waits)

@@ -61,13 +61,13 @@ class Reconciler:
         self._announced = Orders()
         self._vacancies = Vacancies()
 
-    def run(self, node: Node, stopping: bool = False) -> ReportSpec:
+    def run(self, node: Node) -> ReportSpec:
         daemons = self._roster.daemons
         if (orders := self._view.orders) != self._announced:
             self._announcer.orders_changed(self._announced, orders)
             self._announced = orders
         self._lookups.keep_templates_of(daemon.pod for daemon in daemons if daemon.record.template is None)
-        result = node_pass(self._node_view(node, stopping), [self._daemon_view(daemon) for daemon in daemons])
+        result = node_pass(self._node_view(node), [self._daemon_view(daemon) for daemon in daemons])
         for daemon, turn in zip(daemons, result.turns, strict=True):
             try:
                 self._follow(daemon, turn)
@@ -77,7 +77,7 @@ class Reconciler:
         self._acknowledged_orders, self._vacancies = result.report.orders, result.vacancies
         return result.report
 
-    def _node_view(self, node: Node, stopping: bool) -> NodeView:
+    def _node_view(self, node: Node) -> NodeView:
         view, options = self._view, self._options
         return NodeView(
             now=self._roster.now,
@@ -93,7 +93,7 @@ class Reconciler:
             dry_run=options.dry_run,
             max_daemon_share=options.max_daemon_share,
             spend_requested_memory=options.spend_requested_memory,
-            stopping=stopping,
+            placed=view.placed,
             vacancies=self._vacancies,
         )
 
@@ -163,7 +163,7 @@ class Reconciler:
             case Resize() | Evict() if self._options.dry_run:
                 self._announcer.pretending(daemon, pod, command)
             case Resize():
-                daemon.asking_for = {} if command.claims else pod.requests(command.sizes)
+                daemon.asking_for = pod.requests(command.sizes)
                 self._tasks.start(daemon, partial(self._actuator.resize, daemon, pod, command))
             case Evict():
                 self._tasks.start(daemon, partial(self._actuator.evict, daemon, pod, command))

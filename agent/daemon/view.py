@@ -31,13 +31,17 @@ from agent.model.quantity import RESOURCES
 from agent.model.report import Grant, NodeReport, Refusal
 from agent.model.size import Sizes
 
+PLACED_SECONDS = 30
+"""Placed pods count for this long after they were listed, and are listed again before the next growth."""
+
 
 class ClusterView:
     def __init__(
         self, client: Client, node_name: str, on_change: Callable[[], None], namespace: str = "daemonfit"
     ) -> None:
         self.node_name = node_name
-        self._on_change = on_change
+        self._client, self._on_change = client, on_change
+        self._placed: tuple[float, list[Pod]] = (-math.inf, [])
         self._last_arrival = time.monotonic()
         self._granted: dict[tuple[str, float], float] = {}
         """When each grant arrived, if the agent saw that."""
@@ -85,6 +89,28 @@ class ClusterView:
     @property
     def quiet_seconds(self) -> float:
         return time.monotonic() - self._last_arrival
+
+    @property
+    def placed(self) -> list[Pod]:
+        """Returns the pods that the scheduler had lately chosen this node for, and had yet to bind."""
+        listed_at, pods = self._placed
+        return pods if time.monotonic() - listed_at < PLACED_SECONDS else []
+
+    async def current_pods(self, *, relist: bool) -> list[Pod]:
+        """Returns the pods that are bound to the node or placed on it, just before a daemon grows.
+
+        The API server has no index for the placed ones, so a watch from every node would cost it dearly. The kubelet
+        kills neighbours for a critical pod, and a watch can lag, so for such a pod the bound ones are listed too.
+        """
+
+        async def listed(selector: str) -> list[Pod]:
+            return await self._client.list(paths.pods(), parse_pod, queued=False, fieldSelector=selector)
+
+        # In this order, a pod that is bound meanwhile is in one list or in both.
+        placed = await listed(f"status.nominatedNodeName={self.node_name},spec.nodeName=")
+        self._placed = time.monotonic(), placed
+        bound = await listed(f"spec.nodeName={self.node_name}") if relist else self.pods.items.values()
+        return list({pod.uid: pod for pod in (*placed, *bound)}.values())
 
     def is_sampled(self, pod: Pod) -> bool:
         return self.report is not None and any(each.pod_uid == pod.uid for each in self.report.status.sampled)

@@ -8,14 +8,20 @@ from msgspec import Struct
 from agent.fleet.samples import Requests
 from agent.fleet.state import Member
 from agent.model.policy import Policy
-from agent.model.quantity import RESOURCES, Amounts, Resource, describe_quantity
+from agent.model.quantity import MEMORY, RESOURCES, Amounts, Resource, describe_quantity
+from agent.model.report import DaemonReport
 from agent.model.rule import NodeShape, Rules
 from agent.sizing.fit import within_policy
+from agent.sizing.recommend import MIN_CHANGE
 from agent.sizing.rules.learning import Lesson, describe_rule, differs, learn
 
 REFERENCE_QUANTILE = 0.9
 REFERENCE_NODES = 3
 REFERENCE_DRIFT = 0.1
+
+
+BUSIEST_LEFT_OUT = 0.05
+"""This share of the nodes may leak or lie without costing the others their reserve. From four nodes on, one may."""
 
 
 class Model(Struct, frozen=True):
@@ -90,3 +96,24 @@ def _reference(lessons: list[Lesson], previous: int | None) -> int | None:
     needs = sorted(round(lesson.need) for lesson in lessons)
     reference = needs[min(int(REFERENCE_QUANTILE * len(needs)), len(needs) - 2)]
     return previous if previous and abs(reference - previous) <= REFERENCE_DRIFT * previous else reference
+
+
+def busiest_need(entries: Iterable[DaemonReport]) -> Requests:
+    """Returns the memory that each container usually needs on the fleet's busiest nodes."""
+    needs: defaultdict[str, list[int]] = defaultdict(list)
+    for entry in entries:
+        for name, usual in entry.usual.items():
+            needs[name].append(usual.get(MEMORY, 0))
+    left_out = {name: max(int(BUSIEST_LEFT_OUT * len(each)), len(each) >= 4) for name, each in needs.items()}
+    # One node shows no difference between nodes.
+    return {name: {MEMORY: sorted(each)[-1 - left_out[name]]} for name, each in sorted(needs.items()) if len(each) > 1}
+
+
+def steady_busiest(published: Requests, found: Requests, containers: Collection[str]) -> Requests:
+    """Keeps each published figure until the nodes differ enough from it, since every agent hears each write."""
+
+    def stands(name: str) -> bool:
+        before = published.get(name, {}).get(MEMORY, 0)
+        return before > 0 and abs(found[name][MEMORY] - before) <= max(REFERENCE_DRIFT * before, MIN_CHANGE[MEMORY])
+
+    return {name: published[name] if stands(name) else amounts for name, amounts in found.items() if name in containers}

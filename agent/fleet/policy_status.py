@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from agent.fleet.autoscaler import Skew
 from agent.fleet.birth.recovery import STRANDED, describe_stranded, stranded_pods
 from agent.fleet.conditions import Condition, dated, ignored_fields, of_type, some_of
-from agent.fleet.learning import Model, describe_model
+from agent.fleet.learning import Model, busiest_need, describe_model, steady_busiest
 from agent.fleet.state import Fleet, Member
 from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Hold
@@ -60,6 +60,7 @@ class Census(Struct, frozen=True):
     tight: dict[Resource, int] = {}
     stranded: tuple[Pod, ...] = ()
     starts: Starts = Starts()
+    busiest: dict[str, Amounts] = {}
 
 
 class Findings(Struct, frozen=True, kw_only=True):
@@ -76,7 +77,9 @@ def take_census(fleet: Fleet, workload: Workload) -> Census:
     unfit = sum(not entry.template_fits for entry in entries)
     tight = {resource: sum(resource in entry.tight for entry in entries) for resource in RESOURCES}
     failed, stranded = failed_members(fleet, workload), stranded_pods(fleet, workload)
-    return Census(len(entries), unfit, tuple(failed), tight, tuple(stranded), fleet_starts(entries))
+    return Census(
+        len(entries), unfit, tuple(failed), tight, tuple(stranded), fleet_starts(entries), busiest_need(entries)
+    )
 
 
 def next_status(
@@ -99,6 +102,7 @@ def next_status(
         shrink_stop=next_stop(policy, daemon_set, census.failed_after_shrink, fleet, since, now),
         tight=tight_in_fleet(census.tight, census.nodes, known.tight),
         starts=census.starts,
+        busiest=steady_busiest(known.busiest, census.busiest, daemon_set.template if daemon_set else ()),
         owner=daemon_set.managed_by if daemon_set else known.owner,
     )
     conditions = [

@@ -24,25 +24,19 @@ class HostReader:
         self._core_times: dict[int, _BusyAndTotal] = {}
 
     def read(self) -> Host:
-        total, available = _machine_memory()
+        (total, available), pods = _machine_memory(), self._cgroups.pods_memory()
         return Host(
             cpu_count=psutil.cpu_count(),
             cpu_busy_share=self._cpu_busy_share(),
             core_busy_shares=self._core_busy_shares() if self._cgroups.version == 1 else {},
             memory_total_bytes=total,
-            memory_available_bytes=self._available_to_pods(available),
+            memory_available_bytes=_available_to_pods(available, pods),
+            pods_memory_bytes=pods[0] if pods else None,
             unreclaimable_kernel_bytes=self._unreclaimable_kernel_bytes(),
         )
 
     def memory_available_bytes(self) -> int | None:
-        return self._available_to_pods(_machine_memory()[1])
-
-    def _available_to_pods(self, on_machine: int | None) -> int | None:
-        working_set, limit = self._cgroups.pods_memory() or (0, None)
-        if limit is None:
-            return on_machine
-        room = max(limit - working_set, 0)
-        return room if on_machine is None else min(room, on_machine)
+        return _available_to_pods(_machine_memory()[1], self._cgroups.pods_memory())
 
     def _cpu_busy_share(self) -> float | None:
         before = self._cpu_times
@@ -63,6 +57,14 @@ class HostReader:
         if b"SUnreclaim" not in kibibytes or None in kibibytes.values():
             return None
         return sum(filter(None, kibibytes.values())) * KI
+
+
+def _available_to_pods(on_machine: int | None, pods: tuple[int, int | None] | None) -> int | None:
+    working_set, limit = pods or (0, None)
+    if limit is None:
+        return on_machine
+    room = max(limit - working_set, 0)
+    return room if on_machine is None else min(room, on_machine)
 
 
 def _machine_memory() -> tuple[int | None, int | None]:

@@ -150,6 +150,10 @@ def shared_sizes(sizes: Sizes) -> Sizes:
     return _sizes(tuple((name, _size_key(size)) for name, size in sizes.items()))
 
 
+def shared_by_container(amounts: dict[str, Amounts]) -> dict[str, Amounts]:
+    return _by_container(tuple((name, tuple(each.items())) for name, each in amounts.items()))
+
+
 def shared_names(names: Iterable[str]) -> frozenset[str]:
     return _names(tuple(names))
 
@@ -166,6 +170,11 @@ def _amounts(key: _AmountsKey) -> Amounts:
 @lru_cache(_REMEMBERED)
 def _size(key: _SizeKey) -> Size:
     return Size(_amounts(key[0]), _amounts(key[1]))
+
+
+@lru_cache(_REMEMBERED)
+def _by_container(key: tuple[tuple[str, tuple[tuple[Resource, int], ...]], ...]) -> dict[str, Amounts]:
+    return {sys.intern(name): shared_amounts(dict(amounts)) for name, amounts in key}
 
 
 @lru_cache(_REMEMBERED)

@@ -15,8 +15,6 @@ class Resize(Struct, frozen=True):
     """It undoes a resize that did not work."""
     restarts: bool = False
     """It restarts a container, under a grant."""
-    claims: bool = False
-    """It asks for room that is not free yet, and is meant to wait for it."""
 
 
 class Evict(Struct, frozen=True):

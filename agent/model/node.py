@@ -88,3 +88,5 @@ class Host(Struct, frozen=True, kw_only=True):
     """What pods can still take: the lesser of the machine's available memory and the room in the pods' cgroup."""
     unreclaimable_kernel_bytes: int | None = None
     """Of the whole machine, and so an upper bound for any one container."""
+    pods_memory_bytes: int | None = None
+    """The working set of all the node's pods together."""

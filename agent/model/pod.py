@@ -17,6 +17,8 @@ TEMPLATE_ANNOTATION = ANNOTATION_PREFIX + "template"
 ASKED_ANNOTATION = ANNOTATION_PREFIX + "asked"
 """The sizes that the webhook gave it, which a later webhook may have changed, and the pod's revision."""
 
+AUTHORED_ANNOTATION = ANNOTATION_PREFIX + "original-requests"
+"""In a pod template, as JSON: the requests that it had before a suggestion of daemonfit's lowered them."""
 DAEMON_POD_KEY = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 
 WHOLE_POD = "(pod)"
@@ -167,8 +169,6 @@ class Pod(Struct, frozen=True, kw_only=True):
     unschedulable_since: float | None = None
     evicted_for_memory: bool = False
     """The kubelet evicted it under memory pressure."""
-    claims: bool = False
-    """Its spec is daemonfit's claim on room that is not free. Only the node's agent can tell."""
 
     @property
     def finished(self) -> bool:
@@ -256,7 +256,7 @@ class Pod(Struct, frozen=True, kw_only=True):
 
     def reserved(self) -> Amounts:
         """What the pod takes of its node now: a resize counts from when it is asked for until it is applied."""
-        futile = self.claims or (self.resize_pending is not None and self.resize_pending.reason == "Infeasible")
+        futile = self.resize_pending is not None and self.resize_pending.reason == "Infeasible"
         largest: Sizes = {}
         for container in self.containers:
             views = [container.in_force.requests, container.allocated or {}]

@@ -65,6 +65,8 @@ class ContainerPolicy(Struct, frozen=True, kw_only=True):
     oom_min_bump_up: int = 100 * MI
     size_rules: dict[Resource, SizeRule] = {}
     boost: Boost | None = None
+    reserve_percent: int = 50
+    """How much of the template's burst room the container keeps above its need."""
 
 
 DEFAULT_CONTAINER_POLICY = ContainerPolicy()
@@ -104,6 +106,8 @@ class FleetStatus(Struct, frozen=True, kw_only=True, rename="camel"):
     starts: Starts = Starts()
     owner: str = ""
     """The DaemonSet's own controller, such as an operator's resource, which a VPA targets in its place."""
+    busiest: dict[str, Amounts] = {}
+    """The memory that each container usually needs on the fleet's busiest nodes."""
 
 
 class Policy(Struct, frozen=True, kw_only=True):

@@ -99,6 +99,9 @@ class Reason(StrEnum):
     RESCUE = ("Rescue", Kind.CHANGING, "memory was about to reach its limit",
         "if that is frequent, raise the template's limit", Trait.RESCUE)
     OOM_KILLED = "OOMKilled", Kind.CHANGING, "it was killed at its memory limit", "raise the template's", Trait.RESCUE
+    LIMIT_LOWERED = ("LimitLowered", Kind.CHANGING,
+        "a raised memory limit comes down, because other pods now need that memory",
+        "if the daemon needs it, raise the template's request")
     REFERENCE = ("Reference", Kind.CHANGING,
         "an autoscaler samples this pod, so its requests go to the fleet's reference", "", Trait.BY_USAGE)
     RESTORE = "Restore", Kind.CHANGING, "the pod returns to its template's size"
@@ -121,7 +124,8 @@ class Reason(StrEnum):
     AUTOSCALER_SAMPLE = ("AutoscalerSample", Kind.SETTLED,
         "an autoscaler may plan new nodes from this pod, so its requests are held", "", Trait.LANDING)
     MIN_ALLOWED = "MinAllowed", Kind.SETTLED, "that is the policy's minAllowed"
-    TEMPLATE_LIMIT = ("TemplateLimit", Kind.SETTLED, "limits stay at least the template's",
+    TEMPLATE_LIMIT = ("TemplateLimit", Kind.SETTLED,
+        "a limit stays at least the template's, as does a memory request that equals it",
         "set allowLimitsBelowTemplate to go below the template's limit", Trait.LASTING_FLOOR)
     CRITICAL_FLOOR = ("CriticalFloor", Kind.SETTLED,
         "a system-critical pod keeps its template's requests unless minAllowed is lower", "", Trait.LASTING_FLOOR)
@@ -204,7 +208,7 @@ class Reason(StrEnum):
     NODE_CAPACITY = ("NodeCapacity", Kind.CAPPED, "the node can never hold that much",
         "use a larger node or set maxAllowed", Trait.CEILING, Trait.LACKS_ROOM, Trait.TAKEN_BACK)
     NODE_MEMORY = ("NodeMemory", Kind.CAPPED,
-        "the node's other memory is in use, requested, or pledged to other raised limits",
+        "the node's other memory is in use, requested by applications, or kept for other daemons",
         "move other pods or set allowDisplacement", Trait.CEILING)
     SUSPECTED_LEAK = ("SuspectedLeak", Kind.CAPPED, "its memory has only risen, up to the ceiling",
         "look for a leak, or else raise the ceiling")
@@ -231,7 +235,7 @@ class Reason(StrEnum):
     INFEASIBLE = ("Infeasible", Kind.FAILING,
         "the kubelet cannot resize this pod, because of a static CPU or memory manager, or swap",
         "allow eviction, or wait for the next pod", Trait.CURED_BY_EVICTION, Trait.TAKEN_BACK, Trait.ON_THE_WAY)
-    DEFERRED = ("Deferred", Kind.FAILING, "the kubelet has no room now, or a claim on room is withdrawn",
+    DEFERRED = ("Deferred", Kind.FAILING, "the kubelet has no room now, so the resize is taken back",
         "move other pods", Trait.LACKS_ROOM, Trait.TAKEN_BACK, Trait.ON_THE_WAY)
     STUCK = ("Stuck", Kind.FAILING, "a higher limit did not reach the kernel in time",
         "check the kubelet and the container runtime", Trait.CURED_BY_EVICTION, Trait.TAKEN_BACK)

@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from agent.model.pod import Workload
-from agent.model.quantity import Amounts, Resource
+from agent.model.quantity import Amounts, Resource, fits
 from agent.model.size import Sizes
 
 REPORT_FORMAT = 1
@@ -77,6 +77,26 @@ class DaemonReport(_Entry, frozen=True, kw_only=True):
     rescues: int = 0
     kills: int = 0
     failed_after_shrink_at: float | None = None
+    usual: dict[str, Amounts] = {}
+    """The memory that each container needs when nothing is wrong, once it has been watched for long enough."""
+    reserve: dict[str, Amounts] = {}
+    """The part of the recommended requests that is kept for bursts, and that `reservePercent: 0` would free."""
+
+
+class NodeReserve(Struct, frozen=True, kw_only=True, rename="camel"):
+    """What a node's daemons keep together for a burst of any one of them."""
+
+    kept: Amounts = {}
+    """They request this much more than they need."""
+    largest_return: Amounts = {}
+    """The most that one of them would take more, if it used all of its template's request."""
+    applications_use_memory: bool = False
+    """Only then does daemonfit see to it that `kept` covers `largest_return`."""
+
+    @property
+    def falls_short(self) -> bool:
+        """Says whether a daemon that stays within its template's request could get another pod killed."""
+        return self.applications_use_memory and not fits(self.largest_return, self.kept)
 
 
 class NodeFacts(Struct, frozen=True, kw_only=True, rename="camel"):
@@ -87,6 +107,7 @@ class NodeFacts(Struct, frozen=True, kw_only=True, rename="camel"):
     instance_type: str = ""
     free: Amounts = {}
     """At most what no pod requests, after the daemons' shares: room for a daemon that has no entry yet."""
+    reserve: NodeReserve | None = None
 
 
 class ReportSpec(Struct, frozen=True, kw_only=True, rename="camel"):

@@ -5,13 +5,13 @@ from msgspec.structs import replace
 from agent.model.decision import Decision, Hold
 from agent.model.node import INSTANCE_TYPE_LABEL, Node
 from agent.model.pod import Pod, Workload
-from agent.model.quantity import RESOURCES, STEP, Amounts, excess, fits, round_up, total
+from agent.model.quantity import MEMORY, MI, RESOURCES, STEP, Amounts, excess, fits, round_up, total
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport, NodeFacts
 from agent.model.size import Sizes, increases, is_near
 from agent.sizing.decide.resizer import Plan
 from agent.sizing.recommend import learned_start_limits
-from agent.sizing.room import Ledger
+from agent.sizing.room import NodeRoom
 from agent.sizing.situation import Situation, tight_on_node
 from agent.sizing.state.pod_state import AwaitingGrant
 from agent.sizing.state.record import DaemonRecord, was_sized
@@ -40,6 +40,16 @@ def entry_of(workload: Workload, situation: Situation, plan: Plan, decision: Dec
             for name, each in plan.advice.items()
         },
         need=_own_need(situation),
+        usual={
+            name: {MEMORY: round_up(history.usual_bytes, MI)}
+            for name, history in record.containers.items()
+            if history.usual_bytes and history.memory.observed_seconds >= situation.settings.warmup
+        },
+        reserve={
+            name: kept
+            for name, each in plan.advice.items()
+            if (kept := {r: a.reserve for r, a in each.items() if a.reserve})
+        },
         pods_seen=round(record.pods_seen),
         group=situation.node.labels.get(policy.group_label if policy else INSTANCE_TYPE_LABEL, ""),
         recommended=plan.recommended,
@@ -62,33 +72,34 @@ def entry_of(workload: Workload, situation: Situation, plan: Plan, decision: Dec
     )
 
 
-def node_facts(node: Node, running_pods: int, unclaimed: Amounts) -> NodeFacts:
+def node_facts(node: Node, running_pods: int, room: NodeRoom) -> NodeFacts:
     return NodeFacts(
         allocatable=node.allocatable,
         max_pods=node.max_pods,
         running_pods=running_pods,
         kubelet_version="{}.{}".format(*node.kubelet_version),
         instance_type=node.labels.get(INSTANCE_TYPE_LABEL, ""),
-        free={resource: _coarse(unclaimed[resource], STEP[resource]) for resource in RESOURCES},
+        free={resource: _coarse(room.free[resource], STEP[resource]) for resource in RESOURCES},
+        reserve=room.reserve,
     )
 
 
-def with_room_for_a_start(record: DaemonRecord, requests: Amounts, ledger: Ledger) -> DaemonReport | None:
+def with_room_for_a_start(record: DaemonRecord, requests: Amounts, room: NodeRoom) -> DaemonReport | None:
     """From what is free once every daemon has its steady size."""
     if (entry := record.report) is None or not requests:
         return entry
-    return replace(entry, spare=total([entry.spare, ledger.take(excess(requests, total([entry.held, entry.spare])))]))
+    return replace(entry, spare=total([entry.spare, room.take(excess(requests, total([entry.held, entry.spare])))]))
 
 
-def with_room_for_a_surge(record: DaemonRecord, ledger: Ledger) -> DaemonReport | None:
+def with_room_for_a_surge(record: DaemonRecord, room: NodeRoom) -> DaemonReport | None:
     """What is still free goes to pods that might be born beside their predecessors, as `maxSurge` has them."""
     entry = record.report
     if entry is None or not increases(entry.template, entry.birth):
         return entry
-    return replace(entry, spare=total([entry.spare, ledger.take(excess(record.birth_requests, entry.spare))]))
+    return replace(entry, spare=total([entry.spare, room.take(excess(record.birth_requests, entry.spare))]))
 
 
-def with_room_kept(record: DaemonRecord, pod: Pod | None, ledger: Ledger) -> DaemonReport | None:
+def with_room_kept(record: DaemonRecord, pod: Pod | None, room: NodeRoom) -> DaemonReport | None:
     """For the successor of a pod that is gone or going."""
     entry = record.report
     if entry and entry.reason != Reason.NOT_RUNNING:
@@ -96,11 +107,11 @@ def with_room_kept(record: DaemonRecord, pod: Pod | None, ledger: Ledger) -> Dae
     if entry is None or not (entry.birth or entry.spare):
         return entry
     held = pod.reserved() if pod and not pod.finished else {}
-    claim = excess(record.birth_requests, held)
-    share = ledger.take(claim)
-    if share != claim and not record.state.within(AwaitingGrant):
+    growth = excess(record.birth_requests, held)
+    share = room.take(growth)
+    if share != growth and not record.state.within(AwaitingGrant):
         return replace(entry, held=total([held, share]), spare={})
-    kept = total([claim, ledger.take(excess(entry.spare, claim))])  # The rest is for a start or a surge.
+    kept = total([growth, room.take(excess(entry.spare, growth))])  # The rest is for a start or a surge.
     return replace(entry, spare={resource: min(amount, kept[resource]) for resource, amount in entry.spare.items()})
 
 

@@ -9,10 +9,20 @@ from msgspec import Struct
 from agent.model.namespace import LimitRule
 from agent.model.pod import WHOLE_POD, Pod, QoS
 from agent.model.policy import Policy
-from agent.model.quantity import CPU, RESOURCES, STEP, Amounts, Resource, describe_quantity, round_down, round_up
+from agent.model.quantity import (
+    CPU,
+    MEMORY,
+    RESOURCES,
+    STEP,
+    Amounts,
+    Resource,
+    describe_quantity,
+    round_down,
+    round_up,
+)
 from agent.model.reason import Reason
 from agent.model.size import Size, Sizes, changes
-from agent.sizing.room import Allowance
+from agent.sizing.room import Share
 
 DEFAULT_MAX_LIMIT_FACTOR = 4
 CORE = 1000
@@ -40,7 +50,7 @@ class Frame(Struct, frozen=True, kw_only=True):
     budget_reason: Reason = Reason.NO_ROOM
     quota: Size = Size()
     """The most that the whole pod may request, or have as limits, under ResourceQuotas."""
-    allowance: Allowance | None = None
+    share: Share | None = None
     rules: tuple[LimitRule, ...] = ()
     pinned: dict[Slot, Reason] = {}
     """These stay as they are."""
@@ -98,7 +108,7 @@ def bound(frame: Frame, slot: Slot, wanted: Size, guaranteed: bool) -> tuple[Val
     request = Value(wanted.requests.get(resource, old_request))
     limit = Value(wanted.limits.get(resource, old_limit) if old_limit else 0)
     if not frame.limits_only:
-        _bound_request(frame, slot, request)
+        _bound_request(frame, slot, request, guaranteed)
     if old_limit:
         _bound_limit(frame, slot, limit, request, guaranteed)
         if guaranteed:
@@ -117,11 +127,16 @@ def bound(frame: Frame, slot: Slot, wanted: Size, guaranteed: bool) -> tuple[Val
     return request, limit
 
 
-def _bound_request(frame: Frame, slot: Slot, request: Value) -> None:
+def _bound_request(frame: Frame, slot: Slot, request: Value, guaranteed: bool) -> None:
     name, resource = slot
     policy = frame.policy.for_container(name)
     if frame.pod.critical and resource not in policy.min_allowed:
         request.at_least(frame.template.get(name, Size()).requests.get(resource), Reason.CRITICAL_FLOOR)
+    if resource == MEMORY and policy.reserve_percent and not policy.allow_limits_below_template:
+        # An author who requests the whole limit has ruled out overcommitting, as in a Guaranteed pod.
+        template = frame.template.get(name, Size())
+        if template.requests.get(MEMORY) == template.limits.get(MEMORY) and not guaranteed:
+            request.at_least(template.requests.get(MEMORY), Reason.TEMPLATE_LIMIT)
     request.at_least(policy.min_allowed.get(resource), Reason.MIN_ALLOWED)
     request.at_most(policy.max_allowed.get(resource), Reason.MAX_ALLOWED)
     _apply_limit_ranges(frame, resource, request)
@@ -237,10 +252,10 @@ class Fitted(Struct, frozen=True):
 def fit(wanted: Sizes, frame: Frame) -> Fitted:
     draft = _Draft(wanted, frame)
     for resource in RESOURCES:
-        if frame.allowance:
-            most = min(frame.allowance.entitled[resource], frame.allowance.reachable[resource])
+        if frame.share:
+            most = min(frame.share.entitled[resource], frame.share.reachable[resource])
             draft.trim_requests(resource, most, Reason.DAEMON_SHARE)
-            draft.give_back(resource, frame.allowance.entitled[resource])
+            draft.give_back(resource, frame.share.entitled[resource])
         draft.trim_requests(resource, frame.budget[resource], frame.budget_reason)
         draft.trim_requests(resource, frame.quota.requests.get(resource), Reason.QUOTA)
         draft.trim_limits(resource, frame.quota.limits.get(resource), Reason.QUOTA)

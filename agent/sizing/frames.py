@@ -1,5 +1,7 @@
 """What limits a change to a running pod, and what limits the size of its successor."""
 
+from math import inf
+
 from msgspec.structs import replace
 
 from agent.model.pod import Container, Pod, QoS
@@ -9,7 +11,7 @@ from agent.model.reason import Reason, Trait, reasons
 from agent.model.size import Sizes
 from agent.sizing.fit import Bound, Frame, Slot, would_add_defaults
 from agent.sizing.recommend import HEAP_OVERHEAD, is_fresh, limit_at_start
-from agent.sizing.room import budget
+from agent.sizing.room import Room
 from agent.sizing.situation import Situation
 from agent.sizing.state.record import Obstacle
 
@@ -23,7 +25,7 @@ REFUSED_ROOM_TIMEOUTS = 12
 
 def birth_frame(situation: Situation, policy: Policy, current: Sizes, displace: bool = False) -> Frame:
     pod, room = situation.pod, situation.room
-    most = budget(pod, situation.node, room, displace)
+    most = room.budget(pod, situation.node, displace=displace)
     short_of = Reason.SCHEDULING_BUSY if pod.critical and not (room.quiet or displace) else Reason.NO_ROOM
     if refused := _refused_room(situation):
         most, short_of = most | dict.fromkeys(refused.resources, 0), refused.reason
@@ -34,7 +36,7 @@ def birth_frame(situation: Situation, policy: Policy, current: Sizes, displace: 
         current=current,
         budget=most,
         budget_reason=short_of,
-        allowance=situation.allowance,
+        share=room.share,
         rules=situation.rules,
         limit_floors=heap_floors(pod, situation.template),
         limit_ceilings=_memory_ceilings(situation, policy),
@@ -43,22 +45,21 @@ def birth_frame(situation: Situation, policy: Policy, current: Sizes, displace: 
 
 
 def _memory_ceilings(situation: Situation, policy: Policy) -> dict[Slot, Bound]:
-    pod, histories, now = situation.pod, situation.record.containers, situation.now
-    headroom = None if policy.allow_displacement else situation.headroom
-    unpledged = headroom.unpledged if headroom else None
-    if unpledged is not None and unpledged >= situation.room.free[MEMORY] and pod.qos() == QoS.GUARANTEED:
-        unpledged = None  # Its request rises with its limit, so the free room is the tighter bound.
-    rising = max(sum(bool(each.is_climbing(now) or each.current_kill(now)) for each in histories.values()), 1)
+    """A limit rises only as far as the node's room allows, and as its memory is really available."""
+    pod = situation.pod
+    room = Room(situation.room.free) if policy.allow_displacement else situation.room
     ceilings: dict[Slot, Bound] = {}
     for container in pod.sized_containers:
         name, bounds = container.name, []
         if (available := situation.host.memory_available_bytes) is not None:
-            used = histories[name].need_bytes if container.running else 0
-            bounds.append(used + available * NODE_MEMORY_SHARE - (headroom.unused_by_others if headroom else 0))
-        if headroom and unpledged is not None:
-            bounds.append(headroom.own[name].most + unpledged / rising)
+            used = situation.record.containers[name].need_bytes if container.running else 0
+            bounds.append(used + available * NODE_MEMORY_SHARE - room.promised)
+        # A Guaranteed pod's request rises with its limit, so the free room may be the bound to name.
+        by_request = container.spec.limits.get(MEMORY, 0) + room.free[MEMORY] if pod.qos() == QoS.GUARANTEED else inf
+        if room.may_rise_to.get(name, inf) < by_request:
+            bounds.append(room.may_rise_to[name])
         if bounds:
-            template = situation.template.get(name, container.spec).limits.get(MEMORY, 0) if headroom else 0
+            template = situation.template.get(name, container.spec).limits.get(MEMORY, 0)
             ceilings[Slot(name, MEMORY)] = Bound(max(round_down(min(bounds), MI), template), Reason.NODE_MEMORY)
     return ceilings
 

@@ -1,4 +1,4 @@
-"""One pass over a node's daemons. It owns the ledger, so that free room is counted once for all of them."""
+"""One pass over a node's daemons, which all draw on one `NodeRoom`, so that its room is counted once."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -13,27 +13,15 @@ from agent.model.namespace import LimitRule
 from agent.model.node import Host, Node
 from agent.model.pod import Pod, Workload
 from agent.model.policy import Policy, Vpa, governing
-from agent.model.quantity import MEMORY, Amounts, excess, larger, total
+from agent.model.quantity import MEMORY, WEEK, Amounts, excess, larger, total
 from agent.model.reason import Reason
 from agent.model.report import Grant, Refusal, ReportSpec
 from agent.model.sample import KernelLimits
 from agent.model.settings import Settings
 from agent.model.size import Sizes, increases
-from agent.sizing.decide.claim import has_claimed
 from agent.sizing.decide.resizer import Plan
 from agent.sizing.entries import entry_of, node_facts, with_room_for_a_start, with_room_for_a_surge, with_room_kept
-from agent.sizing.room import (
-    Headroom,
-    Ledger,
-    Pledges,
-    Room,
-    Share,
-    Vacancies,
-    base_of,
-    displaceable_by,
-    free_room,
-    with_claims,
-)
+from agent.sizing.room import NodeRoom, Vacancies, applications_use_memory
 from agent.sizing.situation import Situation, crowded
 from agent.sizing.state.pod_state import Evicting, InFlight
 from agent.sizing.state.record import Attempt, DaemonRecord
@@ -60,10 +48,10 @@ class NodeView(Struct, frozen=True, kw_only=True):
     dry_run: bool = False
     max_daemon_share: float | None = None
     spend_requested_memory: bool = False
-    stopping: bool = False
-    """This is the agent's last pass."""
     vacancies: Vacancies = Vacancies()
     """As the previous pass left them."""
+    placed: Collection[Pod] = ()
+    """The scheduler has chosen this node for them, and has yet to bind them."""
 
 
 class DaemonView(Struct, frozen=True, kw_only=True):
@@ -117,58 +105,58 @@ def node_pass(view: NodeView, daemons: Sequence[DaemonView]) -> NodePass:
 
 class _Pass:
     def __init__(self, view: NodeView, daemons: Sequence[DaemonView]) -> None:
-        self.pods = [pod for pod in view.pods if not pod.finished]
-        if claimants := {d.pod.uid for d in daemons if d.pod and has_claimed(d.record, d.pod)}:
-            self.pods = with_claims(view.node, self.pods, claimants)
-            marked = {pod.uid: pod for pod in self.pods if pod.claims}
-            daemons = [replace(d, pod=marked.get(d.pod.uid, d.pod)) if d.pod else d for d in daemons]
         self.view, self.daemons = view, daemons
-        self.making_way = view.stopping or any(_awaits_successor(daemon, view) for daemon in daemons)
-        self.free = free_room(view.node, self.pods)
-        self.vacancies = view.vacancies.seeing(self.free, view.now)
-        self.fresh = self.vacancies.fresh
+        self.pods = [pod for pod in view.pods if not pod.finished]
+        bound = {pod.uid for pod in view.pods}
+        present = [(d.pod, d.record) for d in daemons if d.pod and not d.pod.finished]
+        seen = [d.record.memory_used_at for d in daemons if d.record.memory_used_at is not None]
+        in_use = applications_use_memory(view.node, view.host, self.pods, present)
+        self.memory_used_at = view.now if in_use else max(seen, default=None)
+        self.room = NodeRoom(
+            view.node,
+            [*self.pods, *(pod for pod in view.placed if pod.uid not in bound)],
+            view.now,
+            view.settings.warmup,
+            vacancies=view.vacancies,
+            memory_is_used=self.memory_used_at is not None and view.now - self.memory_used_at < WEEK,
+            spends_requested_memory=view.spend_requested_memory,
+        )
         on_their_way = total(map(_growth, daemons))
-        self.ledger = Ledger({resource: amount - on_their_way[resource] for resource, amount in self.free.items()})
-        self.share = self._share(on_their_way)
-        templates = {d.pod.uid: d.record.template for d in daemons if d.pod and d.record.template}
+        self.room.take(on_their_way)
+        if view.max_daemon_share is not None:
+            bases = (self._base(d, d.pod) for d in daemons if d.pod and not d.pod.finished)
+            self.room.cap_daemons(view.max_daemon_share, bases, [on_their_way, *(pod.reserved() for pod, _ in present)])
+        templates = {pod.uid: record.template for pod, record in present}
         self.crowded = crowded(view.node, (_unshrunk(pod, templates.get(pod.uid)) for pod in self.pods))
 
     def run(self) -> NodePass:
-        view, ledger = self.view, self.ledger
+        """Hands out the room in the order that `room` gives."""
+        view, room = self.view, self.room
         turns = [(daemon, Turn(record=copy(daemon.record))) for daemon in self.daemons]
         leaving = [(daemon, turn) for daemon, turn in turns if _is_leaving(daemon, view.now)]
         staying = [(d, d.pod, turn) for d, turn in turns if d.pod and not _is_leaving(d, view.now)]
-
-        def keep_room(expected: bool) -> None:
-            for daemon, turn in leaving:
-                if _is_expected(daemon, view) == expected:
-                    turn.record.report = with_room_kept(turn.record, daemon.pod, ledger)
-                if expected and _unsized_successor_is_due(daemon, view):
-                    ledger.take(daemon.record.most_held)
-
-        before_keeping = ledger.free[MEMORY]
-        keep_room(expected=True)
-        unrequested = self.free[MEMORY] - (before_keeping - ledger.free[MEMORY])
-        pledges = Pledges(None if view.spend_requested_memory else unrequested)
+        for daemon, turn in leaving:
+            if _is_expected(daemon, view):
+                self._keep_room(daemon, turn)
         for daemon, pod, _ in staying:
-            pledges.note(pod, daemon.record, _coming_sizes(daemon.record), view.now)
+            room.count(pod, daemon.record, _patch_on_its_way(daemon.record))
             if daemon.busy:
-                ledger.take(excess(_offered_to_successor(daemon.record, pod), _growth(daemon)))
+                room.take(excess(_offered_to_successor(daemon.record, pod), _growth(daemon)))
         for daemon, pod, turn in staying:
             try:
                 if not daemon.busy:
-                    self._take_turn(daemon, pod, turn, pledges.headroom(pod))
-                    decided = _sizes_to_get(turn.decision)
-                    pledges.note(pod, turn.record, [*_coming_sizes(turn.record), *decided], view.now)
+                    self._take_turn(daemon, pod, turn)
             except Exception as error:
                 turn.error = error
-        keep_room(expected=False)
+        for daemon, turn in leaving:
+            if not _is_expected(daemon, view):
+                turn.record.report = with_room_kept(turn.record, daemon.pod, room)
         for _, _, turn in staying:
             if turn.plan and turn.decision and not view.dry_run:
-                turn.record.report = with_room_for_a_start(turn.record, turn.plan.start_requests, ledger)
+                turn.record.report = with_room_for_a_start(turn.record, turn.plan.start_requests, room)
         for daemon, _, turn in staying:
             if not daemon.busy:
-                turn.record.report = with_room_for_a_surge(turn.record, ledger)
+                turn.record.report = with_room_for_a_surge(turn.record, room)
 
         # An order is acknowledged only once nothing that was decided before it is still under way.
         behind = any(d.last_orders not in (None, view.orders) for d, _, turn in staying if not turn.decision)
@@ -177,14 +165,23 @@ class _Pass:
             dry_run=view.dry_run,
             control=str(view.acknowledged if behind else view.orders.control),
             orders=view.acknowledged_orders if behind else view.orders.ids_on(view.node.name),
-            node=node_facts(view.node, len(self.pods), ledger.free),
+            node=node_facts(view.node, len(self.pods), room),
             daemons=tuple(turn.record.report for _, turn in in_order if turn.record.report),
         )
-        return NodePass([turn for _, turn in turns], report, self.free, self.vacancies)
+        return NodePass([turn for _, turn in turns], report, room.unrequested, room.vacancies)
 
-    def _take_turn(self, daemon: DaemonView, pod: Pod, turn: Turn, headroom: Headroom) -> None:
+    def _keep_room(self, daemon: DaemonView, turn: Turn) -> None:
+        """Keeps the room of a pod that is going or gone for its successor."""
+        room, record, before = self.room, daemon.record, self.room.free[MEMORY]
+        turn.record.report = with_room_kept(turn.record, daemon.pod, room)
+        if _unsized_successor_is_due(daemon, self.view):
+            room.take(record.last_held)
+        room.count_successor(record, kept=before - room.free[MEMORY])
+
+    def _take_turn(self, daemon: DaemonView, pod: Pod, turn: Turn) -> None:
         turn.record.crowded_at = turn.record.crowded_at | dict.fromkeys(self.crowded, self.view.now)
-        situation = self._situation(daemon, pod, turn.record, headroom)
+        turn.record.memory_used_at, turn.record.last_held = self.memory_used_at, pod.reserved()
+        situation = self._situation(daemon, pod, turn.record)
         policy, known = situation.policy, daemon.last_policy
         edited = policy and (
             not known
@@ -198,25 +195,26 @@ class _Pass:
         record, plan, decision = taken.record, taken.plan, taken.decision
         situation = replace(situation, record=record)
         if decision is None:
-            self._claim_room(situation, daemon, plan, plan.decision)
+            self._commit(situation, daemon, plan, plan.decision)
         else:
             entry = entry_of(daemon.workload, situation, plan, decision)
             record.birth_requests = pod.requests(entry.birth) if entry.birth else {}
-            share = self._claim_room(situation, daemon, plan, decision)
+            record.report = entry
+            share = self._commit(situation, daemon, plan, decision)
             if entry.request or isinstance(decision, Evict):
                 share = excess(record.birth_requests, entry.held)  # A displacing replacement gets what others hold now.
             record.report = replace(entry, spare={r: amount for r, amount in share.items() if amount and entry.birth})
         turn.record, turn.situation, turn.plan, turn.decision = record, situation, plan, decision
         turn.commands = (LookUp.NAMESPACE, *taken.commands) if edited else taken.commands
 
-    def _situation(self, daemon: DaemonView, pod: Pod, record: DaemonRecord, headroom: Headroom) -> Situation:
+    def _situation(self, daemon: DaemonView, pod: Pod, record: DaemonRecord) -> Situation:
         view = self.view
         policy, rival = governing(daemon.workload, view.policies, daemon.vpas)
         # Each rescue would otherwise raise the ceiling for the next, for as long as the template is unknown.
         first_seen = record.report.template if record.report and record.report.pod_uid == pod.uid else None
         if record.template is None and daemon.declared is not None:
             record.template = template_of(pod, daemon.declared, first_seen)
-        displaceable = displaceable_by(pod, self.pods) if policy and policy.allow_displacement else {}
+        displaces = policy is not None and policy.allow_displacement
         directive = view.orders.directive(daemon.workload, view.node.name)
         return Situation(
             now=view.now,
@@ -227,7 +225,7 @@ class _Pass:
             rival=rival,
             node=view.node,
             host=view.host,
-            room=Room(dict(self.ledger.free), displaceable, self._is_quiet_for(pod), self.fresh),
+            room=self.room.offer(pod, self._base(daemon, pod), quiet=self._is_quiet_for(pod), displaces=displaces),
             rules=daemon.rules,
             kernel=daemon.kernel,
             answer=daemon.answer,
@@ -235,14 +233,11 @@ class _Pass:
             running_pods=len(self.pods),
             empty=all(other.workload or other.critical for other in self.pods),
             quiet_seconds=view.quiet_seconds,
-            allowance=self.share.allowance(self._base(daemon, pod), pod.reserved()) if self.share else None,
-            headroom=headroom,
             neighbours=self.pods,
             directive=directive,
             settings=view.settings,
             dry_run=view.dry_run,
             outgoing=daemon.outgoing,
-            making_way=self.making_way,
         )
 
     def _is_quiet_for(self, pod: Pod) -> bool:
@@ -254,33 +249,22 @@ class _Pass:
         recent = (each for each in resizes if each and view.now - each.time < period)
         return not any(change.kind == "request" for each in recent for change in increases(each.after, each.before))
 
-    def _claim_room(self, situation: Situation, daemon: DaemonView, plan: Plan, decision: Decision) -> Amounts:
-        """The running pod and its successor are never there together, so they claim the same room."""
+    def _commit(self, situation: Situation, daemon: DaemonView, plan: Plan, decision: Decision) -> Amounts:
         pod = situation.pod
-        held = pod.reserved()
-        views = [held, situation.record.birth_requests, pod.requests(plan.birth) if plan.birth else {}]
-        views += map(pod.requests, _sizes_to_get(decision))
-        getting = {resource: max(view.get(resource, 0) for view in views) for resource in held}
-        if self.share:
-            unmet = [cap for cap in plan.caps if (cap.reason, cap.kind) == (Reason.DAEMON_SHARE, "request")]
-            wanted = total([pod.requests(plan.birth), *({c.resource: max(c.wanted - c.allowed, 0)} for c in unmet)])
-            self.share.spend(self._base(daemon, pod), held, wanted, getting)
-        return self.ledger.take(excess(getting, held))
-
-    def _share(self, on_their_way: Amounts) -> Share | None:
-        if (fraction := self.view.max_daemon_share) is None:
-            return None
-        present = [(daemon, daemon.pod) for daemon in self.daemons if daemon.pod and not daemon.pod.finished]
-        cap = {resource: int(amount * fraction) for resource, amount in self.view.node.allocatable.items()}
-        bases = (self._base(*each) for each in present)
-        return Share(cap, bases, [on_their_way, *(pod.reserved() for _, pod in present)])
+        unmet = [cap for cap in plan.caps if (cap.reason, cap.kind) == (Reason.DAEMON_SHARE, "request")]
+        wanted = total([pod.requests(plan.birth), *({c.resource: max(c.wanted - c.allowed, 0)} for c in unmet)])
+        patch = decision.sizes if isinstance(decision, Resize) else None
+        return self.room.commit(
+            pod, situation.record, self._base(daemon, pod), patch=patch, birth=plan.birth, wanted=wanted
+        )
 
     def _base(self, daemon: DaemonView, pod: Pod) -> Amounts:
-        """What the daemon keeps, whoever else wants room."""
+        """Returns what the daemon keeps of the daemons' share, whoever else wants room."""
+        held, template = pod.reserved(), daemon.record.template
+        if self.view.max_daemon_share is None or template is None:
+            return held
         policy, _ = governing(daemon.workload, self.view.policies, ())
-        if policy is None or daemon.record.template is None:
-            return pod.reserved()
-        return base_of(pod.reserved(), pod.requests(daemon.record.template))
+        return {r: min(held[r], amount) for r, amount in pod.requests(template).items()} if policy else held
 
 
 def _is_leaving(daemon: DaemonView, now: float) -> bool:
@@ -288,11 +272,6 @@ def _is_leaving(daemon: DaemonView, now: float) -> bool:
     pod, disrupted_at = daemon.pod, daemon.record.disrupted_at
     lately = disrupted_at is not None and abs(now - disrupted_at) < BIRTH_GRACE
     return pod is None or pod.terminating or pod.finished or (lately and bool(daemon.record.state.within(Evicting)))
-
-
-def _awaits_successor(daemon: DaemonView, view: NodeView) -> bool:
-    lately = view.now - daemon.record.seen_at < view.settings.resize_timeout
-    return _is_leaving(daemon, view.now) and (lately or _may_be_stranded(daemon, view))
 
 
 def _is_expected(daemon: DaemonView, view: NodeView) -> bool:
@@ -311,10 +290,6 @@ def _unsized_successor_is_due(daemon: DaemonView, view: NodeView) -> bool:
     return gone and not record.birth_requests and view.now - record.seen_at < view.settings.quiet_period
 
 
-def _sizes_to_get(decision: Decision | None) -> list[Sizes]:
-    return [decision.sizes] if isinstance(decision, Resize) and not decision.claims else []
-
-
 def _unshrunk(pod: Pod, template: Sizes | None) -> Amounts:
     held = pod.reserved()
     return larger(held, pod.requests(template)) if template else held
@@ -322,14 +297,12 @@ def _unshrunk(pod: Pod, template: Sizes | None) -> Amounts:
 
 def _offered_to_successor(record: DaemonRecord, pod: Pod) -> Amounts:
     """By an entry that this pass leaves as it is."""
-    claim = excess(record.birth_requests, pod.reserved())
-    return total([claim, excess(record.report.spare if record.report else {}, claim)])
+    growth = excess(record.birth_requests, pod.reserved())
+    return total([growth, excess(record.report.spare if record.report else {}, growth)])
 
 
-def _coming_sizes(record: DaemonRecord) -> list[Sizes]:
-    """Those of a patch that has no answer, and of the next pod."""
-    patches = [record.state.patch.after] if isinstance(record.state, InFlight) and not record.state.patch.claims else []
-    return [*patches, record.report.birth] if record.report else patches
+def _patch_on_its_way(record: DaemonRecord) -> Sizes | None:
+    return record.state.patch.after if isinstance(record.state, InFlight) else None
 
 
 def _growth(daemon: DaemonView) -> Amounts:

@@ -68,7 +68,7 @@ def resize_accepted(
         _back_off(record, attempt, Failure(Reason.FORBIDDEN, why), now, delay)
     elif attempt != Attempt.RESIZE:  # That one ends when the resize is verified.
         record.end_backoff(attempt)
-    if resize.takes_back and not pod.claims:
+    if resize.takes_back:
         _back_off(record, Attempt.RESIZE, Failure(resize.reason, resize.message), now, delay)
     if record.pod_uid == pod.uid:
         # What is not as asked is never to be told as verified.

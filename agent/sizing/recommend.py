@@ -7,14 +7,15 @@ and a runtime that takes its size from the limit puts a ceiling on that.
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agent.model.decision import Hold
 from agent.model.pod import Container, QoS, Role
 from agent.model.policy import ContainerPolicy
-from agent.model.quantity import CPU, DAY, HOUR, MEMORY, MI, STEP, WEEK, Amounts, Resource, round_up
+from agent.model.quantity import CPU, DAY, HOUR, MEMORY, MI, RESOURCES, STEP, WEEK, Amounts, Resource, round_up
 from agent.model.reason import Reason
 from agent.model.rule import NodeShape
-from agent.model.size import Change, Size, changes
+from agent.model.size import Change, Size, Sizes, changes
 from agent.sizing.rules.prior import rule_floor
 from agent.sizing.situation import Situation
 from agent.sizing.usage.demand import DAY_HOURS, Estimate
@@ -44,10 +45,11 @@ def limit_at_start(situation: Situation, container: Container, limit: int) -> in
 WAITING_RULE = "waiting"
 """A request that is raised under this rule waits for no cooldown."""
 WEIGHT_RULE = "weight"
+"""It matters only with a small `reservePercent`, since the default reserve is at least as much."""
 WEIGHT_SHARE = 0.5
 """Among busy neighbours, work takes less than twice as long with half the weight."""
 USUAL_WEIGHT = 50
-"""In millicores. More than this is kept only where room is likely to be taken."""
+"""More millicores than this are kept only where room is likely to be taken."""
 
 
 def bumped(killed_at: int, policy: ContainerPolicy) -> int:
@@ -74,14 +76,6 @@ def request_floor(situation: Situation, container: Container, resource: Resource
     return max(floors)
 
 
-def why_unmeasurable(situation: Situation) -> Hold | None:
-    """A pod whose cgroups do not show its use is left alone."""
-    if any(history.sandboxed for history in situation.record.containers.values()):
-        why = "its runtime, such as gVisor or Kata, hides its containers' use from their cgroups; size it by hand"
-        return Hold(Reason.SANDBOXED, why)
-    return None
-
-
 def _weight(situation: Situation, container: Container) -> tuple[int, str]:
     """A request is also a share of busy cores. Room that is given up may be gone when that is needed again."""
     waits, now = situation.record.containers[container.name].waits, situation.now
@@ -92,6 +86,14 @@ def _weight(situation: Situation, container: Container) -> tuple[int, str]:
         return 0, "none"
     share = int(template * WEIGHT_SHARE)
     return share if situation.is_tight(CPU) else min(share, USUAL_WEIGHT), WEIGHT_RULE
+
+
+def why_unmeasurable(situation: Situation) -> Hold | None:
+    """A pod whose cgroups do not show its use is left alone."""
+    if any(history.sandboxed for history in situation.record.containers.values()):
+        why = "its runtime, such as gVisor or Kata, hides its containers' use from their cgroups; size it by hand"
+        return Hold(Reason.SANDBOXED, why)
+    return None
 
 
 UNDONE_RULE = "undone"
@@ -172,7 +174,9 @@ class Advice(Struct, frozen=True, kw_only=True, rename="camel"):
     """What to ask for now."""
     limit: int | None
     target: int | None = None
-    """The request that usage calls for, whether or not it is time to move."""
+    """The request that usage and the reserve call for, whether or not it is time to move."""
+    reserve: int = 0
+    """The part of `target` that is kept for bursts."""
     rule: str = "none"
     limit_rule: str = "unchanged"
     seen: int | None = None
@@ -210,15 +214,17 @@ def advise(situation: Situation, container: Container, current: Size, resource: 
         no_shrink = no_shrink or (Reason.NODE_EMPTY if node_rule.per_pod and situation.empty else None)
 
     target: int | None = None
-    rule, withheld = "none", None if estimate else _why_no_estimate(situation, container)
+    need, rule, withheld = 0, "none", None if estimate else _why_no_estimate(situation, container)
     if estimate or floor:
-        usual = estimate.target if estimate else 0
-        target = _as_request(resource, max(usual, floor))
+        usual, reserve = estimate.target if estimate else 0, situation.reserve(container.name, resource)
+        need = _as_request(resource, max(usual, floor))
         rule = estimate.rule if estimate and usual >= floor else floor_rule
-        held = request or 0
+        # A weight is itself a reserve.
+        held, floor = request or 0, reserve.added_to(floor) if floor and floor_rule != WEIGHT_RULE else floor
+        target = _as_request(resource, max(reserve.added_to(usual), floor))
         if held < floor and _differs(resource, held, target):
             request = target
-        elif following(resource, held, estimate, floor) != held:
+        elif following(resource, held, reserve.around(estimate), floor) != held:
             withheld = no_shrink if target < held else _why_not_grow(situation, history, resource)
             request = request if withheld else target
 
@@ -229,8 +235,7 @@ def advise(situation: Situation, container: Container, current: Size, resource: 
     if limit is not None:
         limit, limit_rule = _limit(situation, container, resource, limit, request or 0, estimate, no_shrink is None)
         if resource == MEMORY and history.spike_is_over and no_shrink in (None, Reason.WARMING_UP):
-            guaranteed = situation.pod.qos() == QoS.GUARANTEED
-            kept = max(_after_spike(situation, container, estimate), (target if guaranteed else request) or 0)
+            kept = max(_after_spike(situation, container, estimate), target or 0)
             if limit > kept * LIMIT_SLACK:
                 request, limit, limit_rule = request and min(request, max(kept, standing.amount)), kept, "spike"
         ceiling = runtime_ceiling(situation, container) if resource == MEMORY else None
@@ -242,6 +247,7 @@ def advise(situation: Situation, container: Container, current: Size, resource: 
         request=request,
         limit=limit,
         target=target,
+        reserve=(target or 0) - need,
         rule=rule,
         limit_rule=limit_rule,
         seen=estimate.seen if estimate else None,
@@ -249,6 +255,45 @@ def advise(situation: Situation, container: Container, current: Size, resource: 
         observed_seconds=round(history.demand(resource).observed_seconds),
         withheld=withheld,
     )
+
+
+def advise_pod(situation: Situation, current: Sizes) -> dict[str, dict[Resource, Advice]]:
+    """Advises each container, and then has the pod keep what the node's reserve cannot do without."""
+    containers = situation.pod.sized_containers
+    advice = {c.name: {r: advise(situation, c, current[c.name], r) for r in RESOURCES} for c in containers}
+    if (surplus := situation.room.surplus) is None:
+        return advice
+    memory = {c.name: advice[c.name][MEMORY] for c in containers if c.role != Role.INIT}
+    least = sum(current[name].requests.get(MEMORY, 0) for name in memory) - surplus
+    most: dict[str, int] = {}
+    for name, one in memory.items():
+        policy, limit = situation.container_policy(name), current[name].limits.get(MEMORY, 0)
+        if MEMORY not in policy.controlled or not policy.reserve_percent or one.target is None:
+            continue
+        most[name] = situation.reserve(name, MEMORY).most
+        if limit > (usual := situation.template.get(name, current[name]).limits.get(MEMORY, limit)):
+            # A raised limit that is about to come down need not be covered any more.
+            stays = min(one.limit or limit, limit) if situation.node.lowers_memory_limits else limit
+            covered = stays if stays > usual else 0
+            least -= max(limit - max(covered, one.seen or 0), 0)
+            most[name] = max(most[name], min(covered, policy.max_allowed.get(MEMORY, covered)))
+    requests = _topped_up({name: one.request or 0 for name, one in memory.items()}, most, least)
+    targets = _topped_up({name: one.target or one.request or 0 for name, one in memory.items()}, most, least)
+    for name in most:
+        one = memory[name]
+        more = targets[name] - (one.target or 0)
+        topped_up = replace(one, request=requests[name] or None, target=targets[name], reserve=one.reserve + more)
+        advice[name] = advice[name] | {MEMORY: topped_up}
+    return advice
+
+
+def _topped_up(requests: dict[str, int], most: dict[str, int], least: int) -> dict[str, int]:
+    """Raises the requests that `most` names, each no further than that, until all together are `least`."""
+    raised = dict(requests)
+    for name, ceiling in most.items():
+        if (lack := least - sum(raised.values())) > 0:
+            raised[name] = max(raised[name], min(round_up(raised[name] + lack, MI), ceiling))
+    return raised
 
 
 def is_fresh(situation: Situation, history: ContainerHistory, resource: Resource) -> bool:

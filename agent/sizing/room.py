@@ -1,32 +1,90 @@
-"""A node's three budgets: its free room, the daemons' share of it, and the memory that raised limits may use."""
+"""A node's room: what is free, what its daemons keep in reserve, and who gets which.
 
-from collections.abc import Collection, Container, Iterable, Mapping
+One `NodeRoom` serves one pass. It hands out the free room in this order, and nothing ever waits for more:
+
+1. Pods that the scheduler has placed on the node, and patches that are on their way.
+2. The successors of daemons whose pod has just gone.
+3. The running daemons, by falling priority. Each is made an `offer`, and what it decides is `commit`ted.
+4. The successors that are overdue.
+5. What a successor would like for its start, and then for a surge.
+
+The node's reserve is the memory that its daemons request and do not need. The scheduler cannot give it away, so it is
+there for any daemon's burst without a resize or a live agent. Two rules keep it.
+
+- The daemons together request what they need, their raised limits, and enough for any one of them to return to its
+  template's request. The last holds where the node's applications have been seen to use their memory.
+- A limit rises above the template's only into memory that no application has requested, and only so far that the first
+  rule could still be kept. If all the daemons' template limits fit into that memory, they go on fitting.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from functools import reduce
 from typing import NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from agent.model.node import Node
-from agent.model.pod import Pod
-from agent.model.quantity import MEMORY, RESOURCES, Amounts, excess, fits, total
-from agent.model.size import Sizes
+from agent.model.node import Host, Node
+from agent.model.pod import Pod, Role
+from agent.model.quantity import MEMORY, MI, RESOURCES, Amounts, excess, larger, round_down, total
+from agent.model.report import NodeReserve
+from agent.model.size import Size, Sizes
 from agent.sizing.state.record import DaemonRecord
+from agent.sizing.usage.history import ContainerHistory
 
 CRITICAL_MARGIN = 0.02
-"""Of allocatable. The kubelet kills neighbours if a critical pod turns out not to fit, so it leaves this much."""
+"""The kubelet kills neighbours if a critical pod turns out not to fit, so it leaves this share of the node free."""
 SCHEDULER_SECONDS = 2
 """Within this time the scheduler has bound Pending pods to room that came free, and the agent has seen them."""
+USED_SHARE = 0.75
+"""Applications that use this much of their requests leave too little of them for a daemon's burst."""
+LEAST_APPLICATIONS = 0.1
+"""Applications count as requesting at least this share of the node, since a few small pods say little of the rest."""
+SURPLUS_BAND, LEAST_SURPLUS_BAND = 0.05, 8 * MI
+"""The daemons keep this much more than they must, give or take as much, so that they do not resize for crumbs."""
+
+
+class Share(NamedTuple):
+    """What the cap on all daemons' requests leaves one pod."""
+
+    entitled: Amounts
+    """Higher priorities leave it this much. It gives back anything more, down to its template's size."""
+    reachable: Amounts
+    """This much keeps the daemons under the cap while the others are as they are."""
 
 
 class Room(Struct, frozen=True):
+    """What the node offers one pod."""
+
     free: Amounts
-    """Negative while a deferred resize asks for more than there is."""
+    """It is negative while a resize asks for more than there is."""
     displaceable: Amounts = {}
-    """Held by pods that this one outranks."""
+    """Pods that this one outranks hold it."""
     quiet: bool = True
     """No pod has arrived lately, so more are unlikely to be on their way."""
     fresh: Amounts = {}
-    """What has only just come free. A pod that is being bound to it would be refused if a resize came first."""
+    """This has only just come free. A pod that is being bound to it would be refused if a resize came first."""
+    share: Share | None = None
+    surplus: int | None = None
+    """The memory requests that the node's reserve can spare, or if negative, that it lacks."""
+    may_rise_to: dict[str, int] = {}
+    """The highest memory limit that each container may be given."""
+    may_stay_at: dict[str, int] = {}
+    """The highest memory limit that each container may keep."""
+    promised: int = 0
+    """Other daemons' raised limits have yet to use this memory, so it is not as available as the kernel says."""
+
+    def budget(self, pod: Pod, node: Node, *, displace: bool = False) -> Amounts:
+        """Returns the most that the pod as a whole may request."""
+        held = pod.reserved()
+        most: Amounts = {}
+        for resource in RESOURCES:
+            free = self.free[resource]
+            if displace:
+                free += self.displaceable.get(resource, 0)
+            elif pod.critical:
+                free = free - int(node.allocatable[resource] * CRITICAL_MARGIN) if self.quiet else min(free, 0)
+            most[resource] = held[resource] + free
+        return most
 
 
 class Vacancies(Struct, frozen=True):
@@ -45,137 +103,235 @@ class Vacancies(Struct, frozen=True):
         return total(gain for _, gain in self.gains)
 
 
+class _Memory(NamedTuple):
+    """One daemon container, as the node's reserve counts it."""
+
+    request: int
+    template_request: int
+    template_limit: int
+    """It is 0 for a container without a limit."""
+    used: int
+    need: int
+    """The most that it has lately used. Until it has been watched for a warm-up, it may need its whole request."""
+    limit: int
+    is_raised: bool
+    is_climbing: bool
+    was_killed: bool
+
+    @property
+    def covered(self) -> int:
+        """The daemons' requests have to cover this much of it."""
+        return max(self.need, self.limit) if self.is_raised else self.need
+
+    @property
+    def expected(self) -> int:
+        """It may take this much at any moment."""
+        return max(self.covered, self.limit) if self.is_climbing else self.covered
+
+
+class NodeRoom:
+    def __init__(
+        self,
+        node: Node,
+        pods: Collection[Pod],
+        now: float,
+        warmup: float,
+        *,
+        vacancies: Vacancies,
+        memory_is_used: bool,
+        spends_requested_memory: bool,
+    ) -> None:
+        """`pods` are those that are bound to the node or placed on it, and have not finished."""
+        self._node, self._pods, self._now, self._warmup = node, pods, now, warmup
+        self._memory_is_used, self._spends_requested_memory = memory_is_used, spends_requested_memory
+        self.unrequested = free_room(node, pods)
+        self.vacancies = vacancies.seeing(self.unrequested, now)
+        self.free = dict(self.unrequested)
+        """What is left to hand out."""
+        self._pool = self.unrequested[MEMORY]
+        """The memory that no application has requested."""
+        self._memory: dict[str, dict[str, _Memory]] = {}
+        """By pod UID and container."""
+        self._share: tuple[Amounts, Amounts] | None = None
+        """What the cap leaves beyond the daemons' bases, and beyond their present requests."""
+
+    def take(self, wanted: Amounts) -> Amounts:
+        """Hands out as much of it as is left."""
+        given = {resource: max(min(wanted.get(resource, 0), self.free[resource]), 0) for resource in RESOURCES}
+        for resource, amount in given.items():
+            self.free[resource] -= amount
+        return given
+
+    def cap_daemons(self, share: float, bases: Iterable[Amounts], requests: Iterable[Amounts]) -> None:
+        """Every daemon keeps its base, and the rest of their share of the node goes to them in their order."""
+        cap = {resource: int(amount * share) for resource, amount in self._node.allocatable.items()}
+        self._share = excess(cap, total(bases)), excess(cap, total(requests))
+
+    def count(self, pod: Pod, record: DaemonRecord, patch: Sizes | None) -> None:
+        """Adds a running daemon to the reserve, with any patch of its that has no answer yet."""
+        self._note(pod, record, patch)
+        lasting = (each for each in pod.sized_containers if each.role != Role.INIT)
+        self._pool += sum(max(_request(each.spec), _request(each.in_force)) for each in lasting)
+
+    def count_successor(self, record: DaemonRecord, kept: int) -> None:
+        """Adds a daemon whose pod is being replaced, so that no other gives up what its return would need.
+
+        `kept` is the free memory that has been taken for it.
+        """
+        birth = record.report.birth if record.report else {}
+        sizes = {name: size for name, size in birth.items() if name in record.containers}
+        memory = {name: self._memory_of(record, name, [size], _request(size)) for name, size in sizes.items()}
+        self._memory[record.pod_uid] = memory
+        self._pool += sum(each.request for each in memory.values()) - kept
+
+    def offer(self, pod: Pod, base: Amounts, *, quiet: bool, displaces: bool) -> Room:
+        """`base` is what the daemon keeps of the daemons' share, whoever else wants room."""
+        share = self._share and Share(total([base, self._share[0]]), total([pod.reserved(), self._share[1]]))
+        own = self._memory[pod.uid]
+        others = [each for uid, memory in self._memory.items() if uid != pod.uid for each in memory.values()]
+        ceilings = {} if self._spends_requested_memory else {name: self._ceilings(name, own, others) for name in own}
+        return Room(
+            free=dict(self.free),
+            displaceable=displaceable_by(pod, self._pods) if displaces else {},
+            quiet=quiet,
+            fresh=self.vacancies.fresh,
+            share=share,
+            surplus=self._surplus(others),
+            may_rise_to={name: rise for name, (rise, _) in ceilings.items()},
+            may_stay_at={name: stay for name, (_, stay) in ceilings.items()},
+            promised=sum(each.expected - each.used for each in others if each.expected > each.need),
+        )
+
+    def commit(
+        self, pod: Pod, record: DaemonRecord, base: Amounts, *, patch: Sizes | None, birth: Sizes, wanted: Amounts
+    ) -> Amounts:
+        """Takes the room for a pod's patch and for its successor, and returns how much that was.
+
+        The two are never there together, so they take the same room. `wanted` is what the pod would request if the
+        daemons' share allowed it, and is kept from those that come after it.
+        """
+        self._note(pod, record, patch)
+        getting = [record.birth_requests, *(pod.requests(sizes) for sizes in (patch, birth) if sizes)]
+        growth = excess(reduce(larger, getting), pod.reserved())
+        if self._share:
+            self._share = excess(self._share[0], excess(wanted, base)), excess(self._share[1], growth)
+        return self.take(growth)
+
+    @property
+    def reserve(self) -> NodeReserve:
+        """Returns the figures for people."""
+        every = [each for memory in self._memory.values() for each in memory.values()]
+        return NodeReserve(
+            kept={MEMORY: round_down(max(sum(each.request - each.covered for each in every), 0), MI)},
+            largest_return={MEMORY: round_down(self._largest_return(), MI)},
+            applications_use_memory=self._memory_is_used,
+        )
+
+    def _note(self, pod: Pod, record: DaemonRecord, patch: Sizes | None) -> None:
+        memory, coming = {}, [patch or {}, record.report.birth if record.report else {}]
+        for container in pod.sized_containers:
+            name = container.name
+            sizes = [container.spec, container.in_force, *(each[name] for each in coming if name in each)]
+            request = _request(patch[name] if patch and name in patch else container.spec)
+            one = self._memory_of(record, name, sizes, request)
+            if container.role == Role.INIT:
+                # It runs before the others, in room that is theirs.
+                one = one._replace(request=0, template_request=0, template_limit=0, need=0, used=0)
+                one = one._replace(is_raised=False) if pod.has_completed(container) else one
+            memory[name] = one
+        self._memory[pod.uid] = memory
+
+    def _memory_of(self, record: DaemonRecord, name: str, sizes: list[Size], request: int) -> _Memory:
+        template = (record.template or (record.report.template if record.report else {})).get(name, sizes[0])
+        limit = max(size.limits.get(MEMORY, 0) for size in sizes)
+        history = record.containers.get(name) or ContainerHistory()
+        estimate, template_limit = history.memory.estimate(self._now), template.limits.get(MEMORY, 0)
+        is_known = estimate is not None and history.memory.observed_seconds >= self._warmup and not history.sandboxed
+        return _Memory(
+            request=request,
+            template_request=_request(template),
+            template_limit=template_limit,
+            used=history.need_bytes,
+            need=max(history.need_bytes, estimate.seen if estimate else 0, 0 if is_known else request),
+            limit=limit,
+            is_raised=limit > template_limit > 0,
+            is_climbing=history.is_climbing(self._now),
+            was_killed=history.current_kill(self._now) is not None,
+        )
+
+    def _largest_return(self) -> int:
+        """Returns the most that any one pod would take more, if it used all of its template's requests."""
+        pods = (memory.values() for memory in self._memory.values())
+        return max((sum(max(each.template_request - each.covered, 0) for each in pod) for pod in pods), default=0)
+
+    def _surplus(self, others: list[_Memory]) -> int | None:
+        """Returns None where the reserve asks nothing of a pod beyond its own part."""
+        every = [each for memory in self._memory.values() for each in memory.values()]
+        if self._memory_is_used:
+            required = self._largest_return()
+            surplus = sum(each.request - each.covered for each in every) - required
+        elif any(each.is_raised for each in every):
+            required = 0
+            surplus = sum(each.request - each.covered for each in every if each.is_raised or each.request > each.need)
+        else:
+            return None
+        band = max(round(required * SURPLUS_BAND), LEAST_SURPLUS_BAND)
+        if surplus >= 0:
+            return surplus - band if surplus > 2 * band else 0
+        # A daemon with a raised limit asks for that memory itself, as far as there is room.
+        theirs = sum(max(each.limit - each.request, 0) for each in others if each.is_raised)
+        lack = -surplus - min(theirs, max(self.free[MEMORY], 0))
+        return -(lack + band) if lack > 0 else 0
+
+    def _ceilings(self, name: str, own: Mapping[str, _Memory], others: list[_Memory]) -> tuple[int, int]:
+        """Returns the highest limit that a container may be given, and the highest that it may keep."""
+        this, rest = own[name], [*others, *(each for sibling, each in own.items() if sibling != name)]
+
+        def one_returns(memories: Iterable[_Memory]) -> int:
+            entitled = ((max(m.request, m.template_request * self._memory_is_used), m.expected) for m in memories)
+            return max((max(request - expected, 0) for request, expected in entitled), default=0)
+
+        stay = rise = self._pool - sum(each.expected for each in rest) - one_returns(rest)
+        unlimited = [each for each in rest if not each.template_limit]
+        beside_unlimited = self._pool - sum(each.expected for each in unlimited) - one_returns(unlimited)
+        limited = [each for each in rest if each.template_limit]
+        if sum(each.template_limit for each in (this, *limited)) <= beside_unlimited:
+            rise = min(rise, beside_unlimited - sum(max(each.template_limit, each.expected) for each in limited))
+        # Containers of one pod that rise in one patch share what there is.
+        rising = max(sum(each.is_climbing or each.was_killed for each in own.values()), 1)
+        rise = min(rise, this.limit + (rise - this.limit) // rising)
+        # What a container has requested is its own, whatever the others use.
+        return max(rise, this.request), max(stay, this.request)
+
+
+def _request(size: Size) -> int:
+    return size.requests.get(MEMORY, 0)
+
+
 def free_room(node: Node, pods: Iterable[Pod]) -> Amounts:
     taken = total(pod.reserved() for pod in pods if not pod.finished)
     return {resource: node.allocatable[resource] - taken[resource] for resource in RESOURCES}
 
 
-def with_claims(node: Node, pods: Collection[Pod], claimants: Container[str]) -> list[Pod]:
-    """Marks those of the `claimants`, by UID, whose resize the kubelet cannot grant. They hold none of that room."""
-    marked = [replace(pod, claims=True) if pod.uid in claimants else pod for pod in pods]
-    free = excess(free_room(node, marked), {})
-    return [
-        pod if mark is pod or fits(excess(pod.reserved(), mark.reserved()), free) else mark
-        for pod, mark in zip(pods, marked, strict=True)
-    ]
-
-
 def displaceable_by(pod: Pod, pods: Iterable[Pod]) -> Amounts:
-    """Daemons and critical pods are left out: they would only come back."""
+    """Returns the requests of the pods that this one outranks. Daemons and critical pods would only come back."""
     if not pod.preempts:
         return {}
     outranked = (p for p in pods if p.priority < pod.priority and not (p.finished or p.critical or p.workload))
     return total(other.reserved() for other in outranked)
 
 
-def budget(pod: Pod, node: Node, room: Room, displace: bool = False) -> Amounts:
-    """The most that the pod as a whole may request."""
-    held = pod.reserved()
-    most: Amounts = {}
-    for resource in RESOURCES:
-        free = room.free[resource]
-        if displace:
-            free += room.displaceable.get(resource, 0)
-        elif pod.critical:
-            free = free - int(node.allocatable[resource] * CRITICAL_MARGIN) if room.quiet else min(free, 0)
-        most[resource] = held[resource] + free
-    return most
-
-
-class Ledger:
-    """Hands out the free room during one pass over the node's daemons."""
-
-    def __init__(self, free: Amounts) -> None:
-        self.free = dict(free)
-
-    def take(self, wanted: Amounts) -> Amounts:
-        """As much of it as is left."""
-        given = {resource: max(min(wanted.get(resource, 0), self.free[resource]), 0) for resource in RESOURCES}
-        for resource, amount in given.items():
-            self.free[resource] -= amount
-        return given
-
-
-class Pledge(NamedTuple):
-    """The memory that one container is counted with."""
-
-    requested: int
-    used: int
-    most: int
-    """Its request, its use, or a limit that is raised or about to be reached, whichever is highest."""
-
-
-class Headroom(Struct, frozen=True):
-    """What one pod's memory limits may rise into."""
-
-    own: Mapping[str, Pledge]
-    unpledged: int | None
-    """Neither requested nor pledged on the node. None where requested memory may be spent."""
-    unused_by_others: int
-    """Pledged to other daemons, and so not as available as the kernel says."""
-
-
-def pledges_of(pod: Pod, record: DaemonRecord, coming: Iterable[Sizes], now: float) -> dict[str, Pledge]:
-    """`coming` are sizes that the pod or its successor is about to have."""
-    template = record.template or (record.report.template if record.report else {})
-    pledges, coming = {}, list(coming)
-    for container in pod.sized_containers:
-        name, present = container.name, [container.in_force] if pod.claims else [container.spec, container.in_force]
-        sizes = [*present, *(each[name] for each in coming if name in each)]
-        limit = max(size.limits.get(MEMORY, 0) for size in sizes)
-        history = record.containers.get(name)
-        used = history.need_bytes if history else 0
-        raised = limit > template.get(name, container.spec).limits.get(MEMORY, limit)
-        counts = raised or (history is not None and history.is_climbing(now))
-        most = max(used, limit if counts else 0, *(size.requests.get(MEMORY, 0) for size in sizes))
-        pledges[name] = Pledge(max(size.requests.get(MEMORY, 0) for size in present), used, most)
-    return pledges
-
-
-class Pledges:
-    """Those of a node's daemons, by pod UID, during one pass."""
-
-    def __init__(self, unrequested: int | None) -> None:
-        self._unrequested = unrequested
-        self._pledges: dict[str, dict[str, Pledge]] = {}
-
-    def note(self, pod: Pod, record: DaemonRecord, coming: Iterable[Sizes], now: float) -> None:
-        self._pledges[pod.uid] = pledges_of(pod, record, coming, now)
-
-    def headroom(self, pod: Pod) -> Headroom:
-        pledged = unused = 0
-        for uid, containers in self._pledges.items():
-            for requested, used, most in containers.values():
-                pledged += most - requested
-                if most > requested and uid != pod.uid:
-                    unused += most - used
-        unpledged = None if self._unrequested is None else self._unrequested - pledged
-        return Headroom(self._pledges[pod.uid], unpledged, unused)
-
-
-class Allowance(Struct, frozen=True):
-    """Bounds on one pod's requests as a whole."""
-
-    entitled: Amounts
-    """What higher priorities leave it. It gives back anything more, down to its template's size."""
-    reachable: Amounts
-    """What keeps the daemons under the cap while the others are as they are."""
-
-
-class Share:
-    """Every daemon keeps its base; the rest of the cap goes to them in the order in which they ask."""
-
-    def __init__(self, cap: Amounts, bases: Iterable[Amounts], reserved: Iterable[Amounts]) -> None:
-        self._unspent = excess(cap, total(bases))
-        self._headroom = excess(cap, total(reserved))
-
-    def allowance(self, base: Amounts, reserved: Amounts) -> Allowance:
-        return Allowance(total([base, self._unspent]), total([reserved, self._headroom]))
-
-    def spend(self, base: Amounts, reserved: Amounts, wanted: Amounts, getting: Amounts) -> None:
-        self._unspent = excess(self._unspent, excess(wanted, base))
-        self._headroom = excess(self._headroom, excess(getting, reserved))
-
-
-def base_of(reserved: Amounts, template: Amounts) -> Amounts:
-    return {resource: min(reserved[resource], template[resource]) for resource in RESOURCES}
+def applications_use_memory(
+    node: Node, host: Host, pods: Iterable[Pod], daemons: Iterable[tuple[Pod, DaemonRecord]]
+) -> bool:
+    """Says whether the pods that are not daemons now use most of the memory that they request."""
+    applications = [pod for pod in pods if pod.workload is None]
+    if host.pods_memory_bytes is None or not applications:
+        return False
+    used = host.pods_memory_bytes
+    for pod, record in daemons:
+        histories = (record.containers.get(each.name) for each in pod.sized_containers if each.running)
+        readings = [history.last_memory if history else None for history in histories]
+        used -= sum(each.working_set for each in readings if each) if all(readings) else pod.reserved()[MEMORY]
+    requested = sum(pod.reserved()[MEMORY] for pod in applications)
+    return used >= USED_SHARE * max(requested, LEAST_APPLICATIONS * node.allocatable[MEMORY])

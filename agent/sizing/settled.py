@@ -4,18 +4,20 @@
 Its callers differ in which drifts may wait for their next step, and in how long that may be.
 """
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from enum import StrEnum, auto
 
 from msgspec import Struct
 
 from agent.model.decision import Decision, Hold
 from agent.model.pod import Pod
-from agent.model.quantity import CPU, DAY, HOUR, MEMORY
+from agent.model.policy import Policy
+from agent.model.quantity import CPU, DAY, HOUR, MEMORY, RESOURCES, Resource
 from agent.model.reason import ROUTINE, Reason, Trait, reasons
 from agent.model.settings import Settings
 from agent.model.size import Size, Sizes
 from agent.sizing.recommend import following
+from agent.sizing.reserve import NO_RESERVE, Reserve, reserve_for
 from agent.sizing.state.pod_state import SETTLED
 from agent.sizing.state.record import DaemonRecord
 from agent.sizing.step import Step
@@ -44,22 +46,31 @@ _HARMLESS = frozenset({Drift.HEADROOM_THIN})
 _OF_REQUESTS = frozenset(Drift) - {Drift.LIMIT_NEAR}
 _UNTIL_THE_NEXT_PASS = frozenset(Drift) - {Drift.MEMORY_LOW, Drift.HEADROOM_THIN}
 """Only a lack of memory cannot wait for half a minute. A node's rule may add to a thin headroom, and so move it."""
+_NO_RESERVES = dict.fromkeys(RESOURCES, NO_RESERVE)
 _TOO_HIGH = {CPU: Drift.CPU_HIGH, MEMORY: Drift.MEMORY_HIGH}
 
 
 def is_settled(
-    history: ContainerHistory, size: Size, now: float, *, tight: bool = False, may_wait: Set[Drift] = _HARMLESS
+    history: ContainerHistory,
+    size: Size,
+    now: float,
+    *,
+    tight: bool = False,
+    may_wait: Set[Drift] = _HARMLESS,
+    reserves: Mapping[Resource, Reserve] = _NO_RESERVES,
 ) -> bool:
     """Tells whether a container's usage calls for no change to its size, other than those that may wait."""
-    return _drifts(history, size, now, tight=tight) <= may_wait
+    return _drifts(history, size, now, reserves, tight=tight) <= may_wait
 
 
-def _drifts(history: ContainerHistory, size: Size, now: float, *, tight: bool) -> set[Drift]:
+def _drifts(
+    history: ContainerHistory, size: Size, now: float, reserves: Mapping[Resource, Reserve], *, tight: bool
+) -> set[Drift]:
     drifts = set()
     request = size.requests.get(CPU, 0)
-    if (wanted := following(CPU, request, history.cpu.estimate(now, tight))) != request:
+    if (wanted := following(CPU, request, reserves[CPU].around(history.cpu.estimate(now, tight)))) != request:
         drifts.add(Drift.CPU_LOW if wanted > request else Drift.CPU_HIGH)
-    request, estimate = size.requests.get(MEMORY, 0), history.memory.estimate(now, tight)
+    request, estimate = size.requests.get(MEMORY, 0), reserves[MEMORY].around(history.memory.estimate(now, tight))
     if (wanted := following(MEMORY, request, estimate)) != request:
         drifts.add(Drift.MEMORY_LOW if wanted > request else Drift.MEMORY_HIGH)
     elif estimate and estimate.low > request:
@@ -99,6 +110,7 @@ class Respite(Struct, frozen=True):
     """By container, the drifts that the step has seen and cannot mend."""
     killed: dict[str, Estimate | None]
     """The memory estimate that the step saw, of each container that has been killed."""
+    reserves: dict[str, dict[Resource, Reserve]]
 
     def lasts(self, record: DaemonRecord, sizes: Sizes, now: float) -> bool:
         if now >= self.until:
@@ -106,12 +118,12 @@ class Respite(Struct, frozen=True):
         for name, history in record.containers.items():
             if history.kill and history.memory.estimate(now) != self.killed.get(name):
                 return False
-            if not is_settled(history, sizes[name], now, may_wait=self.may_wait[name]):
+            if not is_settled(history, sizes[name], now, may_wait=self.may_wait[name], reserves=self.reserves[name]):
                 return False
         return True
 
 
-def respite_after(taken: Step, sizes: Sizes, template: Sizes, now: float) -> Respite:
+def respite_after(taken: Step, sizes: Sizes, template: Sizes, policy: Policy, now: float) -> Respite:
     """`sizes` are those that the step has left the pod with."""
     decision, histories = taken.plan.decision, taken.record.containers
     killed = {name: history.memory.estimate(now) for name, history in histories.items() if history.kill}
@@ -119,10 +131,14 @@ def respite_after(taken: Step, sizes: Sizes, template: Sizes, now: float) -> Res
     wanes = bool(killed) or any(sizes[name].limits != template[name].limits for name in histories)
     soon_over = not isinstance(decision, Hold) or decision.reason in (Reason.COOLDOWN, Reason.WARMING_UP)
     seconds = DAY if not wanes else 0 if soon_over else HOUR
-    return Respite(now + seconds, {name: _beyond_mending(taken, name, sizes[name], now) for name in histories}, killed)
+    reserves = {name: {r: reserve_for(policy, name, r, template, {}) for r in RESOURCES} for name in histories}
+    may_wait = {name: _beyond_mending(taken, name, sizes[name], reserves[name], now) for name in histories}
+    return Respite(now + seconds, may_wait, killed, reserves)
 
 
-def _beyond_mending(taken: Step, container: str, size: Size, now: float) -> Set[Drift]:
+def _beyond_mending(
+    taken: Step, container: str, size: Size, reserves: Mapping[Resource, Reserve], now: float
+) -> Set[Drift]:
     """A BestEffort pod gets no requests, and a request that a floor holds up is settled unless it is too low."""
     reason, history = taken.plan.decision.reason, taken.record.containers[container]
     if reason == Reason.BEST_EFFORT:
@@ -130,4 +146,4 @@ def _beyond_mending(taken: Step, container: str, size: Size, now: float) -> Set[
     if reason not in reasons(Trait.LASTING_FLOOR) and not (history.kill and reason == Reason.RIGHT_SIZED):
         return _HARMLESS
     floored = {_TOO_HIGH[resource] for resource, advice in taken.plan.advice[container].items() if not advice.withheld}
-    return _HARMLESS | (floored & _drifts(history, size, now, tight=False))
+    return _HARMLESS | (floored & _drifts(history, size, now, reserves, tight=False))

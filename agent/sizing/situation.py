@@ -15,8 +15,10 @@ from agent.model.report import Grant, Refusal
 from agent.model.sample import KernelLimits
 from agent.model.settings import Settings
 from agent.model.size import Sizes
-from agent.sizing.room import Allowance, Headroom, Room
+from agent.sizing.reserve import Reserve, reserve_for
+from agent.sizing.room import Room
 from agent.sizing.state.record import DaemonRecord
+from agent.sizing.state.template import authored_requests
 from agent.sizing.usage.demand import Estimate
 
 CROWDED_SHARE = 0.8
@@ -73,16 +75,12 @@ class Situation(Struct, frozen=True, kw_only=True):
     """Only daemons run on the node."""
     quiet_seconds: float = math.inf
     """Since a pod last arrived, or a taint was lifted."""
-    allowance: Allowance | None = None
-    headroom: Headroom | None = None
     neighbours: Collection[Pod] = ()
     """The node's pods, this one included."""
     directive: Directive = NO_DIRECTIVE
     dry_run: bool = False
     outgoing: bool = False
     """A newer pod on the node is to replace this one."""
-    making_way: bool = False
-    """Another daemon's pod is being replaced, or the agent is stopping, so no claim on room may stand."""
 
     @property
     def control(self) -> Control:
@@ -94,6 +92,9 @@ class Situation(Struct, frozen=True, kw_only=True):
     def estimate(self, container: str, resource: Resource) -> Estimate | None:
         demand = self.record.containers[container].demand(resource)
         return demand.estimate(self.now, self.is_tight(resource))
+
+    def reserve(self, container: str, resource: Resource) -> Reserve:
+        return reserve_for(self.policy, container, resource, self.template, authored_requests(self.pod))
 
     def is_tight(self, resource: Resource) -> bool:
         return resource in tight_for(self.record, self.policy, self.now)

@@ -12,16 +12,16 @@ from agent.model.decision import Decision, Evict, Hold, Resize
 from agent.model.node import Node
 from agent.model.pod import Pod, Role
 from agent.model.policy import Policy, UpdateMode, applying
-from agent.model.quantity import CPU, HOUR, RESOURCES, larger
+from agent.model.quantity import CPU, HOUR, RESOURCES
 from agent.model.reason import Reason
 from agent.model.size import Change, Sizes, changes, increases, with_values
 from agent.sizing.decide.choice import decide
 from agent.sizing.decide.orders import before_the_pin, left_to_undo, with_stated
 from agent.sizing.decide.resizer import Plan
+from agent.sizing.decide.setback import is_own_resize
 from agent.sizing.outcomes import is_urgent, note_resize
 from agent.sizing.progress import Progress, as_enforced, progress_of
 from agent.sizing.situation import Situation
-from agent.sizing.start import without_boost
 from agent.sizing.state.health import note_health
 from agent.sizing.state.pod_state import InFlight, SentResize
 from agent.sizing.state.record import Attempt, DaemonRecord, was_sized
@@ -135,8 +135,6 @@ def step(situation: Situation, freshness: Freshness = _CURRENT) -> Step:
     _note_boost(record, pod, now)
     if finished := note_progress(record, progress_of(pod, situation.kernel) == Progress.DONE, pod.spec_sizes, now):
         commands.append(Verified(finished))
-    if pod.claims:
-        record.state = record.state.claim_stands(now)
     note_policy(record, situation.policy, situation.node, now)
     note_pin(situation)
     note_health(record, pod, now)
@@ -155,7 +153,7 @@ def step(situation: Situation, freshness: Freshness = _CURRENT) -> Step:
 def _vet(situation: Situation, decision: Decision, freshness: Freshness) -> tuple[Decision | None, list[LookUp]]:
     """Holds back a decision that rests on facts which may be out of date."""
     look_ups = [LookUp.TEMPLATE] if situation.record.template is None else []
-    if (situation.pod.claims or situation.making_way) and isinstance(decision, Resize) and decision.takes_back:
+    if isinstance(decision, Resize) and decision.reason == Reason.DEFERRED and is_own_resize(situation):
         return decision, look_ups
     urgent = isinstance(decision, Resize) and is_urgent(decision)
     acts = not (isinstance(decision, Hold) or urgent or situation.dry_run)
@@ -204,8 +202,7 @@ def note_progress(record: DaemonRecord, done: bool, sizes: Sizes, now: float) ->
 
 
 def note_entitlement(record: DaemonRecord, pod: Pod, warmup: float) -> None:
-    """Notes what the pod has a right to claim."""
-    record.most_held = larger(record.most_held, pod.requests(without_boost(pod.sizes_in_force, record.unboosted)))
+    """Ends what a raised template entitles the pod to, once the new revision has shown what it uses."""
     lasting = (record.containers[each.name] for each in pod.sized_containers if each.role != Role.INIT)
     seen = (history.evidence_seconds.get(r, 0) for history in lasting for r in RESOURCES)
     if record.earlier_template is not None and min(seen, default=0) >= warmup:

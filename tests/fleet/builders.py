@@ -59,7 +59,7 @@ def stuck(**fields):
 
 
 def policy(container=None, **fields):
-    containers = {"*": ContainerPolicy(**container or {})}
+    containers = {"*": ContainerPolicy(**{"reserve_percent": 0} | (container or {}))}
     return replace(Policy(namespace="ns", name="logs", target=LOGS, generation=1, containers=containers), **fields)
 
 

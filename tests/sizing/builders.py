@@ -46,8 +46,13 @@ def pod(*containers, cpu="", memory="", name="daemon", **fields):
 
 
 def policy(**fields):
-    """The fields of a container's policy apply to every container. Amounts are as in YAML: `{"cpu": "1"}`."""
-    own = {name: fields.pop(name) for name in ContainerPolicy.__struct_fields__ if name in fields}
+    """The fields of a container's policy apply to every container. Amounts are as in YAML: `{"cpu": "1"}`.
+
+    Sizes follow need alone, unless a test states `reserve_percent`.
+    """
+    own = {"reserve_percent": 0} | {
+        name: fields.pop(name) for name in ContainerPolicy.__struct_fields__ if name in fields
+    }
     own |= {name: parse_amounts(own[name]) for name in _AMOUNT_FIELDS if name in own}
     defaults = {"target": Workload("system", "daemon"), "containers": {"*": ContainerPolicy(**own)}}
     return Policy(namespace="system", name="policy", **(defaults | fields))
@@ -95,7 +100,7 @@ def watched(subject, cpu=None, memory=None, seconds=2 * HOUR, until=NOW):
 
 
 def situation(subject, record=None, **fields):
-    """By default the pod has the default policy and its template's size, and is alone on its node."""
+    """By default the pod has `policy()` and its template's size, and is alone on its node."""
     on = fields.pop("node", None) or node()
     defaults = {
         "now": NOW,

@@ -54,8 +54,6 @@ class Daemon:
     pulling: bool = False
     """Its image cannot be pulled."""
     outgoing: bool = False
-    claims: bool = False
-    """As the last pass found."""
     plan: Plan | None = None
     decision: Decision | None = None
     in_flight: Decision | None = None

@@ -1,6 +1,6 @@
 """What must hold for every pass, whatever the pods, the policies and the node. Each message names its promise."""
 
-from msgspec.structs import replace
+from collections import namedtuple
 
 from agent.model.control import Control
 from agent.model.decision import Evict, Hold, Resize
@@ -10,27 +10,20 @@ from agent.model.quantity import DAY, MEMORY, RESOURCES
 from agent.model.reason import Reason
 from agent.model.report import Disruption, Grant
 from agent.model.size import changes, increases
-from agent.sizing.decide.claim import has_claimed
-from agent.sizing.room import with_claims
 from agent.sizing.step import Verified
 from tests.sizing.builders import pod_cgroup_limits
 
+_NOT_BY_USAGE = (Reason.RESTORE, Reason.POD_CGROUP_STALE, Reason.LIMIT_LOWERED)
+
 
 def check(view, daemons, result):
-    view, daemons = _without_waiting_claims(view, daemons)
     _room_is_counted_once(view, daemons, result)
-    _limits_spend_no_requested_memory(view, result)
+    _limits_spend_no_requested_memory(view, daemons, result)
+    _the_node_keeps_its_reserve(view, daemons, result)
     for turn in (turn for turn in result.turns if turn.situation):
         _check_decision(turn.situation, turn.decision)
         _verifies_by_the_kernel(turn)
         _tells_if_the_template_fits(view, turn)
-
-
-def _without_waiting_claims(view, daemons):
-    """A claim that the kubelet cannot grant takes nothing from a running pod."""
-    claimants = {d.pod.uid for d in daemons if d.pod and has_claimed(d.record, d.pod)}
-    pods = {pod.uid: pod for pod in with_claims(view.node, view.pods, claimants)}
-    return replace(view, pods=pods.values()), [replace(d, pod=d.pod and pods[d.pod.uid]) for d in daemons]
 
 
 def _check_decision(situation, decision):
@@ -39,23 +32,19 @@ def _check_decision(situation, decision):
     assert record.resize or pod.generation == 1, "a resize is forgotten, so it would never be restored"
     if isinstance(decision, Hold):
         waiting = pod.resize_pending or pod.resize_in_progress
-        assert pod.claims or not (waiting and decision.reason == Reason.RIGHT_SIZED), (
-            "verified: an unfinished resize passes as done"
-        )
+        assert not (waiting and decision.reason == Reason.RIGHT_SIZED), "verified: an unfinished resize passes as done"
+        _nothing_waits_for_room(situation)
         return
     _acts_only_when_told_to(situation, decision)
     _disrupts_only_under_a_grant(situation, decision)
     if isinstance(decision, Resize):
         assert decision.sizes != pod.spec_sizes, "a patch that changes nothing"
         if not decision.takes_back:
-            (_claims_only_what_it_gave_up if decision.claims else _grows_into_free_room)(situation, decision)
+            _grows_into_free_room(situation, decision)
+            _keeps_its_reserve(situation, decision)
             _keeps_to_the_policy(situation, decision)
     if isinstance(decision, Evict) or not decision.takes_back:
         _shrinks_only_on_evidence(situation, decision)
-
-
-def _takes_room(decision):
-    return isinstance(decision, Resize) and not decision.claims
 
 
 def _free(view):
@@ -69,34 +58,105 @@ def _room_is_counted_once(view, daemons, result):
         promised = result.report.node.free[resource]
         for daemon, turn in zip(daemons, result.turns, strict=True):
             if daemon.workload not in displacing:
-                asked = daemon.pod.requests(turn.decision.sizes) if _takes_room(turn.decision) else daemon.asking_for
+                asked = (
+                    daemon.pod.requests(turn.decision.sizes) if isinstance(turn.decision, Resize) else daemon.asking_for
+                )
                 growth = asked.get(resource, 0) - daemon.pod.reserved()[resource]
                 promised += max(growth, turn.record.report.spare.get(resource, 0))
         assert promised <= max(free, 0), "room: it is given out twice"
 
 
-def _limits_spend_no_requested_memory(view, result):
+def _containers(view, daemons, result):
+    """Yields each lasting daemon container's memory, as it is once this pass's patches have gone through."""
+    for daemon, turn in zip(daemons, result.turns, strict=True):
+        sizes = turn.decision.sizes if isinstance(turn.decision, Resize) else daemon.pod.spec_sizes
+        for container in daemon.pod.sized_containers:
+            if container.role != Role.INIT and not daemon.pod.terminating:
+                name = container.name
+                template = (turn.record.template or daemon.pod.spec_sizes)[name]
+                yield _Memory(
+                    turn,
+                    name,
+                    used=turn.record.containers[name].need_bytes,
+                    request=sizes[name].requests.get(MEMORY, 0),
+                    held=max(each.requests.get(MEMORY, 0) for each in (container.spec, container.in_force)),
+                    limit=sizes[name].limits.get(MEMORY, 0),
+                    old_limit=max(each.limits.get(MEMORY, 0) for each in (container.spec, container.in_force)),
+                    template_request=template.requests.get(MEMORY, 0),
+                    template_limit=template.limits.get(MEMORY, 0),
+                )
+
+
+_Memory = namedtuple("_Memory", "turn name used request held limit old_limit template_request template_limit")
+
+
+def _limits_spend_no_requested_memory(view, daemons, result):
     """A LimitRange, or the repair of a pod's cgroup, can force a limit up."""
-    spent = 0
-    for turn in (turn for turn in result.turns if _takes_room(turn.decision)):
-        situation, pod = turn.situation, turn.situation.pod
-        forced = situation.rules or turn.decision.takes_back or turn.decision.reason == Reason.POD_CGROUP_STALE
-        bounded = turn.decision.reason == Reason.PINNED or (
-            situation.policy and not situation.policy.allow_displacement
+    every = list(_containers(view, daemons, result))
+    pool = _free(view)[MEMORY] + sum(each.held for each in every)
+    for one in every:
+        situation, decision = one.turn.situation, one.turn.decision
+        if not isinstance(decision, Resize) or one.limit <= max(one.old_limit, one.template_limit, one.request):
+            continue
+        forced = situation.rules or decision.takes_back or decision.reason == Reason.POD_CGROUP_STALE
+        if forced or (situation.policy and situation.policy.allow_displacement):
+            continue
+        rest = [each for each in every if each is not one]
+        takes = [
+            max(each.used, min(each.old_limit, each.limit) * (each.old_limit > each.template_limit)) for each in rest
+        ]
+        returns = [max(min(each.request, each.held) - taken, 0) for each, taken in zip(rest, takes, strict=True)]
+        assert one.limit + sum(takes) + max(returns, default=0) <= pool, (
+            "limits: they rise into memory that an application has requested, or that another daemon may take"
         )
-        if bounded and not forced:
-            before_it = spent
-            for name, resource, kind, before, after in _new_changes(pod, turn.decision.sizes):
-                if (resource, kind) == (MEMORY, "limit") and after > max(
-                    before, situation.template[name].limits[MEMORY]
-                ):
-                    spent += after - max(v[name].requests.get(MEMORY, 0) for v in (pod.spec_sizes, pod.sizes_in_force))
-            # What the pod holds for an init container is its own.
-            own = pod.reserved()[MEMORY] - sum(
-                c.spec.requests.get(MEMORY, 0) for c in pod.containers if c.role != Role.INIT
-            )
-            spent = max(spent - own, before_it) if turn.decision.reason == Reason.PINNED else spent
-    assert spent <= max(_free(view)[MEMORY], 0), "limits: they rise into memory that another pod has requested"
+        others = sum(each.template_limit for each in rest)
+        if all(each.template_limit for each in rest) and one.template_limit + others <= pool:
+            assert one.limit + others <= pool, "template limits: they all fitted, and no longer do"
+
+
+def _follows_usage(situation, decision):
+    ordered = situation.rules or situation.room.share or situation.sampled
+    return isinstance(decision, Resize) and decision.reason in (Reason.SHRINK, Reason.GROW) and not ordered
+
+
+def _keeps_its_reserve(situation, resize):
+    """Without a fleet, a container keeps at least the policy's share of its template's request."""
+    for name, resource, kind, before, after in _new_changes(situation.pod, resize.sizes):
+        policy, template = situation.container_policy(name), situation.template[name].requests.get(resource, 0)
+        bounded = (
+            resource in policy.max_allowed
+            or resource in policy.max_limit
+            or (situation.policy and situation.policy.fleet.busiest)
+        )
+        if kind == "request" and after < before and not bounded and _follows_usage(situation, resize):
+            assert after >= template * policy.reserve_percent // 100, "reserve: a daemon gives up its burst room"
+
+
+def _the_node_keeps_its_reserve(view, daemons, result):
+    """Where applications use their memory, no shrink leaves too little for any one daemon to return to its template."""
+    every = list(_containers(view, daemons, result))
+    if not result.report.node.reserve.applications_use_memory:
+        return
+    kept = sum(each.request - each.used for each in every)
+    needed = max((each.template_request - each.used for each in every), default=0)
+    cuts = [each for each in every if each.request < each.held]
+
+    def follows_usage(cut):
+        policy = cut.turn.situation and cut.turn.situation.container_policy(cut.name)
+        by_order = not (policy and policy.reserve_percent) or MEMORY in policy.max_allowed | policy.max_limit
+        return not by_order and _follows_usage(cut.turn.situation, cut.turn.decision)
+
+    if any(each.request < each.template_request for each in cuts) and all(map(follows_usage, cuts)):
+        assert kept >= needed, "node's reserve: a daemon could not return to its template"
+
+
+def _nothing_waits_for_room(situation):
+    """Only the API server can keep a deferred resize from being taken back. On 1.33 a rescue's is given a moment."""
+    pod, record = situation.pod, situation.record
+    pending, sent = pod.resize_pending, record.resize
+    if pending and pending.reason == "Deferred" and sent and sent.after == pod.spec_sizes:
+        refused = record.backoffs or situation.rules or not situation.node.lowers_memory_limits
+        assert refused or pod.qos(pod.sizes_in_force) != pod.qos(), "waiting: a resize is left to wait for room"
 
 
 def _verifies_by_the_kernel(turn):
@@ -122,7 +182,7 @@ def _new_changes(pod, sizes):
 
 def _acts_only_when_told_to(situation, decision):
     policy = situation.policy
-    if situation.pod.claims and isinstance(decision, Resize) and decision.takes_back:
+    if isinstance(decision, Resize) and decision.takes_back and decision.reason == Reason.DEFERRED:
         return
     pause, pin = situation.directive.pause, situation.directive.pin
     if pin or (pause and pause.keep_rescue and policy):
@@ -148,7 +208,7 @@ def _moves_only_what_is_ordered(situation, decision):
     elif decision.reason in (Reason.RESCUE, Reason.OOM_KILLED):
         raises = increases(situation.pod.spec_sizes, decision.sizes)  # Or it only undoes a request that waits.
         assert not raises or (policy and not (pause and not pause.keep_rescue)), "told to: it rescues in a pause"
-    elif not (decision.takes_back or decision.reason == Reason.POD_CGROUP_STALE):
+    elif not (decision.takes_back or decision.reason in (Reason.POD_CGROUP_STALE, Reason.LIMIT_LOWERED)):
         for name, resource, *_ in _new_changes(situation.pod, decision.sizes):
             stated = pin.sizes[name]
             assert resource in stated.requests | stated.limits, "told to: it moves what is not pinned"
@@ -182,14 +242,6 @@ def _grows_into_free_room(situation, resize):
                 "room: none is free"
             )
             assert displaces or room.quiet or not pod.critical, "room: a critical pod grows while pods arrive"
-
-
-def _claims_only_what_it_gave_up(situation, claim):
-    pod = situation.pod
-    assert not pod.critical, "room: the kubelet would kill for a critical pod's claim"
-    for resource, asked in pod.requests(claim.sizes).items():
-        rights = (pod.requests(situation.template), situation.record.most_held)
-        assert asked <= max(each[resource] for each in rights), "room: it claims what it never had"
 
 
 def _follows_a_pin(situation, decision):
@@ -231,8 +283,8 @@ def _shrinks_only_on_evidence(situation, decision):
         policy = situation.container_policy(change.container)
         by_order = resource in policy.max_allowed or resource in policy.max_limit or situation.rules
         by_order = by_order or _follows_a_pin(situation, decision)
-        by_fleet = situation.allowance or situation.sampled
-        if not (by_order or by_fleet or decision.reason in (Reason.RESTORE, Reason.POD_CGROUP_STALE)):
+        by_fleet = situation.room.share or situation.sampled
+        if not (by_order or by_fleet or decision.reason in _NOT_BY_USAGE):
             assert fresh, "evidence: it is stale"
             assert pod.ready, "evidence: the pod is not Ready"
             gives_back = history.spike_is_over and change.after >= situation.template[change.container].limits.get(

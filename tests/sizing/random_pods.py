@@ -57,6 +57,7 @@ def random_policy(rng):
         "controlled": rng.choice([RESOURCES] * 9 + [(CPU,), (MEMORY,), ()]),
         "controls_limits": rng.random() < 0.85,
         "allow_limits_below_template": rng.random() < 0.5,
+        "reserve_percent": rng.choice([0, 0, 50, 50, 50, 100]),
         "fleet": FleetStatus(autoscaler=rng.choice([Autoscaler.NONE, *Autoscaler])),
         **{switch: rng.random() < 0.3 for switch in _SWITCHES},
     }

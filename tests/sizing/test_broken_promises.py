@@ -1,22 +1,30 @@
 """The stories can fail: each promise is broken in turn, in the product's own code, and a story must notice."""
 
 import math
+from copy import copy
 
 import pytest
 
 from agent.fleet.birth import pipeline
 from agent.model.decision import Hold
 from agent.model.reason import Reason
-from agent.sizing import entries, frames, outcomes, progress, recommend, room
-from agent.sizing.decide import by_usage, choice, eviction
+from agent.sizing import entries, frames, outcomes, progress, recommend, reserve, room
+from agent.sizing.decide import by_usage, choice, eviction, setback
 from tests.sizing import builders
 from tests.sizing.test_invariants import STORIES, tell
 
-BEFORE = {"take": room.Ledger.take, "birth": pipeline.fulfil}
+BEFORE = {"ceilings": room.NodeRoom._ceilings, "take": room.NodeRoom.take, "birth": pipeline.fulfil}
 
 
-def take_and_keep(ledger, wanted):
-    return BEFORE["take"](room.Ledger(ledger.free), wanted)
+def take_and_keep(node_room, wanted):
+    node_room = copy(node_room)
+    node_room.free = dict(node_room.free)
+    return BEFORE["take"](node_room, wanted)
+
+
+def forgetting_template_limits(*arguments):
+    _, stay = BEFORE["ceilings"](*arguments)
+    return stay, stay
 
 
 def ignoring_limit_ranges(pod, wish, policy, rules):
@@ -26,9 +34,21 @@ def ignoring_limit_ranges(pod, wish, policy, rules):
 BLIND = [(progress, "stale_resource", lambda *_: None), (progress, "_kernel_agrees", lambda *_: True)]
 BREAKS = {
     "it acts without a policy": ("told to", 2, [(choice, "applying", lambda given, *_: given or builders.policy())]),
-    "it grows into room that is taken": ("room", 7, [(frames, "budget", lambda pod, node, *_: node.allocatable)]),
-    "it counts free room for each daemon": ("room", 1, [(room.Ledger, "take", take_and_keep)]),
+    "it grows into room that is taken": (
+        "room",
+        7,
+        [(room.Room, "budget", lambda _, pod, node, **how: node.allocatable)],
+    ),
+    "it counts free room for each daemon": ("room", 1, [(room.NodeRoom, "take", take_and_keep)]),
     "it raises limits into requested memory": ("limits", 7, [(frames, "_memory_ceilings", lambda *_: {})]),
+    "it forgets the template limits": (
+        "template limits",
+        0,
+        [(room.NodeRoom, "_ceilings", forgetting_template_limits)],
+    ),
+    "it gives up all burst room": ("reserve", 0, [(reserve.Reserve, "added_to", lambda _, need: need)]),
+    "it leaves the node no reserve": ("node's reserve", 0, [(room.NodeRoom, "_surplus", lambda *_: None)]),
+    "it waits for room": ("waiting", 0, [(setback, "is_own_resize", lambda _: False)]),
     "it evicts in a loop": ("evictions", 51, [(eviction, "DAY", 0)]),
     "it shrinks on stale data": ("evidence", 22, [(recommend, "STALE_INTERVALS", math.inf)]),
     "it shrinks on too little": ("evidence", 16, [(recommend, "_why_not_shrink", lambda *_: None)]),

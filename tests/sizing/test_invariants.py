@@ -32,6 +32,7 @@ class Story:
         static = rng.choice([(), (), (CPU,), RESOURCES])
         self.world = World(node=node, static=static, max_share=rng.choice([None] * 4 + [0.3]), check=promises.check)
         self.world.slow, self.may_kill_neighbours = rng.random() < 0.5, False
+        self.world.applications_use = rng.choice([None, 0.3, 0.95, 0.95])
         self.filling = False
         """Applications take whatever room frees up."""
         for index in range(rng.randint(1, 3)):
@@ -40,6 +41,8 @@ class Story:
                 daemon = self.world.add(pod, policy=random_policy(rng))
                 daemon.uses = {name: random_use(rng, size) for name, size in pod.spec_sizes.items()}
                 daemon.rules = random_rules(rng) if rng.random() < 0.25 else ()
+        if rng.random() < 0.5 and free_room(node, self.world.pods)[MEMORY] > 2 * GI:
+            self.world.applications.append(builders.pod(memory="2Gi", name="shop", workload=None))
 
     def change_a_daemon(self, rng):
         if not self.world.daemons:
@@ -51,7 +54,7 @@ class Story:
             self.world.delete(outgoing[0])
         match rng.choice(
             ["use"] * 4
-            + ["policy", "rules", "sampled", "readable", "rollout", "adopt blind", "climb", "climb", "surge"]
+            + ["policy", "rules", "sampled", "readable", "rollout", "adopt blind", "climb", "climb", "surge", "idle"]
         ):
             case "use":
                 name = rng.choice(list(daemon.uses))
@@ -72,6 +75,10 @@ class Story:
                 limit = daemon.pod.spec_sizes[name].limits.get(MEMORY) or 100 * MI
                 daemon.uses[name].memory = limit // 2
                 self.world.climb(daemon, round(limit * rng.choice([0.95, 1.5, 3])), limit * rng.choice([0.2, 1]), name)
+            case "idle":
+                self.govern(daemon, builders.policy(reserve_percent=50))
+                daemon.uses = {name: Use(1, 5 * MI) for name in daemon.uses}
+                self.wait(2 * DAY)
             case "surge":
                 self.world.surge(daemon, starts=rng.random() < 0.5)
             case "adopt blind":

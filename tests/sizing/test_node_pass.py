@@ -178,8 +178,8 @@ def test_a_critical_pod_does_not_grow_into_room_that_has_only_just_been_freed():
     assert critical.main.requests[MEMORY] > 300 * MI
 
 
-@pytest.mark.parametrize(("template", "races"), [("100Mi", False), ("500Mi", True)])
-def test_only_for_room_that_was_its_own_does_a_daemon_race_the_scheduler(template, races):
+@pytest.mark.parametrize("template", ["100Mi", "500Mi"])
+def test_no_daemon_races_the_scheduler_for_room_that_has_just_come_free(template):
     """The kubelet refuses a pod that is bound to room which a resize has taken in the meantime."""
     daemon = pod(cpu="100m", memory="100Mi")
     fields = {"template": pod(cpu="100m", memory=template).spec_sizes, "policy": policy()}
@@ -191,7 +191,7 @@ def test_only_for_room_that_was_its_own_does_a_daemon_race_the_scheduler(templat
         return isinstance(decision, Resize) and decision.sizes["main"].requests[MEMORY] > 300 * MI
 
     just_freed = Vacancies().seeing({CPU: 0, MEMORY: 0}, NOW - 600).seeing(free, NOW - 1).seeing(free, NOW)
-    assert (grows(just_freed), grows(just_freed.seeing(free, NOW + 1))) == (races, True)
+    assert (grows(just_freed), grows(just_freed.seeing(free, NOW + 1))) == (False, True)
 
 
 def test_room_that_another_daemon_frees_is_taken_a_sample_later():

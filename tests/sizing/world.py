@@ -51,7 +51,9 @@ class World(ModelNode):
     control: Control = Control.RUNNING
     orders: Orders = field(default_factory=Orders)
     quiet: bool = True
-    stopping: bool = False
+    applications_use: float | None = None
+    """The share of their memory requests that the applications use, if the pods' cgroup can be read."""
+    placed: list = field(default_factory=list)
     spend_requested: bool = False
     max_share: float | None = None
     api_error: ApiError | None = None
@@ -238,12 +240,12 @@ class World(ModelNode):
             node=self.node,
             pods=self.pods,
             policies=[*policies.values(), *self.other_policies],
-            host=self.host,
+            host=replace(self.host, pods_memory_bytes=self._pods_memory()),
             quiet_seconds=math.inf if self.quiet else 0,
             acknowledged=Control(self.report.control),
             orders=self._orders_in_force(),
             max_daemon_share=self.max_share,
-            stopping=self.stopping,
+            placed=self.placed,
             spend_requested_memory=self.spend_requested,
             vacancies=self.vacancies,
         )
@@ -262,13 +264,18 @@ class World(ModelNode):
         for daemon, turn in zip(daemons, result.turns, strict=True):
             daemon.record = turn.record
             if turn.situation:
-                daemon.claims = turn.situation.pod.claims
                 daemon.plan, daemon.decision, daemon.last_policy = turn.plan, turn.decision, turn.situation.policy
                 daemon.notes = notes(turn.situation, daemon.pod.spec_sizes)
         for daemon, turn in zip(daemons, result.turns, strict=True):
             for command in turn.commands:
                 acted |= self._execute(daemon, command)
         return acted
+
+    def _pods_memory(self):
+        if self.applications_use is None:
+            return None
+        daemons = sum(d.uses[c.name].reading.working_set for d in self.daemons for c in d.measurable)
+        return round(daemons + self.applications_use * sum(pod.requests()[MEMORY] for pod in self.applications))
 
     def _view(self, daemon):
         if not self.lookups_down:
@@ -286,7 +293,7 @@ class World(ModelNode):
             rules=daemon.known_rules,
             freshness=_LOOKUPS_DOWN if self.lookups_down else Freshness(),
             busy=daemon.in_flight is not None,
-            asking_for=daemon.pod.requests(patch.sizes) if isinstance(patch, Resize) and not patch.claims else {},
+            asking_for=daemon.pod.requests(patch.sizes) if isinstance(patch, Resize) else {},
             last_policy=daemon.last_policy,
         )
 
@@ -295,9 +302,7 @@ class World(ModelNode):
             case Hold():
                 return self._answer(daemon, command.request)
             case Resize():
-                daemon.record = outcomes.resize_sent(
-                    daemon.record, replace(daemon.pod, claims=daemon.claims), command, self.now
-                )
+                daemon.record = outcomes.resize_sent(daemon.record, daemon.pod, command, self.now)
             case Evict():
                 daemon.record = outcomes.eviction_sent(daemon.record)
             case _:
@@ -327,7 +332,7 @@ class World(ModelNode):
 
     def _patch(self, daemon, resize):
         pod, error, stored = (
-            replace(daemon.pod, claims=daemon.claims),
+            daemon.pod,
             self.api_error,
             self.rewrite(daemon.pod, resize.sizes),
         )

@@ -76,7 +76,11 @@ class Reporter:
 
 def is_urgent(stored: ReportSpec, spec: ReportSpec) -> bool:
     """The coordinator would act wrongly on the stored one, or a person would be misled."""
-    if _essence(stored) != _essence(spec) or not fits(stored.node.free, spec.node.free):
+    if (
+        _essence(stored) != _essence(spec)
+        or _verdict(stored) != _verdict(spec)
+        or not fits(stored.node.free, spec.node.free)
+    ):
         return True
     return any(
         not fits(old.spare, new.spare) or _figures(old).keys() != _figures(new).keys()
@@ -102,7 +106,11 @@ def _far_apart(before: int, after: int, least: int = 1) -> bool:
 
 def _figures(daemon: DaemonReport) -> dict[tuple[str, str, Resource], int]:
     """Those that move with usage."""
-    kinds = {"need": daemon.need, "recommended": {name: size.requests for name, size in daemon.recommended.items()}}
+    kinds = {
+        "need": daemon.need,
+        "usual": daemon.usual,
+        "recommended": {name: size.requests for name, size in daemon.recommended.items()},
+    }
     return {
         (kind, name, resource): amount
         for kind, by_container in kinds.items()
@@ -113,7 +121,15 @@ def _figures(daemon: DaemonReport) -> dict[tuple[str, str, Resource], int]:
 
 def _essence(spec: ReportSpec) -> ReportSpec:
     def steady(daemon: DaemonReport) -> DaemonReport:
-        return replace(daemon, used={}, need={}, pods_seen=0, recommended={}, message="", spare={})
+        return replace(
+            daemon, used={}, need={}, usual={}, reserve={}, pods_seen=0, recommended={}, message="", spare={}
+        )
 
-    node = replace(spec.node, running_pods=0, free={})
+    node = replace(spec.node, running_pods=0, free={}, reserve=None)
     return replace(spec, node=node, daemons=tuple(map(steady, spec.daemons)))
+
+
+def _verdict(spec: ReportSpec) -> tuple[bool, bool] | None:
+    """Returns whether the node's reserve is needed, and if so whether it falls short. Its figures only drift."""
+    reserve = spec.node.reserve
+    return None if reserve is None else (reserve.applications_use_memory, reserve.falls_short)

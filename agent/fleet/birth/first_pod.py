@@ -29,8 +29,10 @@ from agent.sizing.decide.autoscaler import NEW_NODE_SECONDS, reference_requests
 from agent.sizing.decide.orders import at_stated
 from agent.sizing.fit import capped, within_policy
 from agent.sizing.recommend import MIN_REQUEST
+from agent.sizing.reserve import with_reserves
 from agent.sizing.room import CRITICAL_MARGIN
 from agent.sizing.start import boosted, boosts_for
+from agent.sizing.state.template import authored_requests
 
 
 def is_new(node: Node, now: float) -> bool:
@@ -54,11 +56,11 @@ class FirstPod:
             if other != pod.workload and other not in site.present
         }
         self._pods = site.pods + len(self._awaited) + 1
-        self._predicted = _predicted(policy, pod.spec_sizes, site.node, self._pods)
+        self._predicted = _predicted(policy, pod, site.node, self._pods)
 
     def requests(self) -> Requests:
         """Returns the requests that a rule or an autoscaler's reference calls for. Others stay the template's."""
-        requests = _first_requests(self._policy, self.pod.spec_sizes, self._site.node, self._pods, self._now)
+        requests = _first_requests(self._policy, self.pod, self._site.node, self._pods, self._now)
         least = MIN_REQUEST if self.pod.qos() == QoS.BEST_EFFORT else {}
         return {name: least | amounts for name, amounts in requests.items()}
 
@@ -115,7 +117,7 @@ class FirstPod:
         for other, daemon_set in self._awaited.items():
             if isinstance(theirs := self.fleet.policy_on(other, node), Policy):
                 sizes = daemon_set.template
-                growth = _growth(_first_requests(theirs, sizes, node, self._pods, self._now), sizes, theirs)
+                growth = _growth(_first_requests(theirs, daemon_set.pod, node, self._pods, self._now), sizes, theirs)
                 yield total([growth, _boost(daemon_set.pod, theirs, node)])
 
 
@@ -125,19 +127,18 @@ def ruled_requests(rules: Mapping[Resource, SizeRule | None], shape: NodeShape) 
     return {r: max(round_up(amount, STEP[r]), MIN_REQUEST[r]) for r, amount in predicted.items() if amount}
 
 
-def _predicted(policy: Policy, template: Sizes, node: Node, pods: int) -> Requests:
-    """A node whose kubelet has not reported yet has no shape to go by."""
-    shape = NodeShape.of(node, pods, policy.group_label)
-    predicted: Requests = {}
-    for name, size in template.items():
-        ruled = ruled_requests({r: policy.rule_for(name, r) for r in RESOURCES}, shape) if shape.cores else {}
-        predicted[name] = _unless_shrinking_is_stopped(ruled, size, policy)
-    return predicted
+def _predicted(policy: Policy, pod: Pod, node: Node, pods: int) -> Requests:
+    """Returns the rules' needs with their reserve. A node whose kubelet has not reported yet has no shape to go by."""
+    shape, template = NodeShape.of(node, pods, policy.group_label), pod.spec_sizes
+    rules = {name: {r: policy.rule_for(name, r) for r in RESOURCES} for name in template}
+    needs = {name: ruled_requests(each, shape) if shape.cores else {} for name, each in rules.items()}
+    requests = with_reserves(needs, policy, template, authored_requests(pod))
+    return {name: _unless_shrinking_is_stopped(requests[name], size, policy) for name, size in template.items()}
 
 
-def _first_requests(policy: Policy, template: Sizes, node: Node, pods: int, now: float) -> Requests:
+def _first_requests(policy: Policy, pod: Pod, node: Node, pods: int, now: float) -> Requests:
     """On a bought node the pod may be the next sample, so it aims for the reference."""
-    requests = _predicted(policy, template, node, pods)
+    requests, template = _predicted(policy, pod, node, pods), pod.spec_sizes
     if is_bought(node, policy, now):
         for name, reference in reference_requests(policy, template).items():
             requests[name] |= _unless_shrinking_is_stopped(reference, template[name], policy)

@@ -16,11 +16,12 @@ from agent.kube.decoding import (
     decode,
     read_amounts,
     shared_amounts,
+    shared_by_container,
     shared_names,
     shared_sizes,
 )
 from agent.model.node import Node, Taint, TaintedNode
-from agent.model.quantity import Amounts, parse_number
+from agent.model.quantity import parse_number
 from agent.model.report import (
     REPORT_FORMAT,
     DaemonReport,
@@ -44,7 +45,6 @@ _OLDEST_SUPPORTED = (1, 33)
 """This stands in for a version that cannot be read. To take that kubelet for older would have its pods evicted."""
 
 MAX_REPORT_BYTES = 2**20
-_NO_START: dict[str, Amounts] = {}
 
 
 class _NodeSpec(Shape, frozen=True):
@@ -203,7 +203,9 @@ def _compact(daemon: DaemonReport) -> DaemonReport:
         requested=shared_sizes(daemon.requested),
         applied=shared_sizes(daemon.applied),
         birth=shared_sizes(daemon.birth),
-        start={name: shared_amounts(limits) for name, limits in daemon.start.items()} or _NO_START,
+        start=shared_by_container(daemon.start),
+        usual=shared_by_container(daemon.usual),
+        reserve=shared_by_container(daemon.reserve),
         held=shared_amounts(daemon.held),
         spare=shared_amounts(daemon.spare),
     )

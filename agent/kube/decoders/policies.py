@@ -107,6 +107,7 @@ class _ContainerPolicy(Shape, frozen=True):
     controlled_resources: tuple[str, ...] | None = None
     controlled_values: Literal["RequestsAndLimits", "RequestsOnly"] = "RequestsAndLimits"
     allow_limits_below_template: bool = False
+    reserve_percent: Annotated[int, Meta(ge=0, le=100)] = DEFAULT_CONTAINER_POLICY.reserve_percent
     oom_bump_up_ratio: Quantity = DEFAULT_CONTAINER_POLICY.oom_bump_up_ratio
     oom_min_bump_up: Quantity = DEFAULT_CONTAINER_POLICY.oom_min_bump_up
     size_rule: dict[Resource, _SizeRule] = {}
@@ -307,6 +308,7 @@ def _container_policy(given: _ContainerPolicy, path: str) -> ContainerPolicy:
         max_allowed=max_allowed,
         max_limit=max_limit,
         allow_limits_below_template=given.allow_limits_below_template,
+        reserve_percent=given.reserve_percent,
         oom_bump_up_ratio=ratio,
         oom_min_bump_up=parse_quantity(MEMORY, given.oom_min_bump_up),
         size_rules=_size_rules(given.size_rule, f"{path}.sizeRule"),

@@ -11,7 +11,7 @@ from agent.fleet.history.day import PodTraits
 from agent.model.decision import Resize
 from agent.model.node import Host, Node
 from agent.model.pod import SYSTEM_CRITICAL_PRIORITY, Container, Pod, Role, Workload
-from agent.model.policy import FleetStatus, Policy
+from agent.model.policy import ContainerPolicy, FleetStatus, Policy
 from agent.model.quantity import CPU, MEMORY, RESOURCES, Amounts, Resource, excess
 from agent.model.report import DaemonReport
 from agent.model.sample import KernelLimits, Memory, Sample
@@ -32,7 +32,8 @@ _HOST = Host()
 
 _NAME = "replay"
 _WORKLOAD = Workload(_NAME, _NAME)
-_POLICY = Policy(namespace=_NAME, name=_NAME, target=_WORKLOAD)
+_POLICY = Policy(namespace=_NAME, name=_NAME, target=_WORKLOAD, containers={"*": ContainerPolicy(reserve_percent=0)})
+"""A trace has no templates, and so no headroom to keep in reserve."""
 _TIGHT_POLICY = replace(_POLICY, fleet=FleetStatus(tight=RESOURCES))
 # No baseline is held back by a full node, so daemonfit is not either.
 _NODE = Node(name=_NAME, allocatable=BOUNDLESS)
@@ -213,5 +214,5 @@ class ReplayedDaemon:
     def _decide(self) -> Step:
         taken = self._ideal.step(self._now)
         self.resizes += isinstance(taken.decision, Resize)
-        self._respite = respite_after(taken, self._ideal.sizes, self.template, self._now)
+        self._respite = respite_after(taken, self._ideal.sizes, self.template, self._ideal.policy, self._now)
         return taken

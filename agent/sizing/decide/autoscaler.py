@@ -8,8 +8,8 @@ from agent.model.policy import Autoscaler, Policy
 from agent.model.quantity import RESOURCES, Amounts, Resource
 from agent.model.reason import Reason
 from agent.model.size import Sizes
-from agent.sizing.decide.claim import is_short
 from agent.sizing.recommend import MIN_REQUEST, Advice, request_floor, standing_request
+from agent.sizing.reserve import with_reserves
 from agent.sizing.situation import Situation
 
 NEWCOMER_SECONDS = 30
@@ -17,7 +17,7 @@ NEWCOMER_SECONDS = 30
 
 
 def reference_requests(policy: Policy, template: Sizes) -> dict[str, Amounts]:
-    learned = policy.fleet.reference if policy.learned_reference else {}
+    learned = with_reserves(policy.fleet.reference, policy, template, {}) if policy.learned_reference else {}
     return {name: size.requests | learned.get(name, {}) for name, size in template.items()}
 
 
@@ -106,7 +106,7 @@ def _can_wait(situation: Situation) -> bool:
     """Pods may never stop arriving on an older node, so only headroom waits for them."""
     if situation.sampled or situation.node_short_of_memory:
         return False
-    return not any(is_short(situation, each.name, r) for each in situation.pod.sized_containers for r in RESOURCES)
+    return not any(_is_short(situation, each.name, r) for each in situation.pod.sized_containers for r in RESOURCES)
 
 
 def _is_closed(situation: Situation) -> bool:
@@ -115,3 +115,12 @@ def _is_closed(situation: Situation) -> bool:
     if any(situation.empty or key in START_UP_TAINTS or key.startswith(START_UP_PREFIXES) for key in node.taints):
         return True
     return _POOL_LABEL in node.labels and _INITIALIZED_LABEL not in node.labels
+
+
+def _is_short(situation: Situation, name: str, resource: Resource) -> bool:
+    """Says whether a container lacks what it uses, or what a person asked for, and not only headroom."""
+    short_at = situation.record.containers[name].short_at.get(resource)
+    lately = short_at is not None and situation.now - short_at < situation.settings.warmup
+    least = situation.container_policy(name).min_allowed.get(resource, 0)
+    asked = max(least, standing_request(situation, name, resource).amount)
+    return lately or asked > situation.pod.sizes_in_force[name].requests.get(resource, 0)

@@ -8,15 +8,14 @@ from agent.model.quantity import MEMORY
 from agent.model.reason import ROUTINE, Reason
 from agent.model.size import Change, Sizes, describe_changes
 from agent.sizing.decide.autoscaler import held_for_autoscaler, is_sampled
-from agent.sizing.decide.claim import keep_claim, withdraw
 from agent.sizing.decide.eviction import meets_requirements
 from agent.sizing.decide.explain import why_unchanged
-from agent.sizing.decide.rescue import climbs_unreported, is_climbing, rescue
+from agent.sizing.decide.rescue import climbs_unreported, is_climbing, lower_raised_limits, rescue
 from agent.sizing.decide.resizer import NOT_RUNNING, Plan, Resizer, Standpoint, unless_backing_off
 from agent.sizing.decide.start import end_boost
 from agent.sizing.fit import Cap, Fitted, Frame, fit
 from agent.sizing.frames import in_place_frame
-from agent.sizing.progress import Progress, is_live, taken_back
+from agent.sizing.progress import Progress, is_live
 from agent.sizing.recommend import RAISED_RULE, START_RULE, UNDONE_RULE, WAITING_RULE
 from agent.sizing.situation import Situation
 from agent.sizing.state.record import Attempt
@@ -48,8 +47,6 @@ class _Follower:
     def decide(self) -> tuple[Decision, tuple[Cap, ...]]:
         """Returns the decision, and the caps that it met."""
         situation, pod, at, caps = self.situation, self.situation.pod, self.at, self.resizer.birth.caps
-        if pod.claims and not self.policy.mode.resizes:
-            return withdraw(situation, f"updateMode is {self.policy.mode}"), caps
         unboost = end_boost(situation, self.policy)
         if unboost and not self.policy.mode.resizes:
             return unboost, caps
@@ -63,29 +60,18 @@ class _Follower:
             return raise_limit, rescue_caps
         if not live:
             return NOT_RUNNING, caps
-        if situation.making_way and (pod.claims or self._lost_a_race_for_room):
-            return withdraw(situation, "another daemon's next pod comes first, or the agent is stopping"), caps
         if unboost:
             return unboost, caps
-        settled = at.progress == Progress.DONE or pod.claims
-        if not settled and (unfinished := self.resizer.finish(self.policy)):
+        if at.progress != Progress.DONE and (unfinished := self.resizer.finish(self.policy)):
             return unless_backing_off(situation, unfinished), caps
+        if lower := lower_raised_limits(situation, self.policy, at.progress, at.obstacle):
+            return unless_backing_off(situation, lower), caps
         room = self.resizer.room()
         frame = in_place_frame(situation, room, at.obstacle)
         as_at_birth = (frame, self.goal) == (self.resizer.birth_frame, self.resizer.wanted)
         fitted = self.resizer.birth if as_at_birth else fit(self.goal, frame)
         caps = (*rescue_caps, *fitted.caps)
-        decision = self._change(room, fitted, caps)
-        if settled and isinstance(decision, Hold) and not decision.request:
-            decision = keep_claim(situation, decision, self.goal, frame)
-        return decision, caps
-
-    @property
-    def _lost_a_race_for_room(self) -> bool:
-        """A resize that is deferred by chance takes the next free room just as a claim does."""
-        sent, pod = self.situation.record.resize, self.situation.pod
-        waits = self.at.progress == Progress.DEFERRED and sent is not None and sent.after == pod.spec_sizes
-        return waits and not self.policy.allow_displacement and taken_back(pod, self.situation.node) != pod.spec_sizes
+        return self._change(room, fitted, caps), caps
 
     def _change(self, room: Frame, fitted: Fitted, caps: tuple[Cap, ...]) -> Decision:
         situation, policy, disruptions = self.situation, self.policy, self.resizer.disruptions
@@ -112,7 +98,7 @@ class _Follower:
 
     def _resize(self, fitted: Fitted, moves: list[Change]) -> Decision:
         situation, record, now = self.situation, self.situation.record, self.situation.now
-        message = describe_changes(self.at.current if situation.pod.claims else situation.pod.spec_sizes, fitted.sizes)
+        message = describe_changes(situation.pod.spec_sizes, fitted.sizes)
         if backoff := record.backing_off(Attempt.RESIZE, now):
             return Hold(backoff.reason, backoff.message)
         requests_move = any(change.kind == "request" for change in moves)

@@ -7,9 +7,9 @@ from agent.model.decision import Hold, Resize
 from agent.model.policy import Policy, applying
 from agent.model.reason import Reason, Trait, reasons
 from agent.sizing.decide.by_usage import plan_by_usage
-from agent.sizing.decide.claim import LEFT_ALONE, withdraw
 from agent.sizing.decide.orders import HANDS_OFF_POLICY, back_to, held_by, plan_for, with_stated
-from agent.sizing.decide.resizer import Plan, Standpoint, standpoint_of
+from agent.sizing.decide.resizer import Plan, Standpoint, standpoint_of, unless_backing_off
+from agent.sizing.decide.setback import is_own_resize, take_back
 from agent.sizing.decide.start import end_boost, naming_a_failed_start
 from agent.sizing.outcomes import is_urgent
 from agent.sizing.progress import Progress
@@ -21,14 +21,19 @@ RELEASE_SECONDS = 10
 
 
 def decide(situation: Situation) -> Plan:
-    plan = _plan(situation)
-    if isinstance(plan.decision, Hold):
-        return replace(plan, decision=naming_a_failed_start(situation, plan.decision))
-    return plan
+    at = standpoint_of(situation)
+    plan = _plan(situation, at)
+    if not isinstance(plan.decision, Hold):
+        return plan
+    # Nothing of daemonfit's waits for room, whatever has become of the policy, and even in a pause.
+    waits = at.setback is not None and at.setback.reason == Reason.DEFERRED and is_own_resize(situation)
+    if waits and at.setback and (undo := take_back(situation, at.setback)):
+        return replace(plan, decision=unless_backing_off(situation, undo))
+    return replace(plan, decision=naming_a_failed_start(situation, plan.decision))
 
 
-def _plan(situation: Situation) -> Plan:
-    pod, directive, at = situation.pod, situation.directive, standpoint_of(situation)
+def _plan(situation: Situation, at: Standpoint) -> Plan:
+    pod, directive = situation.pod, situation.directive
     policy = applying(situation.policy, situation.rival, situation.node)
     unmeasurable = why_unmeasurable(situation)
     if directive.pin and isinstance(policy, Hold):
@@ -44,8 +49,6 @@ def _plan(situation: Situation) -> Plan:
     # Whatever is decided below, the report goes on saying what usage calls for.
     hands_off = policy if isinstance(policy, Hold) else None
     plan = _hands_off(situation, at, policy) if isinstance(policy, Hold) else plan_by_usage(situation, at, policy)
-    if pod.claims and (hands_off or directive.pause):
-        return replace(plan, decision=withdraw(situation, LEFT_ALONE))
     if _is_to_be_restored(situation, hands_off):
         target = back_to(situation.template, "the pod has its template's size; requests that it was given stay")
         decision = plan_for(situation, at, target).decision
@@ -64,9 +67,9 @@ def _hands_off(situation: Situation, at: Standpoint, hold: Hold) -> Plan:
 
 
 def _after_a_pin(situation: Situation, at: Standpoint, plan: Plan, hands_off: Hold | None) -> Plan:
-    """Restores the values that a pin took the place of. A rescue, and the end of a claim, come first."""
+    """Restores the values that a pin took the place of. A rescue comes first."""
     pod = situation.pod
-    if pod.claims or (isinstance(plan.decision, Resize) and is_urgent(plan.decision)):
+    if isinstance(plan.decision, Resize) and is_urgent(plan.decision):
         return plan
     earlier = with_stated(pod.spec_sizes, situation.record.unpinned)
     target = back_to(earlier, "the pod has its earlier size")
@@ -92,5 +95,4 @@ def _is_to_be_restored(situation: Situation, hands_off: Hold | None) -> bool:
 
 def _is_ours(situation: Situation) -> bool:
     """Says whether daemonfit was the last to size the pod, at its birth or since."""
-    sent, pod = situation.record.resize, situation.pod
-    return sent.after == pod.spec_sizes if sent else pod.generation <= 1
+    return is_own_resize(situation) if situation.record.resize else situation.pod.generation <= 1

@@ -7,7 +7,7 @@ from agent.model.decision import Decision, Evict, Hold, Resize
 from agent.model.node import Node
 from agent.model.pod import Pod, QoS
 from agent.model.policy import EvictionRequirement, Policy
-from agent.model.quantity import CPU, DAY, MEMORY, MI, WEEK, Amounts
+from agent.model.quantity import CPU, DAY, MEMORY, MI, WEEK, Amounts, Resource
 from agent.model.reason import Reason, Trait, reasons
 from agent.model.report import Disruption, DisruptionRequest, Grant, Refusal
 from agent.model.size import Change, Sizes, changes, describe_changes, increases, is_near
@@ -17,7 +17,7 @@ from agent.sizing.decide.start import why_start_fails
 from agent.sizing.fit import Cap, Fitted, Frame, fit
 from agent.sizing.frames import birth_frame, in_place_frame
 from agent.sizing.progress import stale_resource
-from agent.sizing.recommend import learned_start_limits, matters
+from agent.sizing.recommend import Advice, learned_start_limits, matters
 from agent.sizing.situation import Situation
 from agent.sizing.start import able_to_start
 from agent.sizing.state.pod_state import AwaitingGrant
@@ -163,6 +163,7 @@ class Disruptions(Struct, frozen=True):
     birth_frame: Frame
     setback: Setback | None
     obstacle: Obstacle | None
+    advice: dict[str, dict[Resource, Advice]]
 
     def for_what_is_blocked(self, room: Frame, in_place: Fitted) -> Decision | None:
         """For what is wanted, allowed and has room, but cannot be had by a plain resize."""
@@ -224,7 +225,15 @@ class Disruptions(Struct, frozen=True):
         return hold_for(self.situation, cap)
 
     def _gains(self, sizes: Sizes) -> list[Change]:
-        return [change for change in changes(self.current, sizes) if is_worth_a_restart(self.situation, change)]
+        worthwhile = (change for change in changes(self.current, sizes) if is_worth_a_restart(self.situation, change))
+        return [change for change in worthwhile if not self._only_adds_reserve(change)]
+
+    def _only_adds_reserve(self, change: Change) -> bool:
+        """A daemon that has all that it needs is not restarted for a burst that may never come."""
+        advice = self.advice[change.container][change.resource]
+        if self.situation.directive.pin or not (advice.target and advice.reserve):
+            return False
+        return advice.target - advice.reserve <= change.before < change.after <= advice.target
 
     def ask(self, cause: Hold, sizes: Sizes, frame: Frame, action: Disruption = Disruption.EVICT) -> Decision:
         request, asking = DisruptionRequest(action, sizes), self.situation.record.state.within(AwaitingGrant)

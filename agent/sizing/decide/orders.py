@@ -17,9 +17,8 @@ from agent.model.policy import ContainerPolicy, Policy, UpdateMode
 from agent.model.quantity import CPU, MEMORY, RESOURCES, Resource
 from agent.model.reason import Reason, Trait, reasons
 from agent.model.size import Change, Size, Sizes, changes, describe_changes, increases, with_values
-from agent.sizing.decide.claim import LEFT_ALONE, withdraw
 from agent.sizing.decide.explain import hold_for, significant, why_unchanged
-from agent.sizing.decide.rescue import climbs_unreported, rescue
+from agent.sizing.decide.rescue import climbs_unreported, lower_raised_limits, rescue
 from agent.sizing.decide.resizer import NOT_RUNNING, Plan, Resizer, Standpoint, unless_backing_off
 from agent.sizing.decide.start import end_boost
 from agent.sizing.fit import Bound, Cap, Fitted, Slot, fit
@@ -94,11 +93,11 @@ def _go_to(resizer: Resizer, target: Target) -> tuple[Decision, tuple[Cap, ...]]
         raise_limit, caps = rescue(situation, target.rescuing, at.progress, at.obstacle)
         if raise_limit:
             return raise_limit, caps
-    if pod.claims:
-        return withdraw(situation, LEFT_ALONE), caps
     if not live:
         waiting = NOT_RUNNING if target.rescuing else Hold(Reason.RESIZING, "waiting for the pod to run")
         return waiting if target.stated else target.arrived, caps
+    if target.rescuing and (lower := lower_raised_limits(situation, target.rescuing, at.progress, at.obstacle)):
+        return _send(situation, target, lower), caps
     boosting = situation.policy or target.rescuing
     if target.rescuing and boosting and not situation.directive.pause and (unboost := end_boost(situation, boosting)):
         return unboost, caps
@@ -110,7 +109,7 @@ def _go_to(resizer: Resizer, target: Target) -> tuple[Decision, tuple[Cap, ...]]
     if not target.stated:
         return done, caps
 
-    room = resizer.room()
+    room = resizer.room(ordered=True)
     frame = in_place_frame(situation, room, at.obstacle)
     if not target.rescuing:
         frame = replace(frame, limit_floors=_all_or_nothing(situation, target.stated, frame.limit_floors))

@@ -1,19 +1,22 @@
-"""Raises a memory limit at once, ahead of a kill or after one. No warm-up or cooldown applies."""
+"""Raises a memory limit at once, ahead of a kill or after one, and lowers it when others need that memory.
+
+No warm-up or cooldown applies.
+"""
 
 from msgspec.structs import replace
 
 from agent.model.decision import Resize
 from agent.model.pod import Container, Pod, QoS
 from agent.model.policy import Policy
-from agent.model.quantity import MEMORY, RESOURCES
+from agent.model.quantity import MEMORY, MI, RESOURCES, round_down
 from agent.model.reason import Reason
-from agent.model.size import Sizes, changes, describe_changes
+from agent.model.size import Size, Sizes, changes, describe_changes, increases
 from agent.sizing.fit import Cap, Slot, admits_resize, fit
 from agent.sizing.frames import birth_frame, in_place_frame
 from agent.sizing.progress import Progress, applied_sizes, taken_back
 from agent.sizing.recommend import bumped, matters, runtime_ceiling
 from agent.sizing.situation import Situation
-from agent.sizing.state.record import Attempt, Obstacle
+from agent.sizing.state.record import Attempt, Obstacle, was_sized
 from agent.sizing.usage.memory import FULL_SHARE
 
 
@@ -23,15 +26,14 @@ def rescue(
     """The patch, if one is called for and possible, and what capped it."""
     pod = situation.pod
     # The kubelet admits a resize all or nothing, so a request that waits is undone in the same patch.
-    refused = progress in (Progress.DEFERRED, Progress.INFEASIBLE) and not pod.claims
-    blocked = refused or pod.claims
-    before = applied_sizes(pod) if blocked else pod.spec_sizes
+    refused = progress in (Progress.DEFERRED, Progress.INFEASIBLE)
+    before = applied_sizes(pod) if refused else pod.spec_sizes
     needs = {each.name: _limit_needed(situation, each) for each in pod.sized_containers if not pod.has_completed(each)}
     short = {name: need for name, need in needs.items() if 0 < before[name].limits.get(MEMORY, 0) < need[0]}
     if not short or situation.record.backing_off(Attempt.RESCUE, situation.now):
         return None, ()
 
-    base = taken_back(pod, situation.node) if blocked else before
+    base = taken_back(pod, situation.node) if refused else before
     wanted = base | {name: base[name].replacing(MEMORY, None, limit) for name, (limit, _) in short.items()}
     frame = in_place_frame(situation, birth_frame(situation, policy, base), _in_the_way(pod, obstacle))
     bystanders = {Slot(name, r): Reason.RESCUE for name in base for r in RESOURCES if name not in short or r != MEMORY}
@@ -52,6 +54,33 @@ def rescue(
     why = "killed for lack of memory" if killed else "memory is about to reach its limit"
     message = f"{why}: {describe_changes(pod.spec_sizes, fitted.sizes)}"
     return Resize(Reason.OOM_KILLED if killed else Reason.RESCUE, message, fitted.sizes), caps
+
+
+def lower_raised_limits(
+    situation: Situation, policy: Policy, progress: Progress, obstacle: Obstacle | None
+) -> Resize | None:
+    """Takes back what a limit has above the template's, as far as the node no longer has that memory for it."""
+    pod, record, before = situation.pod, situation.record, situation.pod.spec_sizes
+    if progress != Progress.DONE or policy.allow_displacement or not (policy.mode.resizes and was_sized(pod, record)):
+        return None
+    wanted: Sizes = {}
+    for name, most in situation.room.may_stay_at.items():
+        # A limit that a person has raised is theirs to answer for.
+        stated = (situation.template.get(name, before[name]), record.raised_by_others.get(name, Size()))
+        limit = max(round_down(most, MI), *(size.limits.get(MEMORY, 0) for size in stated))
+        if limit < before[name].limits.get(MEMORY, 0):
+            wanted[name] = before[name].replacing(MEMORY, None, limit)
+    if not wanted:
+        return None
+    frame = in_place_frame(situation, birth_frame(situation, policy, before), obstacle)
+    rest = {
+        Slot(name, r): Reason.LIMIT_LOWERED for name in before for r in RESOURCES if name not in wanted or r != MEMORY
+    }
+    sizes = fit(before | wanted, replace(frame, pinned=frame.pinned | rest, limits_only=True)).sizes
+    moves = list(changes(before, sizes))
+    if increases(before, sizes) or not any(map(matters, moves)) or not admits_resize(situation.rules, pod, sizes):
+        return None
+    return Resize(Reason.LIMIT_LOWERED, f"other pods now need that memory: {describe_changes(before, sizes)}", sizes)
 
 
 def is_climbing(situation: Situation, name: str) -> bool:

@@ -7,11 +7,10 @@ from msgspec.structs import replace
 
 from agent.model.decision import Decision, Hold, Resize
 from agent.model.policy import Policy
-from agent.model.quantity import MEMORY, RESOURCES, Amounts, Resource, larger
+from agent.model.quantity import MEMORY, RESOURCES, Amounts, Resource
 from agent.model.reason import Reason
 from agent.model.size import Change, Size, Sizes, changes, describe_changes, increases
 from agent.sizing.decide.autoscaler import awaits_first_pods, is_landing
-from agent.sizing.decide.claim import entitlement
 from agent.sizing.decide.eviction import Disruptions, pod_cgroup_is_worth_a_restart
 from agent.sizing.decide.explain import significant
 from agent.sizing.decide.setback import MAX_NUDGES, Setback, find_setback, nudge, nudges, standing_obstacle, take_back
@@ -20,7 +19,7 @@ from agent.sizing.fit import Cap, Frame, fit
 from agent.sizing.frames import birth_frame, in_place_frame
 from agent.sizing.outcomes import attempt_of
 from agent.sizing.progress import Progress, applied_sizes, progress_of, taken_back
-from agent.sizing.recommend import Advice, advise, matters
+from agent.sizing.recommend import Advice, advise_pod, matters
 from agent.sizing.situation import Situation
 from agent.sizing.start import without_boost
 from agent.sizing.state.record import Obstacle
@@ -71,11 +70,9 @@ def standpoint_of(situation: Situation) -> Standpoint:
     # A size that is merely unconfirmed may well be in the kernel, so the next one starts from it.
     stands = progress == Progress.DONE or (setback is not None and setback.reason == Reason.UNVERIFIED)
     current = pod.spec_sizes if stands else applied_sizes(pod)
-    advice = {
-        container.name: {r: advise(situation, container, current[container.name], r) for r in RESOURCES}
-        for container in pod.sized_containers
-    }
-    return Standpoint(progress, setback, standing_obstacle(situation, progress, setback), current, advice)
+    return Standpoint(
+        progress, setback, standing_obstacle(situation, progress, setback), current, advise_pod(situation, current)
+    )
 
 
 class Resizer:
@@ -86,7 +83,15 @@ class Resizer:
         self.birth_frame = birth_frame(situation, policy, at.current)
         self.birth = fit(wanted, self.birth_frame)
         self.disruptions = Disruptions(
-            situation, policy, at.current, wanted, self.birth.sizes, self.birth_frame, at.setback, at.obstacle
+            situation,
+            policy,
+            at.current,
+            wanted,
+            self.birth.sizes,
+            self.birth_frame,
+            at.setback,
+            at.obstacle,
+            at.advice,
         )
 
     def finish(self, repairing: Policy | None) -> Decision | None:
@@ -112,7 +117,7 @@ class Resizer:
             return Hold(Reason.DEFERRED, f"waiting for room for {waiting}")
         return Hold(Reason.RESIZING, "waiting for the kubelet and the kernel to confirm the size")
 
-    def room(self) -> Frame:
+    def room(self, *, ordered: bool = False) -> Frame:
         """Returns the bounds and the room of the next patch, before what only a running pod is held to."""
         situation, policy, current = self.situation, self.policy, self.at.current
         # What could not be taken back stays in the spec. A patch on top of it would wait too, and a rescue undo it.
@@ -120,11 +125,11 @@ class Resizer:
         room = birth_frame(situation, policy, base, displace=policy.allow_displacement and not self.was_deferred)
         if is_landing(situation, policy):
             return replace(room, budget=dict.fromkeys(RESOURCES, 0), budget_reason=Reason.SCHEDULING_BUSY)
-        if policy.allow_displacement or not any((fresh := situation.room.fresh).values()):
+        if policy.allow_displacement or ordered or not any((fresh := situation.room.fresh).values()):
             return room
-        # Only for room that was its own does a pod race the scheduler.
-        own = larger(entitlement(situation), situation.pod.reserved())
-        return replace(room, budget={r: min(most, max(most - fresh[r], own[r])) for r, most in room.budget.items()})
+        # Room that has only just come free is left to the scheduler, which may be binding a pod to it.
+        held = situation.pod.reserved()
+        return replace(room, budget={r: min(most, max(most - fresh[r], held[r])) for r, most in room.budget.items()})
 
     @property
     def was_deferred(self) -> bool:
@@ -153,7 +158,7 @@ class Resizer:
             birth = fit(self.wanted, self.room()).sizes
         if isinstance(decision, Hold):
             birth = decision.request.sizes if decision.request else birth
-        elif not (isinstance(decision, Resize) and (decision.takes_back or decision.claims or detours)):
+        elif not (isinstance(decision, Resize) and (decision.takes_back or detours)):
             birth = decision.sizes
         birth = {} if situation.outgoing else without_boost(birth, situation.record.unboosted)
         start = start_requests(situation, birth, self.birth_frame)

@@ -55,18 +55,21 @@ def nudges(situation: Situation) -> int:
 
 
 def find_setback(situation: Situation, progress: Progress) -> Setback | None:
-    if progress == Progress.DONE or situation.pod.claims:
+    if progress == Progress.DONE:
         return None
     pod, timeout, sent = situation.pod, situation.settings.resize_timeout, situation.record.resize
     condition = pod.resize_pending or pod.resize_in_progress
     said = f" ({condition.message})" if condition and condition.message else ""
     since_patch = situation.now - sent.time if sent else math.inf
 
+    # On 1.33 a condition does not name its patch, so it may be about the request that a rescue has just undone.
+    after_rescue = sent and sent.reason in reasons(Trait.RESCUE) and since_patch < KUBELET_SECONDS
+    may_be_outdated = after_rescue and condition and condition.observed_generation is None
     if progress == Progress.INFEASIBLE:
-        # On 1.33 a condition does not name its patch, so it may be about the request that a rescue has just undone.
-        after_rescue = sent and sent.reason in reasons(Trait.RESCUE) and since_patch < KUBELET_SECONDS
-        undated = condition and condition.observed_generation is None
-        return None if after_rescue and undated else _infeasible(situation, said)
+        return None if may_be_outdated else _infeasible(situation, said)
+    if progress == Progress.DEFERRED and is_own_resize(situation) and not may_be_outdated:
+        message = f"the kubelet has no room for the resize{said}"
+        return _blocking(situation, Reason.DEFERRED, message, _refused_despite_room(situation))
     if progress == Progress.ERROR and any(c.kind == "limit" and c.after < c.before for c in _unapplied(pod)):
         return Setback(Reason.LIMIT_CUT_FAILED, f"the lower limit did not apply{said}")
     if progress == Progress.POD_CGROUP_STALE:
@@ -83,6 +86,12 @@ def find_setback(situation: Situation, progress: Progress) -> Setback | None:
         message = f"a higher limit has not reached the kernel in {timeout:.0f} s{said}"
         return _blocking(situation, Reason.STUCK, message, unapplied_resources(pod) or RESOURCES)
     return Setback(Reason.UNVERIFIED, f"status and kernel do not confirm the size after {timeout:.0f} s{said}")
+
+
+def is_own_resize(situation: Situation) -> bool:
+    """Says whether the pod's spec is the last one that daemonfit sent."""
+    sent = situation.record.resize
+    return sent is not None and sent.after == situation.pod.spec_sizes
 
 
 def _infeasible(situation: Situation, said: str) -> Setback:
@@ -132,7 +141,7 @@ def standing_obstacle(situation: Situation, progress: Progress, setback: Setback
 
 
 def take_back(situation: Situation, setback: Setback) -> Resize | None:
-    """A request that waits blocks scheduling and every later resize, so only a claim is left standing."""
+    """A request that waits blocks scheduling and every later resize, so none is left standing."""
     pod = situation.pod
     sizes = taken_back(pod, situation.node)
     if setback.reason in reasons(Trait.LEFT_IN_PLACE) or sizes == pod.spec_sizes:

@@ -40,7 +40,7 @@ def start_requests(situation: Situation, birth: Sizes, frame: Frame) -> Amounts:
     able = able_to_start(pod, birth, situation.template, learned_start_limits(situation), policy)
     if (sizes := boosted(able, boosts_for(pod, policy, situation.node))) == birth:
         return {}
-    share = frame.allowance.entitled if frame.allowance else frame.budget
+    share = frame.share.entitled if frame.share else frame.budget
     return {r: min(amount, frame.budget[r], share[r]) for r, amount in pod.requests(sizes).items()}
 
 

@@ -27,12 +27,10 @@ class SentResize(Struct, frozen=True):
     undoes: bool = False
     restarts: bool = False
     verified: bool = False
-    claims: bool = False
 
     @classmethod
     def of(cls, resize: Resize, pod: Pod, now: float) -> Self:
-        before = pod.sizes_in_force if pod.claims else pod.spec_sizes
-        return cls(resize.reason, before, resize.sizes, now, resize.takes_back, resize.restarts, claims=resize.claims)
+        return cls(resize.reason, pod.spec_sizes, resize.sizes, now, resize.takes_back, resize.restarts)
 
 
 class PodState(Struct, frozen=True):
@@ -71,10 +69,6 @@ class PodState(Struct, frozen=True):
 
     def size_confirmed(self) -> "PodState":
         return self._beneath(_Interruption, lambda _: SETTLED) if self.within(AwaitingKernel) else self
-
-    def claim_stands(self, now: float) -> "PodState":
-        """The kubelet's time to apply it runs only once there is room."""
-        return self._beneath(_Interruption, lambda _: Claiming(now))
 
     def grant_asked(self, request: DisruptionRequest, now: float) -> "PodState":
         def ask(state: PodState) -> PodState:
@@ -127,10 +121,6 @@ class Restoring(AwaitingKernel, frozen=True):
     """The spec is the template's again."""
 
 
-class Claiming(AwaitingKernel, frozen=True):
-    """The spec asks for room that is not free, and gets it ahead of Pending pods."""
-
-
 class _Interruption(PodState, frozen=True):
     before: PodState
 
@@ -171,6 +161,4 @@ SETTLED = Settled()
 
 
 def awaiting(patch: SentResize) -> type[AwaitingKernel]:
-    if patch.claims:
-        return Claiming
     return TakenBack if patch.undoes else Restoring if patch.reason == Reason.RESTORE else AwaitingKernel

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from agent.model.pod import TEMPLATE_ANNOTATION, Container, Pod
@@ -74,8 +74,8 @@ class RecordFields(Struct, omit_defaults=True):
     template: Sizes | None = None
     earlier_template: Sizes | None = None
     """Of the last revision, until this one has warmed up."""
-    most_held: Amounts = {}
-    """The largest requests that a pod of this revision has run with."""
+    last_held: Amounts = field(default={}, name="most_held")
+    """The requests of its last pod, which are kept for a moment for the next."""
     seen_at: float = 0
     """When its pod was last on the node."""
     disrupted_at: float | None = None
@@ -85,6 +85,8 @@ class RecordFields(Struct, omit_defaults=True):
     """The highest of those lately: the load that the history reflects."""
     crowded_at: dict[Resource, float] = {}
     """When the node was last nearly full."""
+    memory_used_at: float | None = None
+    """When the node's applications were last seen to use the memory that they request."""
     rescues: int = 0
     failed_after_shrink_at: float | None = None
     undone: Sizes = {}
@@ -149,6 +151,7 @@ class DaemonRecord(RecordFields):
         self.state, self.disrupted_at = self.state.clock_set(seconds), later(self.disrupted_at)
         self.governed_at, self.failed_after_shrink_at = later(self.governed_at), later(self.failed_after_shrink_at)
         self.boost_ended_at, self.raised_at = later(self.boost_ended_at), later(self.raised_at)
+        self.memory_used_at = later(self.memory_used_at)
         self.backoffs = {attempt: replace(b, until=b.until + seconds) for attempt, b in self.backoffs.items()}
         self.resize = self.resize and replace(self.resize, time=self.resize.time + seconds)
         self.obstacle = self.obstacle and replace(self.obstacle, time=self.obstacle.time + seconds)
@@ -190,7 +193,7 @@ def _change_to(record: DaemonRecord, pod: Pod, now: float) -> None:
     record.containers = {c.name: record.containers.get(c.name) or ContainerHistory() for c in pod.sized_containers}
     if pod.revision != record.revision:
         record.revision, record.failed_after_shrink_at = pod.revision, None
-        record.earlier_template, record.most_held = record.earlier_template or record.template, {}
+        record.earlier_template = record.earlier_template or record.template
         record.undone = {}
         for history in record.containers.values():
             history.start_revision()

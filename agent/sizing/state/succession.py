@@ -37,7 +37,7 @@ def pair_up(known: Iterable[Pairing], pods: Iterable[Pod], now: float) -> list[P
     surging = {each.workload for each in pairings if each.outgoing}
 
     def rank(pairing: Pairing) -> tuple[bool, bool, int]:
-        """A pod that cannot start must not claim room that those which serve could use."""
+        """A pod that cannot start must not take room that those which serve could use."""
         pod = pairing.pod
         return (False, pairing.workload in surging and not _has_run(pod), -pod.priority) if pod else (True, True, 0)
 

@@ -5,7 +5,8 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from agent.model.pod import ASKED_ANNOTATION, TEMPLATE_ANNOTATION, Pod
+from agent.model.pod import ASKED_ANNOTATION, AUTHORED_ANNOTATION, TEMPLATE_ANNOTATION, Pod
+from agent.model.quantity import Amounts
 from agent.model.size import Size, Sizes, changes
 from agent.model.wire import from_wire
 
@@ -15,6 +16,11 @@ T = TypeVar("T")
 def sizes_before_birth(pod: Pod) -> Sizes:
     """Empty unless the webhook has changed them."""
     return _annotation(pod, TEMPLATE_ANNOTATION, Sizes) or {}
+
+
+def authored_requests(pod: Pod) -> dict[str, Amounts]:
+    """Returns the requests that the template had before a suggestion was committed, if it records them."""
+    return _annotation(pod, AUTHORED_ANNOTATION, dict[str, Amounts]) or {}
 
 
 class Asked(Struct, frozen=True, omit_defaults=True):

@@ -190,6 +190,13 @@ spec:
                               Lets limits, and so Guaranteed pods, shrink below the template's. Leave it off for a
                               runtime that reads its limit once, at its start.
                             type: boolean
+                          reservePercent:
+                            description: >-
+                              How much of the template's headroom is kept for bursts. The default is 50. With 0,
+                              requests follow need alone; with 100, they never go below the template's.
+                            type: integer
+                            minimum: 0
+                            maximum: 100
                           sizeRule:
                             description: How the request follows the node. It replaces the learned rule.
                             type: object

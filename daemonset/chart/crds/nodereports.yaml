@@ -70,6 +70,13 @@ spec:
                     free:
                       <<: *amounts
                       description: Room for a daemon that has no entry yet.
+                    reserve:
+                      description: What the node's daemons keep together for a burst of any one of them.
+                      type: object
+                      properties:
+                        kept: *amounts
+                        largestReturn: *amounts
+                        applicationsUseMemory: {type: boolean}
                 daemons:
                   description: An entry for each DaemonSet, which outlives its pod so that the next one can be sized. In a surge, the older pod's follows it.
                   type: array
@@ -104,6 +111,12 @@ spec:
                       need:
                         <<: *amountsByContainer
                         description: The requests that this node's own usage calls for.
+                      usual:
+                        <<: *amountsByContainer
+                        description: The memory that is needed when nothing is wrong.
+                      reserve:
+                        <<: *amountsByContainer
+                        description: The part of the recommended requests that is kept for bursts.
                       podsSeen:
                         description: The number of running pods that need goes with.
                         type: integer

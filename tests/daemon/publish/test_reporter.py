@@ -7,6 +7,7 @@ from agent.model.quantity import CPU, GI, MEMORY, MI
 from agent.model.report import DaemonReport, Disruption, DisruptionRequest, NodeFacts, ReportSpec
 from agent.model.size import Size
 from agent.sizing.entries import node_facts
+from agent.sizing.room import NodeRoom, Vacancies
 
 
 def sized(mebibytes):
@@ -57,7 +58,9 @@ def test_only_a_change_that_matters_is_written(spec, urgent, drifted):
     assert urgent or has_drifted(STORED, spec) == drifted
 
 
-@pytest.mark.parametrize(("unclaimed", "reported"), [(-5, 0), (0, 0), (1, 1), (700, 512), (1023, 512), (1024, 1024)])
-def test_free_room_is_never_overstated(unclaimed, reported):
+@pytest.mark.parametrize(("free", "reported"), [(-5, 0), (0, 0), (1, 1), (700, 512), (1023, 512), (1024, 1024)])
+def test_free_room_is_never_overstated(free, reported):
     node = Node(name="n", allocatable={CPU: 4000, MEMORY: 4 * GI})
-    assert node_facts(node, 3, {CPU: unclaimed, MEMORY: unclaimed * MI}).free == {CPU: reported, MEMORY: reported * MI}
+    room = NodeRoom(node, [], 0, 0, vacancies=Vacancies(), memory_is_used=False, spends_requested_memory=False)
+    room.free = {CPU: free, MEMORY: free * MI}
+    assert node_facts(node, 3, room).free == {CPU: reported, MEMORY: reported * MI}

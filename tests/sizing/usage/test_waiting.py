@@ -66,14 +66,14 @@ def test_waiting_brings_the_template_back_at_once_and_for_as_long_as_the_node_is
     assert request(daemon) == 50
 
 
-def test_on_a_full_node_it_claims_its_weight_and_then_keeps_half():
+def test_on_a_full_node_it_takes_its_weight_once_there_is_room_and_then_keeps_half():
     world, daemon = shrunk("500m")
     world.fill({CPU: 0})
     world.host = BUSY
     world.run(20)
-    assert (request(daemon), daemon.claims, daemon.main.requests[CPU]) == (50, True, 500)
+    assert (daemon.main.requests[CPU], daemon.decision.reason) == (50, "NoRoom")
     world.applications = []
-    world.run(10)
+    world.run(20)
     assert request(daemon) == 500
     world.host = QUIET
     world.run(DAY, every=HOUR)

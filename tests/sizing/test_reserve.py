@@ -1,0 +1,223 @@
+"""What daemons keep for bursts, each for itself and together, under default policies."""
+
+import json
+
+import pytest
+from msgspec.structs import replace
+
+from agent.model.pod import AUTHORED_ANNOTATION
+from agent.model.policy import DEFAULT_CONTAINER_POLICY, FleetStatus
+from agent.model.quantity import CPU, DAY, HOUR, MEMORY, MI, WEEK
+from agent.model.reason import Reason
+from tests.sizing import promises
+from tests.sizing.builders import CRITICAL, amounts, node, pod, policy
+from tests.sizing.model_node import Use
+from tests.sizing.world import World
+
+DEFAULT = DEFAULT_CONTAINER_POLICY.reserve_percent
+
+
+def world_of(*templates, used=20, memory="2Gi", use=None, **fields):
+    world = World(node=node(memory=memory), check=promises.check, applications_use=use)
+    rule = policy(**{"reserve_percent": DEFAULT} | fields)
+    pods = (pod(cpu="500m", memory=each, name=f"daemon-{index}") for index, each in enumerate(templates))
+    return world, [world.add(each, Use(10, used * MI), rule) for each in pods]
+
+
+def settle(world):
+    world.run(2 * HOUR, every=300)
+
+
+def application(memory, name="shop"):
+    return pod(memory=memory, name=name, workload=None)
+
+
+def request(daemon):
+    return daemon.main.requests[MEMORY] // MI
+
+
+def limit(daemon):
+    return daemon.main.limits[MEMORY] // MI
+
+
+def unrequested_by_applications(world):
+    return (world.node.allocatable[MEMORY] - sum(each.requests()[MEMORY] for each in world.applications)) // MI
+
+
+@pytest.mark.parametrize(
+    ("percent", "memory", "cpu"), [(0, 24, 11), (DEFAULT, 212, 255), (80, 325, 402), (100, 400, 500)]
+)
+def test_a_daemon_keeps_that_share_of_its_headroom(percent, memory, cpu):
+    world, (daemon,) = world_of("400Mi", reserve_percent=percent)
+    settle(world)
+    assert (request(daemon), daemon.main.requests[CPU]) == (memory, cpu)
+    kept = world.report.daemons[0].reserve.get("main", {})
+    assert (kept.get(MEMORY, 0) // MI, kept.get(CPU, 0)) == (memory - 24, cpu - 11)
+
+
+def test_what_the_busiest_nodes_need_is_no_headroom():
+    world, (daemon,) = world_of("1000Mi", used=90, fleet=FleetStatus(busiest={"main": {MEMORY: 850 * MI}}))
+    settle(world)
+    assert request(daemon) == 99 + 150 // 2
+
+
+def test_it_keeps_at_least_a_share_of_its_own_need_and_never_more_than_the_template():
+    busiest = FleetStatus(busiest={"main": {MEMORY: 1000 * MI}})
+    world, daemons = world_of("1000Mi", "120Mi", "50Mi", used=90, fleet=busiest)
+    settle(world)
+    assert list(map(request, daemons)) == [149, 120, 99]
+
+
+def test_an_incident_hardly_moves_the_usual_need():
+    world, (daemon,) = world_of("1000Mi", used=100)
+    settle(world)
+    daemon.uses["main"].memory = 900 * MI
+    world.run(600)
+    assert 100 * MI <= world.report.daemons[0].usual["main"][MEMORY] <= 103 * MI
+
+
+@pytest.mark.parametrize(
+    ("fields", "kept"), [({}, 200), ({"reserve_percent": 0}, 24), ({"allow_limits_below_template": True}, 112)]
+)
+def test_a_request_that_equals_its_limit_is_not_overcommitted(fields, kept):
+    world, (daemon,) = world_of("200Mi/200Mi", **fields)
+    settle(world)
+    assert request(daemon) == kept
+
+
+def test_the_reserve_stays_within_max_allowed_without_being_called_a_cap():
+    world, (daemon,) = world_of("400Mi", max_allowed={"memory": "100Mi"})
+    settle(world)
+    assert (request(daemon), daemon.decision.reason) == (100, Reason.RIGHT_SIZED)
+
+
+def test_a_committed_suggestion_does_not_shrink_again():
+    world, (daemon,) = world_of("212Mi")
+    daemon.pod = replace(daemon.pod, annotations={AUTHORED_ANNOTATION: json.dumps({"main": {"memory": "400Mi"}})})
+    settle(world)
+    assert request(daemon) == 212
+
+
+def test_the_next_pod_is_born_with_the_reserve():
+    world, (daemon,) = world_of("400Mi")
+    settle(world)
+    world.recreate(daemon)
+    assert request(daemon) == 212
+
+
+@pytest.mark.parametrize(("use", "kept"), [(0.97, 600), (0.4, 312), (None, 312)])
+def test_a_lone_daemon_keeps_its_template_where_applications_use_their_memory(use, kept):
+    world, (daemon,) = world_of("600Mi", use=use)
+    world.applications.append(application("1400Mi"))
+    settle(world)
+    assert request(daemon) == kept
+    assert not world.report.node.reserve.falls_short
+
+
+def test_daemons_together_keep_enough_for_any_one_to_return_and_then_rest():
+    world, daemons = world_of("600Mi", "100Mi", "100Mi", use=0.95)
+    world.applications.append(application("1000Mi"))
+    settle(world)
+    assert 600 + 2 * 20 <= sum(map(request, daemons)) <= 600 + 2 * 20 + 60
+    reserve, patches = world.report.node.reserve, sum(len(each.acts) for each in daemons)
+    assert reserve.kept[MEMORY] >= reserve.largest_return[MEMORY] == 580 * MI
+    world.run(DAY, every=600)
+    assert sum(len(each.acts) for each in daemons) == patches
+
+
+def test_the_reserve_is_topped_up_from_free_room_once_applications_show_their_use_and_given_back_after_a_week():
+    world, (daemon,) = world_of("600Mi", use=0.95)
+    settle(world)
+    assert request(daemon) == 312
+    world.applications.append(application("1000Mi"))
+    world.run(60)
+    assert request(daemon) == 600
+    world.applications_use = 0.2
+    world.run(WEEK - HOUR, every=HOUR)
+    assert request(daemon) == 600
+    world.run(2 * HOUR, every=20)
+    assert request(daemon) == 312
+
+
+def test_a_node_that_filled_before_its_reserve_could_be_topped_up_says_so():
+    world, (daemon,) = world_of("600Mi", use=0.95)
+    settle(world)
+    world.fill(amounts(memory="0"))
+    world.run(60)
+    assert (daemon.decision.reason, world.report.node.reserve.falls_short) == (Reason.NO_ROOM, True)
+
+
+def test_a_daemon_that_is_being_replaced_still_counts():
+    world, (large, small) = world_of("600Mi", "400Mi", use=0.95)
+    world.applications.append(application("900Mi"))
+    settle(world)
+    before = request(small)
+    world.other_policies.append(policy(target=large.pod.workload))
+    world.delete(large)
+    world.run(60)
+    assert request(small) == before > 212
+
+
+def test_no_pod_is_evicted_only_to_gain_a_reserve():
+    world = World(node=node(), check=promises.check, static=(CPU, MEMORY))
+    rule = policy(reserve_percent=0, allow_limits_below_template=True)
+    daemon = world.add(pod(cpu="50m/50m", memory="800Mi/800Mi"), Use(45, 100 * MI), rule)
+    world.run(3 * DAY, every=HOUR / 2)
+    assert request(daemon) < 200
+    uid, daemon.policy = daemon.pod.uid, policy(reserve_percent=DEFAULT, allow_limits_below_template=True)
+    world.run(3 * DAY, every=HOUR / 2)
+    assert daemon.pod.uid == uid
+    assert daemon.plan.birth["main"].requests[MEMORY] > 400 * MI
+
+
+def test_the_reserve_pays_for_a_rescue_on_a_full_node():
+    world, (leaky, *_) = world_of("64Mi/128Mi", "300Mi/600Mi", "300Mi/600Mi", "300Mi/600Mi", use=0.95)
+    settle(world)
+    world.fill(amounts(memory="0"))
+    world.run(60)
+    world.climb(leaky, 170 * MI, 30 * MI)
+    assert (leaky.kills, request(leaky) < 64) == (0, True)
+    assert 170 < limit(leaky) <= unrequested_by_applications(world) - 300 - 2 * 20
+
+
+def test_rescues_leave_room_for_every_template_limit():
+    world, daemons = world_of(*["64Mi/160Mi"] * 4, use=0.95)
+    world.applications.append(application(f"{2048 - 798}Mi"))
+    settle(world)
+    for leaky in daemons[:2]:
+        world.climb(leaky, 400 * MI, 30 * MI)
+    assert max(map(limit, daemons)) > 160
+    assert sum(map(limit, daemons)) <= 798
+
+
+def rescued(**fields):
+    world, (daemon,) = world_of("100Mi/220Mi", use=0.95, **fields)
+    daemon.pod = daemon.template = replace(daemon.pod, priority=CRITICAL)
+    world.applications.append(application("600Mi"))
+    settle(world)
+    world.climb(daemon, 400 * MI, 50 * MI)
+    assert limit(daemon) > 600
+    return world, daemon
+
+
+def test_a_raised_limit_is_requested_so_that_the_scheduler_cannot_give_it_away():
+    world, daemon = rescued()
+    world.run(60)
+    assert request(daemon) == limit(daemon) > 600
+    daemon.uses["main"].memory = 20 * MI
+    world.run(HOUR)
+    assert request(daemon) == limit(daemon) <= 620
+    world.run(2 * WEEK, every=20 * 60 * 3)
+    world.run(60)
+    assert (request(daemon), limit(daemon)) == (100, 220)
+
+
+@pytest.mark.parametrize("percent", [0, DEFAULT])
+def test_a_raised_limit_comes_down_when_an_application_takes_that_memory_first(percent):
+    world, daemon = rescued(reserve_percent=percent)
+    daemon.uses["main"].memory = 50 * MI
+    world.fill(amounts(memory="0"))
+    world.run(20)
+    assert (limit(daemon), daemon.acts[-1][1].reason) == (220, Reason.LIMIT_LOWERED)
+    world.climb(daemon, 400 * MI, 50 * MI)
+    assert (limit(daemon), daemon.record.failed_after_shrink_at) == (220, None)
