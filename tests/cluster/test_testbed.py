@@ -1,4 +1,4 @@
-"""The test cluster leaves nothing behind, shows why a wait failed, and says what is missing when it cannot run."""
+"""The test cluster leaves nothing behind, runs out of memory as a real one does, and says why it failed."""
 
 import os
 import signal
@@ -11,12 +11,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.cluster.kit import PATIENCE, container, daemon_set, restarts
+from tests.cluster.kit import MI, PATIENCE, Namespace, container, daemon_set, hold, restarts, statuses, stays
 from tests.testbed import (
     BUSYBOX,
     Cluster,
     CommandFailed,
     NodeSpec,
+    SlowVolume,
     Unavailable,
     cgroups,
     check_host,
@@ -98,6 +99,73 @@ def test_a_failed_wait_shows_the_pods_state_events_and_log(space):
         shown = "".join(traceback.format_exception_only(failure.value))
         for expected in (f"pod {space.name}/{name} on small", '"exitCode": 3', "BackOff", "| last words 42"):
             assert expected in shown
+
+
+def application(name, *containers, **pod_spec):
+    spec = {"containers": containers, "restartPolicy": "Never", "terminationGracePeriodSeconds": 1, **pod_spec}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}, "spec": spec}
+
+
+@pytest.fixture
+def tight():
+    """A namespace on a cluster whose one node has 512Mi."""
+    with Cluster([NodeSpec("one", memory_gib=0.5, real_pressure=True)]) as cluster:
+        yield Namespace(cluster, "default")
+
+
+def start_holding(space, name, *, request, use):
+    """Starts a pod, and waits until it holds that many Mi."""
+    script = f"dd if=/dev/zero bs={use}M count=1 | (head -c 1 >/dev/null; touch /full; sleep inf)"
+    probe = {"exec": {"command": ["test", "-e", "/full"]}, "periodSeconds": 1}
+    space.apply(application(name, container(script, {"memory": f"{request}Mi"}, readinessProbe=probe)))
+    return space.pod("one", name)
+
+
+def await_failure(space, name):
+    return space.pod("one", name, ready=False, where=lambda pod: pod["status"]["phase"] == "Failed")
+
+
+@pytest.mark.cluster
+def test_with_real_pressure_the_kernel_kills_the_pod_above_its_request_and_not_the_largest(tight):
+    start_holding(tight, "large", request=400, use=380)
+    burst = "exec dd if=/dev/zero of=/dev/null bs=300M count=1"
+    tight.apply(application("greedy", container(burst, {"memory": "20Mi"})))
+    assert statuses(await_failure(tight, "greedy"))[0]["state"]["terminated"]["reason"] == "OOMKilled"
+
+    def in_large(*argv):
+        return tight.kubectl("exec", "large", "--", *argv).stdout.split()
+
+    assert "dd" in in_large("ps", "-o", "comm")
+    assert int(in_large("cat", "/proc/1/oom_score_adj")[0]) == 1000 - 1000 * 400 // (512 + 100)
+    assert int(in_large("cat", "/proc/meminfo")[1]) * 1024 == psutil.virtual_memory().total
+
+
+@pytest.mark.cluster
+def test_with_real_pressure_the_kubelet_evicts_when_pods_use_more_than_is_allocatable(tight):
+    start_holding(tight, "large", request=480, use=460)
+
+    def available():
+        return tight.cluster.api("GET", "/api/v1/nodes/one/proxy/stats/summary")["node"]["memory"]["availableBytes"]
+
+    wait_for(lambda: available() > (512 + 100) * MI, what="the node's own programs to cost the pods nothing")
+    tight.apply(application("greedy", container(hold(90), {"memory": "20Mi"})))
+    status = await_failure(tight, "greedy")["status"]
+    assert status["reason"] == "Evicted"
+    assert "low on resource: memory. Threshold quantity: 100Mi" in status["message"]
+    assert tight.pods("large")[0]["status"]["phase"] == "Running"
+
+
+@pytest.mark.cluster
+def test_a_slow_volume_keeps_a_pod_placed_but_not_bound():
+    with Cluster([NodeSpec("one")]) as cluster, SlowVolume(cluster, "default") as slow:
+        space = Namespace(cluster, "default")
+        space.apply(application("waiter", container(), volumes=[slow.volume]))
+        assert slow.await_placement() == "one"
+        stays(lambda: "nodeName" not in space.pods("waiter")[0]["spec"], 2, "the wait for the volume")
+        if not cluster.version.startswith("1.33."):
+            assert space.pods("waiter")[0]["status"]["nominatedNodeName"] == "one"
+        slow.provision()
+        assert "nominatedNodeName" not in space.pod("one", "waiter")["status"]
 
 
 def test_a_cluster_that_does_not_answer_does_not_hide_the_failure():

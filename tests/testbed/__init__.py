@@ -6,6 +6,7 @@ from tests.testbed.errors import ApiError, CommandFailed, Unavailable
 from tests.testbed.host import check_host
 from tests.testbed.image import IMAGE, daemonfit_image
 from tests.testbed.node_spec import NodeSpec
+from tests.testbed.slow_volume import SlowVolume
 from tests.testbed.waiting import wait_for
 from tests.testbed.wheel import installed_wheel
 
@@ -16,6 +17,7 @@ __all__ = [
     "Cluster",
     "CommandFailed",
     "NodeSpec",
+    "SlowVolume",
     "Unavailable",
     "check_host",
     "daemonfit_image",

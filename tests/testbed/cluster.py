@@ -128,7 +128,7 @@ class Cluster:
         self._images.append(self.directory / "busybox.tar")
         write_busybox_image(self._images[0], self._sandbox.programs / "busybox")
         self._progress(f"starting Kubernetes {self.version}")
-        self._control_plane = ControlPlane(self._sandbox)
+        self._control_plane = ControlPlane(self._sandbox, self.version)
         self._control_plane.start()
         witnesses.append(self.describe)
         for spec in self._first_nodes:

@@ -12,6 +12,8 @@ from tests.testbed.waiting import wait_for
 
 ETCD = "http://127.0.0.1:2379"
 START_SECONDS = 180
+# A pod that is placed but not yet bound shows its node in status.nominatedNodeName. These are new in 1.34, and off.
+NOMINATION_GATES = "--feature-gates=NominatedNodeNameForExpectation=true,ClearingNominatedNodeNameAfterBinding=true"
 AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
@@ -24,8 +26,9 @@ AUDIT_POLICY = {
 
 
 class ControlPlane:
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, sandbox: Sandbox, version: str) -> None:
         self._sandbox = sandbox
+        self._gates = [NOMINATION_GATES] if version.startswith("1.34.") else []
         self._credentials = Credentials(sandbox.directory)
         self._daemons: dict[str, Daemon] = {}
         self._audit_log = sandbox.directory / "audit.log"
@@ -45,7 +48,7 @@ class ControlPlane:
         )
         self.start_apiserver()
         client = (f"--kubeconfig={self._inside_kubeconfig}", "--leader-elect=false", "--secure-port=0")
-        self._start("kube-scheduler", *client)
+        self._start("kube-scheduler", *client, *self._gates)
         self._start(
             "kube-controller-manager",
             *client,
@@ -84,6 +87,7 @@ class ControlPlane:
             f"--audit-policy-file={policy}",
             f"--audit-log-path={self._audit_log}",
             "--audit-log-maxsize=100000",
+            *self._gates,
         )
         self._await("/readyz")
 

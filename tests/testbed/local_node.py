@@ -24,6 +24,7 @@ SYSCTLS = (
     "kernel/keys/root_maxkeys",
     "kernel/keys/root_maxbytes",
 )
+MEMINFO = Path("/proc/meminfo")
 
 
 class LocalNode:
@@ -34,7 +35,10 @@ class LocalNode:
         self.address = address
         self.directory = sandbox.directory / f"{address.index}-{spec.name}"
         self._sandbox = sandbox
-        self._reserved = node_config.reserved_for_system(spec, _machine_memory_kib(), os.cpu_count() or 1)
+        needed = node_config.capacity_needed_kib(spec)
+        # A node may be larger than the machine: requests are only bookkeeping, so claiming the memory is enough.
+        self._capacity_kib = needed if spec.real_pressure else max(needed, _machine_memory_kib())
+        self._reserved = node_config.reserved_for_system(spec, self._capacity_kib, os.cpu_count() or 1)
         self._daemons: list[Daemon] = []
         self._cgroup_name = f"{sandbox.directory.name}-{address.index}-{spec.name}"
 
@@ -77,6 +81,8 @@ class LocalNode:
             f"--kubeconfig={self._sandbox.env['KUBECONFIG']}",
             f"--node-ip={self.address.ip}",
         )
+        if self._capacity_kib < _machine_memory_kib():
+            self._uncover_machine_memory()
 
     def check_running(self) -> None:
         for daemon in self._daemons:
@@ -93,6 +99,20 @@ class LocalNode:
     def _start(self, program: str, *flags: str) -> None:
         self._daemons.append(self._namespaces.start(program, *flags, log=self.directory / f"{program}.log"))
         self._sandbox.namespaces.daemons.append(self._daemons[-1])
+
+    def _uncover_machine_memory(self) -> None:
+        """Remove the copy of /proc/meminfo, once the kubelet has taken its capacity, and so its OOM scores, from it.
+
+        The kubelet reads the file again for `memory.available`, which would charge the pods for the node's own programs
+        and its images in memory. With the machine's total, only `allocatableMemory.available` evicts.
+        """
+
+        def has_capacity() -> bool:
+            self.check_running()
+            return "Started kubelet" in (self.directory / "kubelet.log").read_text(errors="replace")
+
+        wait_for(has_capacity, self.start_seconds, f"the kubelet on {self.spec.name}")
+        self.run("umount", "--lazy", MEMINFO)
 
     def _make_namespaces(self) -> None:
         groups = cgroups.create(self._cgroup_name)
@@ -113,10 +133,9 @@ class LocalNode:
         # Unpacking an image to a disk, and deleting it again, would take most of a short run.
         mounts += ["mkdir /var/lib/containerd", "mount -t tmpfs -o mode=711 tmpfs /var/lib/containerd"]
         copies = {path: path.read_text() for name in SYSCTLS if (path := Path("/proc/sys", name)).exists()}
-        if (needed := node_config.capacity_needed_kib(self.spec)) > _machine_memory_kib():
-            # A node larger than the machine: requests are only bookkeeping, so claiming the memory is enough.
-            meminfo = Path("/proc/meminfo")
-            copies[meminfo] = re.sub(r"\d+", str(needed), meminfo.read_text(), count=1)
+        if self._capacity_kib != _machine_memory_kib():
+            # Containers mount a /proc of their own, so they still see the machine's.
+            copies[MEMINFO] = re.sub(r"\d+", str(self._capacity_kib), MEMINFO.read_text(), count=1)
         for original, text in copies.items():
             (self.directory / original.name).write_text(text)
             mounts.append(f"mount --bind {quote(str(self.directory / original.name))} {original}")
@@ -146,4 +165,4 @@ def _own_cgroup_mounts() -> list[str]:
 
 
 def _machine_memory_kib() -> int:
-    return int(Path("/proc/meminfo").read_text().split()[1])
+    return int(MEMINFO.read_text().split()[1])

@@ -9,13 +9,17 @@ from tests.testbed.errors import Unavailable
 from tests.testbed.network import NodeAddress
 from tests.testbed.node_spec import NodeSpec
 
-EVICTION_MARGIN_KIB = 10 * 1024
 OTHER_HANDLER = "other-runtime"
 """For a RuntimeClass. It runs whatever a test puts among the cluster's programs under this name."""
 
 
+def eviction_threshold_kib(spec: NodeSpec) -> int:
+    """The pods' cgroup is limited to this much above the allocatable memory. The kubelet's default is 100Mi."""
+    return (100 if spec.real_pressure else 10) * 1024
+
+
 def capacity_needed_kib(spec: NodeSpec) -> int:
-    return round(spec.memory_gib * 2**20) + EVICTION_MARGIN_KIB
+    return round(spec.memory_gib * 2**20) + eviction_threshold_kib(spec)
 
 
 def reserved_for_system(spec: NodeSpec, memory_kib: int, cpus: int) -> dict[str, str]:
@@ -42,9 +46,10 @@ def write_kubelet_config(path: Path, spec: NodeSpec, reserved: dict[str, str], c
         "failSwapOn": False,
         "makeIPTablesUtilChains": False,
         "resolvConf": "",
-        "evictionHard": {"memory.available": f"{EVICTION_MARGIN_KIB}Ki"},
+        "evictionHard": {"memory.available": f"{eviction_threshold_kib(spec)}Ki"},
         "imageGCHighThresholdPercent": 100,
-        "localStorageCapacityIsolation": False,
+        # Without this cAdvisor measures no file system, so /stats/summary fails, and every eviction with it.
+        "localStorageCapacityIsolation": spec.real_pressure,
         "volumePluginDir": "/var/lib/kubelet/volume-plugins",
         "maxPods": spec.max_pods,
         "systemReserved": reserved,

@@ -15,6 +15,7 @@ class NodeSpec:
     kubelet: Mapping[str, Any] = field(default_factory=dict)  # KubeletConfiguration fields
     labels: Mapping[str, str] = field(default_factory=dict)
     vm: bool = False
+    real_pressure: bool = False  # the OOM scores and memory-pressure eviction of a real node of this size
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", self.name):
@@ -23,3 +24,5 @@ class NodeSpec:
             raise ValueError(f"node {self.name} needs some memory, not {self.memory_gib} GiB")
         if self.cpus is not None and "reservedSystemCPUs" in self.kubelet:
             raise ValueError(f"node {self.name}: reservedSystemCPUs already decides the allocatable CPUs")
+        if self.real_pressure and self.vm:
+            raise ValueError(f"node {self.name}: real_pressure is for ordinary nodes, not virtual ones")
