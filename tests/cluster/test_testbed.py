@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.cluster.kit import MI, PATIENCE, Namespace, container, daemon_set, hold, restarts, statuses, stays
+from tests.cluster.kit import MI, PATIENCE, Namespace, container, daemon_set, restarts, statuses, stays
 from tests.testbed import (
     BUSYBOX,
     Cluster,
@@ -142,13 +142,17 @@ def test_with_real_pressure_the_kernel_kills_the_pod_above_its_request_and_not_t
 
 @pytest.mark.cluster
 def test_with_real_pressure_the_kubelet_evicts_when_pods_use_more_than_is_allocatable(tight):
+    def summary():
+        return tight.cluster.api("GET", "/api/v1/nodes/one/proxy/stats/summary")
+
+    def measured():
+        return any(pod.get("memory", {}).get("workingSetBytes", 0) > 80 * MI for pod in summary()["pods"])
+
+    start_holding(tight, "greedy", request=20, use=90)
+    # The kubelet ranks pods by figures that are some seconds old, in which a new pod uses nothing.
+    wait_for(measured, what="the kubelet to measure the pod")
+    wait_for(lambda: summary()["node"]["memory"]["availableBytes"] > 612 * MI, what="the machine's memory to show")
     start_holding(tight, "large", request=480, use=460)
-
-    def available():
-        return tight.cluster.api("GET", "/api/v1/nodes/one/proxy/stats/summary")["node"]["memory"]["availableBytes"]
-
-    wait_for(lambda: available() > (512 + 100) * MI, what="the node's own programs to cost the pods nothing")
-    tight.apply(application("greedy", container(hold(90), {"memory": "20Mi"})))
     status = await_failure(tight, "greedy")["status"]
     assert status["reason"] == "Evicted"
     assert "low on resource: memory. Threshold quantity: 100Mi" in status["message"]
