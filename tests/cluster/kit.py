@@ -105,6 +105,12 @@ class Daemonfit:
         daemons = self.cluster.api("GET", f"{REPORTS}/{node}")["spec"].get("daemons", [])
         return next((d for d in daemons if (d["namespace"], d["daemonSet"]) == (space.name, name)), {})
 
+    def unused_request(self, node):
+        """The Mi that the agent requests and does not use. They count towards the node's reserve."""
+        [own] = (each for each in self.get(node, "/status")["daemons"] if each["namespace"] == "daemonfit")
+        used = own["containers"][0]["usage"]["memoryBytes"]["need"] / MI
+        return max(memory(self.agent(node), name="agent") - used, 0)
+
     def restart_agent(self, node):
         self.cluster.kubectl("-n", "daemonfit", "delete", "pod", self.agent(node)["metadata"]["name"])
         self.agent(node)
@@ -243,23 +249,44 @@ def policy(target="daemon", name=None, update=None, **for_containers):
     }
 
 
+def need_policy(target="daemon", name=None, update=None, **for_containers):
+    """A policy that keeps no reserve, for tests that rely on a pod being shrunk to its need."""
+    return policy(target, name, update, reservePercent=0, **for_containers)
+
+
+def application(name, node, request, script="sleep inf", **pod_spec):
+    """A pod that requests this many Mi, and goes through the scheduler."""
+    spec = {
+        "containers": [container(script, {"memory": f"{request}Mi"})],
+        "nodeSelector": {"kubernetes.io/hostname": node},
+        "terminationGracePeriodSeconds": 1,
+        **pod_spec,
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}, "spec": spec}
+
+
 def fill(space, node, leaving_mebibytes):
     """Starts an application pod that requests all of the node's free memory but this much."""
     allocatable = space.cluster.api("GET", f"/api/v1/nodes/{node}")["status"]["allocatable"]["memory"]
     pods = space.cluster.api("GET", f"/api/v1/pods?fieldSelector=spec.nodeName={node},status.phase=Running")["items"]
     taken = sum(mebibytes(c["resources"].get("requests", {})) for pod in pods for c in pod["spec"]["containers"])
     request = int(mebibytes({"memory": allocatable}) - taken - leaving_mebibytes)
-    spec = {"containers": [container(requests={"memory": f"{request}Mi"})], "nodeName": node}
-    metadata = {"name": "filler", "labels": {"app": "filler"}}
-    space.apply(
-        {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec | {"terminationGracePeriodSeconds": 1}}
-    )
+    space.apply(application("filler", node, request, nodeName=node))
     return space.pod(node, "filler")
 
 
 def is_ready(pod):
     conditions = {condition["type"]: condition["status"] for condition in pod["status"].get("conditions", [])}
     return conditions.get("Ready") == "True" and "deletionTimestamp" not in pod["metadata"]
+
+
+def is_unschedulable(pod):
+    return any(each.get("reason") == "Unschedulable" for each in pod["status"].get("conditions", ()))
+
+
+def waits_for_room(pod):
+    """Says whether the kubelet has deferred or refused a resize of the pod."""
+    return any(each["type"] == "PodResizePending" for each in pod["status"].get("conditions", ()))
 
 
 def uid(pod):
@@ -286,6 +313,11 @@ def applied(pod, kind="requests", name="main"):
 def memory(pod, kind="requests", name="main"):
     """In Mi."""
     return mebibytes(applied(pod, kind, name))
+
+
+def asked(pod):
+    """The first container's memory request in the spec, in Mi."""
+    return mebibytes(pod["spec"]["containers"][0]["resources"]["requests"])
 
 
 def millicores(pod, kind="requests", name="main"):

@@ -43,7 +43,8 @@ def test_a_new_user_can_try_it_and_get_out_again(new_cluster):
         return printed
 
     def shrunk(pod):
-        return memory(pod) < TEMPLATE_MI / 2
+        """The manual's policies keep half of the headroom in reserve."""
+        return TEMPLATE_MI / 2 < memory(pod) < TEMPLATE_MI - 60
 
     def as_template(pod):
         return memory(pod) == TEMPLATE_MI
@@ -79,7 +80,7 @@ def test_a_new_user_can_try_it_and_get_out_again(new_cluster):
 
     assert "Paused on 1 of 1 node" in shell(documented("daemonfit pause"))
     paused = memory(logging.pod(NODE, DAEMON))
-    logging.run_in(first, hold(40))
+    logging.run_in(first, hold(80))
     stays(lambda: memory(logging.pod(NODE, DAEMON)) == paused, 4, "the pause")
     assert "Running on 1 of 1 node" in shell(documented("daemonfit resume"))
     logging.pod(NODE, DAEMON, lambda pod: memory(pod) > paused + 30)

@@ -11,7 +11,7 @@ from tests.cluster.kit import (
     hold,
     memory,
     millicores,
-    policy,
+    need_policy,
     restarts,
 )
 from tests.conftest import unavailable
@@ -52,7 +52,7 @@ def in_cgroup(cluster, pod, script):
 def test_resize_verification_rescue_and_a_kill(daemonfit):
     cluster, space = daemonfit.cluster, Namespace(daemonfit.cluster, "default")
     main = container(hold(20), {"cpu": "100m", "memory": "100Mi"}, {"cpu": "1", "memory": "128Mi"})
-    space.apply(daemon_set([NODE], main), policy(maxLimit={"memory": "160Mi"}))
+    space.apply(daemon_set([NODE], main), need_policy(maxLimit={"memory": "160Mi"}))
 
     def pod(where):
         return space.pod(NODE, where=where, timeout=PATIENCE)
@@ -81,7 +81,7 @@ def test_resize_verification_rescue_and_a_kill(daemonfit):
     space.run_in(raised, hold(80))
     assert "160Mi" in logged(event="kill")["message"]
     pod(lambda pod: restarts(pod) == 1)
-    space.apply(policy(maxLimit={"memory": "1Gi"}))
+    space.apply(need_policy(maxLimit={"memory": "1Gi"}))
     # Its reason is OOMKilled, or Rescue if the climb before the kill called for more.
     recovered = pod(lambda pod: memory(pod, "limits") >= 260)
     wait_for(lambda: limits_in_kernel(recovered) == [memory(pod(bool), "limits")] * 2, PATIENCE, "the kernel", 1)
@@ -93,7 +93,7 @@ def test_swap_memory_high_and_waiting_for_a_core(daemonfit):
     cluster, space = daemonfit.cluster, Namespace(daemonfit.cluster, "default")
     main = container(hold(40), {"cpu": "100m", "memory": "64Mi"}, {"memory": "200Mi"})
     capped = container(SPIN, {"cpu": "300m"}, {"cpu": "300m"})
-    space.apply(daemon_set([NODE], main, name="slowed"), policy("slowed", controlledResources=["cpu"]))
+    space.apply(daemon_set([NODE], main, name="slowed"), need_policy("slowed", controlledResources=["cpu"]))
     space.apply(daemon_set([NODE], capped, name="capped"))
 
     def usage(name, where, what):
@@ -124,12 +124,12 @@ def test_swap_memory_high_and_waiting_for_a_core(daemonfit):
     usage("slowed", lambda u: (u["cpuWaitShare"] or 0) > 0.05 and u["waitedForCpuAt"], "waiting")
     slowed(lambda pod: millicores(pod) >= 100)
     space.kubectl("delete", "daemonset/hog")
-    space.apply(policy("slowed", update={"updateMode": "Off"}))  # A resize can reset memory.high.
+    space.apply(need_policy("slowed", update={"updateMode": "Off"}))  # A resize can reset memory.high.
 
     # It is held far below its limit, and would never be killed.
     in_cgroup(cluster, pod, "echo 0 >memory.swap.max; echo 60M >memory.high")
     space.run_in(pod, f"touch /tmp/stop; {hold(90)}")
     usage("slowed", lambda u: u["throttledAtMemoryHigh"] and u["memoryHighBytes"] == 60 * MI, "memory.high")
-    space.apply(policy("slowed"))
+    space.apply(need_policy("slowed"))
     slowed(lambda pod: memory(pod, "limits") > 200)
     assert "Traceback" not in daemonfit.log(NODE)

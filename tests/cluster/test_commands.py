@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from tests.cluster.kit import container, daemon_set, hold, mebibytes, memory, policy
+from tests.cluster.kit import container, daemon_set, hold, mebibytes, memory, need_policy, policy
 from tests.testbed import wait_for
 
 pytestmark = pytest.mark.cluster
@@ -60,7 +60,7 @@ def test_overhead_counts_the_webhook_limit_ranges_rules_and_pod_templates(space,
         manifest("v1", "LimitRange", "defaults", spec=defaults),
         custom,
         daemon_set(["small"], container(hold(10), {"cpu": "10m", "memory": "300Mi"})),
-        policy(),
+        need_policy(),
         daemon_set(NOWHERE, container(requests=SMALL), name="ruled", affinity={}, nodeSelector={"pool": "big"}),
         policy("ruled", sizeRule=rule),
     )

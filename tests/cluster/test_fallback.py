@@ -178,11 +178,8 @@ def deferred(daemonfit, space, priority_class, mode):
 @pytest.mark.every_version
 def test_deferred_is_taken_back_and_what_fits_is_asked_for(daemonfit, space, outranking):
     first = deferred(daemonfit, space, outranking, "InPlace")
-    sizes = daemonfit.await_decision("small", space, "Deferred")
-    stages = [sizes["containers"][0][stage]["requests"]["memory"] for stage in ("requested", "applied")]
-    assert stages == ["500Mi", "100Mi"]
-
-    daemonfit.await_audit("small", space, event="take-back", reason="Deferred")
+    line = daemonfit.await_audit("small", space, event="take-back", reason="Deferred")
+    assert [line[stage]["main"]["requests"]["memory"] for stage in ("before", "after")] == ["500Mi", "100Mi"]
     pod = space.pod("small", where=lambda pod: memory(pod) == 200)
     assert (uid(pod), evictions(daemonfit, space)) == (uid(first), [])
     assert space.pod("small", "filler")

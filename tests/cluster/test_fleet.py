@@ -24,7 +24,7 @@ from tests.cluster.kit import (
     mebibytes,
     memory,
     millicores,
-    policy,
+    need_policy,
     stays,
     uid,
 )
@@ -84,7 +84,7 @@ def test_a_new_larger_node_gets_the_size_that_the_fleet_predicts(daemonfit, spac
     add_node(NodeSpec("medium", 4))
     for node in ("small", "medium", "large", "static"):
         daemonfit.await_usage(node, space, uses[node])
-    space.apply(policy(update={"updateMode": "Initial"}, controlledResources=["memory"]))
+    space.apply(need_policy(update={"updateMode": "Initial"}, controlledResources=["memory"]))
 
     def rule():
         return parse_policy(json.dumps(stored_policy(space)).encode()).rule_for("main", MEMORY)
@@ -106,7 +106,7 @@ def test_a_surge_passes_a_shrunk_and_a_grown_pod_on_a_full_node(daemonfit, space
     for name, used, request in (("daemon", 20, "500Mi"), ("grown", 1, "200Mi")):
         main = container(hold(used), {"cpu": "5m", "memory": request})
         space.apply(with_spec(daemon_set(["small"], main, name=name), **surge))
-    space.apply(policy(), policy("grown", minAllowed={"memory": "400Mi"}))
+    space.apply(need_policy(), need_policy("grown", minAllowed={"memory": "400Mi"}))
     shrunk = space.pod("small", where=lambda pod: memory(pod) < 100)
     grown = space.pod("small", "grown", where=lambda pod: memory(pod) == 400)
     fill(space, "small", leaving_mebibytes=100)
@@ -126,7 +126,9 @@ def test_a_canary_is_resized_and_born_sized_only_on_its_nodes(daemonfit, space):
     space.apply(daemon_set(["small", "large"], container(hold(1), {"cpu": "5m", "memory": "20Mi"})))
     first = {node: space.pod(node) for node in ("small", "large")}
     canary = {"matchLabels": {"kubernetes.io/hostname": "large"}}
-    space.apply(with_spec(policy(minAllowed={"memory": "100Mi"}, controlledResources=["memory"]), nodeSelector=canary))
+    space.apply(
+        with_spec(need_policy(minAllowed={"memory": "100Mi"}, controlledResources=["memory"]), nodeSelector=canary)
+    )
     space.pod("large", where=lambda pod: memory(pod) == 100)
     daemonfit.await_birth("large", space, lambda request: request == 100)
     stays(lambda: memory(space.pod("small")) == 20, 2, "the template's size outside the canary")
@@ -141,12 +143,12 @@ def test_failures_after_shrinks_stop_shrinking_until_the_policy_is_edited(space)
     probe = {"exec": {"command": ["sh", "-c", "test ! -e /dev/shm/broken"]}}
     probe |= {"periodSeconds": 1, "failureThreshold": 1, "timeoutSeconds": 60}
     main = container(hold(20), {"cpu": "5m", "memory": "300Mi"}, readinessProbe=probe)
-    space.apply(daemon_set(["small", "large"], main), policy())
+    space.apply(daemon_set(["small", "large"], main), need_policy())
     for node in ("small", "large"):
         space.run_in(space.pod(node, where=lambda pod: memory(pod) < 100), "touch /dev/shm/broken")
     assert "on large, small; a new revision" in await_condition(space, "ShrinkingStopped")["message"]
 
-    space.apply(policy(maxAllowed={"memory": "1Gi"}))
+    space.apply(need_policy(maxAllowed={"memory": "1Gi"}))
     await_condition(space, "ShrinkingStopped", "False")
     stays(lambda: "shrinkStop" not in stored_policy(space)["status"]["fleet"], 3, "the end of the stop")
 
@@ -169,7 +171,7 @@ def observe_until_sampled(space, node, pod):
         marks = space.cluster.api("GET", f"{REPORTS}/{node}").get("status", {}).get("sampled", [])
         return uid(pod) in [mark["podUid"] for mark in marks]
 
-    space.apply(policy(update={"updateMode": "Off"}))
+    space.apply(need_policy(update={"updateMode": "Off"}))
     wait_for(marked, 60, "the pod to be named as the sample")
 
 
@@ -209,7 +211,7 @@ class TestUnderKarpenter:
         space.apply(daemon_set(["static"], container(hold(5), size, size)))
         first = space.pod("static")
         observe_until_sampled(space, "static", first)
-        space.apply(policy(update={"minReplicas": 1}, minAllowed={"cpu": "300m"}))
+        space.apply(need_policy(update={"minReplicas": 1}, minAllowed={"cpu": "300m"}))
         assert millicores(successor(space, "static", first)) == 300
         assert stored_policy(space)["status"]["fleet"]["autoscaler"] == "Karpenter"
         assert [code for kind, _, code in daemonfit.writes(space) if kind == "eviction"] == [201]
@@ -222,7 +224,7 @@ class TestUnderKarpenter:
         space.kubectl("delete", "pod", first["metadata"]["name"])
         newest = successor(space, "large", first)
         observe_until_sampled(space, "large", newest)
-        space.apply(policy(controlledResources=["memory"]))
+        space.apply(need_policy(controlledResources=["memory"]))
         older = space.pod("small", where=lambda pod: memory(pod) < 100)
         wait_for(lambda: daemonfit.entry("large", space).get("reason") == "AutoscalerSample", 30, "the hold")
         assert (memory(space.pod("large")), daemonfit.audit("large", space, event="resize")) == (500, [])
@@ -239,10 +241,10 @@ class TestUnderKarpenter:
         cluster, taint = space.cluster, "example.com/starting:NoSchedule"
         main = container(hold({"small": 20, "bought": 300}), {"cpu": "5m", "memory": "500Mi"})
         space.apply(daemon_set(["small", "bought"], main, tolerations=[{"operator": "Exists"}]))
-        space.apply(policy(controlledResources=["memory"], maxAllowed={"memory": "110Mi"}))
+        space.apply(need_policy(controlledResources=["memory"], maxAllowed={"memory": "110Mi"}))
         wait_for(lambda: 110 in saved_samples(space), PATIENCE, "the low sample to be saved")
         order_node(f"{2048 - 40}Mi")
-        space.apply(policy(controlledResources=["memory"]))
+        space.apply(need_policy(controlledResources=["memory"]))
         space.pod("small", where=lambda pod: memory(pod) == 500)
 
         daemonfit.upgrade("coordinator.autoscaler=karpenter")

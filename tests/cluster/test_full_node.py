@@ -2,33 +2,32 @@
 
 import pytest
 
-from tests.cluster.kit import climb, container, daemon_set, fill, hold, mebibytes, memory, policy, restarts, stays, uid
+from tests.cluster.kit import (
+    application,
+    asked,
+    climb,
+    container,
+    daemon_set,
+    fill,
+    hold,
+    is_unschedulable,
+    memory,
+    need_policy,
+    restarts,
+    stays,
+    uid,
+    waits_for_room,
+)
 from tests.testbed import wait_for
 
 pytestmark = pytest.mark.cluster
 
 NODE = "small"
-
-
-def is_unschedulable(pod):
-    return any(each.get("reason") == "Unschedulable" for each in pod["status"].get("conditions", ()))
-
-
-def asked(pod):
-    return mebibytes(pod["spec"]["containers"][0]["resources"]["requests"])
-
-
-def application(name, request):
-    spec = {
-        "containers": [container(requests={"memory": f"{request}Mi"})],
-        "nodeSelector": {"kubernetes.io/hostname": NODE},
-        "terminationGracePeriodSeconds": 1,
-    }
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}, "spec": spec}
+SHORT_OF_ROOM = ("NoRoom", "SuspectedLeak")
 
 
 def test_the_node_keeps_its_daemon_through_a_raised_template_and_a_missed_webhook(daemonfit, space, command):
-    space.apply(daemon_set([NODE], container(hold(1), {"cpu": "5m", "memory": "300Mi"})), policy())
+    space.apply(daemon_set([NODE], container(hold(1), {"cpu": "5m", "memory": "300Mi"})), need_policy())
     first = space.pod(NODE, where=lambda pod: memory(pod) < 60)
     filler = fill(space, NODE, leaving_mebibytes=100)
     wait_for(lambda: daemonfit.entry(NODE, space).get("templateFits") is False, 60, "the report to show a full node")
@@ -62,7 +61,7 @@ def test_three_leaks_stop_at_what_nobody_was_promised_and_the_application_lives(
     leaky = container("sleep inf", {"cpu": "5m", "memory": "64Mi"}, {"memory": "100Mi"})
     for name in names:
         space.apply(daemon_set([NODE], leaky, name=name))
-        space.apply(policy(name, minAllowed={"memory": "64Mi"}, maxLimit={"memory": "1Gi"}))
+        space.apply(need_policy(name, minAllowed={"memory": "64Mi"}, maxLimit={"memory": "1Gi"}))
     for name in names:
         daemonfit.await_decision(NODE, space, "MinAllowed", name)
     filler = fill(space, NODE, leaving_mebibytes=300)
@@ -80,37 +79,39 @@ def test_three_leaks_stop_at_what_nobody_was_promised_and_the_application_lives(
 
     def within_the_budget():
         limits = [memory(pod, "limits") for name in names for pod in space.pods(name)]
-        return sum(limit - 64 for limit in limits if limit > 100) <= 300
+        return sum(limits) <= 300 + 3 * 64 + daemonfit.unused_request(NODE)
 
     stays(within_the_budget, 20, "the raised limits")
     assert restarts(space.pod(NODE, "filler")) == 0
     space.kubectl("exec", "filler", "--", "pidof", "dd")
 
 
-def test_a_daemon_that_needs_its_room_again_gets_it_ahead_of_a_pending_pod_and_keeps_its_node(daemonfit, space):
-    space.apply(daemon_set([NODE], container(hold(1), {"cpu": "5m", "memory": "400Mi"})), policy())
-    space.apply(daemon_set([NODE], container(requests={"memory": "50Mi"}), name="other"), application("leaver", 300))
+def test_a_daemon_that_needs_its_room_again_waits_for_none_and_takes_what_others_leave(daemonfit, space):
+    space.apply(daemon_set([NODE], container(hold(1), {"cpu": "5m", "memory": "400Mi"})), need_policy())
+    space.apply(daemon_set([NODE], container(requests={"memory": "50Mi"}), name="other"))
+    space.apply(application("leaver", NODE, 300))
     pod = space.pod(NODE, where=lambda pod: memory(pod) < 60)
     other, _ = space.pod(NODE, "other"), space.pod(NODE, "leaver")
     fill(space, NODE, leaving_mebibytes=0)
-    space.apply(application("waiting", 250))
+    space.apply(application("waiting", NODE, 250))
     space.run_in(pod, hold(200))
-    space.pod(NODE, where=lambda pod: asked(pod) > 200, timeout=60)
+    daemonfit.await_usage(NODE, space, 200)
+    wait_for(lambda: daemonfit.entry(NODE, space).get("reason") in SHORT_OF_ROOM, 60, "the need to be reported")
+    stays(lambda: asked(now := space.pods()[0]) < 60 and not waits_for_room(now), 5, "a spec that fits")
 
     space.kubectl("delete", "pod", other["metadata"]["name"])
     space.pod(NODE, "other", where=lambda pod: uid(pod) != uid(other), timeout=60)
-    space.pod(NODE, where=lambda pod: asked(pod) > 200)
-    # Longer than a resize that is no claim may stay deferred.
-    stays(lambda: asked(space.pods()[0]) > 200 > memory(space.pods()[0]), 22, "the claim")
-
     space.kubectl("delete", "pod", "leaver")
+    space.pod(NODE, "waiting", timeout=60)
+    space.pod(NODE, where=lambda pod: 50 < memory(pod) == asked(pod) < 110)
+
+    space.kubectl("delete", "pod", "waiting")
     assert uid(space.pod(NODE, where=lambda pod: memory(pod) > 200)) == uid(pod)
-    assert is_unschedulable(space.pods("waiting")[0])
 
 
 def test_a_short_lived_child_is_no_reason_to_raise_a_guaranteed_pod(daemonfit, space):
     size = {"cpu": "1", "memory": "200Mi"}
-    space.apply(daemon_set(["large"], container(hold(20), size, size)), policy())
+    space.apply(daemon_set(["large"], container(hold(20), size, size)), need_policy())
     pod = space.pod("large")
     daemonfit.await_usage("large", space, 20)
     stays(lambda: asked(space.pods()[0]) == 200, 4, "the size at rest")

@@ -16,7 +16,7 @@ from tests.cluster.kit import (
     hold,
     memory,
     millicores,
-    policy,
+    need_policy,
     restarts,
     stays,
     uid,
@@ -42,7 +42,7 @@ def test_one_daemonset_gets_three_sizes_on_three_nodes(daemonfit, space):
     usage = {"small": 60, "large": 200, "static": 900}
     space.apply(daemon_set(usage, container(hold(usage), {"cpu": "500m", "memory": "500Mi"})))
     before = {node: space.pod(node) for node in usage}
-    space.apply(policy())
+    space.apply(need_policy())
 
     for node, used in usage.items():
         pod = space.pod(node, where=lambda pod, used=used: used < memory(pod) < 1.6 * used)
@@ -68,7 +68,7 @@ def test_limits_and_native_sidecars_follow_into_the_kernel(daemonfit, space):
     pod = space.pod("small")
     space.run_in(pod, hold(39))
     daemonfit.await_usage("small", space, 59)
-    space.apply(policy())
+    space.apply(need_policy())
 
     pod = space.pod("small", where=lambda pod: memory(pod) > 59 and memory(pod, name="side") < 30)
     daemonfit.await_decision("small", space, "RightSized")
@@ -82,27 +82,28 @@ def test_limits_and_native_sidecars_follow_into_the_kernel(daemonfit, space):
 
 def test_nothing_is_written_without_a_policy_or_in_mode_off(daemonfit, space):
     oversized = container(hold(30), {"cpu": "100m", "memory": "300Mi"})
-    space.apply(daemon_set(["small"], oversized), daemon_set(["small"], oversized, name="off"))
-    space.apply(policy("off", update={"updateMode": "Off"}))
-    for name, reason in (("daemon", "NoPolicy"), ("off", "ModeOff")):
+    space.apply(daemon_set(["large"], oversized), daemon_set(["large"], oversized, name="off"))
+    space.apply(need_policy("off", update={"updateMode": "Off"}))
+    # Without a policy, the recommendation has the default reserve: half of the way from the need to the template.
+    for name, reason, least, most in (("daemon", "NoPolicy", 165, 180), ("off", "ModeOff", 30, 60)):
 
         def warm(name=name):
-            status = daemonfit.status("small", space, name)
+            status = daemonfit.status("large", space, name)
             return (
                 status and status["containers"][0]["evidence"].get("cpu", {}).get("observedSeconds", 0) > 7 and status
             )
 
         status = wait_for(warm, 60, "the warm-up to pass")
         assert status["decision"]["reason"] == reason
-        assert 30 < int(status["containers"][0]["recommended"]["requests"]["memory"].removesuffix("Mi")) < 60
+        assert least < int(status["containers"][0]["recommended"]["requests"]["memory"].removesuffix("Mi")) < most
     assert daemonfit.writes(space) == []
-    assert len(daemonfit.audit("small", space, daemonSet="daemon")) == 1
+    assert len(daemonfit.audit("large", space, daemonSet="daemon")) == 1
 
 
 def test_dry_run_says_what_it_would_do_and_sizes_no_pod(daemonfit, space):
     daemonfit.upgrade(agent_args=(*QUICK, "--dry-run"))
     try:
-        space.apply(daemon_set(["small"], container(hold(80), {"cpu": "100m", "memory": "16Mi"})), policy())
+        space.apply(daemon_set(["small"], container(hold(80), {"cpu": "100m", "memory": "16Mi"})), need_policy())
         line = daemonfit.await_audit("small", space, event="would-resize")
         assert (line["reason"], line["before"]["main"]["requests"]["memory"]) == ("Grow", "16Mi")
         first = space.pod("small")
@@ -143,7 +144,7 @@ def test_readings_agree_with_the_kubelets(daemonfit, space):
 
 def test_history_survives_a_restart_of_the_agent_and_a_rollout(daemonfit, space):
     space.apply(daemon_set(["small"], container(hold(30), {"cpu": "50m", "memory": "300Mi"})))
-    space.apply(policy(controlledResources=["memory"]))
+    space.apply(need_policy(controlledResources=["memory"]))
     first = space.pod("small", where=lambda pod: memory(pod) < 60)
     space.run_in(first, "dd if=/dev/zero bs=100M count=1 | until [ -e /dev/shm/done ]; do sleep 0.5; done")
     daemonfit.await_usage("small", space, 130)
@@ -162,7 +163,7 @@ def test_history_survives_a_restart_of_the_agent_and_a_rollout(daemonfit, space)
 
 def test_a_raised_template_stands_until_the_revision_has_evidence(daemonfit, space):
     """A person's increase outweighs what the last revision used."""
-    space.apply(daemon_set(["small"], container(hold(120), {"cpu": "5m", "memory": "300Mi"})), policy())
+    space.apply(daemon_set(["small"], container(hold(120), {"cpu": "5m", "memory": "300Mi"})), need_policy())
     first = space.pod("small", where=lambda pod: memory(pod) < 200)
     daemonfit.await_birth("small", space, lambda request: request < 200)
     space.apply(daemon_set(["small"], container(hold(120), {"cpu": "5m", "memory": "600Mi"})))
@@ -181,7 +182,7 @@ def test_vpas_container_settings_are_honoured(daemonfit, space):
     requests = {"cpu": "100m", "memory": "100Mi"}
     uses = {"main": 5, "off": 5, "capped": 80}
     containers = [container(hold(used), requests, {"memory": "100Mi"}, name) for name, used in uses.items()]
-    sizing = policy(controlledResources=["cpu"], minAllowed={"cpu": "40m"})
+    sizing = need_policy(controlledResources=["cpu"], minAllowed={"cpu": "40m"})
     sizing["spec"]["resourcePolicy"]["containerPolicies"] += [
         {"containerName": "off", "mode": "Off"},
         {"containerName": "capped", "maxAllowed": {"memory": "60Mi"}, "controlledValues": "RequestsOnly"},
@@ -196,7 +197,7 @@ def test_vpas_container_settings_are_honoured(daemonfit, space):
 def test_endpoints(daemonfit, space):
     space.apply(daemon_set(["small"], container(hold(40), {"cpu": "10m", "memory": "16Mi"})))
     daemonfit.await_usage("small", space, 40)
-    space.apply(policy())
+    space.apply(need_policy())
     pod = space.pod("small", where=lambda pod: memory(pod) > 40)
     daemonfit.await_audit("small", space, event="verified")
     assert daemonfit.get("small", "/healthz") == daemonfit.get("small", "/readyz") == "ok\n"

@@ -13,7 +13,7 @@ from tests.cluster.kit import (
     hold,
     memory,
     millicores,
-    policy,
+    need_policy,
     restarts,
     stays,
 )
@@ -41,7 +41,7 @@ def test_a_daemon_that_waits_for_a_core_gets_its_templates_request_back_and_keep
     with Namespace(daemonfit.cluster, "busy") as space:
         # Other tests keep the cores busy too, so it does nothing until it has been shrunk.
         held_back = f"import signal; signal.signal(signal.SIGUSR1, lambda *_: 0); signal.pause()\n{PERIODIC}"
-        space.apply(daemon_set([NODE], pinned(held_back, millicores=100)), policy(controlledResources=["cpu"]))
+        space.apply(daemon_set([NODE], pinned(held_back, millicores=100)), need_policy(controlledResources=["cpu"]))
         first = space.pod(NODE, where=lambda pod: millicores(pod) <= 50)
         space.apply(application("hog", NODE, pinned(HOG, PATIENCE, millicores=500)))
         space.pod(NODE, "hog")
@@ -59,7 +59,7 @@ def test_a_volume_that_outlives_its_writer_is_requested_and_rescued(daemonfit):
         main = container(script, {"cpu": "100m", "memory": "32Mi"}, {"memory": "200Mi"}, volumeMounts=mounts)
         space.apply(daemon_set([NODE], main, volumes=[{"name": "data", "emptyDir": {"medium": "Memory"}}]))
         space.pod(NODE, where=lambda pod: restarts(pod) == 1)
-        space.apply(policy())
+        space.apply(need_policy())
         pod = space.pod(NODE, where=lambda pod: 150 < memory(pod) < 200)
         used = daemonfit.status(NODE, space)["containers"][0]["usage"]["memoryBytes"]
         assert 149 * MI < used["leftover"] <= used["need"] < 156 * MI
@@ -81,7 +81,7 @@ def test_a_gvisor_pod_is_left_alone_and_another_runtime_class_is_not(daemonfit):
     cluster.apply(runtime_class("nvidia", "runc"))
     main = container(hold(60), {"cpu": "100m", "memory": "200Mi"}, {"memory": "256Mi"})
     for name, runtime in classes.items():
-        space.apply(daemon_set([NODE], main, name=name, runtimeClassName=runtime), policy(name))
+        space.apply(daemon_set([NODE], main, name=name, runtimeClassName=runtime), need_policy(name))
 
     daemonfit.await_decision(NODE, space, "Sandboxed", "sandboxed")
     space.pod(NODE, "ordinary", where=lambda pod: 60 < memory(pod) < 100)

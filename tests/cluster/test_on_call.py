@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.cluster.kit import climb, container, daemon_set, fill, hold, memory, policy, restarts, uid
+from tests.cluster.kit import climb, container, daemon_set, fill, hold, memory, need_policy, restarts, uid
 from tests.testbed import wait_for
 
 pytestmark = pytest.mark.cluster
@@ -48,7 +48,7 @@ def test_orders_for_single_daemon_sets(daemonfit, space, command):
 
     sizes = {"requests": {"cpu": "50m", "memory": "100Mi"}, "limits": {"memory": "100Mi"}}
     bare = daemon_set(["small", "large"], container(hold(20), **sizes), name="bare")
-    space.apply(daemon_set(["large"], container(hold(5), **sizes)), policy(), bare)
+    space.apply(daemon_set(["large"], container(hold(5), **sizes)), need_policy(), bare)
     first = space.pod("large")
     daemonfit.await_decision("large", space, "Paused")
     space.run_in(first, climb(130, 30))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cluster.kit import container, daemon_set, fill, hold, mebibytes, memory, policy, stays, uid
+from tests.cluster.kit import container, daemon_set, fill, hold, mebibytes, memory, need_policy, stays, uid
 from tests.cluster.other_webhook import other_webhook
 from tests.testbed import wait_for
 
@@ -14,7 +14,7 @@ PIN = [{"op": "add", "path": "/spec/containers/0/resources/requests/memory", "va
 
 
 def test_a_sidecar_that_is_added_later_is_fitted_too_even_when_the_policy_is_gone(daemonfit, space, tmp_path):
-    space.apply(daemon_set([NODE], MAIN), policy())
+    space.apply(daemon_set([NODE], MAIN), need_policy())
     first = space.pod(NODE, where=lambda pod: memory(pod) < 60)
     fill(space, NODE, leaving_mebibytes=100)
     wait_for(lambda: daemonfit.entry(NODE, space).get("templateFits") is False, 60, "the report to show a full node")
@@ -33,7 +33,7 @@ def test_pinned_requests_are_named_and_not_fought_over(daemonfit, space, tmp_pat
     space.apply(daemon_set([NODE], MAIN))
     first = space.pod(NODE)
     with other_webhook(space, tmp_path, PIN, "pods/resize"):
-        space.apply(policy())
+        space.apply(need_policy())
         assert "rewrote" in daemonfit.await_audit(NODE, space, reason="Forbidden")["message"]
         stays(lambda: len(daemonfit.writes(space)) <= 4, 8, "few patches")
         assert not daemonfit.audit(NODE, space, event="verified")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cluster.kit import container, daemon_set, fill, hold, memory, policy, restarts, stays, uid
+from tests.cluster.kit import container, daemon_set, fill, hold, memory, need_policy, policy, restarts, stays, uid
 from tests.testbed import wait_for
 
 pytestmark = pytest.mark.cluster
@@ -124,7 +124,7 @@ def test_a_limit_range_bounds_the_patch_before_it_is_sent(daemonfit, space):
     space.apply({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "range"}, "spec": {"limits": [rule]}})
     main = container(hold(5), {"cpu": "50m", "memory": "100Mi"}, {"memory": "160Mi"})
     space.apply(daemon_set(["large"], main), daemon_set(["large"], main, name="big"))
-    space.apply(policy(), policy("big", minAllowed={"memory": "300Mi"}))
+    space.apply(need_policy(), policy("big", minAllowed={"memory": "300Mi"}))
     space.pod("large", where=lambda pod: memory(pod) == 40)
     space.pod("large", "big", where=lambda pod: memory(pod) == memory(pod, "limits") == 200)
     assert {code for _, _, code in daemonfit.writes(space)} <= {200, 409}

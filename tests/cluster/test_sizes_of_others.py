@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.cluster.kit import container, daemon_set, hold, mebibytes, memory, policy, restarts, uid
+from tests.cluster.kit import container, daemon_set, hold, mebibytes, memory, need_policy, restarts, uid
 from tests.testbed import wait_for
 
 pytestmark = pytest.mark.cluster
@@ -24,7 +24,7 @@ def test_a_size_that_was_grown_before_the_hand_over_survives_the_next_birth(daem
     first = space.pod(NODE)
     resize_by_hand(space, first, requests={"memory": "200Mi"}, limits={"memory": "250Mi"})
     daemonfit.await_usage(NODE, space, 180)
-    space.apply(policy())
+    space.apply(need_policy())
     daemonfit.await_birth(NODE, space, lambda request: request > 180)
 
     space.kubectl("delete", "pod", first["metadata"]["name"])
@@ -36,7 +36,7 @@ def test_a_size_that_was_grown_before_the_hand_over_survives_the_next_birth(daem
 
 @pytest.mark.every_version
 def test_a_resize_by_hand_is_told_and_stands_for_a_warm_up(daemonfit, space):
-    space.apply(policy(), daemon_set([NODE], container(hold(5), {"cpu": "10m", "memory": "100Mi"})))
+    space.apply(need_policy(), daemon_set([NODE], container(hold(5), {"cpu": "10m", "memory": "100Mi"})))
     resize_by_hand(space, space.pod(NODE, where=lambda pod: memory(pod) < 50), requests={"memory": "300Mi"})
     told = daemonfit.await_audit(NODE, space, event="manual-resize")
     assert told["after"]["main"]["requests"]["memory"] == "300Mi"
@@ -57,7 +57,7 @@ def test_pod_level_resources_are_sized_by_a_new_pod_where_they_cannot_change_in_
     whole = {"requests": {"cpu": "500m", "memory": "400Mi"}, "limits": {"memory": "800Mi"}}
     space.apply(daemon_set([NODE], container(hold(40)), own, resources=whole))
     first = space.pod(NODE)
-    space.apply(policy(update={"minReplicas": 1}))
+    space.apply(need_policy(update={"minReplicas": 1}))
 
     second = space.pod(NODE, where=lambda pod: uid(pod) != uid(first))
     resources = second["spec"]["resources"]

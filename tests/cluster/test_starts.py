@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.cluster.kit import container, daemon_set, memory, millicores, policy, restarts, statuses, stays, uid
+from tests.cluster.kit import container, daemon_set, memory, millicores, need_policy, restarts, statuses, stays, uid
 from tests.testbed import wait_for
 
 pytestmark = pytest.mark.cluster
@@ -35,7 +35,7 @@ def born_with(pod):
 
 def test_a_shrunk_daemon_is_born_able_to_start_and_gets_that_again_for_a_restart(daemonfit, space):
     size = {"cpu": "300m", "memory": "64Mi"}
-    space.apply(policy(allowLimitsBelowTemplate=True))
+    space.apply(need_policy(allowLimitsBelowTemplate=True))
     space.apply(daemon_set([NODE], container(SLOW_START, size, size, startupProbe=PROBE)))
     first = space.pod(NODE, where=lambda pod: millicores(pod, "limits") < 40)
     wait_for(lambda: daemonfit.entry(NODE, space)["applied"]["main"]["limits"]["cpu"] != "300m", 60, "the report")
@@ -56,7 +56,7 @@ def test_a_shrunk_daemon_is_born_able_to_start_and_gets_that_again_for_a_restart
 
 
 def test_a_boost_is_given_at_birth_and_taken_back_in_place(daemonfit, space):
-    rule = policy(minAllowed={"cpu": "100m"})
+    rule = need_policy(minAllowed={"cpu": "100m"})
     rule["spec"]["startupBoost"] = {"cpu": {"type": "Factor", "factor": 3, "durationSeconds": 10}}
     own = {"containerName": "other", "mode": "Off", "startupBoost": {"cpu": {"type": "Quantity", "quantity": "50m"}}}
     rule["spec"]["resourcePolicy"]["containerPolicies"].append(own)
@@ -99,7 +99,7 @@ def test_starts_that_run_out_of_memory_are_named_and_then_cured(daemonfit, space
     told = command("explain", "-n", space.name, space.pods("init")[0]["metadata"]["name"]).stdout
     assert "init container prepare" in " ".join(told.split())
 
-    space.apply(*(policy(name) for name in FAILURES))
+    space.apply(*(need_policy(name) for name in FAILURES))
     cured = {name: space.pod(NODE, name) for name in FAILURES}
     assert born_with(cured["init"])["prepare"]["limits"]["memory"] == "64Mi"
     assert (memory(cured["sandbox"], "limits"), memory(cured["start-error"], "limits")) == (12, 8)
@@ -110,7 +110,7 @@ def test_starts_that_run_out_of_memory_are_named_and_then_cured(daemonfit, space
 def test_a_cpu_limit_raised_in_a_crash_loop_reaches_the_pods_cgroup(daemonfit, space):
     size, mount = {"cpu": "100m", "memory": "32Mi"}, [{"name": "runs", "mountPath": "/runs"}]
     twice = container("echo >>/runs/log; [ $(wc -l </runs/log) -gt 2 ] && sleep inf", size, size, volumeMounts=mount)
-    space.apply(policy(), daemon_set([NODE], twice, volumes=[{"name": "runs", "emptyDir": {}}]))
+    space.apply(need_policy(), daemon_set([NODE], twice, volumes=[{"name": "runs", "emptyDir": {}}]))
 
     def backs_off(pod):
         return restarts(pod) == 1 and "running" not in pod["status"]["containerStatuses"][0]["state"]
@@ -126,7 +126,7 @@ def test_a_cpu_limit_raised_in_a_crash_loop_reaches_the_pods_cgroup(daemonfit, s
 def test_a_cpu_limit_is_verified_on_a_node_that_sets_no_quotas(daemonfit, space):
     space.apply(daemon_set(["static"], container(requests={"cpu": "10m"}, limits={"cpu": "20m"})))
     pod = space.pod("static")
-    space.apply(policy(minAllowed={"cpu": "50m"}))
+    space.apply(need_policy(minAllowed={"cpu": "50m"}))
     verified = daemonfit.await_audit("static", space, event="verified", timeout=60)
     assert verified["after"]["main"]["limits"]["cpu"] == "50m"
     assert (uid(space.pod("static")), millicores(space.pod("static"), "limits")) == (uid(pod), 20)

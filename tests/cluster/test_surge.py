@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.cli.programs import SCRIPTS, environment
-from tests.cluster.kit import climb, container, daemon_set, hold, memory, policy, restarts, uid
+from tests.cluster.kit import climb, container, daemon_set, hold, memory, need_policy, restarts, uid
 from tests.testbed import wait_for
 from tests.testbed.commands import run
 
@@ -25,7 +25,7 @@ def test_the_serving_pod_is_rescued_and_restored_while_its_successor_cannot_star
     main = container(hold(1), {"cpu": "5m", "memory": "120Mi"}, {"memory": "128Mi"}, imagePullPolicy="Never")
     surging = daemon_set([NODE], main)
     surging["spec"]["updateStrategy"] = {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
-    space.apply(surging, policy(controlledResources=["memory"]))
+    space.apply(surging, need_policy(controlledResources=["memory"]))
     old = space.pod(NODE, where=lambda pod: memory(pod) < 60)
     space.kubectl("set", "image", "daemonset/daemon", "main=localhost/missing:1")
     new = space.pod(NODE, where=lambda pod: uid(pod) != uid(old), ready=False)

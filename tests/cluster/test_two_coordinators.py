@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cluster.kit import container, daemon_set, hold, mebibytes, policy
+from tests.cluster.kit import container, daemon_set, hold, mebibytes, need_policy
 from tests.testbed import wait_for
 
 pytestmark = pytest.mark.cluster
@@ -15,7 +15,7 @@ def test_a_rollout_leaves_no_gap_in_births_and_the_budget_lets_the_last_node_be_
     nodes = cluster.kubectl("get", "nodes", "-o", "jsonpath={.items[*].metadata.name}").stdout.split()
     try:
         daemonfit.upgrade("coordinator.replicas=2")
-        space.apply(daemon_set(["large"], main), policy())
+        space.apply(daemon_set(["large"], main), need_policy())
         pod = space.pod("large")
         daemonfit.await_birth("large", space, lambda request: request < 60)
         old = {each["metadata"]["uid"] for each in daemonfit.pods("coordinator")}

@@ -69,7 +69,8 @@ def oversized(name="daemon"):
 
 
 def shrunk(pod):
-    return memory(pod) < TEMPLATE_MI / 2
+    """It uses 20Mi, and keeps half of the rest in reserve."""
+    return 110 <= memory(pod) < 130
 
 
 def test_from_a_wheel_to_one_policy_its_exceptions_and_a_pause_that_expires(cluster, command):

@@ -6,7 +6,7 @@ import pytest
 
 from agent.model.quantity import DAY
 from tests.cluster.faults.scene import NODE, oversized, shrunk
-from tests.cluster.kit import container, daemon_set, hold, memory, millicores, policy, restarts, stays, uid
+from tests.cluster.kit import container, daemon_set, hold, memory, millicores, need_policy, restarts, stays, uid
 from tests.testbed import wait_for
 
 pytestmark = pytest.mark.cluster
@@ -16,7 +16,7 @@ def test_kill_9_before_and_after_every_step_of_an_eviction(daemonfit, space, pro
     size = {"cpu": "100m", "memory": "64Mi"}
     space.apply(daemon_set([NODE], container(hold(10), size, size)))
     first = space.pod(NODE)
-    space.apply(policy(update={"minReplicas": 1}, minAllowed={"cpu": "300m"}))
+    space.apply(need_policy(update={"minReplicas": 1}, minAllowed={"cpu": "300m"}))
     deaths = []
 
     def die_once(call, moment):
@@ -43,7 +43,7 @@ def test_kill_9_before_and_after_every_step_of_an_eviction(daemonfit, space, pro
     assert millicores(second) == 300
     assert Counter(step for step, _ in deaths) == {"resize": 2, "take-back": 2, "request": 2, "eviction": 2}
 
-    space.apply(policy(update={"minReplicas": 1}, minAllowed={"cpu": "400m"}))
+    space.apply(need_policy(update={"minReplicas": 1}, minAllowed={"cpu": "400m"}))
     wait_for(lambda: agent.reason(space) == "EvictedRecently", 60, "the day's eviction to be remembered")
     for jump in (2 * DAY, -2 * DAY):
         agent.set_clock(jump)
@@ -56,7 +56,7 @@ def test_kill_9_before_the_answer_to_a_shrink_loses_no_history_and_no_way_back(s
     agent.start_ready()
     before = agent.await_history(space, 6)
     proxy.after = lambda call, status: call.is_resize and status == 200 and agent.kill()
-    space.apply(policy())
+    space.apply(need_policy())
     wait_for(lambda: not agent.running, 60, "the shrink")
     proxy.after = lambda call, status: None
     shrunk(space)
@@ -74,7 +74,7 @@ def test_of_two_agents_one_acts_and_the_other_takes_over_its_history(space, agen
     second_proxy = new_proxy()
     second = new_agent(second_proxy)
     second.start_ready()
-    space.apply(policy())
+    space.apply(need_policy())
     shrunk(space)
     before = agent.await_history(space, 6)
     assert "another agent runs on this node" in second.get("/status")
@@ -88,6 +88,6 @@ def test_of_two_agents_one_acts_and_the_other_takes_over_its_history(space, agen
 
 def test_an_agent_pod_is_ready_while_it_stands_by(daemonfit, vacated, space):
     oversized(space)
-    space.apply(policy(minAllowed={"memory": "400Mi"}))
+    space.apply(need_policy(minAllowed={"memory": "400Mi"}))
     assert daemonfit.get(NODE, "/status")["problem"] == "another agent runs on this node"
     stays(lambda: daemonfit.writes(space) == [], 3, "the second agent's silence")

@@ -9,7 +9,7 @@ import pytest
 
 from agent.model.quantity import DAY
 from tests.cluster.faults.scene import NODE, oversized, shrunk
-from tests.cluster.kit import container, daemon_set, hold, memory, millicores, policy, uid
+from tests.cluster.kit import container, daemon_set, hold, memory, millicores, need_policy, uid
 from tests.testbed import wait_for
 
 pytestmark = pytest.mark.cluster
@@ -35,7 +35,7 @@ def test_bad_state_files_and_a_full_disk(space, agent):
     state.write_bytes(good)
     agent.start_ready()
     resource.prlimit(agent.process.pid, resource.RLIMIT_FSIZE, (10, 10))
-    space.apply(policy())
+    space.apply(need_policy())
     shrunk(space)
     wait_for(lambda: "daemonfit_checkpoint_failures_total 0" not in agent.get("/metrics"), 60, "a failed checkpoint")
     assert (agent.stop(), state.read_bytes()) == (0, good)
@@ -51,7 +51,7 @@ def test_a_clock_that_jumps_ahead_does_not_end_the_warm_up(space, agent):
     wait_for(lambda: "the clock was set" in agent.log(), 60, "the jump to be noticed")
     assert agent.observed_seconds(space) <= before + time.monotonic() - began + 2
     agent.set_clock(-30 * DAY)
-    space.apply(policy())
+    space.apply(need_policy())
     assert memory(shrunk(space)) > 30
 
 
@@ -61,7 +61,7 @@ def test_a_clock_that_is_minutes_ahead_of_the_coordinators_spoils_no_grant(daemo
     agent.set_clock(600)
     agent.start_ready()
     first = space.pod(NODE)
-    space.apply(policy(update={"minReplicas": 1}, minAllowed={"cpu": "300m"}))
+    space.apply(need_policy(update={"minReplicas": 1}, minAllowed={"cpu": "300m"}))
     assert millicores(space.pod(NODE, where=lambda pod: uid(pod) != uid(first))) == 300
     assert [code for kind, _, code in daemonfit.writes(space) if kind == "eviction"] == [201]
 
@@ -72,7 +72,7 @@ def test_a_blocked_reader_of_the_audit_log_blocks_nothing(space, agent):
     try:
         os.write(writing, b"x" * fcntl.fcntl(writing, fcntl.F_GETPIPE_SZ))
         agent.start_ready(stdout=writing)
-        space.apply(policy())
+        space.apply(need_policy())
         shrunk(space)
         assert agent.stop() == 0
     finally:

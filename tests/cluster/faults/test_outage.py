@@ -10,7 +10,7 @@ from agent.daemon.node_agent import STALLED_SECONDS
 from agent.kube.client import Client, load_credentials
 from agent.kube.watch import Mirror
 from tests.cluster.faults.scene import NODE, oversized, shrunk
-from tests.cluster.kit import Daemonfit, Namespace, policy, restarts, stays, uid
+from tests.cluster.kit import Daemonfit, Namespace, need_policy, restarts, stays, uid
 from tests.cluster.own_cluster import own_cluster
 from tests.kube.stand_in import until
 from tests.testbed import NodeSpec, wait_for
@@ -56,7 +56,7 @@ def test_an_outage_fails_no_probe_and_loses_no_history(cluster):
         cluster.start_apiserver()
     assert observed_seconds() > before + 0.8 * OUTAGE_SECONDS
 
-    space.apply(policy())
+    space.apply(need_policy())
     shrunk(space, PATIENCE)
     path = "/apis/daemonfit.dev/v1alpha1/namespaces/default/sizingpolicies/daemon"
     wait_for(lambda: cluster.api("GET", path).get("status"), PATIENCE, "the coordinator to write again")
