@@ -264,7 +264,8 @@ def advise_pod(situation: Situation, current: Sizes) -> dict[str, dict[Resource,
     if (surplus := situation.room.surplus) is None:
         return advice
     memory = {c.name: advice[c.name][MEMORY] for c in containers if c.role != Role.INIT}
-    least = sum(current[name].requests.get(MEMORY, 0) for name in memory) - surplus
+    held = {name: current[name].requests.get(MEMORY, 0) for name in memory}
+    least = sum(held.values()) - surplus
     most: dict[str, int] = {}
     for name, one in memory.items():
         policy, limit = situation.container_policy(name), current[name].limits.get(MEMORY, 0)
@@ -277,8 +278,8 @@ def advise_pod(situation: Situation, current: Sizes) -> dict[str, dict[Resource,
             covered = stays if stays > usual else 0
             least -= max(limit - max(covered, one.seen or 0), 0)
             most[name] = max(most[name], min(covered, policy.max_allowed.get(MEMORY, covered)))
-    requests = _topped_up({name: one.request or 0 for name, one in memory.items()}, most, least)
-    targets = _topped_up({name: one.target or one.request or 0 for name, one in memory.items()}, most, least)
+    requests = _topped_up({name: one.request or 0 for name, one in memory.items()}, held, most, least)
+    targets = _topped_up({name: one.target or one.request or 0 for name, one in memory.items()}, held, most, least)
     for name in most:
         one = memory[name]
         more = targets[name] - (one.target or 0)
@@ -287,13 +288,14 @@ def advise_pod(situation: Situation, current: Sizes) -> dict[str, dict[Resource,
     return advice
 
 
-def _topped_up(requests: dict[str, int], most: dict[str, int], least: int) -> dict[str, int]:
+def _topped_up(wanted: dict[str, int], held: dict[str, int], most: dict[str, int], least: int) -> dict[str, int]:
     """Raises the requests that `most` names, each no further than that, until all together are `least`."""
-    raised = dict(requests)
+    # A container's growth may be refused, so it makes up for no other's cut.
+    sure = {name: min(request, held[name]) for name, request in wanted.items()}
     for name, ceiling in most.items():
-        if (lack := least - sum(raised.values())) > 0:
-            raised[name] = max(raised[name], min(round_up(raised[name] + lack, MI), ceiling))
-    return raised
+        if (lack := least - sum(sure.values())) > 0:
+            sure[name] = max(sure[name], min(round_up(sure[name] + lack, MI), ceiling))
+    return {name: max(request, sure[name]) for name, request in wanted.items()}
 
 
 def is_fresh(situation: Situation, history: ContainerHistory, resource: Resource) -> bool:

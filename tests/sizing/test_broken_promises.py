@@ -33,30 +33,30 @@ def ignoring_limit_ranges(pod, wish, policy, rules):
 
 BLIND = [(progress, "stale_resource", lambda *_: None), (progress, "_kernel_agrees", lambda *_: True)]
 BREAKS = {
-    "it acts without a policy": ("told to", 2, [(choice, "applying", lambda given, *_: given or builders.policy())]),
+    "it acts without a policy": ("told to", 0, [(choice, "applying", lambda given, *_: given or builders.policy())]),
     "it grows into room that is taken": (
         "room",
-        7,
+        2,
         [(room.Room, "budget", lambda _, pod, node, **how: node.allocatable)],
     ),
-    "it counts free room for each daemon": ("room", 1, [(room.NodeRoom, "take", take_and_keep)]),
-    "it raises limits into requested memory": ("limits", 7, [(frames, "_memory_ceilings", lambda *_: {})]),
+    "it counts free room for each daemon": ("room", 0, [(room.NodeRoom, "take", take_and_keep)]),
+    "it raises limits into requested memory": ("limits", 6, [(frames, "_memory_ceilings", lambda *_: {})]),
     "it forgets the template limits": (
         "template limits",
-        0,
+        27,
         [(room.NodeRoom, "_ceilings", forgetting_template_limits)],
     ),
-    "it gives up all burst room": ("reserve", 0, [(reserve.Reserve, "added_to", lambda _, need: need)]),
-    "it leaves the node no reserve": ("node's reserve", 0, [(room.NodeRoom, "_surplus", lambda *_: None)]),
-    "it waits for room": ("waiting", 0, [(setback, "is_own_resize", lambda _: False)]),
-    "it evicts in a loop": ("evictions", 51, [(eviction, "DAY", 0)]),
-    "it shrinks on stale data": ("evidence", 22, [(recommend, "STALE_INTERVALS", math.inf)]),
-    "it shrinks on too little": ("evidence", 16, [(recommend, "_why_not_shrink", lambda *_: None)]),
-    "it does not ask the kernel": ("verified", 2, BLIND),
+    "it gives up all burst room": ("reserve", 2, [(reserve.Reserve, "added_to", lambda _, need: need)]),
+    "it leaves the node no reserve": ("node's reserve", 41, [(room.NodeRoom, "_surplus", lambda *_: None)]),
+    "it waits for room": ("waiting", 58, [(setback, "is_own_resize", lambda _: False)]),
+    "it evicts in a loop": ("evictions", 1, [(eviction, "DAY", 0)]),
+    "it shrinks on stale data": ("evidence", 2, [(recommend, "STALE_INTERVALS", math.inf)]),
+    "it shrinks on too little": ("evidence", 1, [(recommend, "_why_not_shrink", lambda *_: None)]),
+    "it does not ask the kernel": ("verified", 0, BLIND),
     "it holds in silence": ("named", 0, [(by_usage, "why_unchanged", lambda *_: Hold(Reason.RIGHT_SIZED, ""))]),
-    "it forgets a resize when it dies": ("a resize is forgotten", 2, [(outcomes, "resize_sent", lambda r, *_: r)]),
-    "it hides that the template no longer fits": ("ahead of time", 16, [(entries, "fits", lambda *_: True)]),
-    "a pod is born invalid": ("born invalid", 31, [(pipeline, "fulfil", ignoring_limit_ranges)]),
+    "it forgets a resize when it dies": ("a resize is forgotten", 5, [(outcomes, "resize_sent", lambda r, *_: r)]),
+    "it hides that the template no longer fits": ("ahead of time", 41, [(entries, "fits", lambda *_: True)]),
+    "a pod is born invalid": ("born invalid", 5, [(pipeline, "fulfil", ignoring_limit_ranges)]),
 }
 """How the failure's message starts, the story to try first (which only saves time), and the patches."""
 
