@@ -1,3 +1,3 @@
 """daemonfit sizes each DaemonSet pod for its own node."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -2,7 +2,7 @@
 
     python -m benchmarks.estimate_speed [--nodes 500] [--daemon-sets 10] [--days 7]
 
-The latest release runs beside it, on a sample of the nodes.
+The first release runs beside it, on a sample of the nodes.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from agent.replay.input.prometheus import metrics
 from agent.replay.processes import default_jobs
 from benchmarks.commands import Cost, print_table, run_daemonfit
 from tests.monitoring.server import running_victoria_metrics
-from tests.testbed.releases import LATEST, release_source
+from tests.testbed.releases import FIRST, release_source
 from tests.testbed.sandbox import PROJECT
 
 END, STEP, DAY = 1767225600, 300, 86400
@@ -54,7 +54,7 @@ def main() -> int:
         server.flush()
         command = ["estimate", "--prometheus", server.url, "--end", str(END), "--range", f"{args.days}d", "-o", "json"]
         for name, source, flags, jobs in (
-            (f"Release {LATEST}", release_source(LATEST), ["--max-nodes", str(RELEASE_NODES)], 1),
+            (f"Release {FIRST}", release_source(FIRST), ["--max-nodes", str(RELEASE_NODES)], 1),
             (f"--jobs {default_jobs()}", PROJECT, [], default_jobs()),
         ):
             before = sum(psutil.Process(server.pid).cpu_times()[:2])

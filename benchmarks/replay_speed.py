@@ -1,4 +1,4 @@
-"""Times `daemonfit replay` beside the latest release, on one synthetic trace.
+"""Times `daemonfit replay` beside the first release, on one synthetic trace.
 
     python -m benchmarks.replay_speed [--rows 1000000] [--check TRACE...]
 
@@ -21,7 +21,7 @@ from agent.replay.play import play
 from agent.replay.processes import default_jobs
 from benchmarks.commands import Cost, print_table, run_daemonfit
 from tests.replay.traces import step_in_full
-from tests.testbed.releases import LATEST, release_source
+from tests.testbed.releases import FIRST, release_source
 
 TARGET = 4
 SYNTHETIC_INSTANCES = 200
@@ -41,11 +41,11 @@ def is_fast(rows: int) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         write_synthetic(trace := Path(folder, "synthetic.csv"), rows)
         command = ["replay", str(trace), "--quiet", "--json"]
-        before, _ = run_daemonfit(command, release_source(LATEST))
+        before, _ = run_daemonfit(command, release_source(FIRST))
         costs = {f"--jobs {each}": run_daemonfit([*command, "--jobs", str(each)])[0] for each in sorted({1, jobs})}
     table = [
         [name, *cost.figures(), f"{before.seconds / cost.seconds:.1f}"]
-        for name, cost in ({f"Release {LATEST}": before} | costs).items()
+        for name, cost in ({f"Release {FIRST}": before} | costs).items()
     ]
     print_table([f"{rows:,} rows of {SYNTHETIC_INSTANCES} instances", *Cost.HEADINGS, "Times as fast"], table)
     met = before.seconds >= TARGET * costs[f"--jobs {jobs}"].seconds

@@ -10,7 +10,7 @@ spec:
     path: daemonset/chart
     helm:
       valuesObject:
-        image: {repository: registry.example.com/daemonfit, tag: 0.2.0}
+        image: {repository: registry.example.com/daemonfit, tag: 0.3.0}
         namespace: {labelledBy: Manifest}
         coordinator: {replicas: 2}
   destination: {server: https://kubernetes.default.svc, namespace: daemonfit}

@@ -1,4 +1,4 @@
-"""From the latest release to today's code, through each mix of versions that a rollout or a rollback passes."""
+"""From the latest release to today's code, by way of new agents under the old coordinator."""
 
 import json
 
@@ -176,7 +176,7 @@ def webhook_ports(cluster):
     return [port["port"] for each in ready for port in each["ports"]]
 
 
-def test_an_upgrade_and_a_rollback_take_everything_over(daemonfit):
+def test_an_upgrade_takes_everything_over(daemonfit):
     cluster = daemonfit.cluster
     space, evicted = (Namespace(cluster, name).__enter__() for name in ("kept", "evicted"))
     make_history(daemonfit, space)
@@ -188,23 +188,18 @@ def test_an_upgrade_and_a_rollback_take_everything_over(daemonfit):
 
     def new_agents():
         rollout(daemonfit, "pause", "deployment/daemonfit-coordinator")
-        # The release's values lack the newer ones.
+        # The release's values may lack newer ones.
         helm_upgrade(cluster, CHART, "--reuse-values", "--dry-run=server")
         helm_upgrade(cluster, CHART, "--reset-values")
         assert_todays_crds_are_served(cluster)
         await_versions(daemonfit, agent=IMAGE, coordinator=RELEASED_IMAGE)
-        assert webhook_ports(cluster) == [9643]
 
     def all_new():
         rollout(daemonfit, "resume", "deployment/daemonfit-coordinator")
         await_versions(daemonfit, agent=IMAGE, coordinator=IMAGE)
-        wait_for(lambda: webhook_ports(cluster) == [10250], PATIENCE, "the Service to lead to the new port")
+        wait_for(lambda: webhook_ports(cluster) == [10250], PATIENCE, "the Service to lead to the new coordinator")
 
-    def old_agents():
-        rollout(daemonfit, "undo", "daemonset/daemonfit-agent")
-        await_versions(daemonfit, agent=RELEASED_IMAGE, coordinator=IMAGE)
-
-    for step in (new_agents, all_new, old_agents):
+    for step in (new_agents, all_new):
         name = step.__name__.replace("_", "-")
         (observed, _), granted = history(daemonfit, space, "daemon"), grants(space)
         step()

@@ -7,7 +7,6 @@ from agent.kube.decoders.fleet import EXCLUDE_PATTERN
 from tests.daemonset.rendering import CHART, render, rendered
 
 CREATE = "clusterPolicy.create=true"
-OLDER_CRDS = ["--is-upgrade", "--api-versions=daemonfit.dev/v1alpha1"]
 
 
 def spec_fields(plural):
@@ -28,22 +27,20 @@ def test_the_chart_creates_one_if_asked():
     assert key not in rendered()
     assert rendered(CREATE)[key]["spec"] == {}
     values = ["clusterPolicy.spec.exclude={*/a}", "clusterPolicy.spec.updatePolicy.updateMode=Off"]
-    served = [*OLDER_CRDS, "--api-versions=daemonfit.dev/v1alpha1/ClusterSizingPolicy"]
-    spec = rendered(CREATE, *values, flags=served)[key]["spec"]
+    spec = rendered(CREATE, *values)[key]["spec"]
     assert spec == {"exclude": ["*/a"], "updatePolicy": {"updateMode": "Off"}}
 
 
 @pytest.mark.parametrize(
-    ("values", "flags", "said"),
+    ("values", "said"),
     [
-        (["coordinator.enabled=false"], [], "needs coordinator.enabled"),
-        ([], OLDER_CRDS, "Upgrade once without this value"),
-        (["clusterPolicy.spec.exlude={a/b}"], [], "clusterPolicy.spec.exlude is not a field"),
-        (["clusterPolicy.spec.selector.app=a"], [], "clusterPolicy.spec.selector.app is not a field"),
-        (["clusterPolicy.spec.resourcePolicy.containerPolicies[0].max=1"], [], "containerPolicies[0].max is not"),
+        (["coordinator.enabled=false"], "needs coordinator.enabled"),
+        (["clusterPolicy.spec.exlude={a/b}"], "clusterPolicy.spec.exlude is not a field"),
+        (["clusterPolicy.spec.selector.app=a"], "clusterPolicy.spec.selector.app is not a field"),
+        (["clusterPolicy.spec.resourcePolicy.containerPolicies[0].max=1"], "containerPolicies[0].max is not"),
     ],
 )
-def test_one_that_could_not_work_is_refused(values, flags, said):
-    refused = render(CREATE, *values, flags=flags, check=False)
+def test_one_that_could_not_work_is_refused(values, said):
+    refused = render(CREATE, *values, check=False)
     assert refused.returncode
     assert said in refused.stderr

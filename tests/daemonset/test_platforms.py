@@ -12,7 +12,7 @@ from tests.conftest import unavailable
 from tests.daemonset.rendering import CHART, MONITORING, by_name, helm, rendered
 from tests.testbed import Unavailable
 from tests.testbed.commands import run
-from tests.testbed.releases import LATEST, release_source
+from tests.testbed.releases import RELEASES, release_source
 
 EVERYTHING = [*MONITORING, "openshift=true", "namespace.labelledBy=Hook"]
 
@@ -102,10 +102,11 @@ def test_it_is_a_subchart_that_its_parent_turns_on_and_off(tmp_path):
     assert template(tmp_path, "--set=daemonfit.enabled=false") == {}
 
 
-def test_it_renders_with_only_the_values_of_the_release(tmp_path):
-    """As in `helm upgrade --reuse-values`."""
+@pytest.mark.parametrize("version", RELEASES)
+def test_it_renders_with_only_the_values_of_a_release(version, tmp_path):
+    """`helm upgrade --reuse-values` carries the values of the first install through every later release."""
     try:
-        released = release_source(LATEST) / "daemonset/chart/values.yaml"
+        released = release_source(version) / "daemonset/chart/values.yaml"
     except Unavailable as reason:
         unavailable(reason)
     shutil.copy(released, chart := shutil.copytree(CHART, tmp_path / "chart"))

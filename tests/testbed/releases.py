@@ -1,4 +1,4 @@
-"""The releases that today's code must stay compatible with."""
+"""The source of earlier releases, to upgrade from and to measure against."""
 
 from pathlib import Path
 
@@ -7,9 +7,9 @@ from tests.testbed.cache import cached
 from tests.testbed.commands import run
 from tests.testbed.sandbox import PROJECT
 
-RELEASES = {"0.1.0": "7bcab8e8bc51ca9cd7bcfab578f89011646ed0f4"}
+RELEASES = {"0.1.0": "7bcab8e8bc51ca9cd7bcfab578f89011646ed0f4", "0.2.0": "8738c662a99d7e5264e384e521999c4b14e0186a"}
 """Each version's commit, oldest first."""
-LATEST = list(RELEASES)[-1]
+FIRST, LATEST = list(RELEASES)[0], list(RELEASES)[-1]
 
 
 def release_source(version: str) -> Path:

@@ -38,9 +38,7 @@ request.userInfo.username.matches('^system:serviceaccount:[^:]+:daemonfit-{{ . }
 {{- else if ne $port "auto" }}
 {{- $port }}
 {{- else if $values.hostNetwork }}
-{{- /* Whoever ran 0.1.0 on the host's network has opened its port, and may have an ingress on 443. */}}
-{{- $running := lookup "apps/v1" "Deployment" .Release.Namespace "daemonfit-coordinator" | dig "spec" "template" "spec" dict }}
-{{- and $running.hostNetwork (has "--webhook-listen=:9643" (first $running.containers).args) | empty | ternary 443 9643 }}
+{{- 443 }}
 {{- else }}
 {{- 10250 }}
 {{- end }}

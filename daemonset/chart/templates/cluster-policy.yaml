@@ -3,11 +3,6 @@
 {{- if not .Values.coordinator.enabled }}
 {{- fail "clusterPolicy.create needs coordinator.enabled: the coordinator is what applies a ClusterSizingPolicy" }}
 {{- end }}
-{{- /* Helm looks every kind up before it runs any hook. `helm template` sees neither of these. */}}
-{{- $has := .Capabilities.APIVersions }}
-{{- if and .Release.IsUpgrade ($has.Has "daemonfit.dev/v1alpha1") (not ($has.Has "daemonfit.dev/v1alpha1/ClusterSizingPolicy")) }}
-{{- fail "clusterPolicy.create: this cluster has no ClusterSizingPolicy CRD yet. Upgrade once without this value, which installs the CRD, and then again with it; or first run `daemonfit manifests --crds | kubectl apply --server-side --force-conflicts -f -`" }}
-{{- end }}
 {{- /* Helm 3 lets the API server drop a misspelt field, and a policy without its `exclude` or selector covers more. */}}
 {{- $crd := .Files.Get "crds/clustersizingpolicies.yaml" | fromYaml }}
 {{- include "daemonfit.refuseUnknownFields" (list $spec (first $crd.spec.versions).schema.openAPIV3Schema.properties.spec "clusterPolicy.spec") }}
