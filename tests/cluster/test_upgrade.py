@@ -134,14 +134,15 @@ def evict_and_size_a_birth(daemonfit, space, name):
 
 def lasting_state(daemonfit, space):
     pod = space.pod(NODE)
-    stored = stored_policy(space)
+    stored, report = stored_policy(space), space.cluster.api("GET", f"{REPORTS}/{NODE}")
     kept = ("podUid", "revision", "template", "requested", "applied", "kills")
     entries = {name: daemonfit.entry(NODE, space, name) for name in ("daemon", "killed")}
     return {
         "pod": (uid(pod), restarts(pod), memory(pod)),
         "writes to pods": daemonfit.writes(space),
         "policy": (uid(stored), stored["metadata"]["generation"], stored["spec"]),
-        "report": uid(space.cluster.api("GET", f"{REPORTS}/{NODE}")),
+        "report": uid(report),
+        "orders followed": report["spec"]["orders"],
         "entries": {name: {field: entry.get(field) for field in kept} for name, entry in entries.items()},
         "has a size at birth": "birth" in entries["daemon"],
         "kills": history(daemonfit, space, "killed")[1],
@@ -176,15 +177,21 @@ def webhook_ports(cluster):
     return [port["port"] for each in ready for port in each["ports"]]
 
 
-def test_an_upgrade_takes_everything_over(daemonfit):
+def test_an_upgrade_takes_everything_over(daemonfit, command):
     cluster = daemonfit.cluster
     space, evicted = (Namespace(cluster, name).__enter__() for name in ("kept", "evicted"))
     make_history(daemonfit, space)
     cluster.load_image(daemonfit_image())
     evict_and_size_a_birth(daemonfit, evicted, "released")
     daemonfit.await_decision(NODE, space, "RightSized")
+    command("pause", "kept/killed", "--for=1h", "--keep-rescue")
     before = lasting_state(daemonfit, space)
-    assert before["kills"] and before["writes to pods"] and before["has a size at birth"]
+    assert before["kills"] and before["writes to pods"] and before["has a size at birth"] and before["orders followed"]
+
+    def remembers_the_teachers():
+        return json.loads(command("report", "--since=2d", "-o", "json").stdout)["nodes"] == 1 + len(TEACHERS)
+
+    wait_for(remembers_the_teachers, PATIENCE, "the coordinator to save its history", 2)
 
     def new_agents():
         rollout(daemonfit, "pause", "deployment/daemonfit-coordinator")
@@ -208,4 +215,5 @@ def test_an_upgrade_takes_everything_over(daemonfit):
         assert lasting_state(daemonfit, space) == before, name
         assert [grant for grant in granted if grant not in grants(space)] == [], name
         assert daemonfit.audit(NODE, space, reason="WarmingUp") == [], name
+        assert remembers_the_teachers(), name
         assert complaints(daemonfit) == [], name

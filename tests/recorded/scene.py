@@ -6,7 +6,6 @@ import sys
 import time
 from pathlib import Path
 
-from agent.kube.webhooks import PROBE
 from tests.cluster.kit import (
     PATIENCE,
     QUICK,
@@ -183,7 +182,7 @@ def births(cluster):
 
 def probe_refusal(cluster):
     try:
-        cluster.api("PATCH", f"{REPORTS}/small/status?dryRun=All&fieldManager={PROBE}", {})
+        cluster.api("PATCH", f"{REPORTS}/small/status?dryRun=All&fieldManager=probe.daemonfit.dev", {})
     except ApiError as error:
         return error.body
     raise AssertionError("the probe's webhook was not called")

@@ -9,7 +9,7 @@ from tests.testbed.sandbox import PROJECT
 
 RELEASES = {"0.1.0": "7bcab8e8bc51ca9cd7bcfab578f89011646ed0f4", "0.2.0": "8738c662a99d7e5264e384e521999c4b14e0186a"}
 """Each version's commit, oldest first."""
-FIRST, LATEST = list(RELEASES)[0], list(RELEASES)[-1]
+FIRST, *_, LATEST = RELEASES
 
 
 def release_source(version: str) -> Path:
