@@ -110,7 +110,7 @@ async def running(credentials, nodes, spread):
     async with AsyncExitStack() as stack:
         for name in nodes:
             client = await stack.enter_async_context(Client(credentials, "daemonfit-agent", fleet.count_answer))
-            fleet.views.append(ClusterView(client, name, lambda: None))
+            fleet.views.append(ClusterView(client, name, lambda: None, "daemonfit"))
         try:
             async with asyncio.timeout(120):
                 await asyncio.gather(*map(start, fleet.views))

@@ -69,7 +69,7 @@ def _image(text: str) -> str:
 
 
 def _warn_of_unknown(agent_args: Sequence[str]) -> None:
-    """Not an error, because the image may be newer than this command."""
+    """This is no error, because the image may be newer than this command."""
     parser = argparse.ArgumentParser()
     agent_command.add_arguments(parser)
     for flag in (text.partition("=")[0] for text in agent_args if text.startswith("--")):

@@ -143,7 +143,7 @@ class CertificateSync:
         return CHECK_SECONDS if self.served == self._published else UNSETTLED_CHECK_SECONDS
 
     def is_trusted_by(self, found: Mapping[str, WebhookConfiguration]) -> bool:
-        """Whether both configurations exist, and trust the certificate that is served."""
+        """Says whether both configurations exist, and trust the certificate that is served."""
         served = self.served
         complete = served is not None and all(each.webhooks and _trusts(each, served) for each in found.values())
         return complete and len(found) == len(CONFIGURATIONS)

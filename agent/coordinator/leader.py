@@ -177,7 +177,7 @@ class Writer(ABC):
         return 0
 
     def is_overtaken(self, key: str, error: ApiError) -> bool:
-        """Whether the object has only changed or gone meanwhile, which its watch is about to tell."""
+        """Says whether the object has only changed or gone meanwhile, which its watch is about to tell."""
         return error.status in (404, 409)
 
     def stand_by(self, now: float) -> None:  # noqa: B027

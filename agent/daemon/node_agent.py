@@ -73,7 +73,7 @@ class Agent:
         )
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Runs until it is cancelled."""
         while not self._state.lock():  # noqa: ASYNC110 (the lock is another process's)
             await asyncio.sleep(1)
         self._acting = True

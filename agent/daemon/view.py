@@ -33,9 +33,7 @@ from agent.model.size import Sizes
 
 
 class ClusterView:
-    def __init__(
-        self, client: Client, node_name: str, on_change: Callable[[], None], namespace: str = "daemonfit"
-    ) -> None:
+    def __init__(self, client: Client, node_name: str, on_change: Callable[[], None], namespace: str) -> None:
         self.node_name = node_name
         self._on_change = on_change
         self._last_arrival = time.monotonic()
@@ -57,7 +55,7 @@ class ClusterView:
 
     @property
     def doubt(self) -> str | None:
-        """Why the free room, or a policy, may not be what this view says."""
+        """Says why the free room, or a policy, may not be what this view says."""
         if not all(mirror.healthy for mirror in (self.nodes, self.pods, self.policies, self._orders)):
             return "the API server cannot be followed just now"
         if self.pods.unreadable:
@@ -66,7 +64,7 @@ class ClusterView:
 
     @property
     def node(self) -> Node | None:
-        """None also until its kubelet has said how large it is."""
+        """Returns None also until its kubelet has said how large it is."""
         node = self.nodes.items.get(self.node_name)
         return node if node and len(node.allocatable) == len(RESOURCES) else None
 

@@ -266,7 +266,7 @@ def eviction_denial(eviction: Eviction, fleet: Fleet, now: float) -> str | None:
 
 
 def gives_way(replicas: Sequence[Pod], nodes: Mapping[str, Node], now: float) -> bool:
-    """Whether a coordinator should turn unready, which lets it be evicted.
+    """Says whether a coordinator should turn unready, which lets it be evicted.
 
     Its PodDisruptionBudget would otherwise block a drain for good, as on a cluster of one node.
     """

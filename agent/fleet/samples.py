@@ -76,7 +76,7 @@ class SampleLog(Struct, frozen=True):
         return SampleLog({workload: pools for workload, pools in self.lows.items() if workload in workloads})
 
     def until(self, now: float) -> "SampleLog":
-        """Without what a clock that was ahead has written."""
+        """Leaves out what a clock that was ahead has written."""
         latest = _minute(now) + 1
 
         def past(minutes: Minutes) -> Minutes:
@@ -85,7 +85,7 @@ class SampleLog(Struct, frozen=True):
         return SampleLog({w: {pool: past(each) for pool, each in pools.items()} for w, pools in self.lows.items()})
 
     def merged(self, other: "SampleLog") -> "SampleLog":
-        """What either has seen."""
+        """Returns what either log has seen."""
         lows = dict(self.lows)
         for workload, theirs in other.lows.items():
             ours = lows.get(workload, {})

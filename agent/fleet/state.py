@@ -27,7 +27,10 @@ class Scope(Struct, frozen=True, rename="camel"):
     values: tuple[str, ...] = ()
 
     def may_match(self, priority_class: str) -> bool:
-        """For a daemon with requests. In doubt it matches, which only keeps the pod smaller."""
+        """Says whether the scope takes in a daemon with requests.
+
+        In doubt it matches, which only keeps the pod smaller.
+        """
         if self.scope_name == "PriorityClass" and priority_class and self.operator in ("In", "NotIn"):
             return (priority_class in self.values) == (self.operator == "In")
         return self.scope_name not in ("BestEffort", "Terminating")
@@ -106,7 +109,7 @@ class Fleet(Struct, frozen=True, kw_only=True):
 
     @property
     def paused(self) -> bool:
-        """As a whole."""
+        """Says whether the fleet is paused as a whole."""
         return self.orders.fleet_pause is not None
 
     def directive(self, workload: Workload | None, node: str | None = None) -> Directive:
@@ -117,7 +120,7 @@ class Fleet(Struct, frozen=True, kw_only=True):
         return bool(self.reports) and all(report.spec.dry_run for report in self.reports.values())
 
     def entries_of(self, workload: Workload) -> list[tuple[str, DaemonReport]]:
-        """With their nodes' names."""
+        """Returns a DaemonSet's entries with their nodes' names."""
         return list(self.entries.get(workload, {}).items())
 
     def members(self, entries: Iterable[tuple[str, DaemonReport]]) -> list[Member]:
@@ -134,7 +137,7 @@ class Fleet(Struct, frozen=True, kw_only=True):
         return known
 
     def report_of(self, name: str) -> NodeReport | None:
-        """Not that of an earlier node of the same name."""
+        """Returns the node's report, unless it is that of an earlier node of the same name."""
         report, node = self.reports.get(name), self.nodes.get(name)
         return None if report and node and report.node_uid not in ("", node.uid) else report
 
@@ -169,7 +172,7 @@ class Fleet(Struct, frozen=True, kw_only=True):
         return policy if isinstance(policy, Hold) else bounded_to(policy, pin.sizes)
 
     def governing_policy(self, workload: Workload | None) -> Policy | None:
-        """Whether or not it is followed."""
+        """Returns the DaemonSet's policy, whether or not it is followed."""
         return workload and governing(workload, self.policies.values(), ())[0]
 
     def policy_to_disrupt(self, workload: Workload, node: str) -> Policy | Hold:

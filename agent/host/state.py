@@ -158,7 +158,10 @@ class Checkpoints:
         await self._write()
 
     async def save_ahead(self) -> None:
-        """Before a request. A disk that hangs must not hold that up, or the daemon's rescues behind it."""
+        """Saves before a request is sent.
+
+        A disk that hangs must not hold that up, or the daemon's rescues behind it.
+        """
         with suppress(TimeoutError):
             async with asyncio.timeout(AHEAD_SECONDS):
                 await asyncio.shield(self.save())

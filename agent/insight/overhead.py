@@ -30,7 +30,7 @@ MAJORITY_PERCENTAGE = 50
 
 
 def why_idle(fleet: Fleet) -> str | None:
-    """Why no new node's pods are sized at present."""
+    """Says why no new node's pods are sized at present."""
     if fleet.only_dry_runs:
         return "Every agent runs with --dry-run"
     # An agent that is down still shows the state that it last followed.
@@ -49,7 +49,7 @@ def joined_by(node: Node, fleet: Fleet) -> Fleet:
 
 
 def first_requests(pod: Pod, others: Sequence[Pod], node: Node, fleet: Fleet) -> Amounts:
-    """When only the daemons are there yet. `fleet` is `joined_by` the node."""
+    """Returns a pod's requests when only the daemons are there yet. `fleet` is `joined_by` the node."""
     # The pods of DaemonSets are born together, and so share the room.
     site = Site.imagine(node, [other for other in others if str(other.workload) not in fleet.daemon_sets])
     birth = birth_of(replace(pod, node=node.name), fleet, node.created_at, site)
@@ -57,7 +57,7 @@ def first_requests(pod: Pod, others: Sequence[Pod], node: Node, fleet: Fleet) ->
 
 
 def settled_requests(pod: Pod, others: Sequence[Pod], node: Node, fleet: Fleet, pods: int) -> Amounts | None:
-    """Once the node runs so many pods. None where no rule says anything about it."""
+    """Returns a pod's requests once the node runs so many pods, or None where no rule says anything about it."""
     policy = fleet.policy(pod.workload, node) if pod.workload else None
     if pod.workload is None or not isinstance(policy, Policy) or policy.mode == UpdateMode.INITIAL:
         return None
@@ -73,7 +73,7 @@ def settled_requests(pod: Pod, others: Sequence[Pod], node: Node, fleet: Fleet, 
 
 
 def usual_pods(node: Node, fleet: Fleet) -> int:
-    """As full as the median node."""
+    """Returns the number of pods that makes this node as full as the median one."""
     facts = [report.spec.node for report in fleet.reports.values() if report.spec.node.max_pods]
     share = median(min(each.running_pods / each.max_pods, 1) for each in facts) if facts else 0.5
     return round(share * node.max_pods)

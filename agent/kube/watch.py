@@ -69,7 +69,7 @@ class Mirror(Generic[T]):
         self._failures = 0
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Runs until it is cancelled."""
         try:
             while True:
                 try:

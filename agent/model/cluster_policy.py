@@ -77,6 +77,6 @@ class ClusterCoverage(Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 def fingerprint(spec: Mapping[str, Any], generated_by: str, owner_uids: Iterable[str]) -> str:
-    """Of all that the coordinator decides about a generated policy."""
+    """Returns a digest of all that the coordinator decides about a generated policy."""
     decided = spec, generated_by, list(owner_uids)
     return hashlib.sha256(msgspec.json.encode(decided, order="sorted")).hexdigest()[:16]

@@ -49,7 +49,7 @@ class Order(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=Tru
 
     @property
     def terms(self) -> str:
-        """To follow what is ordered, in a sentence."""
+        """Returns the words that follow what is ordered, in a sentence."""
         until = "" if self.until is None else f" until {format_time(self.until)[:19]}Z"
         return f"{until}{self.by and f', by {self.by}'}{self.reason and f' ({self.reason})'}"
 
@@ -73,7 +73,10 @@ class Pause(Order, frozen=True, kw_only=True):
         return f"{self.subject} is {doing}{' except for rescues' if self.keep_rescue else ''}{self.terms}"
 
     def spares(self, pod: Pod) -> bool:
-        """From an eviction. That can be the only rescue for a pod that is down in an OOM loop."""
+        """Says whether the pod is spared an eviction.
+
+        That can be the only rescue for a pod that is down in an OOM loop.
+        """
         return not (self.keep_rescue and pod.down_from_oom)
 
     @property

@@ -79,7 +79,7 @@ class Placement(_Spec, frozen=True):
 
     @property
     def added_tolerations(self) -> list[Toleration]:
-        """Those that the controller gives every pod."""
+        """Returns the tolerations that the controller gives every pod."""
         scheduling = ["disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"]
         scheduling += ["network-unavailable"] if self.host_network else []
         effects = dict.fromkeys(("not-ready", "unreachable"), "NoExecute") | dict.fromkeys(scheduling, "NoSchedule")
@@ -143,7 +143,7 @@ class DaemonSet(Struct, frozen=True, kw_only=True):
 
     @property
     def requests(self) -> Amounts:
-        """Of a whole pod, init containers included."""
+        """Returns the requests of a whole pod, init containers included."""
         return self.pod.requests()
 
     @property

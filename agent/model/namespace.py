@@ -20,7 +20,7 @@ class LimitRule(Struct, frozen=True, kw_only=True):
     """The most memory is such as `0.1Gi`, which `max` rounds up."""
 
     def highest(self, resource: Resource) -> int | None:
-        """That may be set in whole units."""
+        """Returns the highest amount that may be set in whole units."""
         most = self.max.get(resource)
         return most - 1 if most and self.fractional_max and resource == MEMORY else most
 

@@ -243,7 +243,7 @@ class Pod(Struct, frozen=True, kw_only=True):
         return QoS.BURSTABLE
 
     def requests(self, sizes: Sizes | None = None) -> Amounts:
-        """What the scheduler counts for the pod's spec, or would count with these sizes."""
+        """Returns what the scheduler counts for the pod's spec, or would count with these sizes."""
         each = [(sizes or {}).get(container.name, container.spec).requests for container in self.containers]
         whole = self._pod_level(sizes)
         return self._with_overhead(self._combine(each) | (whole.requests if whole else {}))
@@ -255,7 +255,7 @@ class Pod(Struct, frozen=True, kw_only=True):
         return self._with_overhead(self._combine(each) | (whole.limits if whole else {}))
 
     def reserved(self) -> Amounts:
-        """What the pod takes of its node now: a resize counts from when it is asked for until it is applied."""
+        """Returns what the pod takes of its node now: a resize counts from when it is asked for until it is applied."""
         futile = self.claims or (self.resize_pending is not None and self.resize_pending.reason == "Infeasible")
         largest: Sizes = {}
         for container in self.containers:

@@ -153,7 +153,7 @@ class Policy(Struct, frozen=True, kw_only=True):
         return self.for_container(container).boost or self.boost or Boost()
 
     def changed(self, fields: Mapping[str, Mapping[str, Any]]) -> "Policy":
-        """With these fields of these containers' policies replaced."""
+        """Returns a copy with these fields of these containers' policies replaced."""
         changed = {name: replace(self.for_container(name), **own) for name, own in fields.items()}
         return replace(self, containers=self.containers | changed)
 

@@ -109,5 +109,5 @@ def fits(amounts: Amounts, room: Amounts) -> bool:
 
 
 def excess(amounts: Amounts, over: Amounts) -> Amounts:
-    """How far each amount lies above the other; zero where it does not."""
+    """Returns how far each amount lies above the other; zero where it does not."""
     return {resource: max(amounts.get(resource, 0) - over.get(resource, 0), 0) for resource in RESOURCES}

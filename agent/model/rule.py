@@ -90,7 +90,7 @@ class SizeRule(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=
         return self.per_core, self.per_gibibyte, self.per_max_pod, self.per_pod
 
     def predict(self, shape: NodeShape) -> int | None:
-        """None where the rule knows too little."""
+        """Returns None where the rule knows too little."""
         facts = shape.facts
         if self.experience:
             if not any(self.slopes) and not self.experience.vouches_for_constant(facts):

@@ -29,5 +29,5 @@ def selects(requirements: Iterable[Requirement], labels: Mapping[str, str]) -> b
 
 
 def _integer(text: str) -> int | None:
-    """As the scheduler reads it. Python alone would also take `1_0`, which is a valid label value."""
+    """Reads an integer as the scheduler does. Python alone would also take `1_0`, which is a valid label value."""
     return int(text) if re.fullmatch("[-+]?[0-9]{1,63}", text) and -(2**63) <= int(text) < 2**63 else None

@@ -17,7 +17,7 @@ class Size(Struct, frozen=True, omit_defaults=True):
         return Size(self.limits | self.requests, self.limits)
 
     def overlaid(self, other: "Size") -> "Size":
-        """With the values that `other` has."""
+        """Returns a copy with the values that `other` has."""
         return Size(self.requests | other.requests, self.limits | other.limits)
 
     def replacing(self, resource: Resource, request: int | None, limit: int | None) -> "Size":

@@ -74,7 +74,7 @@ def node_facts(node: Node, running_pods: int, unclaimed: Amounts) -> NodeFacts:
 
 
 def with_room_for_a_start(record: DaemonRecord, requests: Amounts, ledger: Ledger) -> DaemonReport | None:
-    """From what is free once every daemon has its steady size."""
+    """Takes room for a successor's start from what is free once every daemon has its steady size."""
     if (entry := record.report) is None or not requests:
         return entry
     return replace(entry, spare=total([entry.spare, ledger.take(excess(requests, total([entry.held, entry.spare])))]))
@@ -89,7 +89,7 @@ def with_room_for_a_surge(record: DaemonRecord, ledger: Ledger) -> DaemonReport 
 
 
 def with_room_kept(record: DaemonRecord, pod: Pod | None, ledger: Ledger) -> DaemonReport | None:
-    """For the successor of a pod that is gone or going."""
+    """Keeps room for the successor of a pod that is gone or going."""
     entry = record.report
     if entry and entry.reason != Reason.NOT_RUNNING:
         entry = replace(entry, reason=str(Reason.NOT_RUNNING), message="the pod is stopping, or gone")

@@ -59,7 +59,7 @@ class Frame(Struct, frozen=True, kw_only=True):
 
     @property
     def rules_for_each(self) -> list[LimitRule]:
-        """Those that bound each of the sizes on its own."""
+        """Returns the rules that bound each of the sizes on its own."""
         return [rule for rule in self.rules if rule.per_pod == (self.pod.pod_level is not None)]
 
     def max_ratio(self, resource: Resource) -> float | None:
@@ -371,7 +371,7 @@ class _Draft:
 
 
 def within_policy(requests: dict[str, Amounts], policy: Policy) -> dict[str, Amounts]:
-    """Without the resources that the policy does not control."""
+    """Holds requests to the policy's bounds, and leaves out the resources that it does not control."""
     bounded: dict[str, Amounts] = {}
     for name, amounts in requests.items():
         own = policy.for_container(name)

@@ -321,7 +321,7 @@ def _unshrunk(pod: Pod, template: Sizes | None) -> Amounts:
 
 
 def _offered_to_successor(record: DaemonRecord, pod: Pod) -> Amounts:
-    """By an entry that this pass leaves as it is."""
+    """Returns the room that is offered by an entry which this pass leaves as it is."""
     claim = excess(record.birth_requests, pod.reserved())
     return total([claim, excess(record.report.spare if record.report else {}, claim)])
 
@@ -333,5 +333,5 @@ def _coming_sizes(record: DaemonRecord) -> list[Sizes]:
 
 
 def _growth(daemon: DaemonView) -> Amounts:
-    """What a patch that is on its way will take."""
+    """Returns what a patch that is on its way will take."""
     return excess(daemon.asking_for, daemon.pod.reserved()) if daemon.pod and daemon.asking_for else {}

@@ -121,7 +121,10 @@ def note_resize(record: DaemonRecord, pod: Pod, resize: SentResize) -> None:
 
 
 def _only_gives_back(record: DaemonRecord, resize: SentResize) -> bool:
-    """What a spike or a boost took. A pod that fails after that would have failed at its template's size."""
+    """Says whether a resize only gives back what a spike or a boost took.
+
+    A pod that fails after that would have failed at its template's size.
+    """
 
     def gives_back(cut: Change) -> bool:
         template = (record.template or {}).get(cut.container, Size()).limits.get(MEMORY, math.inf)

@@ -26,7 +26,10 @@ HEAP_OVERHEAD = 1.25
 
 
 def runtime_ceiling(situation: Situation, container: Container) -> int | None:
-    """For one that would fill a higher limit at its next start. Only a kill, or outgrowing its start's, says more."""
+    """Caps a runtime that would fill a higher limit at its next start.
+
+    Only a kill, or outgrowing its start's, says more.
+    """
     runs = situation.record.containers[container.name].runs
     if runs.outgrew_limit or not (container.heap_is_share or runs.fills_limit):
         return None
@@ -55,7 +58,7 @@ def bumped(killed_at: int, policy: ContainerPolicy) -> int:
 
 
 def request_floor(situation: Situation, container: Container, resource: Resource) -> tuple[int, str]:
-    """What a shortage has shown the request must be, whatever was sampled."""
+    """Returns what a shortage has shown the request must be, whatever was sampled."""
     history, has_limit = situation.record.containers[container.name], container.spec.limits.get(resource)
     floors = [(0, "none")]
     if resource == CPU:
@@ -142,7 +145,7 @@ def start_limit(situation: Situation, name: str, resource: Resource) -> int:
 
 
 def learned_start_limits(situation: Situation) -> dict[str, Amounts]:
-    """Of the containers whose start has been seen, and that may be born with less than their template's."""
+    """Returns the limits of the containers whose start was seen, and that may be born below their template's."""
     return {
         name: {resource: start_limit(situation, name, resource) for resource in size.limits}
         for name, size in situation.pod.spec_sizes.items()

@@ -96,7 +96,7 @@ class Respite(Struct, frozen=True):
 
     until: float
     may_wait: dict[str, Set[Drift]]
-    """By container, the drifts that the step has seen and cannot mend."""
+    """By container, the drifts that the step has seen and cannot end."""
     killed: dict[str, Estimate | None]
     """The memory estimate that the step saw, of each container that has been killed."""
 
@@ -119,10 +119,10 @@ def respite_after(taken: Step, sizes: Sizes, template: Sizes, now: float) -> Res
     wanes = bool(killed) or any(sizes[name].limits != template[name].limits for name in histories)
     soon_over = not isinstance(decision, Hold) or decision.reason in (Reason.COOLDOWN, Reason.WARMING_UP)
     seconds = DAY if not wanes else 0 if soon_over else HOUR
-    return Respite(now + seconds, {name: _beyond_mending(taken, name, sizes[name], now) for name in histories}, killed)
+    return Respite(now + seconds, {name: _standing_drifts(taken, name, sizes[name], now) for name in histories}, killed)
 
 
-def _beyond_mending(taken: Step, container: str, size: Size, now: float) -> Set[Drift]:
+def _standing_drifts(taken: Step, container: str, size: Size, now: float) -> Set[Drift]:
     """A BestEffort pod gets no requests, and a request that a floor holds up is settled unless it is too low."""
     reason, history = taken.plan.decision.reason, taken.record.containers[container]
     if reason == Reason.BEST_EFFORT:

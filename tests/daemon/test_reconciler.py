@@ -36,7 +36,7 @@ class Bench:
         self.evictions, self.refusals = 0, []
         self.answering = asyncio.Event()
         monkeypatch.setattr(time, "time", lambda: self.now)
-        self.view, self.tasks = ClusterView(self, "node", lambda: None), Tasks(lambda: None)
+        self.view, self.tasks = ClusterView(self, "node", lambda: None, "daemonfit"), Tasks(lambda: None)
         monkeypatch.setattr(ClusterView, "quiet_seconds", 1000)
         for mirror in self.view.mirrors:
             mirror.healthy = True

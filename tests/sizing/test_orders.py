@@ -251,3 +251,25 @@ def test_a_pin_to_part_of_a_core_blames_no_policy(cpu):
     world, daemon = running(pod(cpu="1/1", memory="300Mi/300Mi"), policy=None)
     pin(world, cpu)
     assert daemon.decision.message.endswith("whole cores stay whole; pin a whole number")
+
+
+def test_a_restore_just_after_a_pin_does_not_wait_for_the_pins_cooldown():
+    world = World(node=node(), check=promises.check)
+    daemon = world.add(pod(cpu="100m", memory="50Mi/100Mi"), Use(90, 40 * MI), policy=None)
+    world.run(120)
+    pin(world, memory="200Mi")
+    daemon.uses["main"].memory = 120 * MI
+    world.run(20)
+    world.orders, world.control = Orders(), Control.RESTORING
+    world.run(60)
+    assert daemon.main.requests[MEMORY] == 50 * MI
+
+
+def test_a_request_of_zero_is_restored():
+    world = World(node=node(), check=promises.check)
+    daemon = world.add(pod(cpu="0", memory="50Mi"), Use(0, 45 * MI))
+    world.run(2 * HOUR, every=300)
+    assert daemon.main.requests[CPU] == 1
+    daemon.policy = None
+    world.run(60)
+    assert daemon.main.requests[CPU] == 0

@@ -26,7 +26,7 @@ from agent.kube.decoders.nodes import parse_node, parse_report
 from agent.kube.decoding import Shape, decode, read_time
 from agent.kube.errors import ApiError
 from agent.model.audit import order_fields
-from agent.model.control import Control, Order, Pause, Pin
+from agent.model.control import CONTROL_NAME, Control, Order, Pause, Pin
 from agent.model.daemon_set import DaemonSet
 from agent.model.errors import UserError
 from agent.model.pod import Workload
@@ -149,10 +149,10 @@ def _is_refusal(error: ApiError) -> bool:
 
 async def _find_home(client: Client, args: Namespace, command: str) -> str:
     """Finds or checks daemonfit's namespace, since an order in any other would be followed by nobody."""
+    if not args.home and args.possible_home and await _is_home(client, args.possible_home):
+        return str(args.possible_home)
     try:
         async with asyncio.timeout(LOOK_SECONDS):
-            if not args.home and args.possible_home and await installs(client, args.possible_home):
-                return str(args.possible_home)
             if not args.home or await installs(client, args.home) != []:
                 return await home_of(client, args)
     except (ApiError, TimeoutError):
@@ -163,6 +163,15 @@ async def _find_home(client: Client, args: Namespace, command: str) -> str:
         f"-n says where it is installed, and one DaemonSet is named as in "
         f"`daemonfit {command} {args.target or f'{args.home}/NAME'}`"
     )
+
+
+async def _is_home(client: Client, namespace: str) -> bool:
+    """Says whether daemonfit is installed in a namespace or, where that cannot be seen, keeps its orders there."""
+    with suppress(ApiError):
+        if (found := await look_up(installs(client, namespace))) is not None:
+            return bool(found)
+        return await look_up(client.get(f"{paths.config_maps(namespace)}/{CONTROL_NAME}")) is not None
+    return False
 
 
 class _User(Shape, frozen=True):

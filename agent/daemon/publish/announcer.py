@@ -157,7 +157,7 @@ class Announcer:
 
 
 def _evidence(daemon: Daemon) -> dict[str, Any]:
-    """By container and resource. What is not known is left out."""
+    """Returns the evidence by container and resource. What is not known is left out."""
     evidence: dict[str, Any] = {}
     for name, history in daemon.record.containers.items():
         for resource, advice in (daemon.plan.advice.get(name, {}) if daemon.plan else {}).items():

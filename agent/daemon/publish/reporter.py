@@ -101,7 +101,7 @@ def _far_apart(before: int, after: int, least: int = 1) -> bool:
 
 
 def _figures(daemon: DaemonReport) -> dict[tuple[str, str, Resource], int]:
-    """Those that move with usage."""
+    """Returns the figures that move with usage."""
     kinds = {"need": daemon.need, "recommended": {name: size.requests for name, size in daemon.recommended.items()}}
     return {
         (kind, name, resource): amount

@@ -129,7 +129,7 @@ class Probe:
             self._follow_high(self.cgroup.memory_high())
 
     def sample(self, now: float, monotonic: float, interval: float) -> Sample | None:
-        """None when the cgroup has vanished, or it is too early."""
+        """Returns None when the cgroup has vanished, or it is too early."""
         if monotonic < self._sampled_from or (reading := self.cgroup.read()) is None:
             return None
         before, elapsed = self.reading or Reading(), monotonic - self._read_at
@@ -235,7 +235,7 @@ def _core_millicores(before: Reading, after: Reading, elapsed: float) -> dict[in
 
 
 def _rise(before: N | None, after: N | None) -> N | None:
-    """None if either reading is missing, or the counter was reset."""
+    """Returns None if either reading is missing, or the counter was reset."""
     return None if before is None or after is None or after < before else after - before
 
 

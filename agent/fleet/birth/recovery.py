@@ -48,7 +48,7 @@ def is_stranded(pod: Pod, fleet: Fleet, patience: float, now: float) -> bool:
 
 
 def stranded_pods(fleet: Fleet, workload: Workload | None = None) -> list[Pod]:
-    """To be named, however long they have waited."""
+    """Returns the stranded pods that are to be named, however long they have waited."""
     waiting = (pod for pod in fleet.unscheduled.values() if workload in (None, pod.workload))
     found = (pod for pod in waiting if is_stranded(pod, fleet, patience=0, now=math.inf))
     return sorted(found, key=lambda pod: (pod.namespace, pod.name))
@@ -60,14 +60,17 @@ def describe_stranded(pods: Sequence[Pod]) -> str:
 
 
 def was_unplaced(newborn: Pod, fleet: Fleet) -> bool:
-    """Whether its predecessor was enlarged in vain. This replica may not yet have heard that it is gone."""
+    """Says whether its predecessor was enlarged in vain. This replica may not yet have heard that it is gone."""
     place = (newborn.node, newborn.workload)
     waiting = (pod for pod in fleet.unscheduled.values() if (pod.node, pod.workload) == place)
     return place in fleet.unplaced or any(map(is_unplaced, waiting))
 
 
 def withdraw(pod: Pod, report: NodeReport, now: float) -> Withdrawal | None:
-    """For a stuck or stranded pod. The first step is the last size that ran, the second that size without growth."""
+    """Returns the size at which a stuck or stranded pod is to be replaced.
+
+    The first step is the last size that ran, the second that size without growth.
+    """
     entry, earlier = find(report.spec.daemons, pod.workload), find(report.status.withdrawals, pod.workload)
     if pod.workload is None or (earlier and earlier.pod_uid == pod.uid):
         return None
@@ -92,7 +95,7 @@ def _has_lost_its_room(pod: Pod, entry: DaemonReport) -> bool:
 
 
 def _without_growth(pod: Pod, entry: DaemonReport | None) -> Sizes:
-    """Empty for the template's size. That is no step back for a pod that has given room away."""
+    """Returns nothing for the template's size. That is no step back for a pod that has given room away."""
     if entry is None or not given_away(pod, entry):
         return {}
     return without_growth(entry.applied, pod.spec_sizes | sizes_before_birth(pod))

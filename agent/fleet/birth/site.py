@@ -83,7 +83,9 @@ def with_current_room(report: NodeReport, newborn: Pod, fleet: Fleet, site: Site
 
 
 def _confirmed(report: NodeReport, newborn: Pod, fleet: Fleet, site: Site | None) -> tuple[Amounts, Amounts, Amounts]:
-    """How much is still there: of the room that the daemon held, of its spare room, and of the node's free room."""
+    """Returns how much is still there: of the room that the daemon held, of its spare room, and of the node's free
+    room.
+    """
     entries = {entry.workload: entry for entry in reversed(report.spec.daemons)}
     own = entries.get(newborn.workload) if newborn.workload else None
     surging = own is not None and is_surging(newborn, own, fleet)

@@ -34,12 +34,12 @@ def plan_by_usage(situation: Situation, at: Standpoint, policy: Policy) -> Plan:
     # The successor gets what the node calls for, whatever an autoscaler samples.
     resizer = Resizer(situation, at, policy, wanted)
     held = held_for_autoscaler(situation, policy, at.advice, at.current, wanted)
-    follower = _Follower(resizer, resizer.reachable(held), is_held=held != wanted)
+    follower = _ByUsage(resizer, resizer.reachable(held), is_held=held != wanted)
     decision, caps = follower.decide()
     return resizer.plan(decision, caps, detours=follower.goal != wanted)
 
 
-class _Follower:
+class _ByUsage:
     def __init__(self, resizer: Resizer, goal: Sizes, *, is_held: bool) -> None:
         """`is_held` says that the goal's requests are an autoscaler's reference, and not what usage calls for."""
         self.resizer, self.goal, self.is_held = resizer, goal, is_held

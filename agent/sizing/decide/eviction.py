@@ -77,7 +77,7 @@ def is_a_gain(change: Change) -> bool:
 
 
 def pod_cgroup_is_worth_a_restart(situation: Situation) -> bool:
-    """For a pod whose own cgroup keeps a lower memory limit than its containers have."""
+    """Judges a pod whose own cgroup keeps a lower memory limit than its containers have."""
     if stale_resource(situation.pod, situation.kernel) == CPU:
         return False
     if any(history.current_kill(situation.now) for history in situation.record.containers.values()):
@@ -193,7 +193,7 @@ class Disruptions(Struct, frozen=True):
         return Hold(Reason.GAIN_TOO_SMALL, f"{self._cause(blocked[0]).message}; {why}")
 
     def for_displacing(self) -> Decision | None:
-        """After a resize was deferred: only a new pod wins room by its priority."""
+        """Follows a deferred resize, since only a new pod wins room by its priority."""
         frame = birth_frame(self.situation, self.policy, self.current, displace=True)
         displacing = fit(self.wanted, frame).sizes
         worthwhile = any(not is_premature(self.situation, gain) for gain in self._gains(displacing))

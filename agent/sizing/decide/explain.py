@@ -65,7 +65,7 @@ def why_unchanged(situation: Situation, advice: dict[str, dict[Resource, Advice]
 
 
 def notes(situation: Situation, sizes: Sizes) -> list[str]:
-    """What a person should know about a pod of these sizes."""
+    """Returns what a person should know about a pod of these sizes."""
     found = []
     for container in situation.pod.sized_containers:
         name, size = container.name, sizes[container.name]

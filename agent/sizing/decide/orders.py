@@ -43,12 +43,17 @@ class Target(Struct, frozen=True, kw_only=True):
     policy: Policy
     """It moves only the stated values, and says whether the pod may be restarted for them."""
     rescuing: Policy | None = None
-    """A memory limit is rescued within this policy. Without one, daemonfit is leaving the pod for good."""
+    """A memory limit is rescued within this policy. A restore has none."""
     arrived: Hold
+
+    @property
+    def is_final(self) -> bool:
+        """Says whether daemonfit is leaving the pod for good, so that nothing will rescue, repair or restart it."""
+        return self.reason == Reason.RESTORE
 
     def held_up(self, hold: Hold) -> Hold:
         """Whatever ends a restore is reported under one reason, which is what the command waits for."""
-        ends_a_restore = self.reason == Reason.RESTORE and hold.reason != Reason.RESIZING
+        ends_a_restore = self.is_final and hold.reason != Reason.RESIZING
         return Hold(Reason.NOT_RESTORED, hold.message) if ends_a_restore else hold
 
 
@@ -97,35 +102,40 @@ def _go_to(resizer: Resizer, target: Target) -> tuple[Decision, tuple[Cap, ...]]
     if pod.claims:
         return withdraw(situation, LEFT_ALONE), caps
     if not live:
-        waiting = NOT_RUNNING if target.rescuing else Hold(Reason.RESIZING, "waiting for the pod to run")
+        waiting = Hold(Reason.RESIZING, "waiting for the pod to run") if target.is_final else NOT_RUNNING
         return waiting if target.stated else target.arrived, caps
     boosting = situation.policy or target.rescuing
     if target.rescuing and boosting and not situation.directive.pause and (unboost := end_boost(situation, boosting)):
         return unboost, caps
-    repairing = _repairing_policy(situation.node) if target.rescuing else None
+    repairing = None if target.is_final else _repairing_policy(situation.node)
     if at.progress != Progress.DONE and target.policy.mode.resizes and (unfinished := resizer.finish(repairing)):
         return _send(situation, target, unfinished), caps
-    caps = caps if target.rescuing else ()
+    caps = () if target.is_final else caps
     done = why_unchanged(situation, {}, caps) if significant(caps) else target.arrived
     if not target.stated:
         return done, caps
 
     room = resizer.room()
     frame = in_place_frame(situation, room, at.obstacle)
-    if not target.rescuing:
+    if target.is_final:
         frame = replace(frame, limit_floors=_all_or_nothing(situation, target.stated, frame.limit_floors))
     fitted, stated = fit(resizer.reachable(resizer.wanted), frame), stated_for(target.stated, pod)
     caps = (*caps, *fitted.caps)
-    exact = set(increases({}, stated))
-    if moves := resizer.moves(room.current, fitted.sizes, lambda change: change._replace(before=0) in exact):
+    exact = set(misses(stated, room.current, exactly=True))
+    if moves := resizer.moves(room.current, fitted.sizes, exact.__contains__):
         resize = Resize(target.reason, describe_changes(pod.spec_sizes, fitted.sizes), fitted.sizes)
         decision = _send(situation, target, resize)
-        if decision is resize and misses(stated, fitted.sizes) and _creeps(situation, moves):
+        if (
+            decision is resize
+            and not target.is_final
+            and misses(stated, fitted.sizes)
+            and _follows_use_down(situation, moves)
+        ):
             return Hold(Reason.COOLDOWN, f"pinned, but {resize.message} waits for the cooldown"), caps
         return decision, caps
-    if target.rescuing and (restart := resizer.disruptions.for_what_is_blocked(room, fitted)):
+    if not target.is_final and (restart := resizer.disruptions.for_what_is_blocked(room, fitted)):
         return restart, caps
-    if at.setback and (target.rescuing or at.setback.reason not in reasons(Trait.LEFT_IN_PLACE)):
+    if at.setback and not (target.is_final and at.setback.reason in reasons(Trait.LEFT_IN_PLACE)):
         return target.held_up(at.setback.hold), caps
     if short := _why_short(situation, target, fitted):
         message = f"pinned, but {short.message}" if target.reason == Reason.PINNED else short.message
@@ -138,7 +148,7 @@ def _send(situation: Situation, target: Target, decision: Decision) -> Decision:
     return target.held_up(allowed) if isinstance(allowed, Hold) and allowed is not decision else allowed
 
 
-def _creeps(situation: Situation, moves: list[Change]) -> bool:
+def _follows_use_down(situation: Situation, moves: list[Change]) -> bool:
     """Only a cut that follows usage down, on its way to a pin, waits for the cooldown."""
     last = situation.record.resize
     lately = (
@@ -152,8 +162,7 @@ def _why_short(situation: Situation, target: Target, fitted: Fitted) -> Hold | N
     if not (stated := stated_for(target.stated, situation.pod)):
         return Hold(Reason.REJECTED, f"the pod has no container {' or '.join(target.stated)} to size")
     # A pod that lacks even a little of its template may not fit again, so a restore has to be exact.
-    exact = target.reason == Reason.RESTORE
-    if not (missed := misses(stated, fitted.sizes, exactly=exact)):
+    if not (missed := misses(stated, fitted.sizes, exactly=target.is_final)):
         return None
     miss, caps = missed[0], {(cap.container, cap.resource, cap.kind): cap.reason for cap in fitted.caps}
     if (reason := caps.get(miss[:3])) is None:

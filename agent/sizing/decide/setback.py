@@ -104,7 +104,10 @@ def _infeasible(situation: Situation, said: str) -> Setback:
 
 
 def _refused_despite_room(situation: Situation) -> tuple[Resource, ...]:
-    """Empty if the node's pods explain the refusal. Otherwise the kubelet knows better, and asking again is futile."""
+    """Returns nothing if the node's pods explain the refusal.
+
+    Otherwise the kubelet knows better, and asking again is futile.
+    """
     growing = {c.resource for c in _unapplied(situation.pod) if c.kind == "request" and c.after > c.before}
     explained = any(situation.room.free[resource] < 0 for resource in growing)
     return () if explained else tuple(resource for resource in RESOURCES if resource in growing)

@@ -35,7 +35,10 @@ def end_boost(situation: Situation, policy: Policy) -> Resize | Hold | None:
 
 
 def start_requests(situation: Situation, birth: Sizes, frame: Frame) -> Amounts:
-    """What the whole pod would request for its start, within `frame`. Empty where that is no more than `birth`."""
+    """Returns what the whole pod would request for its start, within `frame`.
+
+    Empty where that is no more than `birth`.
+    """
     pod, policy = situation.pod, frame.policy
     able = able_to_start(pod, birth, situation.template, learned_start_limits(situation), policy)
     if (sizes := boosted(able, boosts_for(pod, policy, situation.node))) == birth:

@@ -113,7 +113,10 @@ class _Model(NamedTuple):
 
 
 def learn(resource: Resource, lessons: Sequence[Lesson], previous: SizeRule | None) -> SizeRule | None:
-    """None when too little is known. `previous` stands against fewer or narrower lessons unless they contradict it."""
+    """Returns None when too little is known.
+
+    `previous` stands against fewer or narrower lessons unless they contradict it.
+    """
     usable = sorted((each.shape.group, each.shape.facts, each.need) for each in lessons if _is_possible(each))
     points = [
         NodeNeed(
@@ -137,7 +140,7 @@ def learn(resource: Resource, lessons: Sequence[Lesson], previous: SizeRule | No
 
 
 def differs(old: SizeRule | None, new: SizeRule | None) -> bool:
-    """Whether `new` is worth a write of the policy's status, which every agent hears."""
+    """Says whether `new` is worth a write of the policy's status, which every agent hears."""
     if old is None or new is None or old.experience is None or new.experience is None:
         return old != new
     if new.experience.nodes >= 2 * old.experience.nodes and old.experience.nodes < ENOUGH_NODES:
@@ -162,14 +165,15 @@ def describe_rule(resource: Resource, rule: SizeRule) -> str:
         (rule.per_gibibyte, " per GiB"),
     )
     scale = 1 + rule.margin
-    text = " + ".join(_amount(resource, amount * scale) + unit for amount, unit in terms if amount) or "0"
+    text = " + ".join(_coefficient(resource, amount * scale) + unit for amount, unit in terms if amount) or "0"
     if not rule.groups:
         return text
     factors = [group.factor * (1 + rule.group_margin) / scale for group in rule.groups]
     return f"{text}, times {min(factors):.2f} to {max(factors):.2f} in {len(factors)} known groups"
 
 
-def _amount(resource: Resource, amount: float) -> str:
+def _coefficient(resource: Resource, amount: float) -> str:
+    """Keeps two digits of a coefficient, which unlike a size can be a fraction of the smallest unit."""
     value, unit = (amount, "m") if resource == CPU else (amount / MI, "Mi")
     digits = f"{value:.0f}" if value >= 10 else f"{float(f'{value:.2g}'):f}".rstrip("0").rstrip(".")
     return digits + unit
@@ -225,7 +229,7 @@ def _probes(experience: Experience, groups: set[str]) -> Iterator[NodeShape]:
 
 
 def spaced(items: Sequence[T], count: int) -> Sequence[T]:
-    """At most `count` items at even steps, so that of sorted items every kind keeps its share."""
+    """Returns at most `count` items at even steps, so that of sorted items every kind keeps its share."""
     if len(items) <= count:
         return items
     return [items[(2 * index + 1) * len(items) // (2 * count)] for index in range(count)]

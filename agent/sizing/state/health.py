@@ -12,7 +12,7 @@ from agent.sizing.state.record import DaemonRecord, Shrink, was_sized
 
 
 def shrink_after(resize: SentResize, pod: Pod, shrink: Shrink | None) -> Shrink | None:
-    """What to hold the pod's health against. A restart that the resize itself calls for is no failure."""
+    """Returns the shrink to hold the pod's health against. A restart that the resize itself calls for is no failure."""
     if (resize.reason in reasons(Trait.BY_USAGE) or resize.restarts) and _shrinks(resize.before, resize.after):
         # A restart that an earlier resize called for may be still to come.
         restarts = max(pod.restart_count, shrink.restart_count if shrink else 0)

@@ -66,7 +66,7 @@ class PodState(Struct, frozen=True):
         return (self.before if isinstance(self, InFlight) else self)._beneath(_Interruption, wait)
 
     def size_unconfirmed(self, now: float) -> "PodState":
-        """Also for a start, or for somebody else's resize."""
+        """Begins the wait for the kernel, also for a start or for somebody else's resize."""
         return self if self.within(AwaitingKernel) else self._beneath(_Interruption, lambda _: AwaitingKernel(now))
 
     def size_confirmed(self) -> "PodState":

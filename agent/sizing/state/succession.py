@@ -25,7 +25,10 @@ class Pairing(NamedTuple):
 
 
 def pair_up(known: Iterable[Pairing], pods: Iterable[Pod], now: float) -> list[Pairing]:
-    """By falling priority, which is the order in which they get room. Each record has followed its pod."""
+    """Pairs records with pods by falling priority, which is the order in which they get room.
+
+    Each record has followed its pod.
+    """
     records: defaultdict[Workload, list[Pairing]] = defaultdict(list)
     present: defaultdict[Workload, list[Pod]] = defaultdict(list)
     for pairing in known:

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 def sizes_before_birth(pod: Pod) -> Sizes:
-    """Empty unless the webhook has changed them."""
+    """Returns the template's sizes if the webhook has changed them, and otherwise nothing."""
     return _annotation(pod, TEMPLATE_ANNOTATION, Sizes) or {}
 
 
@@ -26,7 +26,7 @@ class Asked(Struct, frozen=True, omit_defaults=True):
 
 
 def asked_at_birth(pod: Pod) -> Sizes:
-    """Empty unless the webhook has sized this pod."""
+    """Returns the sizes that the webhook gave this pod, if it did."""
     return _asked(pod).sizes
 
 
@@ -40,7 +40,10 @@ def _asked(pod: Pod) -> Asked:
 
 
 def was_rewritten_at_birth(pod: Pod) -> bool:
-    """Whether later admission changed a value that the webhook had set. Only a pod that was never resized can tell."""
+    """Says whether later admission changed a value that the webhook had set.
+
+    Only a pod that was never resized can tell.
+    """
     asked = asked_at_birth(pod) if pod.generation <= 1 else {}
     meant = {change[:3] for change in changes(sizes_before_birth(pod), asked)}
     return any(change[:3] in meant for change in changes(asked, pod.spec_sizes))

@@ -39,7 +39,7 @@ class Week(Struct):
             self.hour_peak = value
 
     def is_jump(self, hour: int) -> bool:
-        """Whether `hour` comes after a gap, or after the clock was set."""
+        """Says whether `hour` comes after a gap, or after the clock was set."""
         return not 0 <= hour - self.hour <= 1
 
     def at(self, hour: int) -> float:
@@ -93,7 +93,7 @@ class Pattern(Struct):
             self.came_true += min(predicted, week.hour_peak) - self.came_true / TRUST_HOURS
 
     def expected(self, week: Week, until: int) -> float:
-        """For this hour and the hour `until`."""
+        """Returns the use that is expected in this hour and in the hour `until`."""
         if self.came_true < self.predicted * TRUSTED_SHARE:
             return 0
         return max(week.at(week.hour - self.period_hours), week.at(until - self.period_hours))
@@ -123,7 +123,7 @@ class CpuUse(Struct, tag="cpu"):
     """After a gap or a clock jump, what was expected before it stays expected for this many blocks."""
 
     def observe(self, time: float, value: float, seconds: float, observed_seconds: float) -> bool:
-        """False if `need` cannot have changed."""
+        """Returns False if `need` cannot have changed."""
         if seconds == BLOCK_SECONDS == self.block_seconds and not self.open_seconds:  # Every row of most replays.
             self._end_block(value * seconds / seconds, time, observed_seconds)
             return True
@@ -152,7 +152,7 @@ class CpuUse(Struct, tag="cpu"):
         return swing if swing < most else most
 
     def cycle(self) -> float:
-        """What several hours reached in the last day, or in last week's coming hours."""
+        """Returns what several hours reached in the last day, or in last week's coming hours."""
         peaks = self.week.in_order()
         spans = (sorted(peaks[-DAY_HOURS:]), sorted(peaks[:CYCLE_LOOKAHEAD_HOURS]))
         return max(span[-CYCLE_BUSY_HOURS] for span in spans) if peaks else 0
@@ -265,7 +265,7 @@ class MemoryUse(Struct, tag="memory"):
     """Of all samples."""
 
     def observe(self, time: float, value: float, seconds: float, observed_seconds: float) -> bool:
-        """False if `need` cannot have changed."""
+        """Returns False if `need` cannot have changed."""
         hours, changed = self.hours, False
         if not hours:
             hours.append(0)
@@ -328,7 +328,10 @@ def _noise(peaks: list[float]) -> float:
 
 
 def _tail(peaks: list[float]) -> float:
-    """How far the highest spike stood above the usual hours. A step, a start-up or what every day has is no spike."""
+    """Returns how far the highest spike stood above the usual hours.
+
+    A step, a start-up or what every day has is no spike.
+    """
     if not peaks:
         return 0
     usual, start, end = sorted(peaks)[int(len(peaks) * USUAL_SHARE)], 0, len(peaks)
@@ -404,7 +407,7 @@ class Demand(Struct):
             self.latest = self._covering(seen, rule, swing, max(peaks) if latest is None or is_peak else latest.peak)
 
     def estimate(self, now: float, tight: bool = False) -> Estimate | None:
-        """None without any history. Only samples move it, so time that was not observed shrinks nothing.
+        """Returns None without any history. Only samples move it, so time that was not observed shrinks nothing.
 
         On a `tight` node an increase may not be had when it is due, so what the cycle will need is kept.
         """

@@ -53,7 +53,7 @@ def pinned_kernel_bytes(memory: Memory, host_unreclaimable: int | None) -> int:
 
 
 def unreclaimable_bytes(memory: Memory) -> int:
-    """What leads to a kill at the limit. Kernel memory of unknown kind is left out, or slab would be chased."""
+    """Returns what leads to a kill at the limit. Kernel memory of unknown kind is left out, or slab would be chased."""
     return process_bytes(memory) + pinned_kernel_bytes(memory, host_unreclaimable=0)
 
 
@@ -108,7 +108,7 @@ class Climb:
         return len(shape) > 2 and shape[-1][0] - shape[0][0] >= SHAPE_SECONDS and len({n for _, n in shape}) == 1
 
     def stayed_level(self, until: float) -> None:
-        """In place of the readings that were left out."""
+        """Stands in for the readings that were left out."""
         seconds = until - self._shape[-1][0]
         self._readings, self._shape = (
             deque((time + seconds, used) for time, used in each) for each in (self._readings, self._shape)
@@ -133,7 +133,7 @@ class Climb:
 
 
 def unwatched_seconds(room: int) -> float:
-    """How long memory that stands still, this far below its limit, may go unread."""
+    """Returns how long memory that stands still, this far below its limit, may go unread."""
     return min(room * UNWATCHED_SHARE / FASTEST_CLIMB, LONGEST_UNWATCHED)
 
 

@@ -25,7 +25,7 @@ class Waits(Struct, omit_defaults=True):
     """The ends of its latest stretch of work, in which no pause has lasted for a day."""
 
     def observe(self, sample: Sample, host: Host, settings: Settings, steady: bool, throttled: bool) -> bool:
-        """True if it waited in this sample. A container that is `throttled` gets all that its limit allows."""
+        """Returns True if it waited in this sample. A container that is `throttled` gets all that its limit allows."""
         if sample.cpu_wait_share is None and host.cpu_busy_share is None:
             return False  # A trace has no neighbours, and so nothing to say about weights.
         now, used = sample.time, sample.cpu_millicores or 0
@@ -44,12 +44,12 @@ class Waits(Struct, omit_defaults=True):
         return waited
 
     def is_waiting(self, now: float, settings: Settings) -> bool:
-        """Or has been, too lately to take its weight away."""
+        """Says whether it waits, or has waited too lately to take its weight away."""
         hold = max(settings.warmup, settings.sample_interval, SHORTEST_HOLD if self.has_work(now, settings) else 0)
         return self.waited_at is not None and now - self.waited_at <= hold
 
     def has_work(self, now: float, settings: Settings) -> bool:
-        """That comes again, unlike one burst."""
+        """Says whether it has work that comes again, unlike one burst."""
         lasted = (self.worked_at or 0) - (self.worked_from or 0)
         return self._has_worked(now, settings) and lasted >= settings.warmup / 2
 
@@ -63,7 +63,7 @@ class Waits(Struct, omit_defaults=True):
 
 
 def _is_saturated(sample: Sample, host: Host) -> bool:
-    """Of the cores that it ran on, where those are known: a cpuset can keep it from idle ones."""
+    """Judges by the cores that it ran on, where those are known: a cpuset can keep it from idle ones."""
     ran = [(used, host.core_busy_shares.get(core, 0)) for core, used in sample.core_millicores.items()]
     if not (ran and host.core_busy_shares):
         return (host.cpu_busy_share or 0) >= BUSY_NODE_SHARE

@@ -357,6 +357,16 @@ def test_a_namespace_in_the_variable_that_cannot_be_checked_gets_no_order(fake, 
     assert (fake.run("pause")[0], control.data["state"]) == (0, "Paused")
 
 
+@pytest.mark.parametrize("status", [403, 503])
+def test_a_namespace_in_the_variable_that_holds_the_orders_counts_while_lists_fail(fake, control, monkeypatch, status):
+    monkeypatch.setenv("DAEMONFIT_NAMESPACE", "sizing")
+    fake.answers = {
+        path.replace("/namespaces/daemonfit/", "/namespaces/sizing/"): answer for path, answer in fake.answers.items()
+    }
+    fake.answers["/apis/apps/v1/namespaces/sizing/daemonsets"] = status
+    assert (fake.run("pause", "--timeout=0")[0], control.data.get("state")) == (0, "Paused")
+
+
 def test_the_variables_that_an_order_understands_still_count(fake, control, monkeypatch):
     for name, value in {"OUTPUT": "json", "REASON": "a drill", "FOR": "1h"}.items():
         monkeypatch.setenv(f"DAEMONFIT_{name}", value)

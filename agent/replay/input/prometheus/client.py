@@ -224,7 +224,7 @@ def _trust(ca_file: str | None) -> ssl.SSLContext:
 
 
 def _cause(error: Exception) -> str:
-    """Not aiohttp's own text, which may quote the address with its credentials."""
+    """Avoids aiohttp's own text, which may quote the address with its credentials."""
     if isinstance(error, TimeoutError):
         return "timed out"
     if isinstance(error, aiohttp.ClientSSLError):

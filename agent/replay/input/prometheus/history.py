@@ -202,7 +202,7 @@ class Life(Struct, frozen=True):
 
     @property
     def end(self) -> int:
-        """How many steps lie before it is over."""
+        """Returns how many steps lie before it is over."""
         return self.steps.bit_length()
 
 

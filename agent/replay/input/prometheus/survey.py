@@ -217,7 +217,7 @@ async def _find_stays(
 
 
 async def _describe_nodes(prometheus: Prometheus, span: Span, names: set[str], found: Survey) -> None:
-    """As each last was."""
+    """Describes each node as it last was."""
     allocatable: defaultdict[str, Amounts] = defaultdict(dict)
     types: dict[str, str] = {}
     sized, labelled = (
