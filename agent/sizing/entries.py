@@ -85,7 +85,7 @@ def node_facts(node: Node, running_pods: int, room: NodeRoom) -> NodeFacts:
 
 
 def with_room_for_a_start(record: DaemonRecord, requests: Amounts, room: NodeRoom) -> DaemonReport | None:
-    """From what is free once every daemon has its steady size."""
+    """Takes room for a successor's start from what is free once every daemon has its steady size."""
     if (entry := record.report) is None or not requests:
         return entry
     return replace(entry, spare=total([entry.spare, room.take(excess(requests, total([entry.held, entry.spare])))]))
@@ -100,7 +100,7 @@ def with_room_for_a_surge(record: DaemonRecord, room: NodeRoom) -> DaemonReport 
 
 
 def with_room_kept(record: DaemonRecord, pod: Pod | None, room: NodeRoom) -> DaemonReport | None:
-    """For the successor of a pod that is gone or going."""
+    """Keeps room for the successor of a pod that is gone or going."""
     entry = record.report
     if entry and entry.reason != Reason.NOT_RUNNING:
         entry = replace(entry, reason=str(Reason.NOT_RUNNING), message="the pod is stopping, or gone")

@@ -21,7 +21,11 @@ from agent.model.settings import Settings
 from agent.model.size import Sizes, increases
 from agent.sizing.decide.resizer import Plan
 from agent.sizing.entries import entry_of, node_facts, with_room_for_a_start, with_room_for_a_surge, with_room_kept
-from agent.sizing.room import NodeRoom, Vacancies, applications_use_memory
+from agent.sizing.room import (
+    NodeRoom,
+    Vacancies,
+    applications_use_memory,
+)
 from agent.sizing.situation import Situation, crowded
 from agent.sizing.state.pod_state import Evicting, InFlight
 from agent.sizing.state.record import Attempt, DaemonRecord
@@ -296,7 +300,7 @@ def _unshrunk(pod: Pod, template: Sizes | None) -> Amounts:
 
 
 def _offered_to_successor(record: DaemonRecord, pod: Pod) -> Amounts:
-    """By an entry that this pass leaves as it is."""
+    """Returns the room that is offered by an entry which this pass leaves as it is."""
     growth = excess(record.birth_requests, pod.reserved())
     return total([growth, excess(record.report.spare if record.report else {}, growth)])
 
@@ -306,5 +310,5 @@ def _patch_on_its_way(record: DaemonRecord) -> Sizes | None:
 
 
 def _growth(daemon: DaemonView) -> Amounts:
-    """What a patch that is on its way will take."""
+    """Returns what a patch that is on its way will take."""
     return excess(daemon.asking_for, daemon.pod.reserved()) if daemon.pod and daemon.asking_for else {}

@@ -107,7 +107,7 @@ class Respite(Struct, frozen=True):
 
     until: float
     may_wait: dict[str, Set[Drift]]
-    """By container, the drifts that the step has seen and cannot mend."""
+    """By container, the drifts that the step has seen and cannot end."""
     killed: dict[str, Estimate | None]
     """The memory estimate that the step saw, of each container that has been killed."""
     reserves: dict[str, dict[Resource, Reserve]]
@@ -132,11 +132,11 @@ def respite_after(taken: Step, sizes: Sizes, template: Sizes, policy: Policy, no
     soon_over = not isinstance(decision, Hold) or decision.reason in (Reason.COOLDOWN, Reason.WARMING_UP)
     seconds = DAY if not wanes else 0 if soon_over else HOUR
     reserves = {name: {r: reserve_for(policy, name, r, template, {}) for r in RESOURCES} for name in histories}
-    may_wait = {name: _beyond_mending(taken, name, sizes[name], reserves[name], now) for name in histories}
+    may_wait = {name: _standing_drifts(taken, name, sizes[name], reserves[name], now) for name in histories}
     return Respite(now + seconds, may_wait, killed, reserves)
 
 
-def _beyond_mending(
+def _standing_drifts(
     taken: Step, container: str, size: Size, reserves: Mapping[Resource, Reserve], now: float
 ) -> Set[Drift]:
     """A BestEffort pod gets no requests, and a request that a floor holds up is settled unless it is too low."""
