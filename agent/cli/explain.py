@@ -25,10 +25,12 @@ from agent.cli.kubectl import (
     print_document,
 )
 from agent.cli.listing import DAEMON_SET, workload_name
-from agent.cli.render import ago, order_line, plain_table, short_of
+from agent.cli.render import ago, order_line, plain_table
 from agent.cli.snapshot import read_cluster, read_more
 from agent.daemon.web.status import STATUS_FORMAT
 from agent.insight.account import (
+    LIMIT_RULES,
+    REQUEST_RULES,
     Account,
     AgentStatus,
     ContainerAccount,
@@ -45,6 +47,7 @@ from agent.insight.account import (
 from agent.insight.snapshot import DAEMONS, Lack, Part, Scope, Snapshot
 from agent.insight.spread import (
     KILLED,
+    LACKS_RESERVE,
     SPREAD_INPUTS,
     UNMET,
     DaemonSetAccount,
@@ -61,41 +64,14 @@ from agent.kube.errors import ApiError
 from agent.model.control import Control
 from agent.model.errors import UserError
 from agent.model.pod import Pod, QoS, Workload
-from agent.model.quantity import CPU, MEMORY, RESOURCES, Resource, describe_quantity, parse_quantity, total
+from agent.model.quantity import CPU, MEMORY, RESOURCES, Amounts, Resource, describe_quantity, parse_quantity, total
 from agent.model.reason import Reason, kind_of
-from agent.model.report import NodeReport
-from agent.model.wire import parse_time, to_wire
+from agent.model.report import NodeReport, NodeReserve
+from agent.model.wire import from_wire, parse_time, to_wire
 from agent.model.wording import count, cpu_and_memory, duration, some
+from agent.sizing.split import describe_freeable, describe_node_reserve, memory_and_cpu
 
 ROWS_SHOWN = 10
-
-REQUEST_RULES = {
-    "recent-peak": "the highest use of the last day, plus headroom",
-    "lasting-use": "the use that lasts, without short bursts, plus headroom",
-    "daily-pattern": "the use at about this time a day ago, plus headroom",
-    "weekly-pattern": "the use at about this time a week ago, plus headroom",
-    "tight-node": "what its daily and weekly cycle will need, plus headroom, since freed room is likely to be taken",
-    "node-rule": "the policy's rule for a node like this",
-    "raised-template": "what its template was raised to, until this revision has warmed up",
-    "raised-in-place": "what somebody else resized it to, for a warm-up",
-    "undone": "what it had before a smaller size was followed by failures",
-    "oom": "at least the size at which it was OOM-killed",
-    "starved": "more than it got while it was starved of CPU",
-    "waiting": "its template's, because it has had to wait for a core",
-    "weight": "enough of its template's that its work is not slowed much when the cores fill up",
-    "eviction-rank": "its whole working set, because the node is short of memory",
-}
-LIMIT_RULES = {
-    "peak": "room above its peak",
-    "request": "at least the request",
-    "spike": "room above a spike that is over",
-    "template": "back to the template's",
-    "oom": "above the limit at which it was OOM-killed",
-    "start": "what its start needs",
-    "raised-in-place": REQUEST_RULES["raised-in-place"],
-    "undone": REQUEST_RULES["undone"],
-    "throttled": "above the limit at which it was throttled",
-}
 
 
 def print_account(out: Console, account: Account, now: float) -> None:
@@ -134,6 +110,10 @@ def _pod_summary(account: Account, now: float) -> Iterator[tuple[str, str]]:
         yield "Now", f"{_with_kind(daemon.decision.reason)}: {daemon.decision.message}"
     if daemon.next:
         yield "Next", _when(daemon.next, now)
+    if freeable := [each.freeable for each in daemon.containers if each.reserve and each.freeable is not None]:
+        yield "Reserve", describe_freeable(total(from_wire(freeable, list[Amounts])))
+    if account.node_reserve:
+        yield "Node reserve", describe_node_reserve(from_wire(account.node_reserve, NodeReserve))
     if daemon.qos_class == QoS.GUARANTEED and daemon.decision and daemon.decision.reason == Reason.WARMING_UP:
         yield "Note", "a Guaranteed pod shrinks only with allowLimitsBelowTemplate; `daemonfit doctor` has the lines"
     next_pod = account.next_pod or NextPod()
@@ -157,8 +137,10 @@ def _when(upcoming: Next, now: float) -> str:
 def _sizes(container: ContainerAccount, next_pod: NextPod) -> Table:
     table = plain_table("", "CPU REQUEST", "CPU LIMIT", "MEMORY REQUEST", "MEMORY LIMIT")
     wished = container.birth or container.template
+    parts = {"need": container.need, "reserve": container.reserve} if container.reserve else {}
     rows: list[tuple[str, WireSize]] = [
         ("template", container.template),
+        *((label, {"requests": requests or {}}) for label, requests in parts.items()),
         ("recommended", container.recommended),
         ("requested", container.requested),
         ("applied", container.applied),
@@ -255,6 +237,8 @@ def _daemon_set_summary(account: DaemonSetAccount, now: float, *, wide: bool) ->
             yield "Not sized", f"{_with_kind(governance.state)}: {governance.message}"
         if governance.shrink_stop:
             yield "Note", f"shrinking has stopped: {governance.shrink_stop}"
+    if account.freeable is not None and any(each.of == "reserve" for each in account.spread):
+        yield "Reserve", f"{describe_freeable(account.freeable)} on these nodes"
     orders = account.orders or []
     yield from (("Order", order_line(each, now)) for each in (orders if wide else orders[:ROWS_SHOWN]))
     if not wide and len(orders) > ROWS_SHOWN:
@@ -268,7 +252,8 @@ def _nodes(standings: list[NodeStanding]) -> Table:
     table = plain_table("NODE", "POD", "CPU / MEMORY", "REASON", "STANDS OUT FOR")
     for each in standings:
         details = {
-            UNMET: f"{short_of(each.short)} short",
+            UNMET: f"{memory_and_cpu(each.short)} short",
+            LACKS_RESERVE: f"lacks {memory_and_cpu(each.lacking_reserve)} of reserve",
             KILLED: f"{count(each.kills, 'OOM kill')} ever",
         }
         requests = cpu_and_memory(total(size.requests for size in each.applied.values()))
@@ -353,6 +338,8 @@ async def _explain(args: Namespace) -> Account | DaemonSetAccount:
             return await _explain_pod(client, target, args.home)
         workload, snapshot = target
         await read_more(client, SPREAD_INPUTS, snapshot)
+        if any(entry.reserve for entry in snapshot.entries.values()):
+            await read_more(client, Part.LIMIT_RANGES, snapshot, optional=Part.LIMIT_RANGES)
     if not (snapshot.daemon or snapshot.entries or snapshot.is_forbidden(Part.DAEMON_SETS)):
         raise _unknown_target(given, scope.namespace)
     return daemon_set_account(workload, snapshot)
@@ -448,7 +435,7 @@ async def _explain_pod(client: Client, pod: Pod, home: str | None) -> Account:
         if (account := account_from_agent(pod, pod.node, status)) is None:
             raise _NoAnswerError(status.problem or "the agent has not seen this pod")
     except _NoAnswerError as why:
-        account = account_from_report(pod, await _get_report(client, pod.node, str(why)), str(why))
+        account = account_from_report(pod, await _get_report(client, pod.node, str(why)), snapshot, str(why))
     if needs_node_pods(account, pod, snapshot):
         await read_more(client, Part.NODE_PODS, snapshot, optional=Part.NODE_PODS)
     return complete_account(account, pod, pod.workload, snapshot)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from agent.cli import probes
 from agent.cli.listing import Lister, by_workload, home_among, list_agents, list_other_controllers, side_by_side
 from agent.fleet.state import find
+from agent.insight.need import short_reserve
 from agent.insight.overview import recent_days
 from agent.insight.snapshot import FROM_REPORTS, NOTHING, Occupant, Part, Replicas, RescueEvent, Scope, Snapshot, Spec
 from agent.kube import paths
@@ -247,6 +248,8 @@ async def _read_reports(wanted: Part, lister: Lister, snapshot: Snapshot) -> Non
             for entry in entries:
                 snapshot.need.add(report.name, entry)
                 snapshot.kills += entry.kills
+            if short := short_reserve(report.name, report.spec.node.reserve, entries):
+                snapshot.short_reserves.append(short)
         if Part.CONTAINER_NAMES in wanted:
             for entry in entries:
                 snapshot.container_names.setdefault(entry.workload, set()).update(entry.template)

@@ -21,11 +21,11 @@ from agent.cli.kubectl import (
     console,
     print_document,
 )
-from agent.cli.render import LEVEL_STYLES, ago, kubectl_flags, order_line, short_of
+from agent.cli.render import LEVEL_STYLES, ago, kubectl_flags, order_line
 from agent.cli.snapshot import read_cluster
 from agent.insight.checks import Command, inputs_of, run_checks
 from agent.insight.findings import Finding, Level
-from agent.insight.need import UnmetNeed
+from agent.insight.need import ShortReserve, UnmetNeed
 from agent.insight.overview import (
     LEFT_OUT,
     OVERVIEW_INPUTS,
@@ -41,6 +41,7 @@ from agent.insight.snapshot import Part, Scope, Snapshot
 from agent.model.reason import OBSTACLES, Reason
 from agent.model.wire import parse_time, to_wire
 from agent.model.wording import count, duration
+from agent.sizing.split import describe_cover, memory_and_cpu
 
 HEIGHT, WIDTH, MARGIN = 23, 100, 12
 """The prompt takes the 24th line."""
@@ -138,6 +139,7 @@ def _sections(overview: Overview, now: float, *, wide: bool) -> list[_Section]:
         _Section("Orders", orders, row_height=2),
         _Section("Stranded", rows(overview.stranded, lambda each: _stranded(each, now), "no pod")),
         _Section("Unmet need", rows(overview.unmet_need, _need, "none")),
+        _Section("Reserve", _reserves(overview.short_reserves), row_height=2),
         _Section("Recent", _recent(overview.recent, now)),
         _Section("Unchecked", [_row(gap, _WARNING) for gap in overview.unchecked]),
     ]
@@ -176,9 +178,17 @@ def _stranded(pod: StrandedPod, now: float) -> Text:
 
 
 def _need(need: UnmetNeed) -> Text:
-    short = f"{short_of(need.short)} short ({need.reason})"
+    short = f"{memory_and_cpu(need.short)} short ({need.reason})"
     worst = f"up to {short}, worst on {need.node}" if need.pods > 1 else f"{short} on {need.node}"
     return _row(f"{need.daemon_set}: {count(need.pods, 'pod')}, {worst}", _WARNING * (need.reason in OBSTACLES))
+
+
+def _reserves(short: list[ShortReserve] | None) -> list[Text]:
+    if not short:
+        return _unknown() if short is None else []
+    remedy = "make room so that the daemons can take it, or raise reservePercent"
+    nodes = (_row(f"{each.node}: {describe_cover(each.kept, each.largest_return)}") for each in short)
+    return [_row(f"falls short on {count(len(short), 'node')}; {remedy}", _WARNING), *nodes]
 
 
 def _recent(recent: Recent | None, now: float) -> list[Text]:

@@ -65,11 +65,13 @@ class Agent:
         self._checkpoints = Checkpoints(self._state, self._stored_records, counters.checkpoint_failures.inc)
         actuator = Actuator(client, self._view, self._announcer, self._checkpoints)
         lookups = Lookups(client, self._tasks)
-        self._reconciler = Reconciler(
+        self._reconciler = reconciler = Reconciler(
             options, self._view, self._roster, lookups, self._tasks, actuator, self._announcer
         )
         counters.registry.register(
-            NodeCollector(lambda: self._roster.daemons, lambda: self._reconciler.free, lambda: out.dropped)
+            NodeCollector(
+                lambda: self._roster.daemons, lambda: reconciler.free, lambda: reconciler.reserve, lambda: out.dropped
+            )
         )
 
     async def run(self) -> None:
@@ -115,6 +117,7 @@ class Agent:
 
     def status(self) -> dict[str, Any]:
         node, running, now = self._view.node, self._view.running_pods, time.time()
+        reconciler, settings, daemons = self._reconciler, self._options.settings, self._roster.daemons
         return {
             "format": STATUS_FORMAT,
             "version": __version__,
@@ -123,8 +126,8 @@ class Agent:
             "control": self._view.orders.control,
             "problem": self._problem(),
             "cgroupVersion": self._cgroups.version,
-            "node": node and node_status(node, self._roster.host, self._reconciler.free, running),
-            "daemons": [daemon_status(d, d.pod, self._options.settings, now) for d in self._roster.daemons if d.pod],
+            "node": node and node_status(node, self._roster.host, reconciler.free, reconciler.reserve, running),
+            "daemons": [daemon_status(d, d.pod, reconciler.splits(d), settings, now) for d in daemons if d.pod],
             "recent": list(self._announcer.recent),
         }
 
@@ -132,8 +135,10 @@ class Agent:
         control = self._view.orders.control
         notices = [self._problem(), self._options.dry_run and "a dry run", control != Control.RUNNING and control]
         notice = "; ".join(str(each) for each in notices if each)
-        view, recent = self._view, self._announcer.recent
-        return render_page(view.node_name, view.node, self._reconciler.free, self._roster.daemons, recent, notice)
+        view, recent, reconciler, daemons = self._view, self._announcer.recent, self._reconciler, self._roster.daemons
+        return render_page(
+            view.node_name, view.node, reconciler.free, reconciler.reserve, daemons, reconciler.splits, recent, notice
+        )
 
     def _stored_records(self) -> dict[str, StoredRecord]:
         return {key: store(record) for key, record in self._roster.records().items()}

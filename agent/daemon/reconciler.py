@@ -16,12 +16,13 @@ from agent.model.decision import Evict, Hold, Resize
 from agent.model.node import Node
 from agent.model.pod import Pod
 from agent.model.quantity import Amounts
-from agent.model.report import ReportSpec
+from agent.model.report import NodeReserve, ReportSpec
 from agent.model.sample import KernelLimits
 from agent.model.settings import Settings
 from agent.sizing.decide.explain import notes
 from agent.sizing.node_pass import DaemonView, NodeView, Turn, node_pass
 from agent.sizing.room import Vacancies
+from agent.sizing.split import Split, split_requests
 from agent.sizing.step import Command, Freshness, LookUp, RaisedByOthers, Verified, WentThrough
 
 
@@ -56,6 +57,7 @@ class Reconciler:
         self._options, self._view, self._roster, self._lookups = options, view, roster, lookups
         self._tasks, self._actuator, self._announcer = tasks, actuator, announcer
         self.free: Amounts = {}
+        self.reserve: NodeReserve | None = None
         self._acknowledged = Control.RUNNING
         self._acknowledged_orders: tuple[str, ...] = ()
         self._announced = Orders()
@@ -75,7 +77,16 @@ class Reconciler:
                 log.exception("cannot decide about %s", daemon.workload)
         self.free, self._acknowledged = result.free, Control(result.report.control)
         self._acknowledged_orders, self._vacancies = result.report.orders, result.vacancies
+        self.reserve = result.report.node.reserve
         return result.report
+
+    def splits(self, daemon: Daemon) -> dict[str, Split]:
+        """Returns need and reserve by container. They are worked out when somebody looks, and not in every pass."""
+        entry, pod = daemon.record.report, daemon.pod
+        if entry is None or pod is None or entry.pod_uid != pod.uid:
+            return {}
+        facts = self._lookups.namespaces.get(pod.namespace)
+        return split_requests(entry, pod, daemon.policy, facts.rules if facts else ())
 
     def _node_view(self, node: Node) -> NodeView:
         view, options = self._view, self._options

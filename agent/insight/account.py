@@ -1,5 +1,6 @@
 """What `daemonfit explain` tells of one pod, in the shape of the agent's `/status`. Quantities and times are text."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from msgspec.structs import force_setattr, replace
@@ -14,6 +15,7 @@ from agent.insight.snapshot import BIRTH_INPUTS, NOTHING, Lack, Part, Snapshot
 from agent.model.control import Control, Orders, Pause
 from agent.model.decision import Hold
 from agent.model.errors import UserError
+from agent.model.namespace import rules_in
 from agent.model.pod import Pod, Workload
 from agent.model.policy import governing
 from agent.model.quantity import Resource, format_quantity
@@ -21,9 +23,38 @@ from agent.model.reason import Kind, Reason, kind_of
 from agent.model.report import DaemonReport, NodeReport
 from agent.model.size import Sizes, changes
 from agent.model.wire import to_wire
+from agent.sizing.split import Split, reserve_status, split_requests
 
 RECENT_LINES = 5
 _SURGE_NOTE = "a maxSurge rollout is under way, and a pod that starts beside this one may get less than the next pod"
+
+REQUEST_RULES = {
+    "recent-peak": "the highest use of the last day, plus headroom",
+    "lasting-use": "the use that lasts, without short bursts, plus headroom",
+    "daily-pattern": "the use at about this time a day ago, plus headroom",
+    "weekly-pattern": "the use at about this time a week ago, plus headroom",
+    "tight-node": "what its daily and weekly cycle will need, plus headroom, since freed room is likely to be taken",
+    "node-rule": "the policy's rule for a node like this",
+    "raised-template": "what its template was raised to, until this revision has warmed up",
+    "raised-in-place": "what somebody else resized it to, for a warm-up",
+    "undone": "what it had before a smaller size was followed by failures",
+    "oom": "at least the size at which it was OOM-killed",
+    "starved": "more than it got while it was starved of CPU",
+    "waiting": "its template's, because it has had to wait for a core",
+    "weight": "enough of its template's that its work is not slowed much when the cores fill up",
+    "eviction-rank": "its whole working set, because the node is short of memory",
+}
+LIMIT_RULES = {
+    "peak": "room above its peak",
+    "request": "at least the request",
+    "spike": "room above a spike that is over",
+    "template": "back to the template's",
+    "oom": "above the limit at which it was OOM-killed",
+    "start": "what its start needs",
+    "raised-in-place": REQUEST_RULES["raised-in-place"],
+    "undone": REQUEST_RULES["undone"],
+    "throttled": "above the limit at which it was throttled",
+}
 
 WireSize = dict[str, dict[str, str]] | None
 
@@ -62,6 +93,10 @@ class ContainerAccount(Document, frozen=True):
     name: str
     template: WireSize = None
     recommended: WireSize = None
+    need: dict[Resource, str] | None = None
+    reserve: dict[Resource, str] | None = None
+    freeable: dict[Resource, str] | None = None
+    """`reservePercent: 0` would free this much. It is None if that is not known."""
     requested: WireSize = None
     applied: WireSize = None
     birth: WireSize = None
@@ -132,10 +167,16 @@ class Account(Document, frozen=True, kw_only=True):
     """These pauses and pins concern it. There are none if the caller may not read them."""
     cluster_policy: str | None = None
     """Its policy was generated from this one."""
+    node_reserve: dict[str, Any] | None = None
+
+
+class NodeStatus(Document, frozen=True):
+    reserve: dict[str, Any] | None = None
 
 
 class AgentStatus(Document, frozen=True):
     daemons: tuple[DaemonAccount, ...]
+    node: NodeStatus | None = None
     dry_run: bool = False
     control: str = "Running"
     problem: str | None = None
@@ -158,10 +199,11 @@ def account_from_agent(pod: Pod, node: str, status: AgentStatus) -> Account | No
         warnings=(status.problem,) if status.problem else (),
         daemon=daemon,
         recent=tuple(line | {"reasonKind": kind_of(str(line.get("reason")))} for line in latest),
+        node_reserve=status.node.reserve if status.node else None,
     )
 
 
-def account_from_report(pod: Pod, report: NodeReport, why: str) -> Account:
+def account_from_report(pod: Pod, report: NodeReport, snapshot: Snapshot, why: str) -> Account:
     """`why` says why the agent's own account cannot be had."""
     entry = find(sorted(report.spec.daemons, key=lambda each: each.pod_uid != pod.uid), pod.workload)
     if entry is None:
@@ -172,13 +214,20 @@ def account_from_report(pod: Pod, report: NodeReport, why: str) -> Account:
     if entry.pod_uid != pod.uid:
         waiting = "cannot be scheduled" if pod.unschedulable_since else "is not in it yet"
         warnings.append(f"{pod.name} {waiting}, so this is about the node's last pod of that daemon")
+    policy, _ = governing(entry.workload, snapshot.policies, ())
+    splits = split_requests(entry, pod, policy, rules_in(pod.namespace, snapshot.limit_ranges))
+    daemon = _from_entry(entry, splits)
+    # The LimitRanges are read only for a DaemonSet.
+    if snapshot.gaps_in(Part.POLICIES | Part.LIMIT_RANGES) or not entry.workload.is_daemon_set:
+        daemon = replace(daemon, containers=tuple(replace(each, freeable=None) for each in daemon.containers))
     return Account(
         source="NodeReport",
         node=report.name,
         control=report.spec.control,
         dry_run=report.spec.dry_run,
         warnings=tuple(warnings),
-        daemon=_from_entry(entry),
+        daemon=daemon,
+        node_reserve=reserve_status(report.spec.node.reserve),
     )
 
 
@@ -214,7 +263,7 @@ def complete_account(account: Account, pod: Pod, workload: Workload, snapshot: S
     )
 
 
-def _from_entry(entry: DaemonReport) -> DaemonAccount:
+def _from_entry(entry: DaemonReport, splits: Mapping[str, Split]) -> DaemonAccount:
     containers = (
         ContainerAccount(
             name=name,
@@ -224,6 +273,7 @@ def _from_entry(entry: DaemonReport) -> DaemonAccount:
             applied=to_wire(entry.applied.get(name)),
             birth=to_wire(entry.birth.get(name)),
             evidence={r: Evidence(seen=format_quantity(r, used)) for r, used in entry.used.get(name, {}).items()},
+            **to_wire(splits.get(name, {})),
         )
         for name, template in entry.template.items()
     )

@@ -1,6 +1,7 @@
-"""Need that is not met, and will not be without somebody's help."""
+"""Need and reserve that are not met, and will not be without somebody's help."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -8,19 +9,31 @@ from agent.insight.savings.template import NEGLIGIBLE
 from agent.model.pod import Workload
 from agent.model.quantity import CPU, MEMORY, Amounts, larger, total
 from agent.model.reason import OBSTACLES, Kind, Reason, reasons
-from agent.model.report import DaemonReport
-from agent.model.size import increases
+from agent.model.report import DaemonReport, NodeReserve
+from agent.model.size import Sizes, increases
+from agent.sizing.split import without_reserve
 
 SHORT_SHARE = 0.1
 
 
 def shortfall(entry: DaemonReport) -> Amounts:
+    """Returns what the pod lacks of its need, which leaves out the reserve."""
+    return _lack(entry, without_reserve(entry) if entry.reserve else entry.recommended)
+
+
+def lacking_reserve(entry: DaemonReport) -> Amounts:
+    """Returns what it lacks of its reserve, for each resource of which it has its need."""
+    short = shortfall(entry)
+    return {resource: amount for resource, amount in _lack(entry, entry.recommended).items() if resource not in short}
+
+
+def _lack(entry: DaemonReport, wanted: Sizes) -> Amounts:
     """Returns what its requests or its limits lack, whichever is more. It is empty if the pod is about to get that."""
     if entry.reason == Reason.RIGHT_SIZED or entry.reason in reasons(Kind.CHANGING, Kind.WAITING):
         return {}
     gaps = [
         change
-        for change in increases(entry.applied, entry.recommended)
+        for change in increases(entry.applied, wanted)
         if change.container in entry.applied
         and (change.before or change.kind == "request")
         and change.after - change.before >= max(SHORT_SHARE * change.before, NEGLIGIBLE[change.resource])
@@ -47,6 +60,30 @@ class UnmetNeed(Struct, kw_only=True, rename="camel"):
     reason: str = ""
     message: str = ""
     short: Amounts = {}
+
+
+class ShortReserve(Struct, frozen=True, rename="camel"):
+    """A node whose reserve does not cover its largest daemon's return."""
+
+    node: str
+    kept: Amounts
+    largest_return: Amounts
+
+    @property
+    def lack(self) -> int:
+        return self.largest_return.get(MEMORY, 0) - self.kept.get(MEMORY, 0)
+
+
+def short_reserve(node: str, reserve: NodeReserve | None, entries: Iterable[DaemonReport]) -> ShortReserve | None:
+    """Where daemonfit has lowered no memory request, the node is as it would be without daemonfit."""
+    if reserve and reserve.falls_short and any(map(_was_lowered, entries)):
+        return ShortReserve(node, reserve.kept, reserve.largest_return)
+    return None
+
+
+def _was_lowered(entry: DaemonReport) -> bool:
+    gaps = increases(entry.requested, entry.template)
+    return entry.sized and any((each.resource, each.kind) == (MEMORY, "request") for each in gaps)
 
 
 class NeedTally:

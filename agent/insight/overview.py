@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from agent.fleet.history.day import STALE_SECONDS, day_of
 from agent.insight.findings import Finding, Level
-from agent.insight.need import UnmetNeed
+from agent.insight.need import ShortReserve, UnmetNeed
 from agent.insight.snapshot import SIZERS, STRANDED_INPUTS, Lack, Part, RescueEvent, Snapshot
 from agent.model.control import Pause, Pin
 from agent.model.decision import Hold
@@ -91,6 +91,7 @@ class Overview(Document, frozen=True, kw_only=True):
     orders: list[ShownOrder] | None
     stranded: list[StrandedPod] | None
     unmet_need: list[UnmetNeed] | None
+    short_reserves: list[ShortReserve] | None
     recent: Recent | None
     unchecked: list[str]
 
@@ -103,6 +104,7 @@ def overview_of(snapshot: Snapshot, health: list[Finding]) -> Overview:
         orders=None if snapshot.is_forbidden(Part.ORDERS) else shown_orders(snapshot),
         stranded=_stranded(snapshot),
         unmet_need=_unmet_need(snapshot),
+        short_reserves=_short_reserves(snapshot),
         recent=_recent(snapshot),
         unchecked=snapshot.unchecked,
     )
@@ -186,6 +188,10 @@ def _unmet_need(snapshot: Snapshot) -> list[UnmetNeed] | None:
     agents = {str(each.workload) for each in snapshot.daemons if each.is_agent}
     every = snapshot.need.worst_first()
     return [each for each in every if each.daemon_set not in agents or each.reason != Reason.NO_POLICY]
+
+
+def _short_reserves(snapshot: Snapshot) -> list[ShortReserve] | None:
+    return None if snapshot.gaps_in(Part.NEED) else sorted(snapshot.short_reserves, key=lambda each: -each.lack)
 
 
 def _recent(snapshot: Snapshot) -> Recent | None:

@@ -10,7 +10,7 @@ from agent.fleet.birth.recovery import stranded_pods
 from agent.fleet.birth.site import attended_node
 from agent.fleet.history.day import Day
 from agent.fleet.state import DisruptionBudget, Fleet, Quota
-from agent.insight.need import NeedTally
+from agent.insight.need import NeedTally, ShortReserve
 from agent.model.cluster_policy import LeftOut
 from agent.model.control import CONTROL_NAME, Orders
 from agent.model.daemon_set import DaemonSet
@@ -182,6 +182,7 @@ class Snapshot(Struct, kw_only=True):
     entries: dict[str, DaemonReport] = {}
     """Each node has its entry for the scope's workload."""
     need: NeedTally = field(default_factory=NeedTally)
+    short_reserves: list[ShortReserve] = []
     kills: int = 0
     """The reports count a daemon's kills for as long as its node has had an agent."""
     container_names: dict[Workload, set[str]] = {}

@@ -4,33 +4,38 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
+from msgspec.structs import replace
+
 from agent.insight.account import Reasoned
-from agent.insight.need import severity, shortfall
+from agent.insight.need import lacking_reserve, severity, shortfall
 from agent.insight.overview import Document, Governance, ShownOrder, governance_of, shown_orders
 from agent.insight.savings.template import NEGLIGIBLE
 from agent.insight.snapshot import SIZERS, Lack, Part, Snapshot
-from agent.model.pod import Workload
-from agent.model.quantity import RESOURCES, Amounts, Resource, format_quantity
+from agent.model.namespace import rules_in
+from agent.model.pod import SYSTEM_CRITICAL_PRIORITY, Workload, with_defaults
+from agent.model.policy import governing
+from agent.model.quantity import RESOURCES, Amounts, Resource, format_quantity, total
 from agent.model.reason import OBSTACLES, Reason
 from agent.model.report import DaemonReport
 from agent.model.size import Size, Sizes
+from agent.sizing.split import split_requests, without_reserve
 
 SPREAD_INPUTS = SIZERS | Part.NODES | Part.ORDERS | Part.ENTRIES
 
 OUTLYING_FACTOR = 2
 """A request stands out at so many times the median, or at that part of it."""
-UNMET, KILLED = "unmet need", "OOM kills"
+UNMET, LACKS_RESERVE, KILLED = "unmet need", "lacks reserve", "OOM kills"
 
 _Figure = tuple[str, Resource, str]
 """A figure names a container, a resource, and which of its amounts is meant."""
-_REQUEST = "request"
+_REQUEST, _NEED, _RESERVE = "request", "need", "reserve"
 
 
 class SizeSpread(Document, frozen=True, kw_only=True):
     container: str
     resource: Resource
     of: str
-    """This is the applied `request` or `limit`, what is `used`, or the `recommended` request."""
+    """This is `used`, the `recommended` request or its `need` or `reserve`, or the applied `request` or `limit`."""
     template: str | None
     nodes: int
     min: str
@@ -54,6 +59,7 @@ class NodeStanding(Reasoned, frozen=True, kw_only=True):
     message: str
     applied: Sizes
     short: Amounts
+    lacking_reserve: Amounts
     kills: int
     """Kills and rescues are counted for as long as the node has had its agent."""
     rescues: int
@@ -71,6 +77,8 @@ class DaemonSetAccount(Document, frozen=True, kw_only=True):
     nodes: list[NodeStanding]
     """Outliers come first."""
     spread: list[SizeSpread]
+    freeable: Amounts | None
+    """`reservePercent: 0` would free this much on all nodes together."""
     reasons: list[ReasonCount]
     nodes_without_report: list[str] | None
     """It should run there, but no agent tells of it."""
@@ -97,10 +105,24 @@ def daemon_set_account(workload: Workload, snapshot: Snapshot) -> DaemonSetAccou
         orders=None if snapshot.is_forbidden(Part.ORDERS) else shown_orders(snapshot),
         nodes=ranked,
         spread=_spreads(entries, amounts),
+        freeable=_freeable(workload, snapshot),
         reasons=_reason_counts(ranked),
         nodes_without_report=silent,
         unchecked=unchecked,
     )
+
+
+def _freeable(workload: Workload, snapshot: Snapshot) -> Amounts | None:
+    if snapshot.daemon is None or snapshot.gaps_in(Part.POLICIES | Part.ENTRIES | Part.LIMIT_RANGES):
+        return None
+    rules = rules_in(workload.namespace, snapshot.limit_ranges)
+    pod, (policy, _) = with_defaults(snapshot.daemon.pod, rules), governing(workload, snapshot.policies, ())
+    if snapshot.daemon.critical:
+        # A template has only the name of its priority class.
+        pod = replace(pod, priority=SYSTEM_CRITICAL_PRIORITY)
+    splits = (split_requests(entry, pod, policy, rules) for entry in snapshot.entries.values() if entry.reserve)
+    freeable = total(each.freeable for by_container in splits for each in by_container.values())
+    return {resource: amount for resource, amount in freeable.items() if amount}
 
 
 def _spreads(entries: Mapping[str, DaemonReport], figures: Mapping[_Figure, list[int]]) -> list[SizeSpread]:
@@ -122,7 +144,11 @@ def _spreads(entries: Mapping[str, DaemonReport], figures: Mapping[_Figure, list
             max=most,
         )
 
-    return [spread(*figure, amounts) for figure, amounts in sorted(figures.items(), key=_in_reading_order)]
+    def is_worth_a_row(container: str, resource: Resource, of: str) -> bool:
+        return of not in (_NEED, _RESERVE) or any(figures[container, resource, _RESERVE])
+
+    ordered = sorted(figures.items(), key=_in_reading_order)
+    return [spread(*figure, amounts) for figure, amounts in ordered if is_worth_a_row(*figure)]
 
 
 def _standings(entries: Mapping[str, DaemonReport], figures: Mapping[_Figure, list[int]]) -> list[NodeStanding]:
@@ -130,10 +156,11 @@ def _standings(entries: Mapping[str, DaemonReport], figures: Mapping[_Figure, li
     medians = {figure[:2]: _at(each, 0.5) for figure, each in figures.items() if figure[2] == _REQUEST}
     ranked = []
     for node, entry in sorted(entries.items()):
-        short, (factor, how) = shortfall(entry), _furthest(entry, medians)
+        short, lacking, (factor, how) = shortfall(entry), lacking_reserve(entry), _furthest(entry, medians)
         signs = {
             "held back": entry.reason in OBSTACLES,
             UNMET: short,
+            LACKS_RESERVE: lacking,
             KILLED: entry.kills,
             "no room for the template": not entry.template_fits,
             how: factor >= OUTLYING_FACTOR,
@@ -148,6 +175,7 @@ def _standings(entries: Mapping[str, DaemonReport], figures: Mapping[_Figure, li
             message=entry.message,
             applied=entry.applied,
             short=short,
+            lacking_reserve=lacking,
             kills=entry.kills,
             rescues=entry.rescues,
         )
@@ -166,10 +194,13 @@ def _reason_counts(ranked: list[NodeStanding]) -> list[ReasonCount]:
 
 def _figures(entry: DaemonReport) -> Iterator[tuple[_Figure, int]]:
     """Yields nothing for an entry that has outlived its pod."""
+    needs = without_reserve(entry)
     for name, size in entry.applied.items() if entry.reason != Reason.NOT_RUNNING else ():
         recommended = entry.recommended.get(name, Size()).requests
         kinds = {"used": entry.used.get(name, {}), "recommended": recommended, _REQUEST: size.requests}
-        for of, amounts in (kinds | {"limit": size.limits}).items():
+        need = needs.get(name, Size()).requests
+        reserve = {resource: amount - need[resource] for resource, amount in recommended.items()}
+        for of, amounts in (kinds | {"limit": size.limits, _NEED: need, _RESERVE: reserve}).items():
             yield from (((name, resource, of), amount) for resource, amount in amounts.items())
 
 
@@ -183,7 +214,7 @@ def _amounts(entries: Mapping[str, DaemonReport]) -> dict[_Figure, list[int]]:
 
 def _in_reading_order(item: tuple[_Figure, list[int]]) -> tuple[str, int, int]:
     container, resource, of = item[0]
-    return container, RESOURCES.index(resource), ("used", "recommended", _REQUEST, "limit").index(of)
+    return container, RESOURCES.index(resource), ("used", _NEED, _RESERVE, "recommended", _REQUEST, "limit").index(of)
 
 
 def _at(ascending: list[int], share: float) -> int:

@@ -41,7 +41,13 @@ WINDOWS, RIVAL_VPA, CONTAINER_NAME = "Windows", "CompetingVPA", "ContainerName"
 
 _NEVER = (WINDOWS, Reason.BEST_EFFORT)
 _UNTIL_REMOVED = (RIVAL_VPA, Reason.CONFLICT, Reason.INVALID_POLICY)
-_IN_PART = (Reason.QOS_CLASS, Reason.RESTART_REQUIRED, Reason.KUBERNETES_VERSION, Reason.POD_LEVEL_RESOURCES)
+_IN_PART = (
+    Reason.QOS_CLASS,
+    Reason.TEMPLATE_LIMIT,
+    Reason.RESTART_REQUIRED,
+    Reason.KUBERNETES_VERSION,
+    Reason.POD_LEVEL_RESOURCES,
+)
 _EVEN_IF_ACCEPTED = (Reason.BEST_EFFORT, Reason.RESTART_REQUIRED)
 
 
@@ -239,6 +245,8 @@ def _shape(writer: FixWriter, policy: Policy) -> Iterator[Finding]:
         yield _best_effort(writer, policy)
     elif pod.qos() == QoS.GUARANTEED:
         yield _guaranteed(writer, policy)
+    else:
+        yield from _whole_limits(writer, policy)
     if daemon.critical:
         yield Finding(Reason.CRITICAL_FLOOR, Level.NOTE, Reason.CRITICAL_FLOOR.explanation)
 
@@ -284,10 +292,39 @@ def _guaranteed(writer: FixWriter, policy: Policy) -> Finding:
     if bottomless:
         message += f". Without minAllowed.cpu, the CPU limit of {some(bottomless)} can fall until it is throttled"
     if held or bottomless:
-        shrink = f"let memory shrink{', although the pod is system-critical,' if writer.pod.critical else ''} and "
+        shrink = f"let memory shrink{', although the pod is system-critical,' if writer.daemon.critical else ''} and "
         fixes = writer.in_policy(edit, f", to {shrink if held else ''}keep the template's CPU")
     message += ". Under a static CPU or memory manager it changes only by eviction"
     return Finding(Reason.QOS_CLASS, Level.WARNING if held else Level.NOTE, message, tuple(fixes))
+
+
+def _whole_limits(writer: FixWriter, policy: Policy) -> Iterator[Finding]:
+    """A Burstable pod's memory request that equals its limit stays, as a Guaranteed pod's does."""
+
+    def is_held(name: str) -> bool:
+        size, own = writer.pod.spec_sizes[name], policy.for_container(name)
+        is_whole = 0 < size.limits.get(MEMORY, 0) == size.requests.get(MEMORY)
+        has_critical_floor = writer.daemon.critical and MEMORY not in own.min_allowed
+        keeps_it = own.reserve_percent > 0 and not own.allow_limits_below_template
+        return is_whole and keeps_it and MEMORY in own.controlled and not has_critical_floor
+
+    if not (held := {name: size.limits for name, size in writer.pod.spec_sizes.items() if is_held(name)}):
+        return
+
+    def edit(spec: Spec) -> None:
+        for name, limits in held.items():
+            entry, least = own_entry(spec, name), round_up(limits[MEMORY] / DEFAULT_MAX_LIMIT_FACTOR, MI)
+            entry["allowLimitsBelowTemplate"] = True
+            entry.setdefault("minAllowed", {}).setdefault(MEMORY, _floor(policy.for_container(name), MEMORY, least))
+
+    message = (
+        f"the memory request of {some(held)} equals its limit: it grows, but never goes below its template, "
+        "unless the policy has allowLimitsBelowTemplate or reservePercent: 0"
+    )
+    # That setting would let a CPU limit fall too, and a floor under it would raise the CPU request.
+    has_cpu_limit = any(CPU in limits for limits in held.values())
+    fixes = [] if has_cpu_limit else writer.in_policy(edit, ", to let memory and its limit shrink")
+    yield Finding(Reason.TEMPLATE_LIMIT, Level.WARNING, message, tuple(fixes))
 
 
 def _floor(bounds: ContainerPolicy, resource: Resource, amount: int) -> str:

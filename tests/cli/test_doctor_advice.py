@@ -152,3 +152,29 @@ def test_a_named_starter_leaves_an_observing_cluster_policy_with_its_bounds(fake
         {"updateMode": "InPlace", "minReplicas": 4},
     )
     assert own["spec"]["resourcePolicy"]["containerPolicies"] == [bounds]
+
+
+WHOLE_LIMIT = {"requests": {"cpu": "10m", "memory": "1Gi"}, "limits": {"memory": "1Gi"}}
+
+
+def test_a_burstable_pod_that_requests_its_whole_memory_limit_is_told_how_to_shrink(fake):
+    fake.answers |= {DAEMON_SETS: [daemon_set(resources=WHOLE_LIMIT)], POLICIES: [sizer()]}
+    assert examine(fake)[2]["inPlace"] == "partly"
+    [fix] = finding(fake, "TemplateLimit")["fixes"]
+    [own] = yaml.safe_load("\n".join(fix["lines"]))["resourcePolicy"]["containerPolicies"]
+    assert own == {"containerName": "main", "allowLimitsBelowTemplate": True, "minAllowed": {"memory": "256Mi"}}
+    for entry_ in (own, {"containerName": "*", "reservePercent": 0}):
+        fake.answers[POLICIES] = [with_entries(entry_)]
+        assert finding(fake, "TemplateLimit") is None
+
+
+def test_that_advice_never_lets_a_cpu_limit_fall(fake):
+    fake.answers[DAEMON_SETS] = [daemon_set(resources=WHOLE_LIMIT | {"limits": {"cpu": 1, "memory": "1Gi"}})]
+    assert finding(fake, "TemplateLimit")["fixes"] == []
+
+
+def test_a_template_is_critical_by_its_priority_class(fake):
+    fake.answers[DAEMON_SETS] = [daemon_set(resources=WHOLE_LIMIT, priorityClassName="system-node-critical")]
+    assert [each["check"] for each in examine(fake)[2]["findings"]] == ["CriticalFloor"]
+    fake.answers[DAEMON_SETS] = [daemon_set(resources=GUARANTEED, priorityClassName="system-node-critical")]
+    assert "although the pod is system-critical" in finding(fake, "QoSClass")["fixes"][0]["where"]

@@ -72,6 +72,7 @@ def in_logging(path):
 
 
 QUOTAS = in_logging("/api/v1/resourcequotas")
+LIMIT_RANGES = in_logging("/api/v1/limitranges")
 SWITCH = "/api/v1/namespaces/daemonfit/configmaps"
 
 
@@ -92,6 +93,7 @@ def growing(fake):
         AGENTS: [agent],
         in_logging(DAEMON_SETS): [daemon_set(resources={"requests": {"cpu": "10m", "memory": "300Mi"}})],
         in_logging(POLICIES): [sizer()],
+        LIMIT_RANGES: [],
     }
     return fake
 
@@ -172,3 +174,31 @@ def test_of_two_entries_in_a_surge_it_takes_the_pods_own(fake):
     fake.answers[f"{REPORTS}/small"] = report("small", entry("incoming", "WarmingUp") | {"podUid": "other"}, own)
     account = json.loads(fake.run("explain", "logs-x", "-o", "json")[1])
     assert (account["daemon"]["pod"], len(account["warnings"])) == ("logs-x", 1)
+
+
+NODE_RESERVE = {"kept": {"memory": "140Mi"}, "largestReturn": {"memory": "280Mi"}, "applicationsUseMemory": True}
+RESERVED = {"recommended": {"main": {"requests": {"memory": "160Mi"}}}, "reserve": {"main": {"memory": "140Mi"}}}
+
+
+@pytest.mark.parametrize("source", ["Agent", "NodeReport"])
+def test_need_and_reserve_are_shown_apart_and_beside_the_nodes_reserve(growing, source):
+    split = {"need": {"memory": "20Mi"}, "reserve": {"memory": "140Mi"}, "freeable": {"memory": "140Mi"}}
+    reported = report("small", entry("logs-x", "RightSized", "160Mi") | RESERVED)
+    reported["spec"]["node"] = {"reserve": NODE_RESERVE}
+    daemon = {"namespace": "logging", "daemonSet": "logs", "pod": "logs-x", "containers": [{"name": "main"} | split]}
+    answer = {"node": {"reserve": NODE_RESERVE | {"fallsShort": True}}, "daemons": [daemon]}
+    growing.answers |= {f"{REPORTS}/small": reported, STATUS: answer if source == "Agent" else 403}
+    account = json.loads(growing.run("explain", "logs-x", "-o", "json")[1])
+    assert (account["source"], account["nodeReserve"]) == (source, answer["node"]["reserve"])
+    assert account["daemon"]["containers"][0].items() >= split.items()
+    said = " ".join(growing.run("explain", "logs-x")[1].split())
+    assert "need - - 20Mi - reserve - - 140Mi -" in said
+    assert "reservePercent: 0 would free 140Mi" in said
+    assert "140Mi, against 280Mi for its largest daemon's return; it falls short" in said
+
+
+def test_nothing_is_said_to_be_freeable_if_the_policy_cannot_be_read(growing):
+    reported = report("small", entry("logs-x", "RightSized", "160Mi") | RESERVED)
+    growing.answers |= {f"{REPORTS}/small": reported, in_logging(POLICIES): 403}
+    said = " ".join(growing.run("explain", "logs-x")[1].split())
+    assert "reserve - - 140Mi -" in said and "would free" not in said

@@ -5,7 +5,7 @@ import pytest
 
 from agent.model.control import Orders, Pause, Pin
 from tests.cli.fake_cluster import DAEMON_SETS, NODES, POLICIES, REPORTS, daemon_set, entry, node, report, sizer
-from tests.cli.test_explain import AGENTS, POD, SWITCH, in_logging
+from tests.cli.test_explain import AGENTS, LIMIT_RANGES, POD, RESERVED, SWITCH, in_logging
 from tests.kube.objects import pod
 
 KRUISE = "/apis/apps.kruise.io/v1alpha1/namespaces/logging/daemonsets"
@@ -134,3 +134,36 @@ def test_a_pod_has_only_the_orders_that_concern_it(fake, monkeypatch):
     assert [each["reason"] for each in explained(fake, "ds/logs")["orders"]] == ["ours", "here", "there"]
     for what in ("logs-x", "ds/logs"):
         assert "logging/logs on small is pinned at" in fake.run("explain", what)[1]
+
+
+AT_LEAST = {
+    "metadata": {"namespace": "logging"},
+    "spec": {"limits": [{"type": "Container", "min": {"memory": "50Mi"}}]},
+}
+
+
+@pytest.mark.parametrize(
+    ("answers", "freed"),
+    [
+        ({}, "170Mi"),
+        ({LIMIT_RANGES: [AT_LEAST]}, "110Mi"),
+        ({in_logging(DAEMON_SETS): [daemon_set(priorityClassName="system-node-critical")]}, "nothing"),
+        ({in_logging(POLICIES): []}, "nothing"),
+        ({in_logging(POLICIES): 403}, None),
+    ],
+)
+def test_need_and_reserve_are_shown_apart(fake, answers, freed):
+    sizes = {"roomy": ("RightSized", "160Mi"), "full": ("NoRoom", "50Mi"), "gone": ("NotRunning", "160Mi")}
+    fake.answers[REPORTS] = [report(name, entry("logs-x", *own) | RESERVED) for name, own in sizes.items()]
+    fake.answers |= {LIMIT_RANGES: []} | answers
+    found, said = explained(fake, "ds/logs"), " ".join(fake.run("explain", "ds/logs")[1].split())
+    full = found["nodes"][0]
+    assert (full["why"], full["short"], full["lackingReserve"]) == (
+        ["held back", "lacks reserve"],
+        {},
+        {"memory": "110Mi"},
+    )
+    assert "held back, lacks 110Mi of reserve" in said
+    assert "memory need - 20Mi 20Mi 20Mi 20Mi memory reserve - 140Mi" in said
+    assert found["freeable"] == {None: None, "nothing": {}}.get(freed, {"memory": freed})
+    assert f"reservePercent: 0 would free {freed}" in said if freed else "would free" not in said

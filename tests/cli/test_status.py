@@ -177,7 +177,7 @@ def test_only_what_has_a_recent_date_is_recent(fake):
 @pytest.mark.parametrize(
     ("path", "unknown"),
     [
-        (REPORTS, {"stranded", "unmetNeed"}),
+        (REPORTS, {"stranded", "unmetNeed", "shortReserves"}),
         (POLICIES, {"coverage", "stranded"}),
         (DAEMON_SETS, {"coverage", "stranded"}),
         (CONFIG_MAPS, {"orders"}),
@@ -269,3 +269,48 @@ def test_the_rest_is_shown_while_events_cannot_be_listed(fake):
     screen = status(fake)
     assert screen["coverage"] and not screen.get("recent")
     assert "listing events failed" in screen["unchecked"][0]
+
+
+def reserving(name, *entries, kept="100Mi", used=True):
+    reserve = {"kept": {"memory": kept}, "largestReturn": {"memory": "280Mi"}, "applicationsUseMemory": used}
+    found = report(name, *entries)
+    found["spec"]["node"] = {"reserve": reserve}
+    return found
+
+
+def test_a_pod_that_lacks_only_its_reserve_is_not_short_of_need(fake):
+    reserve = {"reserve": {"main": {"memory": "150Mi"}}}
+    guaranteed = {
+        name: {"main": {"requests": {"memory": amount}, "limits": {"memory": amount}}}
+        for name, amount in (("applied", "50Mi"), ("recommended", "200Mi"))
+    }
+    entries = [short(name, "NoRoom", needs, **reserve) for name, needs in (("fed", "200Mi"), ("hungry", "290Mi"))]
+    fake.answers[REPORTS] = [report("a", *entries, short("whole", "NoRoom", "", **reserve) | guaranteed)]
+    assert [(each["daemonSet"], each["short"]) for each in status(fake)["unmetNeed"]] == [
+        ("logging/hungry", {"memory": "90Mi"})
+    ]
+
+
+def test_nodes_are_named_where_a_lowered_request_leaves_too_little_reserve(fake):
+    lowered, by_hand = entry("logs-a", "NoRoom") | {"sized": True}, entry("logs-a", "NoPolicy")
+    fake.answers[REPORTS] = [
+        reserving("enough", lowered, kept="280Mi"),
+        reserving("idle", lowered, used=False),
+        reserving("untouched", by_hand),
+        reserving("grown", entry("logs-a", "RightSized", "400Mi") | {"sized": True}),
+        report("old", lowered),
+    ]
+    assert status(fake)["shortReserves"] == []
+    assert "eserve" not in words(fake, "status")
+
+    fake.answers[REPORTS] += [reserving("bad", lowered), reserving("worse", lowered, kept="10Mi")]
+    assert status(fake)["shortReserves"] == [
+        {"node": name, "kept": {"memory": kept}, "largestReturn": {"memory": "280Mi"}}
+        for name, kept in (("worse", "10Mi"), ("bad", "100Mi"))
+    ]
+    said = words(fake, "status")
+    assert "falls short on 2 nodes; make room so that the daemons can take it, or raise reservePercent" in said
+    assert "worse: 10Mi, against 280Mi for its largest daemon's return" in said
+    assert status(fake, "-n", "other")["shortReserves"] == []
+    fake.answers[REPORTS] = 403
+    assert status(fake)["shortReserves"] is None

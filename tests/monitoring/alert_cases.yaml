@@ -74,6 +74,42 @@ tests:
               summary: "n/capped may not grow on 2 node(s): NoRoom."
               description: "`daemonfit explain POD` names the cap and the unmet need."
 
+  - name: a reserve falls short only where applications use their memory and a request was lowered
+    interval: 5m
+    input_series:
+      - *leader
+      - {series: 'daemonfit_node_reserve_bytes{node="short"}', values: 100x30}
+      - {series: 'daemonfit_node_largest_return_bytes{node="short"}', values: 280x30}
+      - {series: 'daemonfit_node_applications_use_memory{node="short"}', values: 1x30}
+      - {series: 'daemonfit_container_memory_request_bytes{node="short", stage="template"}', values: 300x30}
+      - {series: 'daemonfit_container_memory_request_bytes{node="short", stage="requested"}', values: 50x30}
+      - {series: 'daemonfit_node_reserve_bytes{node="enough"}', values: 280x30}
+      - {series: 'daemonfit_node_largest_return_bytes{node="enough"}', values: 280x30}
+      - {series: 'daemonfit_node_applications_use_memory{node="enough"}', values: 1x30}
+      - {series: 'daemonfit_container_memory_request_bytes{node="enough", stage="template"}', values: 300x30}
+      - {series: 'daemonfit_container_memory_request_bytes{node="enough", stage="requested"}', values: 50x30}
+      - {series: 'daemonfit_node_reserve_bytes{node="idle"}', values: 100x30}
+      - {series: 'daemonfit_node_largest_return_bytes{node="idle"}', values: 280x30}
+      - {series: 'daemonfit_node_applications_use_memory{node="idle"}', values: 0x30}
+      - {series: 'daemonfit_container_memory_request_bytes{node="idle", stage="template"}', values: 300x30}
+      - {series: 'daemonfit_container_memory_request_bytes{node="idle", stage="requested"}', values: 50x30}
+      - {series: 'daemonfit_node_reserve_bytes{node="untouched"}', values: 100x30}
+      - {series: 'daemonfit_node_largest_return_bytes{node="untouched"}', values: 280x30}
+      - {series: 'daemonfit_node_applications_use_memory{node="untouched"}', values: 1x30}
+      - {series: 'daemonfit_container_memory_request_bytes{node="untouched", stage="template"}', values: 300x30}
+      - {series: 'daemonfit_container_memory_request_bytes{node="untouched", stage="requested"}', values: 300x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 55m, exp_samples: []}
+      - {expr: *firing, eval_time: 61m, exp_samples: [{labels: '{alertname="DaemonfitReserveShort"}', value: 1}]}
+    alert_rule_test:
+      - alertname: DaemonfitReserveShort
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: info}
+            exp_annotations:
+              summary: "On 1 node(s), a daemon that returns to its template's request could get another pod killed."
+              description: "`daemonfit status` names them. Make room so that the daemons can take it, or raise reservePercent."
+
   - name: a pause is recalled after a day
     interval: 5m
     input_series:

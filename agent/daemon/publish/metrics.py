@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 from agent import __version__
 from agent.daemon.sampling.daemon import Daemon
 from agent.model.quantity import CPU, MEMORY, Amounts, Resource
+from agent.model.report import NodeReserve
 
 WORKLOAD = ("namespace", "daemonset")
 UNITS = {CPU: ("cpu", "cores", 1000), MEMORY: ("memory", "bytes", 1)}
@@ -36,9 +37,13 @@ class Counters:
 
 class NodeCollector(Collector):
     def __init__(
-        self, daemons: Callable[[], Iterable[Daemon]], free: Callable[[], Amounts], dropped_lines: Callable[[], int]
+        self,
+        daemons: Callable[[], Iterable[Daemon]],
+        free: Callable[[], Amounts],
+        reserve: Callable[[], NodeReserve | None],
+        dropped_lines: Callable[[], int],
     ) -> None:
-        self._daemons, self._free, self._dropped_lines = daemons, free, dropped_lines
+        self._daemons, self._free, self._reserve, self._dropped_lines = daemons, free, reserve, dropped_lines
 
     def collect(self) -> Iterator[Metric]:
         # Of two pods in a surge, the newer one's figures are given once it runs.
@@ -71,6 +76,24 @@ class NodeCollector(Collector):
                     f"daemonfit_node_free_{name}_{unit}", "Not requested by any pod.", free[resource] / scale
                 )
             yield from _container_metrics(daemons, resource)
+        if reserve := self._reserve():
+            yield from _reserve_metrics(reserve)
+
+
+def _reserve_metrics(reserve: NodeReserve) -> Iterator[Metric]:
+    yield GaugeMetricFamily(
+        "daemonfit_node_reserve_bytes", "Memory that the daemons request and do not need.", reserve.kept[MEMORY]
+    )
+    yield GaugeMetricFamily(
+        "daemonfit_node_largest_return_bytes",
+        "The most that one daemon would take more, if it used its template's request.",
+        reserve.largest_return[MEMORY],
+    )
+    yield GaugeMetricFamily(
+        "daemonfit_node_applications_use_memory",
+        "Whether applications have been seen to use the memory that they request.",
+        reserve.applications_use_memory,
+    )
 
 
 def _container_metrics(daemons: list[Daemon], resource: Resource) -> Iterator[Metric]:

@@ -1,7 +1,7 @@
 """The node's page for people: no script, no outside asset, and every name escaped."""
 
 import pkgutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from html import escape
 from string import Template
 from typing import Any
@@ -13,9 +13,11 @@ from agent.model.node import Node
 from agent.model.pod import Container, Pod
 from agent.model.quantity import MEMORY, MI, RESOURCES, STEP, Amounts, Resource, describe_quantity, total
 from agent.model.reason import ROUTINE
+from agent.model.report import NodeReserve
 from agent.model.sample import Memory
 from agent.model.size import Size
 from agent.model.wording import duration
+from agent.sizing.split import Split, describe_freeable, describe_node_reserve
 from agent.sizing.usage.memory import process_bytes
 
 WIDTH, HEIGHT, LEFT, TOP, BOTTOM = 440, 130, 52, 8, 18
@@ -30,7 +32,9 @@ def render_page(
     name: str,
     node: Node | None,
     free: Amounts,
+    reserve: NodeReserve | None,
     daemons: Sequence[Daemon],
+    splits_of: Callable[[Daemon], Mapping[str, Split]],
     recent: Sequence[Mapping[str, Any]],
     notice: str,
 ) -> str:
@@ -44,7 +48,9 @@ def render_page(
         version=__version__,
         notice=f'<p class="notice">{escape(notice)}</p>' if notice else "",
         room="".join(_room(r, node.allocatable[r], free[r], reserved[r]) for r in RESOURCES) if node and free else "",
-        daemons="".join(_daemon(*each) for each in present) or '<p class="muted">No daemon pods run here.</p>',
+        reserve=_reserve(reserve) if reserve else "",
+        daemons="".join(_daemon(d, pod, splits_of(d)) for d, pod in present)
+        or '<p class="muted">No daemon pods run here.</p>',
         decisions="".join(_decision(line) for line in list(reversed(recent))[:DECISIONS_SHOWN]),
     )
 
@@ -60,7 +66,12 @@ def _room(resource: Resource, allocatable: int, free: int, daemons: int) -> str:
     return f"<div><h4>{heading}</h4>{_breakdown(resource, parts)}</div>"
 
 
-def _daemon(daemon: Daemon, pod: Pod) -> str:
+def _reserve(reserve: NodeReserve) -> str:
+    tone = "warning" if reserve.falls_short else ""
+    return f'<p class="{tone}"><b>Memory reserve</b> {escape(describe_node_reserve(reserve))}</p>'
+
+
+def _daemon(daemon: Daemon, pod: Pod, splits: Mapping[str, Split]) -> str:
     policy, decision = daemon.policy, daemon.decision
     facts = f"{pod.name} · {pod.qos()} · " + (f"policy {policy.name} ({policy.mode})" if policy else "no policy")
     verdict = ""
@@ -68,13 +79,16 @@ def _daemon(daemon: Daemon, pod: Pod) -> str:
         tone = "warning" if isinstance(decision, Hold) and decision.reason not in ROUTINE else "calm"
         badge = f'<b class="badge {tone}">{decision.reason} · {decision.reason.kind}</b>'
         verdict = f"<p>{badge} {escape(decision.message)}</p>"
-    notes = "".join(f'<p class="muted">{escape(note)}</p>' for note in daemon.notes)
-    containers = "".join(_container(daemon, container) for container in pod.sized_containers)
+    said = list(daemon.notes)
+    if any(each.reserve for each in splits.values()):
+        said.append(describe_freeable(total(each.freeable for each in splits.values())))
+    notes = "".join(f'<p class="muted">{escape(note)}</p>' for note in said)
+    containers = "".join(_container(daemon, each, splits.get(each.name)) for each in pod.sized_containers)
     title = f'<h3>{escape(str(daemon.workload))} <span class="muted">{escape(facts)}</span></h3>'
     return f"<section>{title}{verdict}{notes}{containers}</section>"
 
 
-def _container(daemon: Daemon, container: Container) -> str:
+def _container(daemon: Daemon, container: Container, split: Split | None) -> str:
     name, template = container.name, (daemon.record.template or {}).get(container.name, Size())
     recommended = daemon.plan.recommended.get(name, Size()) if daemon.plan else Size()
     panels = ""
@@ -86,7 +100,10 @@ def _container(daemon: Daemon, container: Container) -> str:
             ("", "template", template.requests.get(resource)),
         ]
         chart = usage_chart(resource, list(daemon.timelines.get((name, resource), ())))
-        panels += f"<div><h4>{escape(name)} · {_TITLES[resource]}</h4>{chart}{_legend(resource, figures)}</div>"
+        legend = _legend(resource, figures)
+        if split and (kept := split.reserve.get(resource)):
+            legend += _legend(resource, [("", "recommended = need", split.need.get(resource)), ("", "+ reserve", kept)])
+        panels += f"<div><h4>{escape(name)} · {_TITLES[resource]}</h4>{chart}{legend}</div>"
     memory = daemon.record.containers[name].last_memory
     consists = f"<h4>What its memory is</h4>{_breakdown(MEMORY, _memory_parts(memory))}" if memory else ""
     return f'<div class="pair">{panels}</div>{consists}'

@@ -8,20 +8,25 @@ from agent.model.node import Host, Node
 from agent.model.pod import Container, Pod
 from agent.model.quantity import DAY, Amounts, Resource, format_quantity
 from agent.model.reason import Reason
+from agent.model.report import NodeReserve
 from agent.model.settings import Settings
 from agent.model.wire import format_time, to_wire
 from agent.sizing.recommend import Advice
+from agent.sizing.split import Split, reserve_status
 from agent.sizing.state.pod_state import AwaitingKernel
 from agent.sizing.state.record import Attempt, DaemonRecord
 
 STATUS_FORMAT = 1
 
 
-def node_status(node: Node, host: Host, free: Amounts, running_pods: int) -> dict[str, Any]:
+def node_status(
+    node: Node, host: Host, free: Amounts, reserve: NodeReserve | None, running_pods: int
+) -> dict[str, Any]:
     return {
         "name": node.name,
         "allocatable": to_wire(node.allocatable),
         "free": to_wire({resource: max(amount, 0) for resource, amount in free.items()}),
+        "reserve": reserve_status(reserve),
         "maxPods": node.max_pods,
         "runningPods": running_pods,
         "labels": node.labels,
@@ -37,7 +42,7 @@ def node_status(node: Node, host: Host, free: Amounts, running_pods: int) -> dic
     }
 
 
-def daemon_status(daemon: Daemon, pod: Pod, settings: Settings, now: float) -> dict[str, Any]:
+def daemon_status(daemon: Daemon, pod: Pod, splits: dict[str, Split], settings: Settings, now: float) -> dict[str, Any]:
     what, at = outlook(daemon, settings, now)
     decision, policy, entry = daemon.decision, daemon.policy, daemon.record.report
     return {
@@ -58,7 +63,7 @@ def daemon_status(daemon: Daemon, pod: Pod, settings: Settings, now: float) -> d
         "next": {"what": what, "at": at and format_time(at)},
         "templateFits": entry and entry.template_fits,
         "notes": daemon.notes,
-        "containers": [_container_status(daemon, container) for container in pod.sized_containers],
+        "containers": [_container_status(daemon, each, splits.get(each.name)) for each in pod.sized_containers],
     }
 
 
@@ -101,13 +106,14 @@ def _retry_times(record: DaemonRecord, reason: Reason, now: float) -> list[float
     return [backoff.until for backoff in waiting.values() if backoff.reason == reason]
 
 
-def _container_status(daemon: Daemon, container: Container) -> dict[str, Any]:
+def _container_status(daemon: Daemon, container: Container, split: Split | None) -> dict[str, Any]:
     name, plan = container.name, daemon.plan
     advice = plan.advice.get(name, {}) if plan else {}
     return {
         "name": name,
         "template": to_wire((daemon.record.template or {}).get(name)),
         "recommended": to_wire(plan and plan.recommended.get(name)),
+        **(to_wire(split) or dict.fromkeys(Split.__struct_fields__)),
         "requested": to_wire(container.spec),
         "applied": to_wire(container.applied),
         "birth": to_wire(plan and plan.birth.get(name)),

@@ -51,6 +51,18 @@ groups:
         annotations:
           summary: "The template of {{ $labels.namespace }}/{{ $labels.daemonset }} no longer fits on {{ $value }} node(s)."
           description: A new pod starts there only while the coordinator runs. `daemonfit report` suggests a template.
+      - alert: DaemonfitReserveShort
+        # A node on which no memory request is below its template's is as it would be without daemonfit.
+        expr: >-
+          count(daemonfit_node_reserve_bytes < daemonfit_node_largest_return_bytes
+          and daemonfit_node_applications_use_memory == 1
+          and on (node) (daemonfit_container_memory_request_bytes{stage="requested"}
+          < ignoring (stage) daemonfit_container_memory_request_bytes{stage="template"}))
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "On {{ $value }} node(s), a daemon that returns to its template's request could get another pod killed."
+          description: "`daemonfit status` names them. Make room so that the daemons can take it, or raise reservePercent."
       - alert: DaemonfitLeftPaused
         expr: count(daemonfit_decision{reason=~"Paused|Restored|NotRestored"})
         for: 1d

@@ -18,7 +18,7 @@ def test_text_from_the_cluster_stays_text(pod):
     tags, texts, parser = [], [], HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append(tag)
     parser.handle_data = texts.append
-    parser.feed(render_page(MARKUP, None, {}, [daemon], [line], MARKUP))
+    parser.feed(render_page(MARKUP, None, {}, None, [daemon], lambda _: {}, [line], MARKUP))
     assert "img" not in tags
     assert sum(MARKUP in text for text in texts) == 9
     assert "Forbidden · Failing" in texts

@@ -33,5 +33,5 @@ def test_a_retry_is_foreseen_by_the_reason_and_not_by_the_words(pod, reason, mes
 
 
 def test_a_decision_has_the_kind_of_its_reason(pod):
-    decision = daemon_status(held(pod, Reason.QUOTA, "exceeded quota"), pod, Settings(), NOW)["decision"]
+    decision = daemon_status(held(pod, Reason.QUOTA, "exceeded quota"), pod, {}, Settings(), NOW)["decision"]
     assert decision == {"action": "Hold", "reason": "Quota", "kind": "Failing", "message": "exceeded quota"}
