@@ -37,7 +37,7 @@ def test_a_refused_dry_run_is_named(fake):
 
 def test_a_rule_sizes_a_shape_but_not_beyond_what_an_autoscaler_set_aside(fake):
     fake.answers[POLICIES] = [sizer(resourcePolicy=RULE)]
-    assert row(fake, *SHAPE, "--pods=50") == ["300Mi", "92Mi", "190Mi", "DryRunAndRule", "Rule"]
+    assert row(fake, *SHAPE, "--pods=50") == ["300Mi", "196Mi", "285Mi", "DryRunAndRule", "Rule"]
     fake.answers[POLICIES][0]["status"] = {"fleet": {"autoscaler": "Karpenter"}}
     assert row(fake, *SHAPE, "--pods=110") == ["300Mi", "300Mi", "310Mi", "DryRun", "Rule"]
 
@@ -57,7 +57,7 @@ def test_a_quota_bounds_a_forecast_as_it_does_a_birth(fake):
     assert row(fake, *SHAPE, "--pods=110")[2] == "305Mi"
 
 
-@pytest.mark.parametrize(("pool", "birth"), [("general", "94Mi"), ("gpu", "300Mi")])
+@pytest.mark.parametrize(("pool", "birth"), [("general", "197Mi"), ("gpu", "300Mi")])
 def test_no_rule_applies_on_a_node_that_gets_no_agent(fake, pool, birth):
     agent = daemon_set("agent", nodeSelector={"pool": "general"})
     agent["metadata"]["labels"] = AGENT_LABELS
@@ -103,7 +103,7 @@ def test_a_paused_daemon_set_is_born_at_its_templates_size_as_at_the_webhook(fak
     assert "Births follow the pauses and pins" in fake.run("overhead", *SHAPE)[1]
 
 
-@pytest.mark.parametrize(("percentage", "birth"), [(49, "300Mi"), (50, "92Mi")])
+@pytest.mark.parametrize(("percentage", "birth"), [(49, "300Mi"), (50, "196Mi")])
 def test_a_new_node_is_in_a_canary_if_most_are(fake, percentage, birth):
     fake.answers[POLICIES] = [sizer(resourcePolicy=RULE, nodePercentage=percentage)]
     assert row(fake, *SHAPE)[1] == birth
