@@ -93,9 +93,9 @@ class ContainerAccount(Document, frozen=True):
     name: str
     template: WireSize = None
     recommended: WireSize = None
-    need: dict[Resource, str] | None = None
-    reserve: dict[Resource, str] | None = None
-    freeable: dict[Resource, str] | None = None
+    need: dict[str, str] | None = None
+    reserve: dict[str, str] | None = None
+    freeable: dict[str, str] | None = None
     """`reservePercent: 0` would free this much. It is None if that is not known."""
     requested: WireSize = None
     applied: WireSize = None
