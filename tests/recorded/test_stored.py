@@ -34,9 +34,13 @@ from agent.kube.decoders.fleet import (
 from agent.kube.decoders.nodes import parse_report
 from agent.kube.decoders.policies import parse_policy
 from agent.kube.orders import key_of, parse_orders, state_for, text_of
+from agent.model.pod import Container, ResizeCondition
+from agent.model.quantity import HOUR
 from agent.model.wire import to_wire
+from agent.sizing.decide.choice import decide
 from agent.sizing.state.record import STATE_FORMAT, StoredRecord, load, store
 from tests.daemonset.rendering import CHART
+from tests.sizing import builders
 
 STORED = Path(__file__).with_name("stored")
 
@@ -99,11 +103,26 @@ def test_a_state_file(folder, tmp_path):
     for record in stored["records"].values():
         if "request" not in record:
             record.pop("requested_at", None)  # 0.1.0 left the time of an ended request behind, and never read it.
+        for patch in ("resize", "unanswered", "unanswered_before"):
+            record.get(patch, {}).pop("claims", None)  # The next test has what becomes of a claim.
     file = StateFile(shutil.copytree(STORED / folder, tmp_path / "state"), StoredRecord, STATE_FORMAT)
     records = {key: load(record) for key, record in file.load().items()}
     assert file.problems == []
     again = file.encode({key: store(record) for key, record in records.items()})
     assert losses(stored, json.loads(again)) == []
+
+
+def test_a_stored_claim_becomes_a_deferred_resize_that_is_taken_back():
+    records = json.loads((STORED / "0.2.0/model/state-v1.json").read_bytes())["records"].values()
+    stored = next(each for each in records if each.get("resize", {}).get("claims"))
+    record = load(msgspec.convert(stored, StoredRecord))
+    held, claimed = record.resize.before, record.resize.after
+    containers = (
+        Container(n, claimed[n], applied=s, allocated=s.requests, id=n, running=True) for n, s in held.items()
+    )
+    waiting = builders.pod(*containers, resize_pending=ResizeCondition("Deferred"))
+    decision = decide(builders.situation(waiting, record, now=record.seen_at + HOUR)).decision
+    assert (decision.takes_back, decision.sizes) == (True, held)
 
 
 @objects("nodereports")
