@@ -68,8 +68,8 @@ from agent.model.quantity import CPU, MEMORY, RESOURCES, Amounts, Resource, desc
 from agent.model.reason import Reason, kind_of
 from agent.model.report import NodeReport, NodeReserve
 from agent.model.wire import from_wire, parse_time, to_wire
-from agent.model.wording import count, cpu_and_memory, duration, some
-from agent.sizing.split import describe_freeable, describe_node_reserve, memory_and_cpu
+from agent.model.wording import count, cpu_and_memory, duration, memory_and_cpu, some
+from agent.sizing.split import describe_freeable, describe_node_reserve
 
 ROWS_SHOWN = 10
 

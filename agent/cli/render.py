@@ -7,7 +7,6 @@ from rich.table import Table
 from agent.cli.failures import one_line
 from agent.insight.findings import Level
 from agent.insight.overview import ShownOrder
-from agent.model.quantity import CPU, MEMORY, Amounts, describe_quantity
 from agent.model.wire import parse_time
 from agent.model.wording import duration
 
@@ -36,7 +35,3 @@ def order_line(order: ShownOrder, now: float) -> str:
 
 def ago(time: str, now: float) -> str:
     return f"{duration(max(now - parse_time(time), 0))} ago"
-
-
-def short_of(short: Amounts) -> str:
-    return " and ".join(describe_quantity(r, short[r]) + " CPU" * (r == CPU) for r in (MEMORY, CPU) if r in short)

@@ -40,8 +40,8 @@ from agent.insight.overview import (
 from agent.insight.snapshot import Part, Scope, Snapshot
 from agent.model.reason import OBSTACLES, Reason
 from agent.model.wire import parse_time, to_wire
-from agent.model.wording import count, duration
-from agent.sizing.split import describe_cover, memory_and_cpu
+from agent.model.wording import count, duration, memory_and_cpu
+from agent.sizing.split import describe_cover
 
 HEIGHT, WIDTH, MARGIN = 23, 100, 12
 """The prompt takes the 24th line."""

@@ -107,7 +107,7 @@ class Reason(StrEnum):
     RESTORE = "Restore", Kind.CHANGING, "the pod returns to its template's size"
 
     RIGHT_SIZED = ("RightSized", Kind.SETTLED,
-        "the size matches usage, or on a tight node what its daily peak will need", "", Trait.HIDES_A_FAILED_START)
+        "the size covers usage and the reserve, and on a tight node the daily peak", "", Trait.HIDES_A_FAILED_START)
     NO_POLICY = ("NoPolicy", Kind.SETTLED, "no policy covers the DaemonSet", "apply one", Trait.UNGOVERNED,
         Trait.RELEASED)
     MODE_OFF = "ModeOff", Kind.SETTLED, "updateMode is Off", "choose another mode", Trait.UNGOVERNED

@@ -47,3 +47,9 @@ def some(names: Iterable[str], shown: int = NAMES_SHOWN) -> str:
     """Lists so few of the names that they fit a sentence, whatever the fleet's size."""
     every = sorted(names)
     return ", ".join(every[:shown]) + (f" and {len(every) - shown} more" if len(every) > shown else "")
+
+
+def memory_and_cpu(amounts: Amounts) -> str:
+    """Names only the resources that have an amount, for a sentence."""
+    named = ((MEMORY, ""), (CPU, " CPU"))
+    return " and ".join(describe_quantity(r, amounts[r]) + suffix for r, suffix in named if amounts.get(r))

@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from agent.model.namespace import LimitRule
 from agent.model.pod import Pod, QoS
 from agent.model.policy import Policy, UpdateMode
-from agent.model.quantity import CPU, MEMORY, Amounts, describe_quantity, round_up
+from agent.model.quantity import MEMORY, Amounts, describe_quantity, round_up
 from agent.model.reason import Alert, Kind, Reason, Trait, reasons
 from agent.model.report import DaemonReport, NodeReserve
 from agent.model.size import Size, Sizes
 from agent.model.wire import to_wire
+from agent.model.wording import memory_and_cpu
 from agent.sizing.fit import Frame, Slot, bound
 from agent.sizing.recommend import LIMIT_OVER_PEAK
 
@@ -95,8 +96,3 @@ def describe_node_reserve(reserve: NodeReserve) -> str:
     if not reserve.applications_use_memory:
         verdict = "applications have not been seen to use their memory, so it need not cover that"
     return f"{describe_cover(reserve.kept, reserve.largest_return)}; {verdict}"
-
-
-def memory_and_cpu(amounts: Amounts) -> str:
-    named = ((MEMORY, ""), (CPU, " CPU"))
-    return " and ".join(describe_quantity(r, amounts[r]) + suffix for r, suffix in named if amounts.get(r))

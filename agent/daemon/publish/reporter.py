@@ -12,7 +12,7 @@ from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.errors import ApiError, jittered_delay
 from agent.model.node import Node
-from agent.model.quantity import Resource, fits
+from agent.model.quantity import MEMORY, Resource, fits
 from agent.model.report import DaemonReport, ReportSpec
 from agent.model.settings import Settings
 from agent.model.wire import to_wire
@@ -91,6 +91,10 @@ def is_urgent(stored: ReportSpec, spec: ReportSpec) -> bool:
 def has_drifted(stored: ReportSpec, spec: ReportSpec) -> bool:
     if stored.node.free != spec.node.free or _far_apart(stored.node.running_pods, spec.node.running_pods):
         return True
+    if (was := stored.node.reserve) and (now := spec.node.reserve):
+        pairs = ((was.kept, now.kept), (was.largest_return, now.largest_return))
+        if any(_far_apart(old.get(MEMORY, 0), new.get(MEMORY, 0), MIN_CHANGE[MEMORY]) for old, new in pairs):
+            return True
     for old, new in zip(stored.daemons, spec.daemons, strict=True):
         before, after = _figures(old), _figures(new)
         if old.spare != new.spare or _far_apart(old.pods_seen, new.pods_seen):

@@ -61,7 +61,9 @@ def why_unchanged(situation: Situation, advice: dict[str, dict[Resource, Advice]
     if ranked:
         return hold_for(situation, ranked[0])
     kept = any(one.rule == CYCLE_RULE for each in advice.values() for one in each.values())
-    return Hold(Reason.RIGHT_SIZED, _KEPT_FOR_THE_CYCLE if kept else "the size matches usage")
+    reserved = any(one.reserve for each in advice.values() for one in each.values())
+    matches = f"the size matches usage{', with a reserve for bursts' if reserved else ''}"
+    return Hold(Reason.RIGHT_SIZED, _KEPT_FOR_THE_CYCLE if kept else matches)
 
 
 def notes(situation: Situation, sizes: Sizes) -> list[str]:

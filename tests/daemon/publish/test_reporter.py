@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from agent.daemon.publish.reporter import has_drifted, is_urgent
 from agent.model.node import Node
 from agent.model.quantity import CPU, GI, MEMORY, MI
-from agent.model.report import DaemonReport, Disruption, DisruptionRequest, NodeFacts, ReportSpec
+from agent.model.report import DaemonReport, Disruption, DisruptionRequest, NodeFacts, NodeReserve, ReportSpec
 from agent.model.size import Size
 from agent.sizing.entries import node_facts
 from agent.sizing.room import NodeRoom, Vacancies
@@ -23,7 +23,8 @@ ENTRY = DaemonReport(
     birth=sized(100),
     spare={MEMORY: 50 * MI},
 )
-STORED = ReportSpec(node=NodeFacts(running_pods=50, free={MEMORY: GI}), daemons=(ENTRY,))
+RESERVE = NodeReserve(kept={MEMORY: 400 * MI}, largest_return={MEMORY: 300 * MI}, applications_use_memory=True)
+STORED = ReportSpec(node=NodeFacts(running_pods=50, free={MEMORY: GI}, reserve=RESERVE), daemons=(ENTRY,))
 
 
 def with_entry(**fields):
@@ -43,6 +44,9 @@ def with_node(**fields):
         (with_entry(recommended=sized(130)), False, True),
         (with_entry(spare={MEMORY: 80 * MI}), False, True),
         (with_node(running_pods=80), False, True),
+        (with_node(reserve=replace(RESERVE, kept={MEMORY: 390 * MI})), False, False),
+        (with_node(reserve=replace(RESERVE, kept={MEMORY: 310 * MI})), False, True),
+        (with_node(reserve=replace(RESERVE, kept={MEMORY: 290 * MI})), True, None),
         (with_entry(spare={MEMORY: 20 * MI}), True, None),
         (with_node(free={MEMORY: GI // 2}), True, None),
         (with_entry(birth=sized(101)), True, None),
