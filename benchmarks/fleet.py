@@ -19,7 +19,7 @@ from traces import print_table
 
 from agent.model.node import INSTANCE_TYPE_LABEL, Node
 from agent.model.pod import Container, Pod, Workload
-from agent.model.policy import FleetStatus, Policy
+from agent.model.policy import ContainerPolicy, FleetStatus, Policy
 from agent.model.quantity import CPU, GI, MEMORY, MI, round_up
 from agent.model.rule import NodeShape, SizeRule
 from agent.model.sample import Memory, Sample
@@ -33,7 +33,10 @@ from agent.sizing.rules.learning import Lesson, describe_rule, differs, learn
 
 NAME = "daemon"
 SETTINGS = Settings(sample_interval=30)
-POLICY = Policy(namespace=NAME, name=NAME, target=Workload(NAME, NAME))
+POLICY = Policy(
+    namespace=NAME, name=NAME, target=Workload(NAME, NAME), containers={"*": ContainerPolicy(reserve_percent=0)}
+)
+"""The methods are compared by how they follow need, so none keeps a reserve."""
 ROUND = 300
 """Seconds between fits, between VPA's updates, and between samples of a node that is not being scored."""
 START = -3 * HOUR

@@ -1,6 +1,7 @@
 """`daemonfit export`: the suggested templates in a form for Git, or whether the cluster has them. It writes nothing."""
 
 import asyncio
+import json
 import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -25,20 +26,21 @@ from agent.cli.kubectl import (
     has_contexts,
 )
 from agent.cli.listing import home_of
-from agent.cli.savings.reader import add_history, add_since_argument, read_fleet
+from agent.cli.savings.reader import add_history, add_since_argument, read_fleet, traits_of
 from agent.cli.snapshot import read_cluster, read_more
-from agent.fleet.history.day import KEPT_DAYS, PodTraits
+from agent.fleet.history.day import KEPT_DAYS
 from agent.insight.savings.summary import as_manifest
 from agent.insight.savings.tally import COVERED_SHARE, DaemonSetTally
-from agent.insight.savings.template import Commit, rounded, suggest, to_commit
+from agent.insight.savings.template import Commit, Suggestion, rounded, suggest, to_commit
 from agent.insight.snapshot import Part, Scope, Snapshot
 from agent.model.daemon_set import DaemonSet
 from agent.model.errors import UserError
 from agent.model.namespace import rules_in
-from agent.model.pod import WHOLE_POD, QoS, Role
+from agent.model.pod import AUTHORED_ANNOTATION, WHOLE_POD, QoS, Role
 from agent.model.policy import governing
 from agent.model.quantity import DAY, RESOURCES, format_quantity
 from agent.model.size import Size
+from agent.model.wire import to_wire
 from agent.model.wording import count, some
 from agent.sizing.fit import Slot
 
@@ -53,6 +55,8 @@ class HelmChart(NamedTuple):
     name: str
     paths: dict[str, str]
     """These are the paths of the resources, by container."""
+    annotations: dict[str, str]
+    """These are the paths of each DaemonSet's pod annotations, by its main container."""
 
 
 DATADOG = HelmChart(
@@ -69,13 +73,20 @@ DATADOG = HelmChart(
             "agent-data-plane": "agentDataPlane",
         }.items()
     },
+    {"agent": "agents.podAnnotations"},
 )
-FLUENT_BIT = HelmChart("fluent-bit", {"fluent-bit": "resources", "reloader": "hotReload.resources"})
+FLUENT_BIT = HelmChart(
+    "fluent-bit", {"fluent-bit": "resources", "reloader": "hotReload.resources"}, {"fluent-bit": "podAnnotations"}
+)
 NODE_EXPORTER = HelmChart(
-    "prometheus-node-exporter", {"node-exporter": "resources", "kube-rbac-proxy": "kubeRBACProxy.resources"}
+    "prometheus-node-exporter",
+    {"node-exporter": "resources", "kube-rbac-proxy": "kubeRBACProxy.resources"},
+    {"node-exporter": "podAnnotations"},
 )
 PROMETHEUS_STACK = HelmChart(
-    "kube-prometheus-stack", {name: f"{NODE_EXPORTER.name}.{path}" for name, path in NODE_EXPORTER.paths.items()}
+    "kube-prometheus-stack",
+    {name: f"{NODE_EXPORTER.name}.{path}" for name, path in NODE_EXPORTER.paths.items()},
+    {"node-exporter": f"{NODE_EXPORTER.name}.podAnnotations"},
 )
 CILIUM = HelmChart(
     "cilium",
@@ -85,8 +96,11 @@ CILIUM = HelmChart(
         "cilium-envoy": "envoy.resources",
         "node-init": "nodeinit.resources",
     },
+    {"cilium-agent": "podAnnotations", "cilium-envoy": "envoy.podAnnotations", "node-init": "nodeinit.podAnnotations"},
 )
-OPENTELEMETRY = HelmChart("opentelemetry-collector", {"opentelemetry-collector": "resources"})
+OPENTELEMETRY = HelmChart(
+    "opentelemetry-collector", {"opentelemetry-collector": "resources"}, {"opentelemetry-collector": "podAnnotations"}
+)
 BY_CONTAINER = {
     "fluent-bit": FLUENT_BIT,
     "node-exporter": NODE_EXPORTER,
@@ -177,7 +191,7 @@ async def _read_advice(args: Namespace) -> Export:
         await read_more(client, _BOUNDS, snapshot, required=_BOUNDS)
         fleet = await read_fleet(client, namespace)
         # The caller may be allowed to list only this namespace's DaemonSets.
-        fleet.traits = {each.workload: PodTraits.of_daemon_set(each, snapshot.limit_ranges) for each in listed}
+        fleet.traits = {each.workload: traits_of(each, snapshot.limit_ranges) for each in listed}
         # The notes so far are about figures that only a report shows.
         fleet.notes.clear()
         await add_history(fleet, client, await home_of(client, args), args.since)
@@ -191,11 +205,11 @@ async def _read_advice(args: Namespace) -> Export:
 def _advise(advice: Export, daemon_set: DaemonSet, tally: DaemonSetTally | None, snapshot: Snapshot) -> None:
     """Adds the DaemonSet's template to the advice, or a note that says why it has none."""
     workload, ranges = daemon_set.workload, snapshot.limit_ranges
-    traits, (policy, _) = PodTraits.of_daemon_set(daemon_set, ranges), governing(workload, snapshot.policies, ())
+    traits, (policy, _) = traits_of(daemon_set, ranges), governing(workload, snapshot.policies, ())
     if tally:
         # Until a rollout has begun, even the newest pod has an earlier template.
         tally.traits, tally.template = traits, traits.template
-    if not tally or not (suggestion := suggest(tally)):
+    if not tally or not (suggestion := suggest(tally, policy)):
         advice.notes.append(f"{workload} has no advice yet: too few of its pods have been measured")
         return
     try:
@@ -209,7 +223,8 @@ def _advise(advice: Export, daemon_set: DaemonSet, tally: DaemonSetTally | None,
         advice.notes.append(
             f"{workload} is made by {daemon_set.managed_by}, which may undo a patch; set the values there"
         )
-    advice.templates.append(AdvisedTemplate(daemon_set, commit, list(_evidence(tally, commit))))
+    evidence = [*_evidence(tally, commit), *_headroom_given_up(suggestion, commit)]
+    advice.templates.append(AdvisedTemplate(daemon_set, commit, evidence))
 
 
 def _evidence(tally: DaemonSetTally, commit: Commit) -> Iterator[str]:
@@ -228,6 +243,17 @@ def _evidence(tally: DaemonSetTally, commit: Commit) -> Iterator[str]:
     counts = tally.basis.total.counts
     if seen := [words for name, words in (("kills", "OOM kills"), ("rescues", "rescues")) if counts[name] > 0]:
         yield f"There have been {' and '.join(seen)}."
+
+
+def _headroom_given_up(suggestion: Suggestion, commit: Commit) -> Iterator[str]:
+    """Compares with the original requests, so that it reads the same once the values are committed."""
+    for slot, need in sorted(suggestion.needs.items()):
+        name, resource = slot
+        original = commit.authored.get(name, {}).get(resource, 0)
+        if name in commit.sizes and (cut := original - commit.sizes[name].requests.get(resource, 0)) > 0:
+            share = round(cut / max(original - need, cut), 1)
+            amounts = f"{format_quantity(resource, cut)} of its original {format_quantity(resource, original)}"
+            yield f"{name} gives up {amounts} of {resource}, about {max(share, 0.1):.0%} of its headroom for bursts."
 
 
 def _rounded_down(nodes: int) -> int:
@@ -250,6 +276,11 @@ def _resources(size: Size) -> dict[str, dict[str, str]]:
     return {kind: quantities for kind, quantities in asdict(as_manifest(size)).items() if quantities}
 
 
+def _annotations(commit: Commit) -> dict[str, str]:
+    authored = json.dumps(to_wire(commit.authored), sort_keys=True, separators=(",", ":"))
+    return {AUTHORED_ANNOTATION: authored} if commit.authored else {}
+
+
 def _patch(template: AdvisedTemplate) -> dict[str, Any]:
     daemon_set, sizes = template.daemon_set, template.commit.sizes
     spec: dict[str, Any] = {"resources": _resources(sizes[WHOLE_POD])} if WHOLE_POD in sizes else {}
@@ -258,11 +289,12 @@ def _patch(template: AdvisedTemplate) -> dict[str, Any]:
         # kustomize moves those that a patch names to the front, which would change the order in which they start.
         if not sizes.keys().isdisjoint(names):
             spec[key] = [{"name": n} | ({"resources": _resources(sizes[n])} if n in sizes else {}) for n in names]
+    metadata = {"metadata": {"annotations": annotations}} if (annotations := _annotations(template.commit)) else {}
     return {
         "apiVersion": "apps/v1",
         "kind": "DaemonSet",
         "metadata": {"name": daemon_set.workload.name, "namespace": daemon_set.workload.namespace},
-        "spec": {"template": {"spec": spec}},
+        "spec": {"template": metadata | {"spec": spec}},
     }
 
 
@@ -301,19 +333,36 @@ def _helm_values(templates: Sequence[AdvisedTemplate], given: Sequence[tuple[str
     chart = charts[0]
     owners: dict[str, str] = {}
     values: dict[str, Any] = {}
+    comments = [f"# Values for the chart {chart.name}.\n"] if chart and not given else []
+
+    def put(path: str, entries: dict[str, Any]) -> None:
+        place = values
+        for key in path.split("."):
+            place = place.setdefault(key, {})
+        place |= entries
+
     for template in templates:
-        for name, path in _paths(template, chart, dict(given)).items():
+        paths = _paths(template, chart, dict(given))
+        for name, path in paths.items():
             owner = f"{name} of {template.daemon_set.workload}"
             for taken, other in owners.items():
                 if f"{path}.".startswith(f"{taken}.") or taken.startswith(f"{path}."):
                     raise UserError(f"{other} and {owner} would both be at {taken}; name one, or give --values-path")
             owners[path] = owner
-            place = values
-            for key in path.split("."):
-                place = place.setdefault(key, {})
-            place |= _resources(template.commit.sizes[name])
-    heading = f"# Values for the chart {chart.name}.\n" if chart and not given else ""
-    return heading + "".join(map(_comments, templates)) + dump(values, "yaml")
+            put(path, _resources(template.commit.sizes[name]))
+        comments.append(_comments(template))
+        for key, value in _annotations(template.commit).items():
+            if known := chart and _annotations_path(chart, paths):
+                put(known, {key: value})
+            else:
+                comments.append("# Add this to the chart's pod annotations, or these requests will shrink again:\n")
+                comments.append(f"#   {key}: '{value}'\n")
+    return "".join(comments) + dump(values, "yaml")
+
+
+def _annotations_path(chart: HelmChart, paths: dict[str, str]) -> str | None:
+    """Returns None if the main container's resources are elsewhere than usual, as in a subchart."""
+    return next((path for name, path in chart.annotations.items() if paths.get(name) == chart.paths[name]), None)
 
 
 def _paths(template: AdvisedTemplate, chart: HelmChart | None, given: dict[str, str]) -> dict[str, str]:

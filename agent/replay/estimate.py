@@ -213,6 +213,10 @@ ASSUMPTIONS = (
     "Nothing was changed: this is where each pod would stand at the end under a default policy, on nodes with room, "
     "with the chart's default requests for daemonfit. Rescues act within seconds and cannot be replayed."
 )
+OWN_RESERVE = (
+    "Each pod is replayed alone, with its own reserve. The agent also knows the fleet's busiest nodes, and so keeps "
+    "less on small ones; and it may keep more where a node's applications use their memory."
+)
 
 
 async def replay_fleet(
@@ -290,7 +294,7 @@ class _Replay:
             samples=self._samples,
             resizes=self._resizes,
         )
-        fleet.notes = [ASSUMPTIONS, *survey.notes]
+        fleet.notes = [ASSUMPTIONS, OWN_RESERVE, *survey.notes]
         if start > span.start + span.step:
             fleet.notes.append(f"These nodes have only {duration(span.end - start)} of history.")
         unseen = {workload: len(stays) - len(self._doubts[workload]) for workload, stays in survey.stays.items()}

@@ -152,6 +152,7 @@ def notes(summary: Summary) -> list[str]:
         lines.append(
             f"daemonfit reserves {cpu:.2f} times the CPU and {memory:.2f} times the memory of VPA per workload."
         )
+    lines.append("A trace has no templates, so these figures are without a reserve for bursts (reservePercent: 0).")
     if summary.tight_nodes:
         resizes = _figure(summary.cpu_resizes_per_day, ".1f")
         lines.append(f"daemonfit decides as on tight nodes, and moves a CPU request {resizes} times a day.")

@@ -12,7 +12,7 @@ from aiohttp import web
 
 from agent.cli.main import main
 from agent.coordinator.certificate import issue
-from agent.model.quantity import MI
+from agent.model.quantity import MI, round_up
 from agent.replay import estimate as replay
 from agent.replay.input.prometheus import client as prometheus
 from agent.replay.input.prometheus import history
@@ -35,6 +35,8 @@ from tests.monitoring.recording import (
 
 TOKEN = "let-me-in"
 LONG_NAME = "a-daemon-set-whose-name-is-nearly-as-long-as-names-can-be"
+QUIET = 278
+"""The MiB that a pod gets if it needs 55 of its template's 500."""
 
 
 def spot():
@@ -122,8 +124,12 @@ def test_each_node_gets_its_own_size_net_of_daemonfits_requests(estimate):
     small, large = logs["instanceTypes"]["small"], logs["instanceTypes"]["large"]
     assert (report["nodes"], logs["total"]["pods"], memory(logs["total"], "template")) == (2, 2, 500)
     assert (memory(small, "used"), memory(large, "used")) == (100, 980)
-    assert 100 < memory(small, "applied") < 130 and 980 < memory(large, "applied") < 1200
-    assert 20 <= small["applied"]["cpuMillicores"] < 30
+    assert 100 < memory(small, "need") < 130 and 980 < memory(large, "applied") < 1200
+    assert 20 <= small["need"]["cpuMillicores"] < 30
+    for unit in "memoryBytes", "cpuMillicores":
+        assert small["applied"][unit] == (small["need"][unit] + small["template"][unit]) // 2
+        assert report["reserveWouldFree"][unit] == small["reserve"][unit] + large["reserve"][unit]
+    assert memory(large, "reserve") == 0 and any("replayed alone" in note for note in report["notes"])
     assert int(logs["suggestedTemplate"]["main"]["limits"]["memory"].removesuffix("Mi")) > 1024
     net = 1000 - memory(small, "applied") - memory(large, "applied") - 2 * 64 - 2 * 128
     assert memory(report["applied"], "net") == net
@@ -135,18 +141,18 @@ def test_a_namespace_on_few_nodes_counts_against_every_agent(estimate):
     assert (report["nodes"], report["ownCost"]["agents"]) == (1, 2)
 
 
-def test_it_ends_at_the_size_that_replay_gives(estimate):
+def test_it_ends_at_the_size_that_replay_gives_and_its_reserve(estimate):
     sizer = DaemonfitSizer(Requests(100, 500 * MI), 300)
     for at in range(START, END + 1, 300):
         size = sizer.step(at, 20, max(stairs(at), stairs(at + 300)) * MI)
-    assert totals(estimate("-n", "stairs"))["stairs"]["applied"]["memoryBytes"] == size.memory_bytes
+    assert totals(estimate("-n", "stairs"))["stairs"]["applied"]["memoryBytes"] == round_up(1.5 * size.memory_bytes, MI)
 
 
 def test_successive_pods_on_a_node_share_one_history(estimate):
     report = estimate("-n", "rollout")
     joined, newborn = totals(report)["joined"], totals(report)["newborn"]
     assert (joined["pods"], joined["measuredPods"], newborn["measuredPods"]) == (1, 1, 0)
-    assert 300 < memory(joined, "applied") < 400
+    assert 200 < memory(joined, "need") < 250 and memory(joined, "applied") == memory(joined, "recommended") < 400
     assert (memory(newborn, "applied"), newborn["holds"]) == (500, {"WarmingUp": 1})
     assert "Left out: 1 pod without readings from cAdvisor." in report["notes"]
 
@@ -154,7 +160,10 @@ def test_successive_pods_on_a_node_share_one_history(estimate):
 def test_pods_that_a_default_policy_does_not_shrink_save_nothing(estimate):
     report = estimate("-n", "floors")
     assert memory(report["applied"], "freed") == memory(report["applied"], "added") == 0
-    assert memory(report["recommended"], "freed") > 800
+    assert (
+        memory(report["recommended"], "freed") + sum(memory(each, "reserve") for each in totals(report).values()) > 800
+    )
+    assert report["reserveWouldFree"] == {"cpuMillicores": 0, "memoryBytes": 0}
     assert [part["findings"][-1]["kind"] for part in report["daemonSets"]] == ["Obstacle"] * 3
     assert totals(report)["best-effort"]["holds"] == {"BestEffort": 1}
 
@@ -162,13 +171,16 @@ def test_pods_that_a_default_policy_does_not_shrink_save_nothing(estimate):
 def test_a_sidecar_is_sized_and_an_init_container_keeps_its_room(estimate):
     [part] = estimate("-n", "shapes")["daemonSets"]
     assert part["suggestedTemplate"].keys() == {"main", "proxy"}
-    assert memory(part["total"], "applied") < 100
-    assert (memory(part["total"], "template"), memory(part["total"], "freed")) == (600, 400)
+    total = part["total"]
+    assert memory(total, "need") < 100 and memory(total, "applied") == memory(total, "recommended") < 350
+    assert (memory(total, "template"), memory(total, "freed") + memory(total, "reserveWouldFree")) == (600, 400)
 
 
 @pytest.mark.parametrize(("name", "frees"), [("limits-only", False), ("zero-request", True), ("burstable", True)])
 def test_init_containers_count_as_for_the_scheduler(estimate, name, frees):
-    assert bool(memory(totals(estimate("-n", "inits"))[name], "freed")) == frees
+    # The Burstable pod requests its whole memory limit, so it frees only CPU.
+    unit = "cpuMillicores" if name == "burstable" else "memoryBytes"
+    assert bool(totals(estimate("-n", "inits"))[name]["freed"][unit]) == frees
 
 
 def test_a_recorded_oom_kill_raises_the_size(estimate):
@@ -188,8 +200,11 @@ def test_pieces_batches_and_skipped_decisions_change_nothing(estimate, monkeypat
 def test_worker_processes_change_nothing(estimate, monkeypatch):
     alone = estimate("--jobs", "1")
     monkeypatch.setattr(replay, "SAMPLES_PER_JOB", 1)
-    monkeypatch.setattr(replay, "play_batch", None)
+    # A worker appends to its own copy of the list.
+    played_here, play_batch = [], replay.play_batch
+    monkeypatch.setattr(replay, "play_batch", lambda *given: played_here.append(given) or play_batch(*given))
     assert estimate("--jobs", "2") | {"time": ""} == alone | {"time": ""}
+    assert not played_here
 
 
 def test_departed_nodes_count_by_the_time_that_they_lived(estimate):
@@ -199,7 +214,7 @@ def test_departed_nodes_count_by_the_time_that_they_lived(estimate):
     assert (report["nodes"], report["ownCost"]["agents"], logs["instanceTypes"]["large"]["pods"]) == (8, 6, 4)
     assert memory(logs["total"], "used") == pytest.approx((2 * 700 + 4 * 50) / 6, rel=0.02)
     assert memory(logs["total"], "added") == pytest.approx(2 * (770 - 500), rel=0.04)
-    assert memory(logs["total"], "freed") == 4 * (500 - 55)
+    assert memory(logs["total"], "freed") == memory(report, "reserveWouldFree") - 4 == 4 * (500 - QUIET)
     assert any(note.startswith("4 of the 8 nodes have gone") for note in report["notes"])
 
 
@@ -210,7 +225,7 @@ def test_prices_give_the_value_of_the_average_fleets_room(estimate, run):
 
     report = estimate("-n", "logging", "--cpu-price=0.04", "--memory-price=0.5", cluster="spot")
     [logs] = report["daemonSets"]
-    assert memory(logs, "net") == pytest.approx(4 * (500 - 55) - 2 * (770 - 500), rel=0.02)
+    assert memory(logs, "net") == pytest.approx(4 * (500 - QUIET) - 2 * (770 - 500), abs=24)
     for room in logs, report["recommended"], report["applied"]:
         assert room["netPerMonth"] == value(room["net"], 0.04, 0.5)
     assert logs["netPerMonth"] - report["recommended"]["netPerMonth"] == pytest.approx(
@@ -229,8 +244,8 @@ def test_a_daemon_set_counts_if_its_nodes_have_gone_but_not_where_it_left_them(e
 
 def test_brief_nodes_hold_up_no_suggestion_and_a_reused_name_counts_only_while_it_is_used(estimate):
     [logs] = estimate(cluster="brief")["daemonSets"]
-    assert logs["suggestedTemplate"]["main"]["requests"]["memory"] == "55Mi"
-    assert memory(logs["total"], "freed") == pytest.approx(1.5 * (500 - 55), rel=0.03)
+    assert logs["suggestedTemplate"]["main"]["requests"]["memory"] == f"{QUIET}Mi"
+    assert memory(logs["total"], "freed") == pytest.approx(1.5 * (500 - QUIET), rel=0.03)
 
 
 def test_no_query_is_too_long(estimate):
@@ -240,7 +255,7 @@ def test_no_query_is_too_long(estimate):
 
 def test_a_range_that_ends_between_steps_loses_no_node_and_no_time(estimate):
     report = estimate("-n", "logging", "--end", str(END - 130), "--range", "5h", cluster="spot")
-    assert memory(totals(report)["logs"], "freed") == 4 * (500 - 55)
+    assert memory(totals(report)["logs"], "freed") == 4 * (500 - QUIET)
     assert report["estimate"]["samples"] == pytest.approx(4 * 60 + 4 * 25, abs=4)
 
 

@@ -8,12 +8,31 @@ import yaml
 
 from agent.fleet.history.day import PodTraits
 from agent.insight.savings.template import Suggestion, to_commit
-from agent.model.pod import Container, Pod
-from agent.model.quantity import MEMORY, MI, format_quantity
+from agent.kube.decoders.daemon_sets import parse_daemon_set, pod_manifest
+from agent.kube.decoders.pods import parse_pod
+from agent.model.node import Node
+from agent.model.pod import AUTHORED_ANNOTATION, Container, Pod
+from agent.model.policy import Policy
+from agent.model.quantity import HOUR, MEMORY, MI, format_quantity
+from agent.model.sample import Memory, Sample
 from agent.model.size import Size
-from tests.cli.fake_cluster import sizer
+from agent.model.wire import to_wire
+from agent.replay.methods.daemonfit import BOUNDLESS, IdealPod
+from agent.sizing.entries import entry_of
 from tests.conftest import unavailable
-from tests.fleet.history.months import CONFIG_MAPS, Machine, daemon_set, entry, machines, recorded, serve, size
+from tests.fleet.history.months import (
+    CONFIG_MAPS,
+    Machine,
+    daemon_set,
+    entry,
+    keeping,
+    machines,
+    recorded,
+    serve,
+    size,
+    sizing,
+)
+from tests.kube.objects import encoded
 from tests.testbed import Unavailable, programs
 from tests.testbed.cache import silent
 from tests.testbed.commands import run
@@ -55,10 +74,87 @@ def test_the_patch_covers_departed_nodes_and_is_the_same_once_it_is_in(fake):
     assert (fake.run("export", "--check")[0], exported(fake)) == (0, patch)
 
 
+def sized_by_the_agent(whole, used, millicores):
+    """A node on which the agent's own step has sized a pod of this DaemonSet, under a default policy."""
+    parsed = parse_daemon_set(encoded(whole))
+    manifest = pod_manifest(parsed, "node")
+    manifest["metadata"] |= {"namespace": "logging", "name": "pod", "uid": "uid"}
+    policy = Policy(namespace="logging", name="logs", target=parsed.workload)
+    pod = IdealPod(parse_pod(encoded(manifest)), policy, Node(name="node", allocatable=BOUNDLESS), 0)
+    for now in range(600, 3 * HOUR, 600):
+        memory = Memory(usage=used * MI, anonymous=used * MI)
+        pod.observe("main", Sample(time=now, seconds=600, cpu_millicores=millicores, cpu_wait_share=0, memory=memory))
+        plan = pod.step(now).plan
+    return Machine(f"uses-{used}", to_wire(entry_of(parsed.workload, pod.situation(now), plan, plan.decision)))
+
+
+@pytest.mark.parametrize("has_history", [False, True])
+@pytest.mark.parametrize("millicores", [1, 10])
+def test_a_committed_patch_never_shrinks_again(fake, kubectl, tmp_path, has_history, millicores):
+    whole, days, seen = {"apiVersion": "apps/v1", "kind": "DaemonSet"} | daemon_set(1000), [], []
+    for days_ago in 3, 2, 1, 0:
+        fleet = [sized_by_the_agent(whole, used, millicores) for used in (40, 109)]
+        days += [recorded(days_ago, fleet, [whole])] * has_history
+        serve(fake, fleet, days, [whole])
+        [part] = json.loads(fake.run("report", "-o", "json", "--since=7d")[1])["daemonSets"]
+        patch, is_first = exported(fake), not seen
+        # It is what the agent recommends for the busier node.
+        assert (
+            part["suggestedTemplate"]["main"]["requests"]
+            == fleet[1].report["spec"]["daemons"][0]["recommended"]["main"]["requests"]
+        )
+        assert fake.run("export", "--check")[0] == is_first == any(f["kind"] == "Template" for f in part["findings"])
+        seen.append(
+            (
+                yaml.safe_load(patch),
+                part["suggestedTemplate"],
+                [line for line in patch.splitlines() if "gives up" in line],
+            )
+        )
+        (tmp_path / "logs.json").write_text(json.dumps(whole))
+        command = ("patch", "--local", "-f", tmp_path / "logs.json", "-p", patch, "-o", "json")
+        whole = json.loads(run(kubectl, *command, f"--kubeconfig={fake.kubeconfig}").stdout)
+    assert seen == seen[:1] * 4
+    assert "# main gives up 424Mi of its original 1000Mi of memory, about 50% of its headroom for bursts." in patch
+    annotations = whole["spec"]["template"]["metadata"]["annotations"]
+    assert json.loads(annotations.pop(AUTHORED_ANNOTATION)) == {"main": size(1000)["requests"]}
+    serve(fake, [sized_by_the_agent(whole, 109, millicores)], [], [whole])
+    assert fake.run("export", "--check")[0] == 1, "the annotation is what holds it"
+
+
+@pytest.mark.parametrize(("recorded_before", "recorded_after"), [("600Mi", "1000Mi"), ("1100Mi", "1100Mi")])
+def test_original_requests_stay_unless_the_template_was_raised_above_them(fake, recorded_before, recorded_after):
+    whole, original = daemon_set(1000), {"main": {"cpu": "1", "memory": recorded_before}}
+    whole["spec"]["template"]["metadata"]["annotations"] = {AUTHORED_ANNOTATION: json.dumps(original)}
+    with_history(fake, machines([100], template=1000), whole)
+    written = yaml.safe_load(exported(fake))["spec"]["template"]["metadata"]["annotations"][AUTHORED_ANNOTATION]
+    assert json.loads(written) == {"main": {"cpu": "1", "memory": recorded_after}}
+
+
+def test_what_a_node_keeps_for_its_other_daemons_is_not_committed(fake):
+    with_history(fake, [Machine("node", keeping(380, 100))])
+    assert pod_spec(fake)["containers"][0]["resources"]["requests"]["memory"] == "320Mi"
+
+
+@pytest.mark.parametrize(
+    ("need", "settings", "expected"),
+    [
+        (100, {}, (500, 500)),
+        (520, {}, (832, 832)),
+        (100, {"reservePercent": 0}, (104, 500)),
+        (100, {"allowLimitsBelowTemplate": True}, (320, 500)),
+    ],
+)
+def test_a_memory_request_that_equals_its_limit_stays_so(fake, need, settings, expected):
+    fleet = machines([need], limits=(500, max(need * 3 // 2, 500)))
+    with_history(fake, fleet, daemon_set(limit=500), policies=sizing(**settings))
+    assert pod_spec(fake)["containers"][0]["resources"] == size(expected[0], limit=expected[1])
+
+
 def test_a_need_that_wanders_by_a_few_percent_never_undoes_a_patch():
     def commit(template, need):
         pod = Pod(namespace="", name="", uid="", containers=(Container("main", Size({MEMORY: template})),))
-        return to_commit(PodTraits(pod=pod), Suggestion({"main": Size({MEMORY: round(need)})}, False), None, [])
+        return to_commit(PodTraits(pod=pod), Suggestion({"main": Size({MEMORY: round(need)})}, False, {}), None, [])
 
     chance = random.Random(1)
     for need in (chance.uniform(8, 4000) * MI for _ in range(300)):
@@ -86,9 +182,6 @@ def test_a_policy_and_a_limit_range_bound_the_values(fake):
     def memory():
         return pod_spec(fake)["containers"][0]["resources"]["requests"]["memory"]
 
-    def policy(**settings):
-        return [sizer(resourcePolicy={"containerPolicies": [{"containerName": "*", **settings}]})]
-
     def limit_range(**rule):
         fake.answers["/api/v1/limitranges"] = [{"metadata": {"namespace": "logging"}, "spec": {"limits": [rule]}}]
 
@@ -97,9 +190,9 @@ def test_a_policy_and_a_limit_range_bound_the_values(fake):
         ({"maxAllowed": {"memory": "30Mi"}}, "30Mi"),
         ({"controlledResources": ["cpu"]}, "500Mi"),
     ]:
-        with_history(fake, machines([50]), policies=policy(**settings))
+        with_history(fake, machines([50]), policies=sizing(reservePercent=0, **settings))
         assert memory() == expected
-    with_history(fake, machines([50]), daemon_set(limit=1000))
+    with_history(fake, machines([50]), daemon_set(limit=1000), policies=sizing(reservePercent=0))
     limit_range(type="Container", maxLimitRequestRatio={"memory": "4"})
     assert memory() == "256Mi"
     limit_range(type="Pod", min={"memory": "200Mi"})
@@ -128,8 +221,7 @@ def test_a_limit_ranges_ratio_is_kept_with_the_new_limit_and_the_patch_settles_i
 
 @pytest.mark.parametrize("settings", [{"mode": "Off"}, {"controlledResources": ["cpu"]}])
 def test_a_resource_that_the_policy_leaves_alone_keeps_its_limit(fake, settings):
-    policy = sizer(resourcePolicy={"containerPolicies": [{"containerName": "*", **settings}]})
-    with_history(fake, machines([900] * 3), daemon_set(limit=600), policies=[policy])
+    with_history(fake, machines([900] * 3), daemon_set(limit=600), policies=sizing(**settings))
     assert pod_spec(fake)["containers"][0]["resources"] == size(500, limit=600)
 
 
@@ -159,14 +251,15 @@ def test_kubectl_and_kustomize_put_each_size_in_its_place(fake, kubectl, tmp_pat
         patch = ("patch", "--local", "-f", tmp_path / f"{name}.json", "-p", exported(fake, name), "-o", "json")
         by_kubectl = json.loads(run(kubectl, *patch, f"--kubeconfig={fake.kubeconfig}").stdout)["spec"]
         assert memory_of(by_kubectl) == memory_of(by_kustomize)
-    assert memory_of(built[0]) == [("", None), ("setup", "128Mi"), ("idle", None), ("proxy", "64Mi"), ("main", "64Mi")]
+        assert by_kubectl["template"]["metadata"] == by_kustomize["template"]["metadata"]
+    assert memory_of(built[0]) == [("", None), ("setup", "128Mi"), ("idle", None), ("proxy", "64Mi"), ("main", "288Mi")]
     (tmp_path / "one.yaml").write_text(exported(fake, "logs"))
     del sets[0]["metadata"]["namespace"]
     (tmp_path / "logs.json").write_text(json.dumps({"apiVersion": "apps/v1", "kind": "DaemonSet"} | sets[0]))
     aimed = "patches: [{path: one.yaml, target: {kind: DaemonSet, name: logs}}]"
     (tmp_path / "kustomization.yaml").write_text(f"namespace: logging\nresources: [logs.json]\n{aimed}")
     assert yaml.safe_load(run(kubectl, "kustomize", tmp_path).stdout)["spec"] == built[0]
-    assert memory_of(built[1]) == [("", "96Mi"), ("main", "8Mi")]
+    assert memory_of(built[1]) == [("", "320Mi"), ("main", "8Mi")]
 
 
 @pytest.mark.parametrize("has_history", [False, True])
@@ -181,7 +274,7 @@ def test_an_init_container_grows_when_it_fails_on_more_than_a_few_nodes(fake, ha
 
 
 def test_with_an_old_history_an_init_container_gets_the_limit_that_a_live_node_needs(fake):
-    sets = [daemon_set(initContainers=[{"name": "setup", "resources": size(32, limit=32)}])]
+    sets = [daemon_set(initContainers=[{"name": "setup", "resources": size(30, limit=32)}])]
 
     def failing(name, limit):
         return Machine(name, entry(128, containers=["main", "setup"], limits=(32, limit)))
@@ -196,7 +289,7 @@ def test_an_init_container_that_was_once_killed_keeps_no_pod_from_being_measured
     whole = daemon_set(initContainers=[{"name": "setup", "resources": size(32)}])
     whole["metadata"]["ownerReferences"] = [{"apiVersion": "a.io/v1", "kind": "Logs", "name": "x", "controller": True}]
     serve(fake, [Machine("node", entry(128, containers=["main", "setup"]) | {"need": entry(128)["need"]})], [], [whole])
-    assert memory_of({"template": {"spec": pod_spec(fake)}})[1:] == [("setup", "128Mi"), ("main", "128Mi")]
+    assert memory_of({"template": {"spec": pod_spec(fake)}})[1:] == [("setup", "128Mi"), ("main", "320Mi")]
     assert "which may undo a patch" in fake.run("export")[2]
 
 
@@ -214,7 +307,7 @@ def charted(fake, containers, image="any", labels=None):
 
 
 def leaves(values, path=()):
-    if "requests" in values:
+    if "requests" in values or AUTHORED_ANNOTATION in values:
         return [".".join(path)]
     return [leaf for key, inner in values.items() for leaf in leaves(inner, (*path, key))]
 
@@ -226,20 +319,28 @@ def leaves(values, path=()):
             ["agent", "trace-agent"],
             {"image": "gcr.io/datadoghq/agent:7"},
             [],
-            ["agents.containers.agent.resources", "agents.containers.traceAgent.resources"],
+            ["agents.containers.agent.resources", "agents.containers.traceAgent.resources", "agents.podAnnotations"],
         ),
-        (["fluent-bit", "reloader"], {}, [], ["resources", "hotReload.resources"]),
-        (["node-exporter"], {}, [], ["resources"]),
-        (["node-exporter"], {"labels": {"jobLabel": "node-exporter"}}, [], ["prometheus-node-exporter.resources"]),
-        (["cilium-envoy"], {}, [], ["envoy.resources"]),
-        (["opentelemetry-collector"], {}, [], ["resources"]),
+        (["fluent-bit", "reloader"], {}, [], ["resources", "hotReload.resources", "podAnnotations"]),
+        (["node-exporter"], {}, [], ["resources", "podAnnotations"]),
+        (
+            ["node-exporter"],
+            {"labels": {"jobLabel": "node-exporter"}},
+            [],
+            ["prometheus-node-exporter.resources", "prometheus-node-exporter.podAnnotations"],
+        ),
+        (["cilium-envoy"], {}, [], ["envoy.resources", "envoy.podAnnotations"]),
+        (["opentelemetry-collector"], {}, [], ["resources", "podAnnotations"]),
+        (["fluent-bit"], {}, ["--values-path=sub.resources"], ["sub.resources"]),
         (["main"], {}, ["--values-path=.Values.daemon.resources"], ["daemon.resources"]),
-        (["fluent-bit", "own"], {}, ["--values-path=own=own.size"], ["resources", "own.size"]),
+        (["fluent-bit", "own"], {}, ["--values-path=own=own.size"], ["resources", "own.size", "podAnnotations"]),
     ],
 )
 def test_helm_values_are_where_the_chart_keeps_them(fake, containers, more, flags, expected):
     charted(fake, containers, **more)
-    assert leaves(yaml.safe_load(exported(fake, "--as", "helm-values", *flags))) == expected
+    values = exported(fake, "--as", "helm-values", *flags)
+    assert leaves(yaml.safe_load(values)) == expected
+    assert (f"#   {AUTHORED_ANNOTATION}: '{{" in values) != expected[-1].endswith("podAnnotations")
 
 
 @pytest.mark.parametrize(
@@ -264,7 +365,7 @@ def test_values_are_for_one_release(fake):
     serve(fake, fleet, daemon_sets=[daemon_set(name=name, containers=[each]) for name, each in names.items()])
     assert "values are for one release" in fake.run("export", "--as=helm-values")[2]
     values = yaml.safe_load(exported(fake, "--as=helm-values", "cilium", "envoy"))
-    assert leaves(values) == ["resources", "envoy.resources"]
+    assert leaves(values) == ["resources", "podAnnotations", "envoy.resources", "envoy.podAnnotations"]
 
 
 def test_too_little_evidence_is_no_drift_and_no_empty_file(fake):

@@ -161,7 +161,7 @@ async def test_recommended_requested_and_applied_are_apart_and_only_applied_coun
     assert memory(total, "freed", "added", "wouldFree", "wouldAdd") == [200, 0, 0, 400]
     assert (total["pendingPods"], total["holds"], document["format"]) == (1, {"Deferred": 1}, 1)
     row = next(line.split() for line in (await api.output()).splitlines() if line.split()[:1] == ["Memory"])
-    assert row == ["Memory", "1", "500Mi", "810Mi", "900Mi", "800Mi", "300Mi", "200Mi", "0", "0", "400Mi"]
+    assert row == ["Memory", "1", "500Mi", "810Mi", "900Mi", "0", "800Mi", "300Mi", "200Mi", "0", "0", "400Mi"]
 
 
 async def test_a_shrink_that_is_only_requested_or_does_not_run_saves_nothing(api):
@@ -254,6 +254,7 @@ async def test_the_findings_count_an_init_container(api):
 
 @pytest.mark.parametrize("template", [{"main": {}}, sizes(500, limits={"cpu": "100m", "memory": "500Mi"})])
 async def test_an_init_container_can_make_a_pod_burstable(api, template):
+    api.policies.append(policy(resourcePolicy={"containerPolicies": [{"containerName": "*", "reservePercent": 0}]}))
     api.pod_specs["logs"] = {"initContainers": [setup(requests="10Mi")]}
     api.node(entry() | {"template": template, "requested": template, "applied": template})
     findings = await api.findings()
@@ -268,7 +269,8 @@ async def test_both_pods_of_a_stalled_surge_count_and_their_node_once(api):
     [part] = document["daemonSets"]
     assert (document["nodes"], part["total"]["pods"], *memory(part["total"], "freed")) == (1, 2, 500)
     assert [finding["message"] for finding in part["findings"]] == [
-        "Commit to the template, to cover 90% of nodes: main memory request 500Mi -> 200Mi."
+        "Commit to the template, to cover 90% of nodes: main memory request 500Mi -> 350Mi. "
+        "Use `daemonfit export`: a request that is only typed in would shrink again."
     ]
 
 
@@ -324,10 +326,15 @@ LINE = "spec.referenceSize: Learned"
 @pytest.mark.parametrize(
     ("need", "given", "words", "line"),
     [
-        (200, policy(KARPENTER), "500Mi of memory where 200Mi is needed (too much)", LINE),
-        (900, policy(KARPENTER), "(too little). Correct the template, or put this in SizingPolicy sizes", LINE),
+        (200, policy(KARPENTER), "500Mi of memory where 350Mi is needed (too much)", LINE),
+        (
+            900,
+            policy(KARPENTER),
+            "(too little). Correct the template with `daemonfit export`, or put this in SizingPolicy sizes",
+            LINE,
+        ),
         (200, policy(KARPENTER, target="other"), "put this in a SizingPolicy", LINE),
-        (200, policy(KARPENTER | {"reference": {"main": {"memory": "300Mi"}}}), "500Mi of memory where 300Mi", LINE),
+        (200, policy(KARPENTER | {"reference": {"main": {"memory": "100Mi"}}}), "500Mi of memory where 300Mi", LINE),
         (200, policy(KARPENTER, referenceSize="Learned"), "until a size is learned", None),
         (200, policy(KARPENTER | {"reference": {"main": {"memory": "300Mi"}}}, referenceSize="Learned"), None, None),
         (480, policy(KARPENTER), None, None),
@@ -348,6 +355,7 @@ async def test_it_says_when_the_autoscaler_plans_with_the_wrong_size(api, need, 
     ("template", "pod_spec", "setting"),
     [
         (sizes(500, limits={"cpu": "100m", "memory": "500Mi"}), {}, "allowLimitsBelowTemplate"),
+        (sizes(500, limits={"memory": "500Mi"}), {}, "allowLimitsBelowTemplate"),
         (sizes(500), {"priorityClassName": "system-node-critical"}, "minAllowed"),
         ({"main": {}}, {}, "allowQoSChange"),
     ],
@@ -397,8 +405,8 @@ async def test_hostile_names_stay_text(api):
     outputs = {name: await api.output("-o", name) for name in ("wide", "csv", "html", "json", "yaml")}
     assert not any("\x1b" in output for output in outputs.values())
     assert "[bold red]" in outputs["wide"] and "\nnext" not in outputs["wide"]
-    row = list(csv.reader(io.StringIO(outputs["csv"])))[1]
-    assert [cell[:2] for cell in (*row[:3], row[-1])] == ["'+", "'=", "'=", "'="]
+    header, row, *_ = csv.reader(io.StringIO(outputs["csv"]))
+    assert [cell[:2] for cell in (*row[:3], row[header.index("holds")])] == ["'+", "'=", "'=", "'="]
     page = Page(outputs["html"])
     assert "<script>alert(1)</script>" in page.text and "script" not in {tag for tag, _ in page.elements}
     for document in (json.loads(outputs["json"]), yaml.safe_load(outputs["yaml"])):

@@ -19,13 +19,17 @@ from tests.fleet.history.months import (
     Machine,
     daemon_set,
     entry,
+    keeping,
     machines,
     recorded,
     serve,
+    size,
+    sizing,
 )
 
 PRICES = ("--cpu-price", "0.04", "--memory-price", "0.01")
 MEBIBYTE_MONTH = 730 * 0.01 / 1024
+BY_NEED = sizing(reservePercent=0)
 
 
 def own(nodes):
@@ -49,7 +53,7 @@ def suggested(fake, *flags):
 
 def test_departed_nodes_count_only_with_since_and_by_the_time_that_they_lived(fake):
     quiet, busy = machines([50] * 5), machines([700] * 5, "gone", template=500)
-    serve(fake, quiet, [recorded(2, quiet, half_a_day=busy), recorded(1, quiet)])
+    serve(fake, quiet, [recorded(2, quiet, half_a_day=busy), recorded(1, quiet)], policies=BY_NEED)
     now, week = document(fake), document(fake, "--since", "7d")
     assert (now["nodes"], now["period"], week["nodes"], week["period"]["meanNodes"]) == (5, None, 10, 6.2)
     assert [suggested(fake, *flags)["requests"]["memory"] for flags in ([], ["--since=7d"], ["--since=1d"])] == [
@@ -70,7 +74,7 @@ def test_one_busy_day_in_a_fortnight_is_covered_and_the_evidence_is_told(fake):
         spot = machines([50], f"spot-{ago}", created_at=time.time() - ago * DAY)
         return recorded(ago, machines([400 if ago == 9 else 50] * 4) + spot)
 
-    serve(fake, quiet, [day(ago) for ago in range(1, 15)])
+    serve(fake, quiet, [day(ago) for ago in range(1, 15)], policies=BY_NEED)
     assert suggested(fake, "--since=30d")["requests"]["memory"] == "400Mi"
     assert "Rests on 18 nodes over 14 days; a weekly cycle has been seen." in text(fake, "--since=30d")
     assert "Rests on 7 nodes over 3 days; no weekly cycle has been seen yet." in text(fake, "--since=3d")
@@ -81,7 +85,7 @@ def test_a_few_lying_nodes_barely_move_the_history(fake):
     honest = machines([200 + n for n in range(97)], limits=(600, 600))
     results = []
     for liars in machines([250] * 3, "liar"), machines([2**30] * 3, "liar", cpu=10**9, limits=(600, 2**30)):
-        serve(fake, honest, [recorded(1, honest + liars), recorded(0, honest + liars)])
+        serve(fake, honest, [recorded(1, honest + liars), recorded(0, honest + liars)], policies=BY_NEED)
         [part] = document(fake, "--since=7d")["daemonSets"]
         results.append((part["suggestedTemplate"]["main"], part["total"]["recommended"]["memoryBytes"]))
     (truth, mean), (told, told_mean) = results
@@ -93,11 +97,11 @@ def test_a_few_lying_nodes_barely_move_the_history(fake):
 def test_what_the_history_lacks_is_said_and_the_present_stands_in(fake):
     fleet = [Machine("node", entry(64), entry(96, name="new"))]
     days = [recorded(2, machines([128])), replace(recorded(1, fleet), format=2)]
-    serve(fake, fleet, days, [daemon_set(), daemon_set(name="new"), daemon_set(name="unused")])
+    serve(fake, fleet, days, [daemon_set(), daemon_set(name="new"), daemon_set(name="unused")], BY_NEED)
     report = document(fake, "--since=7d")
     assert [part["suggestedTemplate"]["main"]["requests"]["memory"] for part in report["daemonSets"]] == [
         "128Mi",
-        "96Mi",
+        f"{(96 + 500) // 2}Mi",
     ]
     assert [part["findings"][0]["kind"] for part in report["daemonSets"]] == ["Template", "Caveat"]
     assert all(words in str(report["notes"]) for words in ("format 2 is not 1", "ends over an hour ago"))
@@ -113,8 +117,8 @@ def test_a_daemonset_whose_nodes_have_all_gone_is_in_the_history_and_a_deleted_o
     serve(fake, machines([64]), [recorded(1, machines([64]), sets, [gone])], sets[:2])
     parts = document(fake, "--since=7d")["daemonSets"]
     assert {p["name"]: p["suggestedTemplate"]["main"]["requests"]["memory"] for p in parts} == {
-        "gpu": "96Mi",
-        "logs": "64Mi",
+        "gpu": f"{(96 + 500) // 2}Mi",
+        "logs": f"{(64 + 500) // 2}Mi",
     }
     assert all(fake.run("report", "--since=7d", "-o", name)[0] == 0 for name in ("wide", "csv", "html"))
 
@@ -141,22 +145,22 @@ def test_a_bad_value_is_named(fake, flag, capsys):
 
 
 def learned(**spec):
-    fleet = {"autoscaler": "Karpenter", "reference": {"main": {"memory": "300Mi"}}}
+    fleet = {"autoscaler": "Karpenter", "reference": {"main": {"memory": "100Mi"}}}
     return sizer(referenceSize="Learned", **spec) | {"status": {"fleet": fleet}}
 
 
 @pytest.mark.parametrize(
     ("found", "policies", "acts_on", "change", "releases"),
     [
-        (NODE_POOLS[0], [], 0, "Commit the suggested template of 1 DaemonSet", 1800),
-        (NODE_POOLS[0], [sizer()], 0, "Commit", 1800),
+        (NODE_POOLS[0], [], 0, "Commit the suggested template of 1 DaemonSet", 1480),
+        (NODE_POOLS[0], [sizer()], 0, "Commit", 1480),
         (NODE_POOLS[0], [learned()], 2000, None, 0),
-        (NODE_POOLS[0], [learned(updatePolicy={"updateMode": "Off"})], 0, "Commit", 1800),
-        (STATUS_MAP, [], 1000, "Let a policy resize 1 DaemonSet", 2600),
+        (NODE_POOLS[0], [learned(updatePolicy={"updateMode": "Off"})], 0, "Commit", 1480),
+        (STATUS_MAP, [], 1000, "Let a policy resize 1 DaemonSet", 2800),
     ],
 )
 def test_the_bill_follows_what_the_autoscaler_plans_with(fake, found, policies, acts_on, change, releases):
-    serve(fake, machines([100] * 8 + [300] * 2, applied=400), policies=policies)
+    serve(fake, machines([100] * 8 + [200] * 2, applied=400), policies=policies)
     fake.answers[found] = [{}]
     bill = document(fake, *PRICES)["bill"]
     assert bill["actsOnPerMonth"] == round(acts_on * MEBIBYTE_MONTH - own(10), 2)
@@ -221,6 +225,84 @@ def test_it_has_containers_and_groups(fake, flags):
     assert [row["group"] for row in rows] == ["a", "b", ""]
     code, out, err = fake.run("report", "--group-by", "kubernetes.io/os", *flags)
     assert (code, "--history-labels" in err, "linux" in out) == ((2, True, False) if flags else (0, False, True))
+
+
+def mebibytes(figures, *names):
+    return [figures[name]["memoryBytes"] / MI for name in names]
+
+
+@pytest.mark.parametrize("flags", [(), ("--since=7d",)])
+def test_need_and_reserve_are_apart_in_every_format(fake, flags):
+    fleet = [Machine("a", keeping(200, 100)), Machine("b", keeping(100, 300), kind="m7i.16xlarge")]
+    serve(fake, fleet, [recorded(1, fleet)])
+    report = document(fake, *flags, *PRICES)
+    [part] = report["daemonSets"]
+    for figures in part["total"], part["containers"]["main"], *part["days"]:
+        assert mebibytes(figures, "need", "recommended") == [200, 350]
+    assert mebibytes(part["total"], "reserve", "wouldFree", "reserveWouldFree") == [150, 300, 300]
+    assert report["reserveWouldFreePerMonth"] == round(300 * MEBIBYTE_MONTH, 2)
+    rows = list(csv.DictReader(io.StringIO(fake.run("report", "-o", "csv", *flags)[1])))[:2]
+    names = "need", "reserve", "reserve_would_free"
+    assert [[int(row[f"{name}_memory_bytes"]) / MI for name in names] for row in rows] == [
+        [300, 100, 100],
+        [100, 200, 200],
+    ]
+    assert "Memory 2 500Mi 180Mi 200Mi 150Mi 500Mi" in text(fake, *flags)
+    for output in text(fake, *flags), text(fake, "-o", "html", *flags):
+        assert output.count("(reservePercent: 0), another 300Mi of memory") == 2
+    assert max(map(len, fake.run("report", *flags)[1].splitlines())) <= 100
+
+
+def test_a_long_name_gets_its_own_line_and_the_table_stays_narrow(fake):
+    both = {"containers": ("opentelemetry-collector", "proxy")}
+    serve(fake, [Machine(f"node-{n}", keeping(200, 100, **both)) for n in range(30)], [], [daemon_set(**both)])
+    lines = fake.run("report")[1].splitlines()
+    assert max(map(len, lines)) <= 100
+    assert lines[lines.index("    container opentelemetry-collector") + 1].split()[:4] == [
+        "500Mi",
+        "90Mi",
+        "100Mi",
+        "200Mi",
+    ]
+
+
+def test_a_day_from_before_the_reserve_has_none_and_its_suggestion_gets_one(fake):
+    before, after = machines([100]), [Machine("node-0", keeping(200, 100))]
+    old, new = recorded(2, before), recorded(1, after)
+    assert [each.peaks for each in old.series] == [each.peaks for each in new.series]
+    for days, reserve in ([old], 0), ([old, new], 100), ([new], 200):
+        serve(fake, after, days)
+        [part] = document(fake, "--since=7d")["daemonSets"]
+        assert mebibytes(part["total"], "need", "reserve", "reserveWouldFree") == [100, reserve, reserve]
+        assert part["suggestedTemplate"]["main"]["requests"]["memory"] == "300Mi"
+
+
+CRITICAL = {"priorityClassName": "system-node-critical"}
+GUARANTEED = {"template": {"main": size(500) | {"limits": size(500)["requests"]}}}
+
+
+@pytest.mark.parametrize("flags", [(), ("--since=7d",)])
+@pytest.mark.parametrize(
+    ("pod_spec", "fields", "settings", "freed"),
+    [
+        (CRITICAL, {}, {}, 0),
+        (CRITICAL, {}, {"minAllowed": {"memory": "250Mi"}}, 50),
+        ({}, GUARANTEED, {}, 0),
+        ({}, GUARANTEED, {"allowLimitsBelowTemplate": True}, 200),
+        ({}, {"limits": (500, 500)}, {}, 200),
+        ({}, {}, {"controlledResources": ["cpu"]}, 0),
+        ({"initContainers": [{"name": "setup", "resources": size(220)}]}, {}, {}, 80),
+    ],
+)
+def test_a_reserve_that_a_floor_holds_anyway_would_not_be_freed(fake, pod_spec, fields, settings, freed, flags):
+    own = keeping(200, 100) | fields if fields is GUARANTEED else keeping(200, 100, **fields)
+    fleet, sets = [Machine("node", own)], [daemon_set(**pod_spec)]
+    serve(fake, fleet, [recorded(1, fleet, sets)], sets, sizing(**settings))
+    report = document(fake, *flags)
+    [part] = report["daemonSets"]
+    assert mebibytes(part["total"], "reserve") == [200]
+    for figures in report, part["total"], part["instanceTypes"]["small"]:
+        assert mebibytes(figures, "reserveWouldFree") == [freed]
 
 
 @pytest.mark.parametrize("millicores", [0, 0.3, 1, 3])

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from agent.kube.decoders.fleet import parse_day
+from agent.model.pod import AUTHORED_ANNOTATION
 from tests.cluster.kit import REPORTS, container, daemon_set, hold, mebibytes, memory
 from tests.testbed import NodeSpec, wait_for
 
@@ -69,6 +70,8 @@ def test_a_patch_covers_a_node_that_has_gone_and_then_passes_the_check(cluster, 
         return [(each["name"], each["image"], mebibytes(each["resources"].get("requests", {}))) for each in every]
 
     assert sizes(built) == sizes(json.loads(patched)["spec"]["template"]["spec"])
+    annotations = json.loads(patched)["spec"]["template"]["metadata"]["annotations"]
+    assert json.loads(annotations[AUTHORED_ANNOTATION])["proxy"]["memory"] == "100Mi"
     assert [name for name, _, _ in sizes(built)] == ["setup", "proxy", "main"]
     assert command(*check).stdout == "0 of 1 template drifted from the advice.\n"
     pod = space.pod("small", where=lambda pod: memory(pod) > USAGE["busy"])

@@ -22,8 +22,9 @@ def test_room_counts_as_freed_only_once_a_policy_has_applied_it(cluster, daemonf
 
     def measured():
         report = report_where(lambda total: total["measuredPods"] == 2)
-        freed = report["recommended"]["freed"]["memoryBytes"] / MI if report else 0
-        return 700 < freed < 1000 - sum(usage.values()) and report
+        rooms = (report["recommended"]["freed"], report["reserveWouldFree"]) if report else ()
+        freed = [room["memoryBytes"] / MI for room in rooms]
+        return 700 < sum(freed) < 1000 - sum(usage.values()) and min(freed) > 300 and report
 
     observed = wait_for(measured, 60, "the report to recommend what the pods use", 0.5)
     assert observed["daemonSets"][0]["total"]["holds"] == {"NoPolicy": 2}

@@ -8,7 +8,8 @@ from tests.testbed import Unavailable
 def test_the_recording_ends_in_a_size_for_each_node():
     sizes = run_recorded()
     for node, used in USED_MEBIBYTES.items():
-        assert used * MI < sizes[node].requests[MEMORY] < 1.5 * used * MI
+        least, most = (max(need, (need + TEMPLATE.requests[MEMORY]) / 2) for need in (used * MI, 1.5 * used * MI))
+        assert least < sizes[node].requests[MEMORY] < most
         assert sizes[node].requests[CPU] < TEMPLATE.requests[CPU]
     assert sizes["large"].limits[MEMORY] > sizes["small"].limits[MEMORY] == TEMPLATE.limits[MEMORY]
 

@@ -83,7 +83,7 @@ def production():
     prod.plain("logging", "logs-reader", "a", 3000, kind="ReplicaSet")
 
     prod.plain("stairs", "stairs", "a", stairs)
-    prod.plain("rollout", "joined", "a", 300, suffix="-z", end=END - 600)
+    prod.plain("rollout", "joined", "a", 200, suffix="-z", end=END - 600)
     prod.plain("rollout", "joined", "a", 50, suffix="-b", start=END - 900)
     prod.plain("rollout", "newborn", "a", 50, start=END - 900)
     prod.pod("rollout", "unseen", "a")

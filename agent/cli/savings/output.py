@@ -39,6 +39,8 @@ CSV_HEADER = (
     "holds",
 )
 CSV_MONEY = ("net_per_month", "applied_per_month")
+CSV_RESERVE = ("need", "reserve", "reserve_would_free")
+"""Their columns come last, so that every other keeps its place."""
 OWN_ROW = "(daemonfit's own requests)"
 FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -196,13 +198,17 @@ def _print_daemon_set(out: Console, report: Report, part: DaemonSetPart, *, wide
 
 
 def _print_rows(out: Console, headings: Sequence[str], rows: Iterable[list[str]]) -> None:
-    """Prints a table that is never cut or wrapped, so that a figure is always whole."""
+    """Prints a table whose figures are never cut or wrapped. A label that is too long gets a line of its own."""
     above, _, below = zip(*(heading.upper().rpartition(" ") for heading in ("", *headings)), strict=True)
     head = [above, below] if any(above) else [below]
     lines = [*head, *rows]
     first, *widths = (max(map(cell_len, column)) for column in zip(*lines, strict=True))
     gap = "  " if len(INDENT) + first + sum(widths) + 2 * len(widths) <= WIDTH else " "
+    first = min(first, max(WIDTH - len(INDENT) - sum(widths) - len(widths), HEADING_WIDTH))
     for number, (label, *cells) in enumerate(lines):
+        if cell_len(label) > first:
+            out.print(Text(INDENT + label), soft_wrap=True)
+            label = ""
         padded = [label + " " * (first - cell_len(label)), *map(str.rjust, cells, widths)]
         out.print(Text((INDENT + gap.join(padded)).rstrip(), style="dim" if number < len(head) else ""), soft_wrap=True)
 
@@ -220,6 +226,7 @@ def _write_csv(by_context: Mapping[str, Report]) -> None:
     first = next(iter(by_context.values()))
     wanted = {"group": first.group_by, "context": any(by_context)} | dict.fromkeys(CSV_MONEY, first.prices)
     header = [*CSV_HEADER, *(column for column, is_wanted in wanted.items() if is_wanted)]
+    header += [f"{name}_{unit}" for unit in CSV_UNITS.values() for name in CSV_RESERVE]
     # Quoted, because some spreadsheets also split on semicolons.
     writer = csv.DictWriter(
         sys.stdout, header, extrasaction="ignore", lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC
@@ -246,7 +253,7 @@ def _csv_rows(report: Report) -> Iterator[dict[str, object]]:
                 | {
                     f"{name}_{unit}": getattr(figures, name)[r]
                     for r, unit in CSV_UNITS.items()
-                    for name in MEANS + ROOMS
+                    for name in MEANS + ROOMS + CSV_RESERVE
                 }
                 | {column: per_month(net, report.prices) for column, net in zip(CSV_MONEY, nets, strict=True)}
             )

@@ -14,7 +14,8 @@ DOT_GRID = 2
 """Dots closer than this are drawn once, which keeps the page small at any number of nodes."""
 TREND_LINES = {
     "covering": "need of 9 nodes in 10",
-    "recommended": "mean need",
+    "need": "mean need",
+    "recommended": "with the reserve",
     "applied": "size in force",
     "template": "template",
 }

@@ -3,7 +3,7 @@
 import shlex
 from typing import NamedTuple
 
-from agent.fleet.history.day import MEANS, ROOMS
+from agent.fleet.history.day import ROOMS
 from agent.insight.savings.document import (
     NOTHING,
     UNKNOWN,
@@ -27,13 +27,15 @@ from agent.model.wording import amount, count, duration
 from agent.replay.input.prometheus.survey import KILLS_UNSEEN
 
 SHOWN = {MEMORY: "Memory", CPU: "CPU"}
+MEANS = ("template", "used", "need", "reserve", "requested", "applied")
 HEADINGS = ("Pods", *(name.replace("_", " ").capitalize() for name in (*MEANS, *ROOMS)))
 ROOM_HEADINGS = ("Freed", "Added", "daemonfit", "Net")
 NO_INSTANCE_TYPE = "(no type)"
 NO_LABEL = "(no label)"
 LEGEND = (
     "Template to Applied are means per pod; the rest are sums against the template. Only applied sizes count as "
-    "freed or added. Would free and would add take the recommended sizes, before any cap. CPU is in cores."
+    "freed or added. Would free and would add take the recommended sizes, before any cap: Need, and the Reserve "
+    "that is kept for bursts. CPU is in cores."
 )
 
 
@@ -51,6 +53,7 @@ class Answer(NamedTuple):
 def answer_for_report(report: Report) -> Answer:
     at_risk = _risk(report.risk, sees_kills=not any(KILLS_UNSEEN in note for note in report.notes))
     lines = _too_early(report) | {"At risk": at_risk, "To save": _saving(report.recommended, report.applied, report)}
+    lines["To save"] += without_reserve(report.reserve_would_free, report.reserve_would_free_per_month)
     lines["The bill"] = _bill(report.bill, report)
     steps = [_step(step, installed=report.estimate is None) for step in report.next_steps]
     return Answer(lines, steps, _figures(report.risk, report.recommended, report.bill.acts_on_per_month))
@@ -63,6 +66,7 @@ def answer_for_clusters(clusters: Clusters) -> Answer:
         f"One change in each cluster would release {_valued(total.releases, total.releases_per_month)} more."
     )
     lines = {"At risk": _risk(clusters.risk), "To save": _saving(total.recommended, total.applied), "The bill": bill}
+    lines["To save"] += without_reserve(total.reserve_would_free, total.reserve_would_free_per_month)
     figures = _figures(clusters.risk, total.recommended, total.acts_on_per_month)
     return Answer(lines, list(map(_step, clusters.next_steps)), figures)
 
@@ -186,7 +190,15 @@ def events(figures: Figures) -> str:
         parts.append(f"Requested but not applied: {count(figures.pending_pods, 'pod')}.")
     if figures.holds:
         parts.append(f"Holds: {', '.join(f'{reason} {pods:,}' for reason, pods in figures.holds.items())}.")
-    return " ".join(parts)
+    return " ".join(parts) + without_reserve(figures.reserve_would_free, None)
+
+
+def without_reserve(freed: Pair, per_month: float | None) -> str:
+    """Returns a sentence to append, or nothing if no reserve could be freed."""
+    if freed == NOTHING:
+        return ""
+    value = "" if per_month is None else f", worth {money(per_month)} a month"
+    return f" With no reserve for bursts (reservePercent: 0), another {room(freed)} would be freed{value}."
 
 
 def _signed(resource: Resource, net: Pair) -> str:

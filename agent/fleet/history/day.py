@@ -16,10 +16,11 @@ from agent.model.daemon_set import DaemonSet
 from agent.model.namespace import LimitRange, rules_in
 from agent.model.node import INSTANCE_TYPE_LABEL
 from agent.model.pod import WHOLE_POD, Container, Pod, Role, Workload, with_defaults
-from agent.model.quantity import DAY, HOUR, RESOURCES, Amounts, Resource
+from agent.model.quantity import CPU, DAY, HOUR, RESOURCES, Amounts, Resource
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport
-from agent.model.size import Sizes
+from agent.model.size import Size, Sizes
+from agent.sizing.recommend import WEIGHT_SHARE
 
 HISTORY_FORMAT = 1
 KEPT_DAYS = 30
@@ -67,7 +68,7 @@ class DaySeries(Struct, kw_only=True, rename="camel", omit_defaults=True):
     kills: Count = 0
     totals: Totals = {}
     peaks: dict[str, dict[Count, Count]] = {}
-    """Histograms of each node's highest value: the recommended request by resource, and see `limit_of`."""
+    """Histograms of each node's highest value: its `needed_requests` by resource, and see `limit_of`."""
 
     @property
     def workload(self) -> Workload:
@@ -144,9 +145,11 @@ T = TypeVar("T")
 
 MEANS = ("template", "used", "recommended", "requested", "applied")
 ROOMS = ("freed", "added", "would_free", "would_add")
+RESERVE, RESERVE_ROOM = "reserve", "reserve_would_free"
+"""The part of `recommended` that is kept for bursts, and the room that it takes. A pod without any leaves them out."""
 
 Part = tuple[str, Resource, int]
-"""One of `MEANS` or `ROOMS`, and what a pod adds to it."""
+"""The name of one of those figures, and what a pod adds to it."""
 
 
 class PodTraits(Struct, frozen=True):
@@ -191,10 +194,17 @@ def pod_parts(traits: PodTraits, entry: DaemonReport) -> list[Part]:
     running = traits.running(entry)
     parts, applied = _means(running), _applied(entry)
     before = traits.pod_with(entry.template).requests()
-    recommended = traits.pod_with(entry.template | _only(entry.recommended, entry.template)).requests()
+    sizes = entry.template | _only(entry.recommended, entry.template)
+    recommended = needed = traits.pod_with(sizes).requests()
+    if entry.reserve:
+        needed = traits.pod_with(
+            sizes | {name: Size(_less_reserve(entry, name)) for name in _only(entry.recommended, sizes)}
+        ).requests()
     now = traits.pod_with(applied).requests() if applied else before
     for r in RESOURCES:
-        then = recommended[r] if is_measured(running, r) else now[r]
+        then, without_reserve = (recommended[r], needed[r]) if is_measured(running, r) else (now[r], now[r])
+        if then > without_reserve:
+            parts.append((RESERVE_ROOM, r, then - without_reserve))
         parts.append(("freed" if now[r] < before[r] else "added", r, abs(before[r] - now[r])))
         parts.append(("would_free" if then < before[r] else "would_add", r, abs(before[r] - then)))
     return parts
@@ -218,19 +228,40 @@ def recommended_request(entry: DaemonReport, resource: Resource) -> int | None:
         return None
 
 
+def needed_requests(entry: DaemonReport, container: str) -> Amounts:
+    """Returns the recommended requests without what follows from the template, so that they outlast a change to it."""
+    needs, template = _less_reserve(entry, container), entry.template.get(container, Size())
+    # A CPU weight is a share of the template, and a reserve takes its place.
+    if container in entry.reserve and 0 < needs.get(CPU, 0) <= WEIGHT_SHARE * template.requests.get(CPU, 0):
+        return needs | {CPU: min(needs[CPU], entry.need.get(container, {}).get(CPU) or needs[CPU])}
+    return needs
+
+
+def _less_reserve(entry: DaemonReport, container: str) -> Amounts:
+    requests = entry.recommended[container].requests
+    if not (reserve := entry.reserve.get(container)):
+        return requests
+    return {resource: max(request - reserve.get(resource, 0), 0) for resource, request in requests.items()}
+
+
 def _means(entry: DaemonReport) -> list[Part]:
     """Sums the containers that the entry has, so that their requests compare with what is used."""
     parts: list[Part] = []
     for resource in RESOURCES:
         used = [amounts[resource] for amounts in entry.used.values() if resource in amounts]
+        recommended = recommended_request(entry, resource)
         amounts = (
             _requests(entry.template, resource) or 0,
             sum(used) if used else None,
-            recommended_request(entry, resource),
+            recommended,
             _requests(entry.requested, resource),
             _requests(_applied(entry), resource),
         )
         parts += [(name, resource, amount) for name, amount in zip(MEANS, amounts, strict=True) if amount is not None]
+        if recommended and (
+            kept := sum([each.get(resource, 0) for each in _only(entry.reserve, entry.template).values()])
+        ):
+            parts.append((RESERVE, resource, min(kept, recommended)))
     return parts
 
 

@@ -14,6 +14,8 @@ from agent.fleet.history.day import (
     MEANS,
     NODES,
     OTHER_KIND,
+    RESERVE,
+    RESERVE_ROOM,
     ROOMS,
     TRUSTED_SHARE,
     Day,
@@ -28,6 +30,7 @@ from agent.fleet.history.day import (
     is_measured,
     joined,
     limit_of,
+    needed_requests,
     overlaid,
     pod_parts,
     upper_edge,
@@ -44,7 +47,7 @@ CEILING_TIMES = 4
 """In sums, a pod counts for at most this many times what is enough for the trusted share of nodes."""
 MOST_EVENTS = 100
 """One pod can add so many kills, and so many rescues, in a day."""
-_FIGURES = {figure: place for place, figure in enumerate(product((*MEANS, *ROOMS), RESOURCES))}
+_FIGURES = {figure: place for place, figure in enumerate(product((*MEANS, *ROOMS, RESERVE, RESERVE_ROOM), RESOURCES))}
 
 
 class Incident(Struct, frozen=True):
@@ -240,9 +243,9 @@ def _first_entries(spec: ReportSpec) -> dict[Workload, DaemonReport]:
 
 
 def _peaks(entry: DaemonReport, container: str, is_init: bool) -> Iterator[Part]:
-    """Yields the recommended sizes, even of a pod that has stopped, as on a node that was drained before it went."""
+    """Yields the needed sizes, even of a pod that has stopped, as on a node that was drained before it went."""
     if size := entry.recommended.get(container):
-        for resource, request in size.requests.items():
+        for resource, request in needed_requests(entry, container).items():
             if is_init or resource in entry.need.get(container, ()):
                 yield str(resource), resource, request
                 # A limit that is merely the template's would outlast a person's decision to lower it.

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from agent.fleet.history.day import PodTraits
 from agent.insight.savings.document import (
     NOTHING,
     UNKNOWN,
     Bill,
     DaemonSetPart,
+    Figures,
     Kind,
     NextStep,
     OwnCost,
@@ -20,14 +23,16 @@ from agent.insight.savings.document import (
     summed,
     worth,
 )
-from agent.insight.savings.tally import COVERED_SHARE, DaemonSetTally
-from agent.insight.savings.template import NEGLIGIBLE, Commit, Suggestion, suggest, to_commit
-from agent.model.pod import WHOLE_POD, QoS, Workload
+from agent.insight.savings.tally import COVERED_SHARE, By, DaemonSetTally
+from agent.insight.savings.template import NEGLIGIBLE, Commit, Suggestion, requests_its_limit, suggest, to_commit
+from agent.model.pod import AUTHORED_ANNOTATION, SYSTEM_CRITICAL_PRIORITY, WHOLE_POD, QoS, Workload
 from agent.model.policy import Autoscaler, Policy, applying
 from agent.model.quantity import MEMORY, RESOURCES, Resource, describe_quantity, total
 from agent.model.size import Change, Size, Sizes, changes
 from agent.model.wording import count
 from agent.sizing.decide.autoscaler import reference_requests
+from agent.sizing.fit import Frame, Slot, bound
+from agent.sizing.reserve import with_reserves
 
 TEMPLATE_OFF_SHARE = 0.1
 PLAN_OFF_SHARE = 0.25
@@ -53,13 +58,22 @@ class Assessment:
         self._autoscaler, self._prices = autoscaler, prices
         self._pod = tally.traits.pod_with(tally.template)
         self._is_resized = isinstance(applying(policy, None), Policy)
-        self.figures = figures = tally.total()
+        self._keeps_memory = any(
+            requests_its_limit(Slot(name, MEMORY), size, policy) for name, size in tally.template.items()
+        )
+        self._unheld = self._reserve_above_floors()
+        self.figures = figures = self.after_floors(tally.total())
         self.applied = less(figures.freed, figures.added)
         self.recommended = less(figures.would_free, figures.would_add)
-        self.suggestion = suggest(tally)
+        self.suggestion = suggest(tally, policy)
         # The report asks for no change that `export` would not print.
         self._commit = self.suggestion and to_commit(PodTraits(pod=self._pod), self.suggestion, policy, ())
         self.bill = self._work_out_bill()
+
+    def after_floors(self, figures: Figures) -> Figures:
+        """Takes what a floor would hold anyway off the room that `reservePercent: 0` would free."""
+        room = {r: round((figures.reserve_would_free[r] or 0) * share) for r, share in self._unheld.items()}
+        return replace(figures, reserve_would_free=Pair.of(room))
 
     def findings(self) -> Iterator[ReportFinding]:
         yield from (ReportFinding(kind=Kind.CAVEAT, message=caveat) for caveat in self.tally.caveats)
@@ -81,7 +95,7 @@ class Assessment:
     def next_step(self) -> NextStep | None:
         """Chooses the most urgent thing to do about it: harm comes before room."""
         kills, short, misfits = self.figures.kills, self.tally.pods_above_request, self.tally.nodes_without_room
-        commit = self._commit if self._commit and self.workload.is_daemon_set else Commit({}, [])
+        commit = self._commit if self._commit and self.workload.is_daemon_set else Commit({}, [], {})
         is_off = bool(commit.drift)
         rises = any(move.resource == MEMORY and move.after > move.before for move in commit.drift)
         rooms = {COMMIT: self._room_with(commit.sizes), GIVE_POLICY: less(self.recommended, self.applied)}
@@ -114,6 +128,31 @@ class Assessment:
             choices.append(step(COMMIT, "it asks for more than it needs"))
         return min(choices, key=lambda each: urgency(each, self._prices), default=None)
 
+    def _reserve_above_floors(self) -> dict[Resource, float]:
+        """Returns the share of the average pod's reserve that the policy would let it give up."""
+        template, containers = self.tally.template, self.tally.figures(By.CONTAINER)
+        policy = self.policy if self.policy and not self.policy.error else Policy(namespace="", name="", target=None)
+        frame = Frame(
+            pod=replace(self._pod, priority=SYSTEM_CRITICAL_PRIORITY * self.tally.traits.critical),
+            policy=policy.changed({name: {"reserve_percent": 0} for name in template}),
+            template=template,
+            current=template,
+            budget={},
+        )
+
+        def allowed(name: str, resource: Resource, request: Pair) -> int:
+            wanted = {resource: request[resource] or 0}
+            return bound(frame, Slot(name, resource), Size(wanted, wanted), self._pod.qos() == QoS.GUARANTEED)[0].amount
+
+        shares = {}
+        for r in RESOURCES:
+            keeping = {name: each for name, each in containers.items() if name in template and each.reserve[r]}
+            freed = sum(
+                allowed(name, r, each.recommended) - allowed(name, r, each.need) for name, each in keeping.items()
+            )
+            shares[r] = freed / (sum(each.reserve[r] or 0 for each in keeping.values()) or 1)
+        return shares
+
     def _command_to(self, change: str) -> str:
         policy, target = self.policy, f"{self.workload.name} -n {self.workload.namespace}"
         if change == COMMIT:
@@ -136,7 +175,9 @@ class Assessment:
         committed = self._room_with(self._commit.sizes) if self._commit else NOTHING
         if autoscaler == Autoscaler.CLUSTER_AUTOSCALER:
             acts_on = self.applied
-            default_policy_shrinks = not self.tally.traits.critical and self._pod.qos() != QoS.GUARANTEED
+            default_policy_shrinks = not (
+                self.tally.traits.critical or self._keeps_memory or self._pod.qos() == QoS.GUARANTEED
+            )
             if not self._is_resized and default_policy_shrinks:
                 return _bill(autoscaler, acts_on, GIVE_POLICY, less(self.recommended, acts_on), prices)
         else:
@@ -169,7 +210,10 @@ class Assessment:
                 message="One static size would do: its nodes need nearly the same. "
                 "Keep a policy only if the need changes.",
             )
-        if not (worthwhile := _worthwhile(list(changes(self.tally.template, suggestion.sizes)))):
+        drifted = {move[:3] for move in self._commit.drift} if self._commit else set()
+        # A request that `export` would leave, such as one that it has rounded up, is not asked to come down.
+        moves = [m for m in changes(self.tally.template, suggestion.sizes) if m.after > m.before or m[:3] in drifted]
+        if not (worthwhile := _worthwhile(moves)):
             return
         covered = "every node" if suggestion.static else f"{COVERED_SHARE:.0%} of nodes"
         message = f"Commit to the template, to cover {covered}: {', '.join(map(str, worthwhile))}."
@@ -184,6 +228,9 @@ class Assessment:
             share = request / min(self.tally.points[resource][0], default=math.inf)
             if share > CROWDING_SHARE:
                 message += f" Without a policy, that takes {share:.0%} of the smallest node's {resource}."
+        if any(move.after < move.before for move in worthwhile):
+            how = "Use `daemonfit export`" if self.workload.is_daemon_set else f"Keep today's in {AUTHORED_ANNOTATION}"
+            message += f" {how}: a request that is only typed in would shrink again."
         yield ReportFinding(kind=Kind.TEMPLATE, message=message)
 
     def _about_autoscaler(self, suggestion: Suggestion) -> Iterator[ReportFinding]:
@@ -192,14 +239,14 @@ class Assessment:
         if not autoscaler or autoscaler == Autoscaler.NONE or plans_with_resized_pods:
             return
         # What the coordinator has learned is what the policy line would give.
-        learned = policy.fleet.reference if policy else {}
+        learned = with_reserves(policy.fleet.reference, policy, self.tally.template, {}) if policy else {}
         needed = {name: Size(size.requests | learned.get(name, {})) for name, size in suggestion.sizes.items()}
         if not (errors := self._misplanned(self._planned_sizes(), needed)):
             return
         message = f"{autoscaler} plans new nodes with {' and '.join(errors)}."
         if policy is None or not policy.learned_reference:
             where = policy.source if policy else "a SizingPolicy"
-            message += f" Correct the template, or put this in {where}:"
+            message += f" Correct the template with `daemonfit export`, or put this in {where}:"
             yield ReportFinding(kind=Kind.AUTOSCALER, message=message, policy_line=LEARNED_REFERENCE)
         else:
             until = "a size is learned" if self._is_resized else f"{policy.source} acts"
@@ -230,6 +277,11 @@ class Assessment:
         elif qos == QoS.GUARANTEED and shrinks and not any(each.allow_limits_below_template for each in settings):
             yield _obstacle(
                 "Guaranteed pods free nothing without this, and a floor for CPU; `daemonfit doctor` prints both:",
+                "spec.resourcePolicy.containerPolicies[].allowLimitsBelowTemplate: true",
+            )
+        elif self._keeps_memory and figures.would_free[MEMORY]:
+            yield _obstacle(
+                "A memory request that equals its limit is not lowered without this:",
                 "spec.resourcePolicy.containerPolicies[].allowLimitsBelowTemplate: true",
             )
         if tally.traits.critical and shrinks and not any(each.min_allowed for each in settings):

@@ -51,6 +51,11 @@ class Figures(_Part, frozen=True, kw_only=True):
     rescues: int
     kills: int
     holds: dict[str, int]
+    need: Pair
+    """This and the next are means over pods, and add up to `recommended`."""
+    reserve: Pair
+    reserve_would_free: Pair
+    """The sum over pods that `reservePercent: 0` would free on top of `would_free`."""
 
 
 class Kind(StrEnum):
@@ -82,6 +87,8 @@ class ContainerFigures(_Part, frozen=True, kw_only=True):
     recommended: Pair
     requested: Pair
     applied: Pair
+    need: Pair
+    reserve: Pair
 
 
 class Coverage(_Part, frozen=True, kw_only=True):
@@ -96,11 +103,12 @@ class DayFigures(_Part, frozen=True, kw_only=True):
     date: str
     nodes: int
     template: Pair
-    """The mean over pods and time, as are the next two."""
+    """The mean over pods and time, as are the next three."""
+    need: Pair
     recommended: Pair
     applied: Pair
     covering: Pair
-    """Enough for the highest recommendation of the day on nine nodes in ten."""
+    """Enough for the highest need of the day on nine nodes in ten."""
     rescues: int
     kills: int
 
@@ -232,6 +240,8 @@ class Report(_Part, frozen=True, kw_only=True):
     next_steps: list[NextStep]
     group_by: str | None
     groups: dict[str, Group]
+    reserve_would_free: Pair
+    reserve_would_free_per_month: float | None
 
     @property
     def by_value(self) -> list[DaemonSetPart]:
@@ -254,6 +264,8 @@ class Total(_Part, frozen=True, kw_only=True):
     acts_on_per_month: float | None
     releases: Pair
     releases_per_month: float | None
+    reserve_would_free: Pair
+    reserve_would_free_per_month: float | None
 
 
 class Clusters(_Part, frozen=True, kw_only=True):

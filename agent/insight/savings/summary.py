@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec.structs import fields, replace
 
-from agent.fleet.history.day import EVERY_NODE, MEANS, STALE_SECONDS, Day, PodTraits, day_of
+from agent.fleet.history.day import EVERY_NODE, STALE_SECONDS, Day, PodTraits, day_of
 from agent.insight.savings.assessment import Assessment, fleet_bill, urgency
 from agent.insight.savings.document import (
     NOTHING,
@@ -145,6 +145,7 @@ class FleetTally:
         parts = [_part(each, by_value.index(each) + 1, prices) for each in assessments]
         whole = Sums.over(tally.basis.total for tally in self.tallies.values()).figures()
         applied, recommended = _rooms(whole, cost.requests, prices)
+        reserve = summed(part.total.reserve_would_free for part in parts)
         is_unknown = not self.policies and autoscaler is None
         misleading = [each.workload for each in assessments if is_unknown and each.would_mislead_an_autoscaler()]
         return Report(
@@ -164,6 +165,8 @@ class FleetTally:
             next_steps=_most_urgent(filter(None, (each.next_step() for each in assessments)), prices),
             group_by=self.group_by,
             groups=self._groups(prices),
+            reserve_would_free=reserve,
+            reserve_would_free_per_month=per_month(reserve, prices),
         )
 
     def _all_notes(self, whole: Figures, misleading: list[Workload], prices: Prices | None) -> list[str]:
@@ -178,7 +181,7 @@ class FleetTally:
         if off := ", ".join(map(str, misleading)):
             notes.append(
                 f"If a node autoscaler runs here, it plans with templates that are off: {off}. "
-                "Commit the suggested values, or give their policies spec.referenceSize: Learned."
+                "Commit what `daemonfit export` prints, or give their policies spec.referenceSize: Learned."
             )
         if prices and not (prices.cpu_core_hour and prices.memory_gib_hour):
             notes.append(f"{'Memory' if prices.cpu_core_hour else 'CPU'} has no price, and so counts for nothing.")
@@ -222,6 +225,7 @@ def together(reports: Mapping[str, Report], failed: Mapping[str, str], prices: P
     every = reports.values()
     bills = [report.bill for report in every]
     acts_on, releases = summed(bill.acts_on for bill in bills), summed(bill.releases for bill in bills)
+    reserve = summed(report.reserve_would_free for report in every)
     steps = [replace(step, context=context) for context, report in reports.items() for step in report.next_steps]
     return Clusters(
         total=Total(
@@ -232,6 +236,8 @@ def together(reports: Mapping[str, Report], failed: Mapping[str, str], prices: P
             acts_on_per_month=per_month(acts_on, prices),
             releases=releases,
             releases_per_month=per_month(releases, prices),
+            reserve_would_free=reserve,
+            reserve_would_free_per_month=per_month(reserve, prices),
         ),
         risk=Risk(**{field.name: _by_cluster(reports, field.name) for field in fields(Risk)}),
         next_steps=_most_urgent(steps, prices),
@@ -269,7 +275,7 @@ def _part(assessment: Assessment, rank: int, prices: Prices | None) -> DaemonSet
         policy=policy.name if policy else None,
         mode=str(policy.mode) if policy else None,
         total=assessment.figures,
-        instance_types=_commonest_first(tally.figures(By.INSTANCE_TYPE)),
+        instance_types=_commonest_first(assessment, By.INSTANCE_TYPE),
         suggested_template={name: as_manifest(size) for name, size in suggestion.sizes.items()} if suggestion else {},
         findings=list(assessment.findings()),
         rank=rank,
@@ -279,15 +285,16 @@ def _part(assessment: Assessment, rank: int, prices: Prices | None) -> DaemonSet
         bill=assessment.bill,
         evidence=tally.basis.coverage,
         containers={
-            container: ContainerFigures(**{name: getattr(figures, name) for name in MEANS})
+            container: ContainerFigures(**{name: getattr(figures, name) for name in ContainerFigures.__struct_fields__})
             for container, figures in sorted(tally.figures(By.CONTAINER).items())
         },
-        groups=_commonest_first(tally.figures(By.GROUP)),
+        groups=_commonest_first(assessment, By.GROUP),
         days=tally.days,
     )
 
 
-def _commonest_first(by_name: Mapping[str, Figures]) -> dict[str, Figures]:
+def _commonest_first(assessment: Assessment, by: By) -> dict[str, Figures]:
+    by_name = {name: assessment.after_floors(figures) for name, figures in assessment.tally.figures(by).items()}
     return dict(sorted(by_name.items(), key=lambda item: (-item[1].pods, item[0])))
 
 

@@ -13,6 +13,8 @@ from agent.fleet.history.day import (
     MEANS,
     NODES,
     OTHER_KIND,
+    RESERVE,
+    RESERVE_ROOM,
     ROOMS,
     TRUSTED_SHARE,
     Day,
@@ -25,8 +27,8 @@ from agent.fleet.history.day import (
     day_of,
     is_measured,
     limit_of,
+    needed_requests,
     pod_parts,
-    recommended_request,
 )
 from agent.insight.savings.document import Coverage, DayFigures, Figures, Pair
 from agent.model.node import INSTANCE_TYPE_LABEL
@@ -113,7 +115,10 @@ class Sums:
             name: Pair.of({r: _mean(self.amounts[name, r], n) for r in RESOURCES if (n := self.weights[name, r])})
             for name in MEANS
         }
-        rooms = {name: Pair.of({r: round(self.amounts[name, r]) for r in RESOURCES}) for name in ROOMS}
+        rooms = {name: Pair.of({r: round(self.amounts[name, r]) for r in RESOURCES}) for name in (*ROOMS, RESERVE_ROOM)}
+        # A pod or a day without a reserve counts as having none.
+        recommended = {r: n for r in RESOURCES if (n := self.weights["recommended", r])}
+        reserve = {r: _mean(self.amounts[RESERVE, r], n) for r, n in recommended.items()}
         return Figures(
             pods=self.counts["pods"],
             measured_pods=self.counts["measured"],
@@ -121,13 +126,15 @@ class Sums:
             rescues=self.counts["rescues"],
             kills=self.counts["kills"],
             holds=dict(sorted(present.holds.items(), key=lambda item: (-item[1], item[0]))),
+            need=Pair.of({r: (means["recommended"][r] or 0) - kept for r, kept in reserve.items()}),
+            reserve=Pair.of(reserve),
             **means,
             **rooms,
         )
 
 
 class Needs:
-    """Nodes counted by the size that is recommended for them: exact amounts of pods, or the bins of a stored day."""
+    """Nodes counted by what they need before any reserve: exact amounts of pods, or the bins of a stored day."""
 
     def __init__(self, init_containers: Collection[str], trusted_share: float) -> None:
         self._init_containers, self._trusted_share = init_containers, trusted_share
@@ -220,7 +227,7 @@ class DaemonSetTally:
         self.nodes_without_room = 0
         """A pod of the template's size could not start on these nodes."""
         self.points = {resource: (array("d"), array("d")) for resource in RESOURCES}
-        """These pair the allocatable of measured nodes with the requests that are recommended for their pods."""
+        """These pair the allocatable of measured nodes with the requests that their pods need."""
         self.days: list[DayFigures] = []
         self.caveats: list[str] = []
         """These sentences say what its figures cannot show."""
@@ -266,9 +273,12 @@ class DaemonSetTally:
         memory = {name: amount for name, resource, amount in parts if resource == MEMORY}
         self.pods_above_request += MEMORY in measured and memory.get("used", 0) > memory.get("applied", math.inf)
         init_containers = self.traits.init_sizes
-        for name, size in entry.recommended.items():
+        needs = {name: Size(needed_requests(entry, name), size.limits) for name, size in entry.recommended.items()}
+        for name, size in needs.items():
             self.needs_now.add(name, size, RESOURCES if name in init_containers else measured)
-        self._add_point(node.allocatable, {r: recommended_request(running, r) or 0 for r in measured})
+        self._add_point(
+            node.allocatable, {r: sum(needs[name].requests[r] for name in running.template) for r in measured}
+        )
         if entry.created_at > self._newest:
             self._newest, self.template = entry.created_at, entry.template
 
@@ -320,6 +330,7 @@ def day_figures(stored: StoredDay) -> DayFigures:
         date=format_time(stored.day.number * DAY)[:10],
         nodes=needs.nodes,
         template=figures.template,
+        need=figures.need,
         recommended=figures.recommended,
         applied=figures.applied,
         covering=Pair.of(needs.of_whole_pod()),

@@ -1,6 +1,7 @@
 """The one size to suggest for a DaemonSet's template, and the values to commit for it.
 
-Those values are round, and one that is near enough stands, so they seldom move.
+A suggestion is what the nodes need, and the reserve that the agent would keep above that. The values to commit are
+round, and one that is near enough stands, so they seldom move.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,10 +12,12 @@ from agent.fleet.history.day import PodTraits, upper_edge
 from agent.insight.savings.tally import COVERED_SHARE, DaemonSetTally, Needs
 from agent.model.namespace import LimitRule
 from agent.model.pod import WHOLE_POD
-from agent.model.policy import Policy
+from agent.model.policy import DEFAULT_CONTAINER_POLICY, Policy
 from agent.model.quantity import CPU, MEMORY, MI, RESOURCES, STEP, Amounts, Resource, round_up
 from agent.model.size import Change, Size, Sizes, changes
 from agent.sizing.fit import Slot, admits
+from agent.sizing.reserve import reserve_for
+from agent.sizing.state.template import authored_requests
 
 NEGLIGIBLE: Amounts = {CPU: 10, MEMORY: 16 * MI}
 """A smaller difference in one pod is not worth a person's attention."""
@@ -34,15 +37,19 @@ class Suggestion(Struct, frozen=True):
     sizes: Sizes
     static: bool
     """It covers every node, and wastes little on any."""
+    needs: dict[Slot, int]
+    """These are the requests before the reserve."""
 
 
 class Commit(Struct, frozen=True):
     sizes: Sizes
     drift: list[Change]
     """These lead from the template as it is to the sizes."""
+    authored: dict[str, Amounts]
+    """The template has to record these original requests, or its reserve would be cut again."""
 
 
-def suggest(tally: DaemonSetTally) -> Suggestion | None:
+def suggest(tally: DaemonSetTally, policy: Policy | None) -> Suggestion | None:
     """Sizes each container for the day, or the present, that asks for most. Returns None while one is unmeasured."""
     inits, now = tally.traits.init_sizes, tally.needs_now
     template = inits | tally.template
@@ -53,7 +60,9 @@ def suggest(tally: DaemonSetTally) -> Suggestion | None:
     is_static = measured >= max(STATIC_MIN_NODES, STATIC_MEASURED_SHARE * now.nodes) and _is_even(now, running)
     past = [(day, COVERED_SHARE) for day in tally.past.needs] if tally.past else []
     present = [(now, 1 if is_static else COVERED_SHARE)] if is_warm else []
+    policy, authored = None if policy and policy.error else policy, authored_requests(tally.traits.pod)
     sizes: Sizes = {}
+    needed: dict[Slot, int] = {}
     for slot in slots:
         # The present swings with the time of day, so it stands in only for what the past lacks.
         past_suffices = not tally.is_past_stale and any(day.request(slot, share) for day, share in past)
@@ -67,15 +76,27 @@ def suggest(tally: DaemonSetTally) -> Suggestion | None:
             request = max(request, current.requests.get(slot.resource, 0))
         elif not request and (past or not is_warm):
             return None
+        # What a node keeps for its other daemons is left out, since it would fall with every commit.
+        needed[slot], reserve = request, reserve_for(policy, *slot, template, authored)
+        request = round_up(reserve.added_to(request), STEP[slot.resource])
         # Limits only rise, and an absent one stays absent, as with the agent.
         limit = current.limits.get(slot.resource)
         limit = max(limit, request, *(needs.limit(slot) for needs, _ in samples)) if limit else None
+        if limit and requests_its_limit(slot, current, policy):
+            request = limit
         sizes[slot.container] = sizes.get(slot.container, Size()).replacing(slot.resource, request, limit)
-    return Suggestion(sizes, static=is_static and not past) if sizes else None
+    return Suggestion(sizes, static=is_static and not past, needs=needed) if sizes else None
+
+
+def requests_its_limit(slot: Slot, template: Size, policy: Policy | None) -> bool:
+    """Tells whether the author has ruled out overcommitting this memory, and the policy leaves it at that."""
+    own = policy.for_container(slot.container) if policy and not policy.error else DEFAULT_CONTAINER_POLICY
+    is_whole = slot.resource == MEMORY and 0 < template.limits.get(MEMORY, 0) == template.requests.get(MEMORY)
+    return is_whole and own.reserve_percent > 0 and not own.allow_limits_below_template
 
 
 def _is_even(needs: Needs, slots: Sequence[Slot]) -> bool:
-    """Tells whether the highest recommendations would waste little on the average node."""
+    """Tells whether the highest needs would waste little on the average node."""
     for resource in RESOURCES:
         by_container = [needs.requests[slot] for slot in slots if slot.resource == resource]
         highest, mean = sum(map(max, by_container)), sum(map(_mean, by_container))
@@ -100,12 +121,19 @@ def to_commit(traits: PodTraits, suggestion: Suggestion, policy: Policy | None, 
             if limit and (not policy or policy.error or resource in policy.for_container(name).controlled):
                 limit = _limit(resource, limit, advised.limits.get(resource, 0), [] if name == WHOLE_POD else rules)
             least, most = _bounds(traits, name, resource, limit or 0, policy, rules)
+            if limit and requests_its_limit(Slot(name, resource), template[name], policy):
+                least = min(max(least, limit), most)
             request = min(max(_settled(resource, current, min(max(advice, least), most)), least), most)
             sizes[name] = sizes[name].replacing(resource, request or None, limit and max(limit, request))
     drift = list(changes(template, sizes))
     if drift and not admits(rules, traits.pod, sizes):
         raise ValueError("a LimitRange of its namespace would refuse pods of the suggested size")
-    return Commit(sizes, drift)
+    authored = authored_requests(traits.pod)
+    for move in drift:
+        if move.kind == "request" and move.after < move.before:
+            recorded = authored.setdefault(move.container, {})
+            recorded[move.resource] = max(recorded.get(move.resource, 0), move.before)
+    return Commit(sizes, drift, authored)
 
 
 def _settled(resource: Resource, current: int, advice: int) -> int:

@@ -46,6 +46,18 @@ def entry(need, template=500, applied=None, name="logs", containers=("main",), c
     } | more
 
 
+def keeping(reserve, need, **more):
+    """An entry whose recommended memory has a reserve above the need."""
+    whole = entry(need + reserve, **more)
+    kept = {name: {"memory": f"{reserve}Mi"} for name in whole["recommended"]}
+    return entry(need, **more) | {"recommended": whole["recommended"], "reserve": kept}
+
+
+def sizing(**settings):
+    """The policies of a fleet whose every container has these settings."""
+    return [fake_cluster.sizer(resourcePolicy={"containerPolicies": [{"containerName": "*", **settings}]})]
+
+
 def daemon_set(template=500, name="logs", containers=("main",), limit=None, **spec):
     listed = [{"name": each, "image": each, "resources": size(template, limit=limit)} for each in containers]
     whole = fake_cluster.daemon_set(name, **spec)

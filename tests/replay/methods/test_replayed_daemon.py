@@ -16,6 +16,8 @@ SHAPES = {
     "requests": (Size(LARGE), False),
     "limits": (Size(SMALL, LARGE), False),
     "tight limits": (Size(SMALL, {CPU: 60, MEMORY: 150 * MI}), False),
+    "requests near the need": (Size({CPU: 150, MEMORY: 230 * MI}), False),
+    "memory request at its limit": (Size(LARGE, {MEMORY: LARGE[MEMORY]}), False),
     "guaranteed": (Size(LARGE, LARGE), False),
     "critical": (Size(LARGE), True),
     "critical, short of memory": (Size({CPU: 300, MEMORY: 64 * MI}), True),
