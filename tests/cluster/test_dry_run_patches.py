@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from agent.daemon.actuator import resize_patch
 from agent.kube.decoders.pods import parse_pod
 from agent.kube.decoders.policies import parse_limit_range
-from agent.model.control import Control
+from agent.model.control import Control, Directive, Pause
 from agent.model.decision import Resize
 from agent.model.pod import ResizeCondition, Role
 from agent.model.policy import UpdateMode
@@ -139,7 +139,7 @@ def random_situation(rng, pod, **fields):
         case 2:
             halved = {name: Size(_halved(s.requests), _halved(s.limits)) for name, s in pod.spec_sizes.items()}
             record.resize = SentResize(Reason.GROW, halved, pod.spec_sizes, builders.NOW - HOUR)
-            fields |= {"template": halved, "control": Control.RESTORING}
+            fields |= {"template": halved, "directive": Directive(Pause(state=Control.RESTORING))}
     return builders.situation(pod, record, policy=policy, **fields)
 
 
