@@ -17,6 +17,7 @@ from tests.demo.scene import (
     SETTINGS,
     USED_MEBIBYTES,
     console,
+    explain_reserve,
     show_decision,
     show_pods,
     step,
@@ -38,10 +39,11 @@ def run_live(record_to=None):
         wait_for(watch.all_in_use, 90, "the pods to take their memory", 0.5)
         show_pods("Before: one size for every node", watch.rows())
 
-        step("applying a SizingPolicy; these are the agents' audit lines")
+        step("applying a SizingPolicy with its defaults; these are the agents' audit lines")
         space.apply(policy(NAME))
         wait_for(watch.all_right_sized, 90, "the pods to be fitted", 0.5)
         show_pods("After: each node's own size, in place", watch.rows())
+        explain_reserve()
         console.print("One audit line in full, as `kubectl logs` shows it:")
         console.print(json.dumps(daemonfit.audit("large", space, event="verified")[0]), soft_wrap=True)
         if record_to:

@@ -12,7 +12,7 @@ from agent.model.quantity import CPU, MEMORY, parse_amounts
 from agent.model.sample import Sample
 from agent.model.size import Size
 from agent.replay.methods.daemonfit import IdealPod
-from tests.demo.scene import LIMITS, NAME, NODES, REQUESTS, SETTINGS, show_decision, show_pods, step
+from tests.demo.scene import LIMITS, NAME, NODES, REQUESTS, SETTINGS, explain_reserve, show_decision, show_pods, step
 
 RECORDING = Path(__file__).with_name("recording.json")
 TEMPLATE = Size(parse_amounts(REQUESTS), parse_amounts(LIMITS))
@@ -32,6 +32,7 @@ def run_recorded():
     show_pods("Before: one size for every node", [(node, TEMPLATE, used[node], "-") for node in NODES])
     sizes = {node: _fit(node, samples) for node, samples in recording.samples.items()}
     show_pods("After: each node's own size", [(node, sizes[node], used[node], "-") for node in NODES])
+    explain_reserve()
     return sizes
 
 

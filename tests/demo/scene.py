@@ -35,6 +35,15 @@ def show_pods(title, rows):
     console.print()
 
 
+def explain_reserve():
+    console.print(
+        f"The quiet pod keeps half of the headroom in its template's {REQUESTS['memory']}, and half of its CPU, as a"
+        " reserve for bursts: quiet days do not show what a daemon needs when its back end stalls. `reservePercent: 0`"
+        " in the policy would free that too. The busy pod needs more than its template, and gets it."
+    )
+    console.print()
+
+
 def show_decision(node, event, reason, message):
     style = "green" if event in ("resize", "verified") else ""
     console.print(f"  {node:5}  {event:8}  {reason:10}  {message}", style=style, soft_wrap=True)
