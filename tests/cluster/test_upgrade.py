@@ -13,14 +13,20 @@ from tests.cluster.kit import (
     STATIC_CPUS,
     Daemonfit,
     Namespace,
+    asked,
     container,
     daemon_set,
+    fill,
     hold,
+    is_unschedulable,
     memory,
     millicores,
+    need_policy,
     policy,
     restarts,
+    statuses,
     uid,
+    waits_for_room,
 )
 from tests.cluster.own_cluster import own_cluster
 from tests.cluster.release import RELEASED_IMAGE, load_release
@@ -33,6 +39,7 @@ pytestmark = [pytest.mark.cluster, pytest.mark.long]
 NODE = "static"
 TEACHERS = ("second", "third")
 """Nodes that are there only until the fleet has a rule. With them gone, a rule that is lost cannot be learned again."""
+FULL = "full"
 GUARANTEED = {"cpu": "100m", "memory": "128Mi"}
 
 
@@ -47,7 +54,8 @@ def release():
 @pytest.fixture
 def daemonfit(release):
     """The release, on a cluster of its own."""
-    with own_cluster([NodeSpec(NODE, 8, kubelet=STATIC_CPUS), *(NodeSpec(name, 8) for name in TEACHERS)]) as cluster:
+    nodes = [NodeSpec(NODE, 8, kubelet=STATIC_CPUS), NodeSpec(FULL, 2), *(NodeSpec(name, 8) for name in TEACHERS)]
+    with own_cluster(nodes) as cluster:
         helm_upgrade(cluster, *load_release(cluster))
         installed = Daemonfit(cluster)
         installed.wait_until_ready()
@@ -70,7 +78,8 @@ def await_versions(daemonfit, **images):
 
         def runs(component=component, image=image):
             pods = daemonfit.pods(component)
-            return [(p["spec"]["containers"][0]["image"], p["status"]["phase"]) for p in pods] == [(image, "Running")]
+            found = [(p["spec"]["containers"][0]["image"], p["status"]["phase"]) for p in pods]
+            return found == [(image, "Running")] * (2 if component == "agent" else 1)
 
         wait_for(runs, PATIENCE, f"the {component} to run {image}")
     daemonfit.agent(NODE)
@@ -101,9 +110,12 @@ def history(daemonfit, space, name):
 
 
 def make_history(daemonfit, space):
-    """A daemon that has shrunk and taught the fleet a rule, and one that has had an OOM kill."""
+    """A daemon that has taught the fleet a rule, and one that has had an OOM kill.
+
+    The first has outgrown its template, so that it has no headroom to keep and the upgrade must leave it as it is.
+    """
     space.apply(
-        daemon_set([NODE, *TEACHERS], container(hold(40), {"cpu": "10m", "memory": "200Mi"})),
+        daemon_set([NODE, *TEACHERS], container(hold(40), {"cpu": "10m", "memory": "16Mi"})),
         daemon_set([NODE], container(limits={"memory": "48Mi"}), name="killed"),
     )
     for node in (NODE, *TEACHERS):
@@ -117,7 +129,39 @@ def make_history(daemonfit, space):
         space.cluster.remove_node(node)
         space.cluster.kubectl("delete", "pods", "-A", f"--field-selector=spec.nodeName={node}", "--force")
         space.cluster.kubectl("delete", "nodereport", node, "--ignore-not-found")
-    space.pod(NODE, where=lambda pod: memory(pod) < 100)
+    space.pod(NODE, where=lambda pod: memory(pod) > 40)
+
+
+def shrink(space, node):
+    """Returns a pod that the release has shrunk from 400Mi to its need."""
+    space.apply(daemon_set([node], container(hold(20), {"cpu": "10m", "memory": "400Mi"})), policy())
+    return space.pod(node, where=lambda pod: 20 < memory(pod) < 50)
+
+
+def leave_a_claim(daemonfit, space):
+    """The release asks for room on a full node, and its agent is killed before it can withdraw that resize."""
+    cluster, pod = daemonfit.cluster, shrink(space, FULL)
+    fill(space, FULL, leaving_mebibytes=0)
+    space.run_in(pod, hold(200))
+    space.pod(FULL, where=lambda pod: asked(pod) > 200 and waits_for_room(pod))
+
+    agent = daemonfit.agent(FULL)
+    task = statuses(agent)[0]["containerID"].partition("://")[2]
+    cluster.on(FULL, "ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=STOP", task)
+    cluster.kubectl("-n", "daemonfit", "delete", "pod", agent["metadata"]["name"], "--grace-period=1")
+    return pod
+
+
+def start_the_new_agent_beside_the_claim(daemonfit):
+    """The scheduler counts the claim and so finds no room for the agent, but the kubelet has some."""
+
+    def pending():
+        pods = filter(is_unschedulable, daemonfit.pods("agent"))
+        return next((pod for pod in pods if pod["spec"]["containers"][0]["image"] == IMAGE), None)
+
+    name = wait_for(pending, PATIENCE, "the new agent's pod")["metadata"]["name"]
+    binding = {"metadata": {"name": name}, "target": {"name": FULL}}
+    daemonfit.cluster.api("POST", f"/api/v1/namespaces/daemonfit/pods/{name}/binding", binding)
 
 
 def evict_and_size_a_birth(daemonfit, space, name):
@@ -146,7 +190,8 @@ def lasting_state(daemonfit, space):
         "entries": {name: {field: entry.get(field) for field in kept} for name, entry in entries.items()},
         "has a size at birth": "birth" in entries["daemon"],
         "kills": history(daemonfit, space, "killed")[1],
-        "status.fleet": fleet_status(space),
+        # The release does not work out what the busiest nodes need.
+        "status.fleet": {key: value for key, value in fleet_status(space).items() if key != "busiest"},
     }
 
 
@@ -179,8 +224,10 @@ def webhook_ports(cluster):
 
 def test_an_upgrade_takes_everything_over(daemonfit, command):
     cluster = daemonfit.cluster
-    space, evicted = (Namespace(cluster, name).__enter__() for name in ("kept", "evicted"))
+    names = ("kept", "evicted", "shrunk", "claiming")
+    space, evicted, shrunk, claiming = (Namespace(cluster, name).__enter__() for name in names)
     make_history(daemonfit, space)
+    small = shrink(shrunk, NODE)
     cluster.load_image(daemonfit_image())
     evict_and_size_a_birth(daemonfit, evicted, "released")
     daemonfit.await_decision(NODE, space, "RightSized")
@@ -189,9 +236,10 @@ def test_an_upgrade_takes_everything_over(daemonfit, command):
     assert before["kills"] and before["writes to pods"] and before["has a size at birth"] and before["orders followed"]
 
     def remembers_the_teachers():
-        return json.loads(command("report", "--since=2d", "-o", "json").stdout)["nodes"] == 1 + len(TEACHERS)
+        return json.loads(command("report", "--since=2d", "-o", "json").stdout)["nodes"] == len((NODE, FULL, *TEACHERS))
 
     wait_for(remembers_the_teachers, PATIENCE, "the coordinator to save its history", 2)
+    claimant = leave_a_claim(daemonfit, claiming)
 
     def new_agents():
         rollout(daemonfit, "pause", "deployment/daemonfit-coordinator")
@@ -199,7 +247,10 @@ def test_an_upgrade_takes_everything_over(daemonfit, command):
         helm_upgrade(cluster, CHART, "--reuse-values", "--dry-run=server")
         helm_upgrade(cluster, CHART, "--reset-values")
         assert_todays_crds_are_served(cluster)
+        assert waits_for_room(claiming.pod(FULL))
+        start_the_new_agent_beside_the_claim(daemonfit)
         await_versions(daemonfit, agent=IMAGE, coordinator=RELEASED_IMAGE)
+        daemonfit.await_audit(FULL, claiming, event="take-back", reason="Deferred")
 
     def all_new():
         rollout(daemonfit, "resume", "deployment/daemonfit-coordinator")
@@ -217,3 +268,10 @@ def test_an_upgrade_takes_everything_over(daemonfit, command):
         assert daemonfit.audit(NODE, space, reason="WarmingUp") == [], name
         assert remembers_the_teachers(), name
         assert complaints(daemonfit) == [], name
+        withdrawn = claiming.pod(FULL, where=lambda pod: asked(pod) == memory(pod) < 50 and not waits_for_room(pod))
+        grown = shrunk.pod(NODE, where=lambda pod: 200 < memory(pod) < 230)
+        assert [(uid(pod), restarts(pod)) for pod in (withdrawn, grown)] == [(uid(claimant), 0), (uid(small), 0)], name
+
+    # The changelog's step for keeping sizes as they were.
+    shrunk.apply(need_policy())
+    shrunk.pod(NODE, where=lambda pod: memory(pod) < 50)
