@@ -26,9 +26,9 @@ from agent.cli.kubectl import (
     has_contexts,
 )
 from agent.cli.listing import home_of
-from agent.cli.savings.reader import add_history, add_since_argument, read_fleet, traits_of
+from agent.cli.savings.reader import add_history, add_since_argument, read_fleet
 from agent.cli.snapshot import read_cluster, read_more
-from agent.fleet.history.day import KEPT_DAYS
+from agent.fleet.history.day import KEPT_DAYS, PodTraits
 from agent.insight.savings.summary import as_manifest
 from agent.insight.savings.tally import COVERED_SHARE, DaemonSetTally
 from agent.insight.savings.template import Commit, Suggestion, rounded, suggest, to_commit
@@ -191,7 +191,7 @@ async def _read_advice(args: Namespace) -> Export:
         await read_more(client, _BOUNDS, snapshot, required=_BOUNDS)
         fleet = await read_fleet(client, namespace)
         # The caller may be allowed to list only this namespace's DaemonSets.
-        fleet.traits = {each.workload: traits_of(each, snapshot.limit_ranges) for each in listed}
+        fleet.traits = {each.workload: PodTraits.of_daemon_set(each, snapshot.limit_ranges) for each in listed}
         # The notes so far are about figures that only a report shows.
         fleet.notes.clear()
         await add_history(fleet, client, await home_of(client, args), args.since)
@@ -205,7 +205,7 @@ async def _read_advice(args: Namespace) -> Export:
 def _advise(advice: Export, daemon_set: DaemonSet, tally: DaemonSetTally | None, snapshot: Snapshot) -> None:
     """Adds the DaemonSet's template to the advice, or a note that says why it has none."""
     workload, ranges = daemon_set.workload, snapshot.limit_ranges
-    traits, (policy, _) = traits_of(daemon_set, ranges), governing(workload, snapshot.policies, ())
+    traits, (policy, _) = PodTraits.of_daemon_set(daemon_set, ranges), governing(workload, snapshot.policies, ())
     if tally:
         # Until a rollout has begun, even the newest pod has an earlier template.
         tally.traits, tally.template = traits, traits.template

@@ -18,6 +18,7 @@ from agent.model.rule import NodeShape
 from agent.model.size import Change, Size, Sizes, changes
 from agent.sizing.rules.prior import rule_floor
 from agent.sizing.situation import Situation
+from agent.sizing.state.template import authored_requests
 from agent.sizing.usage.demand import DAY_HOURS, Estimate
 from agent.sizing.usage.history import STARVED_MARKUP, ContainerHistory
 from agent.sizing.usage.memory import FULL_SHARE, MIN_HEADROOM
@@ -88,6 +89,10 @@ def _weight(situation: Situation, container: Container) -> tuple[int, str]:
     if not (template and waits.has_work(now, situation.settings)):
         return 0, "none"
     share = int(template * WEIGHT_SHARE)
+    if not situation.container_policy(container.name).reserve_percent:
+        # With no reserve above it, the weight is what gets committed, and it must not halve again.
+        authored = authored_requests(situation.pod).get(container.name, {}).get(CPU, 0)
+        share = max(share, min(int(authored * WEIGHT_SHARE), template))
     return share if situation.is_tight(CPU) else min(share, USUAL_WEIGHT), WEIGHT_RULE
 
 

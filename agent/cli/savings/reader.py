@@ -3,11 +3,9 @@
 import time
 from argparse import ArgumentParser, ArgumentTypeError
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
-
-from msgspec.structs import replace
 
 from agent.cli.failures import describe_failure
 from agent.cli.flags import duration
@@ -16,7 +14,7 @@ from agent.fleet.history.day import KEPT_DAYS, Day, PodTraits
 from agent.insight.savings.summary import COORDINATOR_REQUESTS, COORDINATORS, FleetTally, own_cost
 from agent.kube import paths
 from agent.kube.client import Client
-from agent.kube.decoders.daemon_sets import parse_daemon_set, pod_manifest
+from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.kube.decoders.fleet import HISTORY_SELECTOR, parse_day
 from agent.kube.decoders.nodes import parse_node, parse_report
 from agent.kube.decoders.pods import parse_pod
@@ -26,7 +24,6 @@ from agent.kube.errors import ApiError
 from agent.model.control import Control
 from agent.model.daemon_set import COORDINATOR_SELECTOR, DaemonSet
 from agent.model.errors import UserError
-from agent.model.namespace import LimitRange
 from agent.model.pod import Role, Workload
 from agent.model.quantity import DAY
 from agent.model.wording import count, some
@@ -109,16 +106,7 @@ async def _read_traits(fleet: FleetTally, client: Client, daemon_sets: list[Daem
             ranges = await client.list(paths.limit_ranges(fleet.namespace), parse_limit_range)
         except ApiError as error:
             fleet.notes.append(f"What LimitRanges give init containers is not taken in: {error}.")
-    return {each.workload: traits_of(each, ranges) for each in daemon_sets}
-
-
-def traits_of(daemon_set: DaemonSet, ranges: Sequence[LimitRange]) -> PodTraits:
-    """Gives the traits' pod the template's annotations, which may record the original requests."""
-    traits, annotations = (
-        PodTraits.of_daemon_set(daemon_set, ranges),
-        pod_manifest(daemon_set, "")["metadata"]["annotations"],
-    )
-    return replace(traits, pod=replace(traits.pod, annotations=annotations))
+    return {each.workload: PodTraits.of_daemon_set(each, ranges) for each in daemon_sets}
 
 
 async def _read_groups(fleet: FleetTally, client: Client, label: str) -> dict[str, str]:

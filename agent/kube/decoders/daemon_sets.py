@@ -11,7 +11,7 @@ from agent.kube.decoders.pods import controller_of, parse_pod, target_of
 from agent.kube.decoding import FullMetadata, Shape, decode
 from agent.model.cluster_policy import OPT_OUT_ANNOTATION
 from agent.model.daemon_set import AGENT_LABELS, DaemonSet, Placement
-from agent.model.pod import DAEMON_POD_KEY, Owner, with_defaults
+from agent.model.pod import AUTHORED_ANNOTATION, DAEMON_POD_KEY, Owner, with_defaults
 
 
 class _PodSpec(Shape, frozen=True):
@@ -107,7 +107,10 @@ def _from_template(metadata: FullMetadata, owner: Owner, raw: Raw, field: str) -
     template, workload = decode(raw, _Template, field), target_of(metadata.namespace, owner)
     spec, labels = decode(template.spec, _PodSpec, f"{field}.spec"), template.metadata.labels or {}
     # Only a daemon's pod has its runtime settings read.
-    marked = {"namespace": metadata.namespace, "annotations": {DAEMON_POD_KEY: "true"}, "ownerReferences": [owner]}
+    annotations: dict[str, object] = {DAEMON_POD_KEY: "true"}
+    if authored := (template.metadata.annotations or {}).get(AUTHORED_ANNOTATION):
+        annotations[AUTHORED_ANNOTATION] = authored
+    marked = {"namespace": metadata.namespace, "annotations": annotations, "ownerReferences": [owner]}
     pod = parse_pod(msgspec.json.encode({"metadata": marked, "spec": template.spec}))
     return DaemonSet(
         workload=workload,

@@ -59,6 +59,7 @@ def without_entry(free, **more):
 STOP = {"shrink_stop": ShrinkStop(message="", stopped_at=NOW)}
 CASES = {
     "the limit keeps its proportion": (born(ruled(150)), sizes(300, 1500)),
+    "it keeps the reserve": (born(ruled(10, {"reserve_percent": 50})), sizes(60, 500)),
     "within maxLimit": (born(ruled(150, {"max_limit": memory(800)})), sizes(300, 800)),
     "a shrink keeps the template's limit": (born(ruled(20)), sizes(40)),
     "a stated rule first": (born(ruled(150, {"size_rules": {MEMORY: SizeRule(base=60 * MI)}})), sizes(60)),
