@@ -37,9 +37,10 @@ def show_pods(title, rows):
 
 def explain_reserve():
     console.print(
-        f"The quiet pod keeps half of the headroom in its template's {REQUESTS['memory']}, and half of its CPU, as a"
-        " reserve for bursts: quiet days do not show what a daemon needs when its back end stalls. `reservePercent: 0`"
-        " in the policy would free that too. The busy pod needs more than its template, and gets it."
+        "Each pod requests more than it uses. The quiet one keeps a reserve for bursts, since quiet days do not show"
+        " what a daemon needs when its back end stalls. That is half of its headroom, and less once the fleet shows"
+        " that the template was sized for busier nodes. The busy one has outgrown its template, and its request grows"
+        " so that the memory is there for it. With `reservePercent: 0` in the policy, requests follow need alone."
     )
     console.print()
 
