@@ -28,7 +28,7 @@ def files(directory, pattern):
 def test_it_installs_and_runs(cluster, tmp_path, form):
     program = installed_wheel() if form == "wheel" else installed_from_git(tmp_path)
     [site] = program.parents[1].glob("lib/*/site-packages")
-    released = "from agent.sizing import history; from agent.daemon.options import Options; print(history.__file__)"
+    released = "from agent.sizing import step; from agent.cli.main import main; print(step.__file__)"
     assert run(program.with_name("python"), "-c", released, cwd=tmp_path).stdout.startswith(str(site))
     assert run(program, "manifests", "--chart-dir", cwd=tmp_path).stdout == f"{site}/daemonset/chart\n"
     for pattern in ("agent/**/*.html", "daemonset/chart/**/*", "daemonset/install.yaml"):
