@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from agent.model.decision import Resize
 from agent.model.pod import Pod
 from agent.model.quantity import CPU, MEMORY, RESOURCES
-from agent.model.reason import Reason, Trait, reasons
+from agent.model.reason import Kind, Reason, Trait, reasons
 from agent.model.size import Change, Size, Sizes, changes
 from agent.sizing.state.health import shrink_after
 from agent.sizing.state.pod_state import SentResize
@@ -39,8 +39,9 @@ class Failure(Struct, frozen=True):
 def attempt_of(resize: Resize) -> Attempt:
     if resize.restarts:
         return Attempt.EVICTION
-    unhurried = resize.reason in reasons(Trait.BY_USAGE) or resize.reason in (Reason.RESTORE, Reason.PINNED)
-    return Attempt.RESIZE if unhurried else Attempt.RESCUE
+    # A rescue, a take-back and a repair must not wait behind any other resize that has failed.
+    hurried = resize.takes_back or is_urgent(resize) or resize.reason.kind == Kind.FAILING
+    return Attempt.RESCUE if hurried else Attempt.RESIZE
 
 
 def is_urgent(resize: Resize) -> bool:

@@ -13,12 +13,13 @@ there for any daemon's burst without a resize or a live agent. Two rules keep it
 
 - The daemons together request what they need, their raised limits, and enough for any one of them to return to its
   template's request. The last holds where the node's applications have been seen to use their memory.
-- A limit rises above the template's only into memory that no application has requested, and only so far that the first
-  rule could still be kept. If all the daemons' template limits fit into that memory, they go on fitting.
+- A limit rises above the template's only into memory that no application has requested, and leaves the other daemons
+  what they use, and room for any one of them to return. If all their template limits fit, they go on fitting.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import reduce
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -286,14 +287,16 @@ class NodeRoom:
     def _ceilings(self, name: str, own: Mapping[str, _Memory], others: list[_Memory]) -> tuple[int, int]:
         """Returns the highest limit that a container may be given, and the highest that it may keep."""
         this, rest = own[name], [*others, *(each for sibling, each in own.items() if sibling != name)]
+        # A container that is about to be killed comes before another's idle raised limit, which is then lowered.
+        outranks = this.is_climbing and self._node.lowers_memory_limits
 
-        def one_returns(memories: Iterable[_Memory]) -> int:
-            entitled = ((max(m.request, m.template_request * self._memory_is_used), m.expected) for m in memories)
-            return max((max(request - expected, 0) for request, expected in entitled), default=0)
+        def now(other: _Memory) -> int:
+            return other.limit if other.is_climbing or (other.is_raised and not outranks) else other.used
 
-        stay = rise = self._pool - sum(each.expected for each in rest) - one_returns(rest)
-        unlimited = [each for each in rest if not each.template_limit]
-        beside_unlimited = self._pool - sum(each.expected for each in unlimited) - one_returns(unlimited)
+        # Any other raise leaves the others their peaks, so that it is not lowered again when those come back.
+        takes = now if this.is_climbing else attrgetter("expected")
+        stay, rise = self._left_by(rest, now), self._left_by(rest, takes)
+        beside_unlimited = self._left_by([each for each in rest if not each.template_limit], takes)
         limited = [each for each in rest if each.template_limit]
         if sum(each.template_limit for each in (this, *limited)) <= beside_unlimited:
             rise = min(rise, beside_unlimited - sum(max(each.template_limit, each.expected) for each in limited))
@@ -302,6 +305,14 @@ class NodeRoom:
         rise = min(rise, this.limit + (rise - this.limit) // rising)
         # What a container has requested is its own, whatever the others use.
         return max(rise, this.request), max(stay, this.request)
+
+    def _left_by(self, memories: list[_Memory], takes: Callable[[_Memory], int]) -> int:
+        """Returns the memory that these containers leave, even if any one of them takes all that it is entitled to."""
+
+        def more(one: _Memory) -> int:
+            return max(max(one.request, one.need, one.template_request * self._memory_is_used) - takes(one), 0)
+
+        return self._pool - sum(map(takes, memories)) - max(map(more, memories), default=0)
 
 
 def _request(size: Size) -> int:

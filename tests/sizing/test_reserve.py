@@ -5,7 +5,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from agent.model.pod import AUTHORED_ANNOTATION
+from agent.model.pod import AUTHORED_ANNOTATION, ResizeCondition
 from agent.model.policy import DEFAULT_CONTAINER_POLICY, FleetStatus
 from agent.model.quantity import CPU, DAY, HOUR, MEMORY, MI, WEEK
 from agent.model.reason import Reason
@@ -221,3 +221,37 @@ def test_a_raised_limit_comes_down_when_an_application_takes_that_memory_first(p
     assert (limit(daemon), daemon.acts[-1][1].reason) == (220, Reason.LIMIT_LOWERED)
     world.climb(daemon, 400 * MI, 50 * MI)
     assert (limit(daemon), daemon.record.failed_after_shrink_at) == (220, None)
+
+
+def test_an_incident_that_is_over_does_not_cost_the_next_one_its_rescue():
+    world, (leaky, *others) = world_of("64Mi/128Mi", *["300Mi/600Mi"] * 3, use=0.95)
+    settle(world)
+    world.fill(amounts(memory="0"))
+    for used in (150, 20):
+        for other in others:
+            other.uses["main"].memory = used * MI
+        world.run(60)
+    world.climb(leaky, 170 * MI, 30 * MI)
+    assert leaky.kills == 0
+
+
+def test_a_limit_that_cannot_be_lowered_is_not_tried_in_a_loop():
+    world, daemon = rescued()
+    daemon.uses["main"].memory, before, world.stuck = 50 * MI, len(daemon.acts), True
+    world.fill(amounts(memory="0"))
+    world.run(20)
+    daemon.pod = replace(daemon.pod, resize_in_progress=ResizeCondition("Error"))
+    world._reconcile()
+    world.sync(daemon)
+    world._reconcile()
+    assert [act.reason for _, act in daemon.acts[before:]] == [Reason.LIMIT_LOWERED, Reason.LIMIT_CUT_FAILED]
+
+
+def test_a_daemon_that_lacks_only_reserve_is_not_suspected_of_leaking():
+    world, (daemon,) = world_of("600Mi", use=0.95, used=10)
+    settle(world)
+    world.fill(amounts(memory="0"))
+    for used in (12, 15, 18, 22, 27):
+        daemon.uses["main"].memory = used * MI
+        world.run(10)
+    assert daemon.decision.reason == Reason.NO_ROOM

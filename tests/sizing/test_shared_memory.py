@@ -5,10 +5,12 @@ from msgspec.structs import replace
 
 from agent.model.decision import Resize
 from agent.model.node import Host
+from agent.model.pod import TEMPLATE_ANNOTATION
 from agent.model.quantity import MEMORY, MI
 from agent.model.reason import Reason
 from agent.model.size import Size
 from agent.sizing.node_pass import DaemonView, NodeView, node_pass
+from agent.sizing.usage.history import Shortage
 from tests.sizing.builders import NOW, container, kernel_of, node, pod, policy, watched
 
 
@@ -25,9 +27,9 @@ def leaking(count):
     return [climbing(pod(cpu="10m", memory="50Mi/100Mi", name=f"daemon-{each}")) for each in range(count)]
 
 
-def passed(daemons, unrequested, rules=None, **fields):
+def passed(daemons, unrequested, rules=None, version=(1, 34), **fields):
     """Beside an application that has requested the rest of the node."""
-    pods, host = [daemon.pod for daemon in daemons], node()
+    pods, host = [daemon.pod for daemon in daemons], node(kubelet_version=version)
     rest = host.allocatable[MEMORY] - sum(each.requests()[MEMORY] for each in pods) - unrequested * MI
     application = replace(pod(cpu="10m", memory=str(rest), name="shop"), workload=None)
     policies = [policy(target=each.workload, **rules or {}) for each in pods]
@@ -45,11 +47,26 @@ def test_three_leaks_share_what_nobody_was_promised(unrequested, expected):
     assert limits(passed(leaking(3), unrequested)) == expected
 
 
-def test_an_earlier_raise_still_counts():
-    template = pod(cpu="10m", memory="50Mi/100Mi").spec_sizes
-    raised = climbing(pod(cpu="10m", memory="50Mi/400Mi", name="raised"), template)
-    raised.record.containers["main"].climb = None
-    assert limits(passed([*leaking(1), raised], 500))[0] == 200
+def idle(subject, template=None):
+    daemon = climbing(subject, template)
+    history = daemon.record.containers["main"]
+    history.climb, history.need_bytes = Shortage(400 * MI, NOW - 60), 50 * MI
+    return daemon
+
+
+def raised():
+    born_raised = pod(cpu="10m", memory="50Mi/400Mi", name="raised", annotations={TEMPLATE_ANNOTATION: "{}"})
+    return idle(born_raised, pod(cpu="10m", memory="50Mi/100Mi").spec_sizes)
+
+
+def test_an_earlier_raise_still_counts_where_all_template_limits_fit():
+    assert limits(passed([*leaking(1), raised()], 500)) == [200, 400]
+
+
+@pytest.mark.parametrize(("version", "expected"), [((1, 33), [200, 400]), ((1, 34), [400, 200])])
+def test_elsewhere_an_idle_raised_limit_gives_way_to_a_climb_if_it_can_be_lowered(version, expected):
+    overcommitted = idle(pod(cpu="10m", memory="50Mi/4Gi", name="vast"))
+    assert limits(passed([*leaking(1), raised(), overcommitted], 500, version=version))[:2] == expected
 
 
 def test_a_pods_containers_share_it_too():

@@ -11,6 +11,7 @@ from agent.sizing.fit import Cap
 from agent.sizing.recommend import RAISED_RULE, UNDONE_RULE, Advice, matters
 from agent.sizing.situation import Situation
 from agent.sizing.usage.demand import CYCLE_RULE
+from agent.sizing.usage.memory import FULL_SHARE
 
 HOLDERS_NAMED = 3
 _KEPT_FOR_THE_CYCLE = "it keeps what its daily and weekly cycle will need, since freed room is likely to be taken"
@@ -28,7 +29,8 @@ def hold_for(situation: Situation, cap: Cap) -> Hold:
     reason, history = cap.reason, situation.record.containers[cap.container]
     if reason == Reason.NO_ROOM and cap.wanted > situation.node.allocatable[cap.resource]:
         reason = Reason.NODE_CAPACITY
-    if reason in reasons(Trait.CEILING) and cap.resource == MEMORY and history.only_rises:
+    meets_its_use = cap.kind == "limit" or history.need_bytes >= cap.allowed * FULL_SHARE
+    if reason in reasons(Trait.CEILING) and cap.resource == MEMORY and history.only_rises and meets_its_use:
         reason = Reason.SUSPECTED_LEAK
     obstacle = situation.record.obstacle
     # What the kubelet or the API server said tells more than the table can.
