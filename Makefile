@@ -5,6 +5,8 @@ BIN := .venv/bin
 VENV := .venv/.installed
 # Cluster tests mostly wait. Each worker has a cluster of its own.
 WORKERS ?= 3
+# An incident keeps every core busy, so its test runs alone, after the others.
+INCIDENT := tests/cluster/test_incident.py
 
 # On cgroup v2, nodes need controllers that systemd gives only to a cgroup that it has delegated.
 DELEGATED := $(shell [ "$$(id -u)" = 0 ] && [ -d /run/systemd/system ] && [ -f /sys/fs/cgroup/cgroup.controllers ] \
@@ -16,7 +18,9 @@ demo: $(VENV)
 	@$(DELEGATED) $(BIN)/python -m tests.demo
 
 test: $(VENV)
-	$(DELEGATED) $(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
+	$(DELEGATED) $(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder \
+		--ignore $(INCIDENT) $(PYTEST_ARGS)
+	$(if $(PYTEST_ARGS),,$(DELEGATED) $(BIN)/python -m pytest $(INCIDENT))
 
 # Everything that needs no cluster. These tests compute, so there is a worker for each core.
 quick: $(VENV)

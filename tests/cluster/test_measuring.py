@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.twin.latency import HOG, PERIODIC, application, pinned
+from benchmarks.busy_core import HOG, PERIODIC, application, pinned
 from tests.cluster.kit import (
     MI,
     PATIENCE,

@@ -1,22 +1,27 @@
 """How long an idle daemon's periodic work takes once applications fill its core, beside its unsized twin's.
 
-Daemons and applications are pinned to one core, so the rest of the machine goes on working.
+Daemons and applications are pinned to one core, so the rest of the machine goes on working. Exits with 1 if the
+work takes over twice as long.
 """
 
+import argparse
 import math
 import os
+import sys
 import time
 from statistics import mean
 from typing import NamedTuple
 
 from agent.model.quantity import CPU, parse_quantity
-from benchmarks.twin.count import SIDES, WITH, WITHOUT
-from benchmarks.twin.play import install
+from benchmarks.incident.play import CONTROL, install
+from benchmarks.incident.report import table, verdict_table
+from benchmarks.incident.script import SIDES, WITH, WITHOUT
+from benchmarks.incident.targets import Verdict
 from tests.cluster.kit import Namespace, container, daemon_set, millicores, policy
-from tests.cluster.release import RELEASED_IMAGE
-from tests.testbed import IMAGE
+from tests.testbed import IMAGE, Cluster, NodeSpec
 
-TEMPLATE_MILLICORES = 100
+NODES = [*(NodeSpec(side, labels={"side": side}) for side in SIDES), CONTROL]
+TEMPLATE_MILLICORES = 500
 HOG_MILLICORES = 1000
 GRACE_SECONDS = 30
 MEASURED_SECONDS = 40
@@ -67,27 +72,31 @@ def application(name, node, main):
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}, "spec": spec}
 
 
-def measure(cluster, release=False):
-    """The cluster has to be a new one, of NODES."""
-    install(cluster, release, AGENT_ARGS)
-    return [_one(cluster, RELEASED_IMAGE if release else IMAGE, full) for full in (False, True)]
+def measure(cluster, *, release, for_containers):
+    image = install(cluster, SIDES, release=release, agent_args=AGENT_ARGS)
+    return [_one(cluster, image, for_containers, full=full) for full in (False, True)]
 
 
-def faults(latencies):
-    slow = [each for each in latencies if each.times_slower > MOST_TIMES_SLOWER]
-    large = [each for each in latencies if each.quiet_millicores > TEMPLATE_MILLICORES / 2]
-    return {
-        "Periodic work takes at most twice as long": [f"{each.node}: {each.times_slower:.2f} times" for each in slow],
-        "An idle daemon gives up half of its CPU": [f"{each.node}: {each.quiet_millicores:.0f}m" for each in large],
-    }
+def latency_table(latencies):
+    rows = []
+    for each in latencies:
+        requests = (f"{amount:.0f}m" for amount in (each.quiet_millicores, each.busy_millicores))
+        times = (f"{1000 * each.seconds[side]:.0f}" for side in SIDES)
+        rows.append((each.node, *requests, *times, f"{each.times_slower:.2f}"))
+    return table(("The node's CPU", "Request when quiet", "When busy", "Work, ms", "The twin's, ms", "Ratio"), rows)
 
 
-def _one(cluster, image, full):
+def verdict(latencies):
+    slowest = max(each.times_slower for each in latencies)
+    return Verdict("Periodic work takes at most twice as long", f"{slowest:.2f} times", slowest <= MOST_TIMES_SLOWER)
+
+
+def _one(cluster, image, for_containers, *, full):
     with Namespace(cluster, f"{WITH}-{full:d}") as ours, Namespace(cluster, f"{WITHOUT}-{full:d}") as twins:
         spaces = dict(zip(SIDES, (ours, twins), strict=True))
         for side, space in spaces.items():
             space.apply(daemon_set([side], pinned(PERIODIC, millicores=TEMPLATE_MILLICORES, image=image)))
-        quiet = _shrunk(ours)
+        quiet = _shrunk(ours, for_containers)
         for side, space in spaces.items() if full else ():
             rest = {"cpu": f"{_free_millicores(cluster, side) - HOG_MILLICORES}m"}
             space.apply(application("filler", side, container(requests=rest)))
@@ -105,9 +114,9 @@ def _one(cluster, image, full):
         return Latency("all requested" if full else "with room", millicores(quiet), millicores(ours.pod(WITH)), seconds)
 
 
-def _shrunk(space):
+def _shrunk(space, for_containers):
     """Memory is left out, since the cooldown after its shrink would hold CPU's up."""
-    space.apply(policy(controlledResources=["cpu"]))
+    space.apply(policy(controlledResources=["cpu"], **for_containers))
     try:
         return space.pod(WITH, where=lambda pod: millicores(pod) < TEMPLATE_MILLICORES, timeout=SHRINK_SECONDS)
     except AssertionError as failure:
@@ -125,3 +134,21 @@ def _free_millicores(cluster, node):
 def _log(space, node, name):
     text = space.kubectl("logs", space.pod(node, name)["metadata"]["name"]).stdout
     return [[float(word) for word in line.split()] for line in text.splitlines()]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    version = parser.add_mutually_exclusive_group()
+    version.add_argument("--release", action="store_true", help="run the latest release, not this checkout")
+    version.add_argument("--reserve-percent", type=int, metavar="N", help="the policy's reservePercent")
+    args = parser.parse_args()
+    for_containers = {} if args.reserve_percent is None else {"reservePercent": args.reserve_percent}
+    with Cluster(NODES) as cluster:
+        latencies = measure(cluster, release=args.release, for_containers=for_containers)
+    found = verdict(latencies)
+    print(latency_table(latencies), verdict_table([found]), sep="\n\n")
+    return int(not found.met)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,305 @@
+"""Plays a script on four nodes at once: a small and a large one with daemonfit, and a twin of each without."""
+
+import json
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
+from itertools import takewhile
+
+from benchmarks.incident import daemons, load
+from benchmarks.incident.count import AGENT, Recording
+from benchmarks.incident.daemons import CACHE, DAEMONS, GATEWAY, HANDOVER, HOME
+from benchmarks.incident.script import KINDS, SIDES, WITH, describe, phases, quiet_load
+from benchmarks.incident.watch import AGENTS_NODES, EXPECTED, NODES, Watch, is_ending, request, workload
+from tests.cluster.kit import QUICK, REPORTS, Daemonfit, Namespace, container, is_ready, mebibytes, policy, uid
+from tests.cluster.release import RELEASED_IMAGE
+from tests.testbed import IMAGE, NodeSpec, daemonfit_image, wait_for
+from tests.testbed.releases import LATEST, release_source
+from tests.testbed.sandbox import PROJECT
+
+CONTROL = NodeSpec("control", labels={"side": "control"})
+"""The coordinator runs here, and so takes room from neither side. The agent's room counts against daemonfit."""
+KUBELET = {"evictionPressureTransitionPeriod": "10s"}
+"""With the usual five minutes, the node would take no application in the next incidents."""
+NODE_SPECS = [
+    *(
+        NodeSpec(kind.node(side), kind.mebibytes / 1024, labels={"side": side}, kubelet=KUBELET, real_pressure=True)
+        for kind in KINDS
+        for side in SIDES
+    ),
+    CONTROL,
+]
+POLICIES = f"/apis/daemonfit.dev/v1alpha1/namespaces/{WITH}/sizingpolicies"
+AGENTS = f"app.kubernetes.io/component={AGENT}"
+PATIENCE = 300
+NOTICE_SECONDS = 2
+"""Orders are given this long ahead, so that every node has read them in time."""
+SETTLED_SECONDS = 10
+SETTLED_MEBIBYTES = 16
+"""A request that stays within this much has settled. A garbage-collected heap never stands quite still."""
+DRAINED_SECONDS = 6
+THRASHING_MEBIBYTES = 2
+RECOVERY_SECONDS = 20
+"""The next incident comes after this long, even if a daemon or its queue has not recovered."""
+BACK_SECONDS = 120
+"""At the end, a daemon gets this long to be back, also one that was born without the coordinator."""
+HANDOVER_SECONDS = 45
+
+
+def install(cluster, nodes, *, release, agent_args=QUICK):
+    """Puts the agent on the nodes whose label `side` is WITH, and the coordinator on CONTROL. Returns the image.
+
+    A node keeps its images in memory, so only CONTROL and the named nodes get this one.
+    """
+    source, image = (release_source(LATEST), RELEASED_IMAGE) if release else (PROJECT, IMAGE)
+    archive = daemonfit_image(source=source, image=image)
+    for node in (*nodes, CONTROL.name):
+        cluster.on(node, "ctr", "--namespace=k8s.io", "images", "import", archive)
+    values = {
+        "image.tag": image.rpartition(":")[2],
+        "agent.nodeSelector.side": WITH,
+        "agent.extraArgs": agent_args,
+        "coordinator.nodeSelector.side": CONTROL.labels["side"],
+        "coordinator.replicas": 1,
+    }
+    flags = (f"--set-json={name}={json.dumps(value)}" for name, value in values.items())
+    cluster.helm("install", "daemonfit", source / "daemonset/chart", "-n", "daemonfit", "--create-namespace", *flags)
+    Daemonfit(cluster).wait_until_ready()
+    return image
+
+
+def play(cluster, script, *, release=False, reserve_percent=None):
+    """Takes a new cluster of NODE_SPECS. Returns the recording, and the texts of logs and objects by file name."""
+    stage = Stage(cluster, script)
+    stage.set_up(release=release)
+    with stage.watch.running():
+        stage.warm_up()
+        if script.applications_first:
+            stage.admit(script.applications, "the applications come")
+        stage.adopt({} if reserve_percent is None else {"reservePercent": reserve_percent})
+        if not script.applications_first:
+            stage.admit(script.applications, "the applications come")
+        stage.admit({kind.name: script.latecomers for kind in KINDS}, "the latecomers come")
+        stage.await_settled()
+        stage.recording.settled = time.time()
+        for incident in script.incidents:
+            stage.suffer(incident)
+        if script.upkeep:
+            stage.do_upkeep()
+        stage.finish()
+    return stage.recording, stage.files
+
+
+class Stage:
+    def __init__(self, cluster, script):
+        self.cluster = cluster
+        self.daemonfit = Daemonfit(cluster)
+        self.recording = Recording(script, time.time())
+        self.files = {}
+        # Every node sees this folder, so a node and its twin follow the same file of orders.
+        self.folder = cluster.directory / "load"
+        self.folder.mkdir()
+        self.orders = {kind: [] for kind in KINDS}
+        self.watch = Watch(cluster, self.recording, self.folder)
+
+    def note(self, step):
+        self.recording.steps.append((time.time(), step))
+
+    def wait(self, condition, what, seconds=PATIENCE):
+        return wait_for(lambda: self.watch.check() or condition(), seconds, what, 0.5)
+
+    def set_up(self, *, release):
+        self.note("daemonfit is installed")
+        trees = daemons.unpack()
+        with ThreadPoolExecutor() as pool:
+            copies = [pool.submit(daemons.furnish, self.cluster, node, trees) for node in NODES]
+            install(self.cluster, AGENTS_NODES, release=release)
+        for copy in copies:
+            copy.result()
+        self.note("the daemons start")
+        for side in SIDES:
+            Namespace(self.cluster, side).__enter__()
+            self.apply(side, *DAEMONS)
+
+        wait_for(lambda: sum(map(is_ready, self.workloads())) == len(NODES) * len(DAEMONS), PATIENCE, "the daemons", 1)
+        self.note("the load starts")
+        self.order(lambda kind: [(0, quiet_load(kind))], notice=0)
+        for node, kind in NODES.items():
+            paths = (self.folder / f"{kind.name}.json", self.folder / f"{node}.json", f"{HOME}/logs")
+            detached = f'setsid "$@" </dev/null >{self.folder / node}.log 2>&1 &'
+            self.cluster.on(node, "sh", "-c", detached, "load", sys.executable, "-I", load.__file__, *paths)
+
+    def apply(self, side, *which):
+        nodes = [kind.node(side) for kind in KINDS]
+        Namespace(self.cluster, side).apply(*(daemons.manifest(daemon, nodes) for daemon in which))
+
+    def order(self, phases_of, notice=NOTICE_SECONDS):
+        """Adds each kind's phases to its orders. Returns the times of the first and the last."""
+        start = time.time() + notice
+        for kind, orders in self.orders.items():
+            orders += [(start + second, asdict(each)) for second, each in phases_of(kind)]
+            load.replace_json(self.folder / f"{kind.name}.json", orders)
+        return start, orders[-1][0]
+
+    def traffic(self):
+        return [series[-1] for node in NODES if (series := self.recording.traffic.get(node))]
+
+    def warm_up(self):
+        self.wait(lambda: sum(each.warm for each in self.traffic()) == len(NODES), "the daemons' quiet load")
+
+    def admit(self, applications, step):
+        """Creates each kind's applications on both sides, and waits until all that fit are running."""
+        self.note(step)
+        for kind in KINDS:
+            for each in applications[kind.name]:
+                for side in SIDES:
+                    self.cluster.api("POST", f"/api/v1/namespaces/{side}/pods", application(each, kind, side))
+        self.await_full()
+
+    def await_full(self):
+        def is_at_rest(pod):
+            return is_ready(pod) or is_unschedulable(pod) or is_ending(pod)
+
+        self.wait(lambda: all(map(is_at_rest, self.workloads())), "the nodes to be full")
+
+    def workloads(self):
+        return self.cluster.api("GET", "/api/v1/pods?labelSelector=app")["items"]
+
+    def adopt(self, for_containers):
+        self.note("every daemon gets a policy")
+        Namespace(self.cluster, WITH).apply(*(policy(daemon.name, **for_containers) for daemon in DAEMONS))
+        self.wait(self.knows_the_fleet, "the coordinator to know every daemon's need on both nodes")
+        self.await_settled()
+
+    def knows_the_fleet(self):
+        reports = self.cluster.api("GET", REPORTS)["items"]
+        entries = (entry for report in reports for entry in report["spec"].get("daemons", ()))
+        needs = sum(entry["namespace"] == WITH and "need" in entry for entry in entries)
+        counted = all(status.get("nodes") == len(AGENTS_NODES) for status in self.statuses())
+        return counted and needs == len(DAEMONS) * len(AGENTS_NODES)
+
+    def statuses(self):
+        return [each.get("status", {}) for each in self.cluster.api("GET", POLICIES)["items"]]
+
+    def await_settled(self):
+        """Waits until the memory requests, the placed pods and what the coordinator tells the fleet stand still."""
+        since, first_requests, first_fleet = time.monotonic(), {}, None
+
+        def is_settled():
+            nonlocal since, first_requests, first_fleet
+            requests = {uid(pod): request(pod) for pod in self.watch.pods if is_ready(pod)}
+            fleet = [status.get("fleet") for status in self.statuses()]
+            same_pods = requests.keys() == first_requests.keys()
+            still = same_pods and all(abs(requests[k] - first_requests[k]) <= SETTLED_MEBIBYTES for k in requests)
+            if not still or fleet != first_fleet:
+                since, first_requests, first_fleet = time.monotonic(), requests, fleet
+            return time.monotonic() - since >= SETTLED_SECONDS
+
+        self.wait(is_settled, "daemonfit to settle")
+        self.await_full()
+
+    def suffer(self, incident):
+        start, end = self.order(lambda kind: phases(incident, kind))
+        self.recording.incident_starts.append(start)
+        self.recording.steps += [(start, describe(incident)), (end, "the load is quiet again")]
+        self.wait(lambda: time.time() > end and not any(each.leaking for each in self.traffic()), "the incident's end")
+        with suppress(AssertionError):
+            self.wait(lambda: self.has_recovered(end, lines=200), "recovery", RECOVERY_SECONDS)
+
+    def has_recovered(self, since, lines):
+        """A daemon at its limit can thrash for a long time before it is killed, and sends nothing meanwhile."""
+        recent = takewhile(lambda each: each.time > time.time() - DRAINED_SECONDS, reversed(self.recording.readings))
+        is_thrashing = any(min(each.limit - each.held, each.node_room) < THRASHING_MEBIBYTES for each in recent)
+        return not self.watch.down and not is_thrashing and self.is_drained(since, lines)
+
+    def is_drained(self, since, lines):
+        """Whether no node's back ends have received more than this many lines in the last few seconds."""
+        start = time.time() - DRAINED_SECONDS
+
+        def received(series):
+            before = next(each for each in reversed(series) if each.time <= start)
+            is_fresh = series[-1].time > start + DRAINED_SECONDS / 2
+            return is_fresh and series[-1].bytes_received - before.bytes_received <= lines * len(load.LINE)
+
+        return start > since and all(map(received, self.recording.traffic.values()))
+
+    def do_upkeep(self):
+        self.note("the agents restart")
+        self.keep_logs()
+        with self.replacing(AGENT):
+            self.cluster.api("DELETE", f"/api/v1/namespaces/daemonfit/pods?labelSelector={AGENTS}")
+        self.note(f"{GATEWAY.name} is rolled out, with a request of 1Mi more")
+        raised = replace(GATEWAY, requests=GATEWAY.requests | {"memory": f"{mebibytes(GATEWAY.requests) + 1:.0f}Mi"})
+        with self.replacing(GATEWAY.name):
+            for side in SIDES:
+                self.apply(side, raised)
+        self.note(f"{CACHE.name} is born again while the coordinator is down")
+        self.keep_logs("coordinator")
+        with self.daemonfit.without_coordinator(), self.replacing(CACHE.name):
+            for side in SIDES:
+                self.cluster.api("DELETE", f"/api/v1/namespaces/{side}/pods?labelSelector=app={CACHE.name}")
+        self.note("the coordinator is back")
+
+    @contextmanager
+    def replacing(self, name):
+        """Pending applications would take a deleted pod's room before its successor exists, on either side.
+
+        A taint holds them back until the scheduler has had one try at each new pod. After that the room is anybody's.
+        """
+
+        def taint(taints):
+            for node in NODES:
+                self.cluster.api("PATCH", f"/api/v1/nodes/{node}", {"spec": {"taints": taints}})
+
+        def tried():
+            new = (pod for pod in self.watch.pods if workload(pod) == name and uid(pod) not in old)
+            return sum("nodeName" in pod["spec"] or is_unschedulable(pod) for pod in new)
+
+        old = {uid(pod) for pod in self.watch.pods if workload(pod) == name}
+        for key in old & set(self.recording.lives):
+            self.recording.lives[key].dismissed = True
+        taint([HANDOVER])
+        yield
+        # A pod that is never created is a result, which shows as a missing daemon.
+        with suppress(AssertionError):
+            self.wait(lambda: tried() == sum(each == name for _, each in EXPECTED), name, HANDOVER_SECONDS)
+        taint([])
+
+    def finish(self):
+        """A line is lost if it has not arrived once the daemons are back, the logs have stopped and nothing flows."""
+        self.note("the logs stop")
+        stop, _ = self.order(lambda kind: [(0, replace(quiet_load(kind), application_lines=0, audit_lines=0))])
+        with suppress(AssertionError):
+            self.wait(lambda: self.has_recovered(stop, lines=0), "every daemon to be back", BACK_SECONDS)
+        self.wait(lambda: self.is_drained(stop, lines=0), "the log queues to drain")
+        self.recording.ended = time.time()
+        self.note("the end")
+        self.keep_logs()
+        self.keep_logs("coordinator")
+        for name, path in (("pods", "/api/v1/pods"), ("events", "/api/v1/events"), ("policies", POLICIES)):
+            self.files[f"{name}.json"] = json.dumps(self.cluster.api("GET", path)["items"], indent=1)
+
+    def keep_logs(self, component=AGENT):
+        for pod in self.daemonfit.pods(component):
+            logs = ("-n", "daemonfit", "logs", pod["metadata"]["name"])
+            text = "".join(self.cluster.kubectl(*logs, *flags, check=False).stdout for flags in (["--previous"], []))
+            name = f"{component}-{pod['spec'].get('nodeName', 'pending')}.log"
+            self.files[name] = self.files.get(name, "") + text
+
+
+def application(app, kind, side):
+    """A single process holds the memory, so that every kill ends its container."""
+    script = f"mkfifo /tmp/full; exec dd if=/dev/zero of=/tmp/full bs={round(app.use * 1024)}k count=1 3<>/tmp/full"
+    spec = {
+        "containers": [container(script, {"cpu": "10m", "memory": f"{app.request}Mi"})],
+        "nodeSelector": {"kubernetes.io/hostname": kind.node(side)},
+        "automountServiceAccountToken": False,
+        "terminationGracePeriodSeconds": 1,
+    }
+    return {"metadata": {"name": f"{kind.name}-{app.name}", "labels": {"app": app.name}}, "spec": spec}
+
+
+def is_unschedulable(pod):
+    return any(condition.get("reason") == "Unschedulable" for condition in pod["status"].get("conditions", ()))

@@ -1,1 +1,0 @@
-"""The same script on a full node with daemonfit, and on its twin without."""

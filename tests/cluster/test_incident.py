@@ -1,0 +1,41 @@
+"""The incident benchmark's short script. A busy machine stretches every gap, so this judges no seconds."""
+
+import pytest
+
+from benchmarks.incident import daemons
+from benchmarks.incident.count import Cause, count
+from benchmarks.incident.play import NODE_SPECS, play
+from benchmarks.incident.report import seed_table, sizes_table, timeline
+from benchmarks.incident.script import write_script
+from benchmarks.incident.targets import freed, twins, unmatched_harms
+from tests.cluster.own_cluster import own_cluster
+from tests.conftest import unavailable
+from tests.testbed import Unavailable
+
+pytestmark = [pytest.mark.cluster, pytest.mark.long]
+
+SEED = 2
+"""Its applications come after the shrink, and its log back end stalls during a surge and a leak."""
+KILLS = (Cause.OWN_LIMIT, Cause.NODE_MEMORY, Cause.EVICTION)
+"""A probe can also time out because the machine is busy."""
+
+
+def test_an_incident_on_a_full_node_kills_no_bystander():
+    try:
+        daemons.unpack()
+    except Unavailable as reason:
+        unavailable(f"no real daemons here: {reason}")
+    with own_cluster(NODE_SPECS) as cluster:
+        recording, files = play(cluster, write_script(SEED, short=True))
+    counts = count(recording)
+    logs = "\n".join(text for name, text in files.items() if name.endswith(".log"))
+    print(seed_table(counts), timeline(recording, counts), sizes_table(recording, counts), logs, sep="\n\n")
+
+    # Otherwise the incident did not bite, or the room that was freed was not taken.
+    assert any(each.held > 150 for each in recording.readings if each.daemon == "rsyslog")
+    assert all(ours.placed > twin.placed for _, ours, twin in twins([counts]))
+
+    assert unmatched_harms([counts], KILLS) == []
+    assert [ours.missing for _, ours, _ in twins([counts])] == [[], []]
+    assert freed([counts]) > 0
+    assert "Traceback" not in logs
