@@ -3,6 +3,7 @@
 import asyncio
 import re
 import time
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -125,7 +126,7 @@ def _news(old: Size, new: Size) -> Size:
 class Actuator:
     def __init__(self, client: Client, view: ClusterView, announcer: Announcer, checkpoints: Checkpoints) -> None:
         self._client, self._view, self._announcer, self._checkpoints = client, view, announcer, checkpoints
-        self._growing = asyncio.Lock()
+        self._growing_critical = asyncio.Lock()
 
     async def resize(self, daemon: Daemon, pod: Pod, resize: Resize) -> None:
         # Written ahead, so that a successor knows that the pod was changed, and why a resize was taken back.
@@ -152,11 +153,19 @@ class Actuator:
         growth = excess(pod.requests(resize.sizes), pod.reserved())
         if displaces or not any(growth.values()):
             return await self._patch(pod, resize)
-        async with self._growing:
-            pods = await self._view.current_pods(relist=pod.critical)
-            node = self._view.node
+        placed = await self._view.list_placed()
+
+        async def patch_beside(bound: Iterable[Pod]) -> Pod | Failure:
+            # A pod that was bound meanwhile is in both lists.
+            pods, node = {each.uid: each for each in (*placed, *bound)}.values(), self._view.node
             room = excess(Room(free_room(node, pods)).budget(pod, node), pod.reserved()) if node else {}
             return await self._patch(pod, resize) if fits(growth, room) else _ROOM_TAKEN
+
+        if not pod.critical:
+            return await patch_beside(self._view.pods.items.values())
+        # The kubelet kills neighbours for a critical pod, and a watch can lag, so the API server is asked again.
+        async with self._growing_critical:
+            return await patch_beside(await self._view.list_bound())
 
     async def _patch(self, pod: Pod, resize: Resize) -> Pod:
         # A rescue must not lose a race against the kubelet's status updates.

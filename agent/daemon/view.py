@@ -9,6 +9,7 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -31,6 +32,7 @@ from agent.model.quantity import RESOURCES
 from agent.model.report import Grant, NodeReport, Refusal
 from agent.model.size import Sizes
 
+PLACED_LIST_SECONDS = 1
 PLACED_SECONDS = 30
 """Placed pods count for this long after they were listed, and are listed again before the next growth."""
 
@@ -94,21 +96,22 @@ class ClusterView:
         listed_at, pods = self._placed
         return pods if time.monotonic() - listed_at < PLACED_SECONDS else []
 
-    async def current_pods(self, *, relist: bool) -> list[Pod]:
-        """Returns the pods that are bound to the node or placed on it, just before a daemon grows.
+    async def list_placed(self) -> list[Pod]:
+        """Lists the placed pods, just before a daemon grows. A rescue may be waiting, so a slow list is done without.
 
-        The API server has no index for the placed ones, so a watch from every node would cost it dearly. The kubelet
-        kills neighbours for a critical pod, and a watch can lag, so for such a pod the bound ones are listed too.
+        The API server has no index for them, and a watch from every node would cost it dearly.
         """
+        with suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(PLACED_LIST_SECONDS):
+                pods = await self._list_pods(f"status.nominatedNodeName={self.node_name},spec.nodeName=")
+                self._placed = time.monotonic(), pods
+        return self.placed
 
-        async def listed(selector: str) -> list[Pod]:
-            return await self._client.list(paths.pods(), parse_pod, queued=False, fieldSelector=selector)
+    async def list_bound(self) -> list[Pod]:
+        return await self._list_pods(f"spec.nodeName={self.node_name}")
 
-        # In this order, a pod that is bound meanwhile is in one list or in both.
-        placed = await listed(f"status.nominatedNodeName={self.node_name},spec.nodeName=")
-        self._placed = time.monotonic(), placed
-        bound = await listed(f"spec.nodeName={self.node_name}") if relist else self.pods.items.values()
-        return list({pod.uid: pod for pod in (*placed, *bound)}.values())
+    async def _list_pods(self, selector: str) -> list[Pod]:
+        return await self._client.list(paths.pods(), parse_pod, queued=False, fieldSelector=selector)
 
     def is_sampled(self, pod: Pod) -> bool:
         return self.report is not None and any(each.pod_uid == pod.uid for each in self.report.status.sampled)

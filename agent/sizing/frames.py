@@ -4,19 +4,17 @@ from math import inf
 
 from msgspec.structs import replace
 
-from agent.model.pod import Container, Pod, QoS
+from agent.model.pod import QoS
 from agent.model.policy import Policy
-from agent.model.quantity import CPU, MEMORY, MI, RESOURCES, round_down, round_up
+from agent.model.quantity import CPU, MEMORY, MI, RESOURCES, round_down
 from agent.model.reason import Reason, Trait, reasons
 from agent.model.size import Sizes
 from agent.sizing.fit import Bound, Frame, Slot, would_add_defaults
-from agent.sizing.recommend import HEAP_OVERHEAD, is_fresh, limit_at_start
+from agent.sizing.recommend import heap_floors, lowest_cut
 from agent.sizing.room import Room
 from agent.sizing.situation import Situation
 from agent.sizing.state.record import Obstacle
 
-CUT_OVER_USAGE = 1.2
-"""The kubelet refuses a limit below usage, cache included, and its check races with the container."""
 NODE_MEMORY_SHARE = 0.9
 """Of the node's available memory, what one limit may promise."""
 REFUSED_ROOM_TIMEOUTS = 12
@@ -64,17 +62,6 @@ def _memory_ceilings(situation: Situation, policy: Policy) -> dict[Slot, Bound]:
     return ceilings
 
 
-def heap_floors(pod: Pod, template: Sizes | None = None) -> dict[Slot, Bound]:
-    """A heap that is a share of the limit would shrink with it, and what is in use does not show how far it may."""
-    floors: dict[Slot, Bound] = {}
-    for container in pod.sized_containers:
-        limit = (template or {}).get(container.name, container.spec).limits.get(MEMORY, 0)
-        fixed = round_up((container.heap_bytes or 0) * HEAP_OVERHEAD, MI)
-        if floor := max(fixed, limit if container.reads_memory_limit else 0):
-            floors[Slot(container.name, MEMORY)] = Bound(floor, Reason.RUNTIME_LIMIT)
-    return floors
-
-
 def in_place_frame(situation: Situation, birth: Frame, obstacle: Obstacle | None, may_restart: bool = False) -> Frame:
     pinned: dict[Slot, Reason] = {}
     floors, ceilings = dict(birth.limit_floors), dict(birth.limit_ceilings)
@@ -94,7 +81,7 @@ def in_place_frame(situation: Situation, birth: Frame, obstacle: Obstacle | None
         if not container.running and Slot(container.name, CPU) not in pinned:
             ceilings[Slot(container.name, CPU)] = Bound(0, Reason.UNHEALTHY)
         if limit := birth.current[container.name].limits.get(MEMORY):
-            slot, floor = Slot(container.name, MEMORY), _lowest_cut(situation, container, limit)
+            slot, floor = Slot(container.name, MEMORY), lowest_cut(situation, container, limit)
             floors[slot] = max(floor, floors.get(slot, floor), key=lambda bound: bound.amount)
     return replace(birth, pinned=pinned, limit_floors=floors, limit_ceilings=ceilings)
 
@@ -117,15 +104,3 @@ def _why_never_in_place(situation: Situation, policy: Policy) -> Reason | None:
     if situation.pod.pod_level and situation.pod.pod_level_applied is None:
         return Reason.POD_LEVEL_RESOURCES
     return None if situation.node.resizes_in_place else Reason.KUBERNETES_VERSION
-
-
-def _lowest_cut(situation: Situation, container: Container, limit: int) -> Bound:
-    history = situation.record.containers[container.name]
-    sized_to = Bound(limit_at_start(situation, container, limit), Reason.RUNTIME_LIMIT)
-    if sized_to.amount == limit:
-        return sized_to
-    if not situation.node.lowers_memory_limits and MEMORY not in container.restarts_on:
-        return Bound(limit, Reason.KUBERNETES_VERSION)
-    if history.last_memory is None or not is_fresh(situation, history, MEMORY):
-        return Bound(limit, Reason.NO_DATA)
-    return max(sized_to, Bound(round_up(history.last_memory.usage * CUT_OVER_USAGE, MI), Reason.MEMORY_IN_USE))

@@ -118,9 +118,10 @@ class _Pass:
         self.memory_used_at = view.now if in_use else max(seen, default=None)
         self.room = NodeRoom(
             view.node,
-            [*self.pods, *(pod for pod in view.placed if pod.uid not in bound)],
+            self.pods,
             view.now,
             view.settings.warmup,
+            placed=[pod for pod in view.placed if pod.uid not in bound],
             vacancies=view.vacancies,
             memory_is_used=self.memory_used_at is not None and view.now - self.memory_used_at < WEEK,
             spends_requested_memory=view.spend_requested_memory,
@@ -143,7 +144,7 @@ class _Pass:
             if _is_expected(daemon, view):
                 self._keep_room(daemon, turn)
         for daemon, pod, _ in staying:
-            room.count(pod, daemon.record, _patch_on_its_way(daemon.record))
+            room.count(pod, daemon.record, _patch_on_its_way(daemon.record), outgoing=daemon.outgoing)
             if daemon.busy:
                 room.take(excess(_offered_to_successor(daemon.record, pod), _growth(daemon)))
         for daemon, pod, turn in staying:
@@ -180,7 +181,9 @@ class _Pass:
         turn.record.report = with_room_kept(turn.record, daemon.pod, room)
         if _unsized_successor_is_due(daemon, self.view):
             room.take(record.last_held)
-        room.count_successor(record, kept=before - room.free[MEMORY])
+        if not daemon.outgoing:
+            held = daemon.pod.reserved()[MEMORY] if daemon.pod and not daemon.pod.finished else 0
+            room.count_successor(record, held=held, kept=before - room.free[MEMORY])
 
     def _take_turn(self, daemon: DaemonView, pod: Pod, turn: Turn) -> None:
         turn.record.crowded_at = turn.record.crowded_at | dict.fromkeys(self.crowded, self.view.now)

@@ -10,12 +10,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agent.model.decision import Hold
-from agent.model.pod import Container, QoS, Role
+from agent.model.pod import Container, Pod, QoS, Role
 from agent.model.policy import ContainerPolicy
 from agent.model.quantity import CPU, DAY, HOUR, MEMORY, MI, RESOURCES, STEP, WEEK, Amounts, Resource, round_up
 from agent.model.reason import Reason
 from agent.model.rule import NodeShape
 from agent.model.size import Change, Size, Sizes, changes
+from agent.sizing.fit import Bound, Slot
 from agent.sizing.rules.prior import rule_floor
 from agent.sizing.situation import Situation
 from agent.sizing.state.template import authored_requests
@@ -168,6 +169,8 @@ LIMIT_OVER_PEAK = 1.5
 LIMIT_HEADROOM: Amounts = {CPU: 10, MEMORY: MIN_HEADROOM}
 LIMIT_SLACK = 1.25
 """A limit comes down only when it is this far above what is needed."""
+CUT_OVER_USAGE = 1.2
+"""The kubelet refuses a limit below usage, cache included, and its check races with the container."""
 LOWEST_CPU_LIMIT = 10
 """The kernel enforces no less."""
 THROTTLED_RAISE = 2
@@ -281,8 +284,8 @@ def advise_pod(situation: Situation, current: Sizes) -> dict[str, dict[Resource,
             continue
         most[name] = situation.reserve(name, MEMORY).most
         if limit > (usual := situation.template.get(name, current[name]).limits.get(MEMORY, limit)):
-            # A raised limit that is about to come down need not be covered any more.
-            stays = min(one.limit or limit, limit) if situation.node.lowers_memory_limits else limit
+            # What is about to be taken off a raised limit need not be covered any more.
+            stays = min(max(one.limit or limit, _lowest_limit(situation, name, limit)), limit)
             covered = stays if stays > usual else 0
             least -= max(limit - max(covered, one.seen or 0), 0)
             most[name] = max(most[name], min(covered, policy.max_allowed.get(MEMORY, covered)))
@@ -294,6 +297,42 @@ def advise_pod(situation: Situation, current: Sizes) -> dict[str, dict[Resource,
         topped_up = replace(one, request=requests[name] or None, target=targets[name], reserve=one.reserve + more)
         advice[name] = advice[name] | {MEMORY: topped_up}
     return advice
+
+
+def lowest_cut(situation: Situation, container: Container, limit: int) -> Bound:
+    """Returns the lowest memory limit that a running container can be given in place of `limit`."""
+    history = situation.record.containers[container.name]
+    sized_to = Bound(limit_at_start(situation, container, limit), Reason.RUNTIME_LIMIT)
+    if sized_to.amount == limit:
+        return sized_to
+    if not situation.node.lowers_memory_limits and MEMORY not in container.restarts_on:
+        return Bound(limit, Reason.KUBERNETES_VERSION)
+    if history.last_memory is None or not is_fresh(situation, history, MEMORY):
+        return Bound(limit, Reason.NO_DATA)
+    # A climb is seen between samples, and the last one may be from before it.
+    climbed = history.climb is not None and history.climb.time >= history.sampled_at[MEMORY]
+    usage = max(history.last_memory.usage, history.climb_peak if climbed else 0)
+    return max(sized_to, Bound(round_up(usage * CUT_OVER_USAGE, MI), Reason.MEMORY_IN_USE))
+
+
+def heap_floors(pod: Pod, template: Sizes | None = None) -> dict[Slot, Bound]:
+    """A heap that is a share of the limit would shrink with it, and what is in use does not show how far it may."""
+    floors: dict[Slot, Bound] = {}
+    for container in pod.sized_containers:
+        limit = (template or {}).get(container.name, container.spec).limits.get(MEMORY, 0)
+        fixed = round_up((container.heap_bytes or 0) * HEAP_OVERHEAD, MI)
+        if floor := max(fixed, limit if container.reads_memory_limit else 0):
+            floors[Slot(container.name, MEMORY)] = Bound(floor, Reason.RUNTIME_LIMIT)
+    return floors
+
+
+def _lowest_limit(situation: Situation, name: str, limit: int) -> int:
+    container = next(each for each in situation.pod.sized_containers if each.name == name)
+    policy, obstacle = situation.container_policy(name), situation.record.obstacle
+    if MEMORY in container.restarts_on or not policy.controls_limits or (obstacle and MEMORY in obstacle.resources):
+        return limit
+    heap = heap_floors(situation.pod, situation.template).get(Slot(name, MEMORY))
+    return max(lowest_cut(situation, container, limit).amount, heap.amount if heap else 0)
 
 
 def _topped_up(wanted: dict[str, int], held: dict[str, int], most: dict[str, int], least: int) -> dict[str, int]:

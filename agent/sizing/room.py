@@ -17,6 +17,7 @@ there for any daemon's burst without a resize or a live agent. Two rules keep it
   what they use, and room for any one of them to return. If all their template limits fit, they go on fitting.
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import reduce
 from operator import attrgetter
@@ -107,7 +108,11 @@ class Vacancies(Struct, frozen=True):
 class _Memory(NamedTuple):
     """One daemon container, as the node's reserve counts it."""
 
+    pod_uid: str
     request: int
+    """It has this request, or is about to."""
+    assured: int
+    """This much of it is certain to stay, and only that may stand in for another daemon's request."""
     template_request: int
     template_limit: int
     """It is 0 for a container without a limit."""
@@ -138,14 +143,16 @@ class NodeRoom:
         now: float,
         warmup: float,
         *,
+        placed: Collection[Pod],
         vacancies: Vacancies,
         memory_is_used: bool,
         spends_requested_memory: bool,
     ) -> None:
-        """`pods` are those that are bound to the node or placed on it, and have not finished."""
+        """`pods` are bound to the node and have not finished. The `placed` ones have yet to be bound."""
         self._node, self._pods, self._now, self._warmup = node, pods, now, warmup
         self._memory_is_used, self._spends_requested_memory = memory_is_used, spends_requested_memory
-        self.unrequested = free_room(node, pods)
+        self.unrequested = free_room(node, [*pods, *placed])
+        self._placed = total(pod.reserved() for pod in placed)[MEMORY]
         self.vacancies = vacancies.seeing(self.unrequested, now)
         self.free = dict(self.unrequested)
         """What is left to hand out."""
@@ -153,6 +160,7 @@ class NodeRoom:
         """The memory that no application has requested."""
         self._memory: dict[str, dict[str, _Memory]] = {}
         """By pod UID and container."""
+        self._outgoing: set[str] = set()
         self._share: tuple[Amounts, Amounts] | None = None
         """What the cap leaves beyond the daemons' bases, and beyond their present requests."""
 
@@ -168,22 +176,24 @@ class NodeRoom:
         cap = {resource: int(amount * share) for resource, amount in self._node.allocatable.items()}
         self._share = excess(cap, total(bases)), excess(cap, total(requests))
 
-    def count(self, pod: Pod, record: DaemonRecord, patch: Sizes | None) -> None:
+    def count(self, pod: Pod, record: DaemonRecord, patch: Sizes | None, *, outgoing: bool) -> None:
         """Adds a running daemon to the reserve, with any patch of its that has no answer yet."""
+        if outgoing:
+            self._outgoing.add(pod.uid)
         self._note(pod, record, patch)
         lasting = (each for each in pod.sized_containers if each.role != Role.INIT)
         self._pool += sum(max(_request(each.spec), _request(each.in_force)) for each in lasting)
 
-    def count_successor(self, record: DaemonRecord, kept: int) -> None:
-        """Adds a daemon whose pod is being replaced, so that no other gives up what its return would need.
+    def count_successor(self, record: DaemonRecord, *, held: int, kept: int) -> None:
+        """Adds a daemon whose pod is being replaced, so that the reserve is the same meanwhile.
 
-        `kept` is the free memory that has been taken for it.
+        `held` is the memory that its old pod still requests, and `kept` the free memory that has been taken for it.
         """
-        birth = record.report.birth if record.report else {}
+        birth = (record.report and record.report.birth) or (record.template if held or kept else None) or {}
         sizes = {name: size for name, size in birth.items() if name in record.containers}
         memory = {name: self._memory_of(record, name, [size], _request(size)) for name, size in sizes.items()}
         self._memory[record.pod_uid] = memory
-        self._pool += sum(each.request for each in memory.values()) - kept
+        self._pool += min(sum(each.request for each in memory.values()), held + kept) - kept
 
     def offer(self, pod: Pod, base: Amounts, *, quiet: bool, displaces: bool) -> Room:
         """`base` is what the daemon keeps of the daemons' share, whoever else wants room."""
@@ -220,11 +230,11 @@ class NodeRoom:
 
     @property
     def reserve(self) -> NodeReserve:
-        """Returns the figures for people."""
-        every = [each for memory in self._memory.values() for each in memory.values()]
+        """Returns the figures for people. What the daemons lack even now adds to the largest return."""
+        kept = sum(each.request - each.covered for memory in self._memory.values() for each in memory.values())
         return NodeReserve(
-            kept={MEMORY: round_down(max(sum(each.request - each.covered for each in every), 0), MI)},
-            largest_return={MEMORY: round_down(self._largest_return(), MI)},
+            kept={MEMORY: round_down(max(kept, 0), MI)},
+            largest_return={MEMORY: round_down(self._largest_return() + max(-kept, 0), MI)},
             applications_use_memory=self._memory_is_used,
         )
 
@@ -235,9 +245,12 @@ class NodeRoom:
             sizes = [container.spec, container.in_force, *(each[name] for each in coming if name in each)]
             request = _request(patch[name] if patch and name in patch else container.spec)
             one = self._memory_of(record, name, sizes, request)
+            assured = min(request, *map(_request, sizes[:2]))
+            # What the old pod in a surge has to spare goes with it.
+            one = one._replace(assured=min(assured, one.covered) if pod.uid in self._outgoing else assured)
             if container.role == Role.INIT:
                 # It runs before the others, in room that is theirs.
-                one = one._replace(request=0, template_request=0, template_limit=0, need=0, used=0)
+                one = one._replace(request=0, assured=0, template_request=0, template_limit=0, need=0, used=0)
                 one = one._replace(is_raised=False) if pod.has_completed(container) else one
             memory[name] = one
         self._memory[pod.uid] = memory
@@ -249,7 +262,9 @@ class NodeRoom:
         estimate, template_limit = history.memory.estimate(self._now), template.limits.get(MEMORY, 0)
         is_known = estimate is not None and history.memory.observed_seconds >= self._warmup and not history.sandboxed
         return _Memory(
+            pod_uid=record.pod_uid,
             request=request,
+            assured=request,
             template_request=_request(template),
             template_limit=template_limit,
             used=history.need_bytes,
@@ -262,23 +277,21 @@ class NodeRoom:
 
     def _largest_return(self) -> int:
         """Returns the most that any one pod would take more, if it used all of its template's requests."""
-        pods = (memory.values() for memory in self._memory.values())
-        return max((sum(max(each.template_request - each.covered, 0) for each in pod) for pod in pods), default=0)
+        every = (each for memory in self._memory.values() for each in memory.values())
+        return _most_by_pod(every, lambda one: one.template_request - one.covered)
 
     def _surplus(self, others: list[_Memory]) -> int | None:
         """Returns None where the reserve asks nothing of a pod beyond its own part."""
         every = [each for memory in self._memory.values() for each in memory.values()]
-        if self._memory_is_used:
-            required = self._largest_return()
-            surplus = sum(each.request - each.covered for each in every) - required
-        elif any(each.is_raised for each in every):
-            required = 0
-            surplus = sum(each.request - each.covered for each in every if each.is_raised or each.request > each.need)
-        else:
-            return None
+        if not self._memory_is_used:
+            if not any(each.is_raised for each in every):
+                return None
+            every = [each for each in every if each.is_raised or each.request > each.need]
+        required = self._largest_return() if self._memory_is_used else 0
         band = max(round(required * SURPLUS_BAND), LEAST_SURPLUS_BAND)
-        if surplus >= 0:
-            return surplus - band if surplus > 2 * band else 0
+        if (surplus := sum(each.request - each.covered for each in every) - required) >= 0:
+            assured = sum(each.assured - each.covered for each in every) - required
+            return assured - band if assured > 2 * band else 0
         # A daemon with a raised limit asks for that memory itself, as far as there is room.
         theirs = sum(max(each.limit - each.request, 0) for each in others if each.is_raised)
         lack = -surplus - min(theirs, max(self.free[MEMORY], 0))
@@ -287,15 +300,14 @@ class NodeRoom:
     def _ceilings(self, name: str, own: Mapping[str, _Memory], others: list[_Memory]) -> tuple[int, int]:
         """Returns the highest limit that a container may be given, and the highest that it may keep."""
         this, rest = own[name], [*others, *(each for sibling, each in own.items() if sibling != name)]
-        # A container that is about to be killed comes before another's idle raised limit, which is then lowered.
-        outranks = this.is_climbing and self._node.lowers_memory_limits
 
         def now(other: _Memory) -> int:
-            return other.limit if other.is_climbing or (other.is_raised and not outranks) else other.used
+            return other.limit if other.is_climbing or other.is_raised else other.used
 
-        # Any other raise leaves the others their peaks, so that it is not lowered again when those come back.
+        # Any raise but a rescue leaves the others their peaks, so that it is not lowered again when those come back.
         takes = now if this.is_climbing else attrgetter("expected")
-        stay, rise = self._left_by(rest, now), self._left_by(rest, takes)
+        # A placed pod may be waiting for its victims to go, so no limit is lowered for it yet.
+        stay, rise = self._left_by(rest, now) + self._placed, self._left_by(rest, takes)
         beside_unlimited = self._left_by([each for each in rest if not each.template_limit], takes)
         limited = [each for each in rest if each.template_limit]
         if sum(each.template_limit for each in (this, *limited)) <= beside_unlimited:
@@ -307,12 +319,20 @@ class NodeRoom:
         return max(rise, this.request), max(stay, this.request)
 
     def _left_by(self, memories: list[_Memory], takes: Callable[[_Memory], int]) -> int:
-        """Returns the memory that these containers leave, even if any one of them takes all that it is entitled to."""
+        """Returns the memory that these containers leave, even if any one pod takes all that it is entitled to."""
 
         def more(one: _Memory) -> int:
-            return max(max(one.request, one.need, one.template_request * self._memory_is_used) - takes(one), 0)
+            return max(one.request, one.need, one.template_request * self._memory_is_used) - takes(one)
 
-        return self._pool - sum(map(takes, memories)) - max(map(more, memories), default=0)
+        return self._pool - sum(map(takes, memories)) - _most_by_pod(memories, more)
+
+
+def _most_by_pod(memories: Iterable[_Memory], more: Callable[[_Memory], int]) -> int:
+    """Returns the most that one pod's containers would take more together."""
+    by_pod = Counter[str]()
+    for each in memories:
+        by_pod[each.pod_uid] += max(more(each), 0)
+    return max(by_pod.values(), default=0)
 
 
 def _request(size: Size) -> int:

@@ -102,11 +102,7 @@ def _limits_spend_no_requested_memory(view, daemons, result):
         if forced or (situation.policy and situation.policy.allow_displacement):
             continue
         rest = [each for each in every if each is not one]
-        # An idle raised limit gives way to a climb, where the node can lower it.
-        yields = situation.record.containers[one.name].is_climbing(view.now) and view.node.lowers_memory_limits
-        raised = [
-            min(each.old_limit, each.limit) * (each.old_limit > each.template_limit and not yields) for each in rest
-        ]
+        raised = [min(each.old_limit, each.limit) * (each.old_limit > each.template_limit) for each in rest]
         takes = [max(each.used, limit) for each, limit in zip(rest, raised, strict=True)]
         returns = [max(min(each.request, each.held) - taken, 0) for each, taken in zip(rest, takes, strict=True)]
         assert one.limit + sum(takes) + max(returns, default=0) <= pool, (

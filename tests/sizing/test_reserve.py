@@ -5,12 +5,14 @@ import json
 import pytest
 from msgspec.structs import replace
 
+from agent.kube.errors import ApiError
 from agent.model.pod import AUTHORED_ANNOTATION, ResizeCondition
 from agent.model.policy import DEFAULT_CONTAINER_POLICY, FleetStatus
 from agent.model.quantity import CPU, DAY, HOUR, MEMORY, MI, WEEK
 from agent.model.reason import Reason
+from agent.model.sample import Memory
 from tests.sizing import promises
-from tests.sizing.builders import CRITICAL, amounts, node, pod, policy
+from tests.sizing.builders import CRITICAL, amounts, container, node, pod, policy
 from tests.sizing.model_node import Use
 from tests.sizing.world import World
 
@@ -255,3 +257,76 @@ def test_a_daemon_that_lacks_only_reserve_is_not_suspected_of_leaking():
         daemon.uses["main"].memory = used * MI
         world.run(10)
     assert daemon.decision.reason == Reason.NO_ROOM
+
+
+def test_a_raised_limit_that_page_cache_keeps_up_stays_requested():
+    world, daemon = rescued()
+    world.run(60)
+    daemon.uses["main"].memory = Memory(usage=(limit(daemon) - 10) * MI, anonymous=20 * MI, inactive_file=800 * MI)
+    world.run(2 * WEEK, every=HOUR)
+    world.run(60)
+    assert request(daemon) == limit(daemon) > 600
+
+
+def test_a_rescue_leaves_room_for_a_whole_pod_to_return():
+    world, (leaky,) = world_of("64Mi/128Mi", use=0.95)
+    three = pod(*(container(name, "10m", "200Mi/400Mi") for name in ("main", "second", "third")), name="sidecars")
+    world.add(three, Use(5, 20 * MI), policy(reserve_percent=DEFAULT))
+    world.applications.append(application(f"{2048 - 664}Mi"))
+    settle(world)
+    world.climb(leaky, 200 * MI, 30 * MI)
+    assert limit(leaky) == 128
+
+
+def test_no_daemon_shrinks_on_the_strength_of_anothers_growth_that_is_refused():
+    world, (refused, other) = world_of("300Mi", "600Mi", use=0.95)
+    world.applications.append(application("900Mi"))
+    settle(world)
+    patch, lowest = world._patch, []
+
+    def refusing_one(daemon, resize):
+        world.api_error = ApiError(403, "exceeded quota") if daemon is refused else None
+        patch(daemon, resize)
+        lowest.append(request(other))
+
+    world._patch, refused.uses["main"].memory = refusing_one, 130 * MI
+    world.run(2 * HOUR)
+    assert lowest == sorted(lowest) != []
+
+
+def test_a_surge_lends_the_reserve_nothing():
+    world, (large, small) = world_of("600Mi", "300Mi", use=0.95)
+    world.applications.append(application("800Mi"))
+    settle(world)
+    before = request(large)
+    world.surge(small, starts=True)
+    world.run(600)
+    assert request(large) >= before > 312
+
+
+def test_a_neighbours_rollout_lowers_no_raised_limit():
+    world, (leaky,) = world_of("64Mi/128Mi", use=0.95)
+    fixed = [world.add(pod(cpu="50m/50m", memory="400Mi/400Mi", name=name), Use(5, 20 * MI), None) for name in "ab"]
+    settle(world)
+    world.fill(amounts(memory="0"))
+    world.climb(leaky, 200 * MI, 30 * MI)
+    raised = limit(leaky)
+    fixed[0].pod = replace(fixed[0].pod, terminating=True)
+    world.check = lambda *_: None
+    world.run(20)
+    assert limit(leaky) == raised > 200
+
+
+def test_a_pod_that_waits_for_its_victims_lowers_no_raised_limit():
+    world, daemon = rescued(reserve_percent=0)
+    raised, world.placed = limit(daemon), [application("1200Mi", name="preemptor")]
+    world.run(20)
+    assert limit(daemon) == raised
+
+
+def test_a_limit_is_not_lowered_to_below_what_a_climb_has_reached_since_the_last_sample():
+    world, daemon = rescued()
+    world.fill(amounts(memory="0"))
+    world._reconcile()
+    assert daemon.acts[-1][1].reason == Reason.LIMIT_LOWERED
+    assert limit(daemon) >= 400 * 1.2

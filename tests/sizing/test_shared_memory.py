@@ -27,9 +27,9 @@ def leaking(count):
     return [climbing(pod(cpu="10m", memory="50Mi/100Mi", name=f"daemon-{each}")) for each in range(count)]
 
 
-def passed(daemons, unrequested, rules=None, version=(1, 34), **fields):
+def passed(daemons, unrequested, rules=None, **fields):
     """Beside an application that has requested the rest of the node."""
-    pods, host = [daemon.pod for daemon in daemons], node(kubelet_version=version)
+    pods, host = [daemon.pod for daemon in daemons], node()
     rest = host.allocatable[MEMORY] - sum(each.requests()[MEMORY] for each in pods) - unrequested * MI
     application = replace(pod(cpu="10m", memory=str(rest), name="shop"), workload=None)
     policies = [policy(target=each.workload, **rules or {}) for each in pods]
@@ -63,10 +63,9 @@ def test_an_earlier_raise_still_counts_where_all_template_limits_fit():
     assert limits(passed([*leaking(1), raised()], 500)) == [200, 400]
 
 
-@pytest.mark.parametrize(("version", "expected"), [((1, 33), [200, 400]), ((1, 34), [400, 200])])
-def test_elsewhere_an_idle_raised_limit_gives_way_to_a_climb_if_it_can_be_lowered(version, expected):
+def test_it_also_counts_where_they_do_not():
     overcommitted = idle(pod(cpu="10m", memory="50Mi/4Gi", name="vast"))
-    assert limits(passed([*leaking(1), raised(), overcommitted], 500, version=version))[:2] == expected
+    assert limits(passed([*leaking(1), raised(), overcommitted], 500))[:2] == [200, 400]
 
 
 def test_a_pods_containers_share_it_too():

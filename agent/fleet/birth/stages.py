@@ -16,8 +16,7 @@ from agent.model.reason import Reason
 from agent.model.report import DaemonReport
 from agent.model.size import Change, Size, Sizes, changes
 from agent.sizing.fit import Bound, Fitted, Frame, Slot, admits, capped, fit
-from agent.sizing.frames import heap_floors
-from agent.sizing.recommend import MIN_REQUEST
+from agent.sizing.recommend import MIN_REQUEST, heap_floors
 from agent.sizing.start import able_to_start, boosted, unbounded
 
 

@@ -65,6 +65,8 @@ def test_only_a_change_that_matters_is_written(spec, urgent, drifted):
 @pytest.mark.parametrize(("free", "reported"), [(-5, 0), (0, 0), (1, 1), (700, 512), (1023, 512), (1024, 1024)])
 def test_free_room_is_never_overstated(free, reported):
     node = Node(name="n", allocatable={CPU: 4000, MEMORY: 4 * GI})
-    room = NodeRoom(node, [], 0, 0, vacancies=Vacancies(), memory_is_used=False, spends_requested_memory=False)
+    room = NodeRoom(
+        node, [], 0, 0, placed=[], vacancies=Vacancies(), memory_is_used=False, spends_requested_memory=False
+    )
     room.free = {CPU: free, MEMORY: free * MI}
     assert node_facts(node, 3, room).free == {CPU: reported, MEMORY: reported * MI}
