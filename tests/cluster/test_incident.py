@@ -14,8 +14,8 @@ from tests.testbed import Unavailable
 
 pytestmark = [pytest.mark.cluster, pytest.mark.long]
 
-SEED = 2
-"""Its applications come after the shrink, and its log back end stalls during a surge and a leak."""
+SEED = 1
+"""It has all four troubles at once. Without a reserve, the kubelet then evicts a bystander."""
 KILLS = (Cause.OWN_LIMIT, Cause.NODE_MEMORY, Cause.EVICTION)
 """A probe can also time out because the machine is busy."""
 
