@@ -273,7 +273,9 @@ class Stage:
         stop, _ = self.order(lambda kind: [(0, replace(quiet_load(kind), application_lines=0, audit_lines=0))])
         with suppress(AssertionError):
             self.wait(lambda: self.has_recovered(stop, lines=0), "every daemon to be back", BACK_SECONDS)
-        self.wait(lambda: self.is_drained(stop, lines=0), "the log queues to drain")
+        # A daemon that thrashes at its limit can send a line a second for as long as it lives.
+        with suppress(AssertionError):
+            self.wait(lambda: self.is_drained(stop, lines=0), "the log queues to drain")
         self.recording.ended = time.time()
         self.note("the end")
         self.keep_logs()
