@@ -274,8 +274,9 @@ class Stage:
         with suppress(AssertionError):
             self.wait(lambda: self.has_recovered(stop, lines=0), "every daemon to be back", BACK_SECONDS)
         # A daemon that thrashes at its limit can send a line a second for as long as it lives.
+        gone = self.watch.down
         with suppress(AssertionError):
-            self.wait(lambda: self.is_drained(stop, lines=0), "the log queues to drain")
+            self.wait(lambda: self.watch.down <= gone and self.is_drained(stop, lines=0), "the log queues to drain")
         self.recording.ended = time.time()
         self.note("the end")
         self.keep_logs()

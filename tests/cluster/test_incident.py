@@ -11,11 +11,12 @@ from benchmarks.incident.targets import freed, twins, unmatched_harms
 from tests.cluster.own_cluster import own_cluster
 from tests.conftest import unavailable
 from tests.testbed import Unavailable
+from tests.testbed.node_config import eviction_threshold_kib
 
 pytestmark = [pytest.mark.cluster, pytest.mark.long]
 
-SEED = 1
-"""It has all four troubles at once. Without a reserve, the kubelet then evicts a bystander."""
+SEED = 2
+"""It has all four troubles at once. Without a reserve, they use up the small node's memory."""
 KILLS = (Cause.OWN_LIMIT, Cause.NODE_MEMORY, Cause.EVICTION)
 """A probe can also time out because the machine is busy."""
 
@@ -36,6 +37,8 @@ def test_an_incident_on_a_full_node_kills_no_bystander():
     assert all(ours.placed > twin.placed for _, ours, twin in twins([counts]))
 
     assert unmatched_harms([counts], KILLS) == []
-    assert [ours.missing for _, ours, _ in twins([counts])] == [[], []]
+    # Below the threshold, it is chance whether the kubelet looks in time to evict a pod.
+    threshold = max(map(eviction_threshold_kib, NODE_SPECS)) / 1024
+    assert min(each.node_room for each in recording.readings) > threshold
     assert freed([counts]) > 0
     assert "Traceback" not in logs
