@@ -282,13 +282,13 @@ def _is_leaving(daemon: DaemonView, now: float) -> bool:
 
 
 def _is_expected(daemon: DaemonView, view: NodeView) -> bool:
-    return view.now - daemon.record.seen_at < BIRTH_GRACE or _may_be_stranded(daemon, view)
-
-
-def _may_be_stranded(daemon: DaemonView, view: NodeView) -> bool:
     """An agent sees no Pending pod. It takes a DaemonSet that still has a policy not to have been deleted."""
-    entry = daemon.record.report
-    return entry is not None and not entry.template_fits and any(p.target == daemon.workload for p in view.policies)
+    entry, absence = daemon.record.report, view.now - daemon.record.seen_at
+    if any(policy.target == daemon.workload for policy in view.policies):
+        may_be_stranded = entry is not None and not entry.template_fits
+        return absence < BIRTH_GRACE or may_be_stranded
+    # Without a policy or a pin, a successor has the template's size and does not wait for the coordinator.
+    return absence < (BIRTH_GRACE if daemon.pod or view.orders.pins else view.settings.quiet_period)
 
 
 def _unsized_successor_is_due(daemon: DaemonView, view: NodeView) -> bool:

@@ -160,6 +160,19 @@ def test_a_daemon_that_is_being_replaced_still_counts():
     assert request(small) == before > 212
 
 
+def test_daemons_that_were_deleted_with_their_policies_do_not_stand_in_the_way_of_a_rescue():
+    world, (leaky, *deleted) = world_of(*["64Mi/128Mi"] * 3, memory="3Gi", max_limit=amounts(memory="2Gi"))
+    settle(world)
+    for each in deleted:
+        world.climb(each, 600 * MI, 50 * MI)
+    world.run(60)
+    for each in deleted:
+        world.delete(each)
+    world.run(40)
+    world.climb(leaky, 1500 * MI, 50 * MI)
+    assert leaky.kills == 0
+
+
 def test_no_pod_is_evicted_only_to_gain_a_reserve():
     world = World(node=node(), check=promises.check, static=(CPU, MEMORY))
     rule = policy(reserve_percent=0, allow_limits_below_template=True)
