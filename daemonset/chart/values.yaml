@@ -26,6 +26,12 @@ uninstall:
   # `helm uninstall` first returns pods to their templates' sizes. There is no such hook with labelledBy: Manifest.
   restore: true
 
+admissionNet:
+  # A MutatingAdmissionPolicy that starts a daemon at its predecessor's size while no coordinator answers.
+  enabled: true
+  # Such as admissionregistration.k8s.io/v1. Empty takes what the cluster serves, and installs none if it serves none.
+  apiVersion: ""
+
 clusterPolicy:
   # A ClusterSizingPolicy named `default`. With an empty spec it covers every DaemonSet but daemonfit's own.
   create: false
