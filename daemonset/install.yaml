@@ -499,6 +499,9 @@ spec:
                       sized:
                         description: daemonfit has changed the pod's size, under a policy that may be gone by now.
                         type: boolean
+                      onceSized:
+                        description: daemonfit has sized this pod or an earlier one, so the next is cut to what the node admits.
+                        type: boolean
                       birthRewritten:
                         description: Other admission changed the size that the webhook gave the pod.
                         type: boolean
@@ -561,20 +564,19 @@ spec:
                       podUid: *word
                       reason: *word
                       message: *message
-                withdrawals:
-                  description: An enlarged pod could not be scheduled. Its replacement starts at sizes, or the template's.
+                awaited:
+                  description: A daemon's pod that has no room and cannot be made smaller. The other daemons make way.
                   type: array
                   maxItems: 256
                   items:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
-                    required: [namespace, daemonSet, podUid, withdrawnAt]
+                    required: [namespace, daemonSet, podUid, requests]
                     properties:
                       namespace: *name
                       daemonSet: *workload
                       podUid: *word
-                      sizes: *sizes
-                      withdrawnAt: *time
+                      requests: *amounts
                 sampled:
                   description: Pods whose requests a node autoscaler takes for those of their whole DaemonSet.
                   type: array
@@ -1369,7 +1371,7 @@ rules:
     resources: [pods/eviction]
     verbs: [create]
   - apiGroups: [apps]
-    resources: [controllerrevisions]
+    resources: [controllerrevisions, daemonsets]
     verbs: [get]
   - apiGroups: [""]
     resources: [limitranges]

@@ -11,18 +11,20 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict, replace
 
-from agent.fleet.birth.recovery import WITHDRAWAL_SECONDS, is_unplaced
 from agent.fleet.birth.site import attended_node
+from agent.fleet.birth.succession import FAILURE_KEPT, failure_of
 from agent.fleet.conditions import Condition, report_conditions
 from agent.fleet.coverage import ClusterPolicyStatus, CoverageFacts
 from agent.fleet.policy_status import PolicyStatus
+from agent.fleet.queue import Applicant
 from agent.fleet.samples import SampleLog
-from agent.fleet.state import Fleet
+from agent.fleet.state import Fleet, Unplaced
 from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.kube.decoders.fleet import (
     SAMPLES_NAME,
+    parse_applicant,
     parse_cluster_policy,
     parse_cluster_policy_status,
     parse_conditions,
@@ -33,7 +35,7 @@ from agent.kube.decoders.fleet import (
     parse_samples,
 )
 from agent.kube.decoders.nodes import parse_node, parse_report
-from agent.kube.decoders.pods import UNSCHEDULED_DAEMONS, parse_pod
+from agent.kube.decoders.pods import UNSCHEDULED, UNSCHEDULED_DAEMONS, parse_pod
 from agent.kube.decoders.policies import parse_limit_range, parse_policy, parse_vpa
 from agent.kube.decoding import NULL, Metadata, Shape, decode
 from agent.kube.orders import OrdersMirror
@@ -55,7 +57,7 @@ PolicyObject = tuple[Policy, PolicyStatus]
 class LiveFleet(Fleet, frozen=True, kw_only=True):
     """The fleet as the coordinator keeps it. It changes on the event loop only; a thread gets a snapshot."""
 
-    unplaced: dict[tuple[str | None, Workload | None], float] = {}
+    unplaced: dict[tuple[str | None, Workload | None], Unplaced] = {}
     entries: dict[Workload, dict[str, DaemonReport]] = {}
 
     def index(self, old: NodeReport | None, new: NodeReport | None) -> None:
@@ -71,11 +73,11 @@ class LiveFleet(Fleet, frozen=True, kw_only=True):
                     del self.entries[workload]
 
     def note_departure(self, pod: Pod, now: float) -> None:
-        """A node without a report has nowhere to keep a withdrawal, so each replica remembers for itself."""
-        if is_unplaced(pod):
-            for key in [key for key, at in self.unplaced.items() if now - at >= WITHDRAWAL_SECONDS]:
+        """Each replica remembers for itself which pods found no room, so that any of them can size the next."""
+        if pod.lacks:
+            for key in [key for key, failure in self.unplaced.items() if now - failure.seen_at >= FAILURE_KEPT]:
                 del self.unplaced[key]
-            self.unplaced[pod.node, pod.workload] = now
+            self.unplaced[pod.node, pod.workload] = failure_of(pod, self, now)
 
     def adopt(self, samples: SampleLog) -> None:
         self.samples.lows.clear()
@@ -127,6 +129,7 @@ class Mirrors:
         limit_ranges = Mirror(client, paths.limit_ranges(), parse_limit_range)
         quotas = Mirror(client, QUOTAS, parse_quota)
         unscheduled = Mirror(client, paths.pods(), parse_pod, params=UNSCHEDULED_DAEMONS, on_change=self._pod_changed)
+        pending = Mirror(client, paths.pods(), parse_applicant, params=UNSCHEDULED, on_change=self._applicant_changed)
         nodes = Mirror(client, paths.NODES, parse_node, on_change=lambda old, new: self.on_node_change(old, new))
         own = {"labelSelector": AGENT_SELECTOR}
         self.agents = Mirror(client, paths.pods(namespace), _parse_agent, params=own, on_change=self._agent_changed)
@@ -142,6 +145,7 @@ class Mirrors:
             limit_ranges,
             quotas,
             unscheduled,
+            pending,
             nodes,
             self.agents,
             control,
@@ -214,6 +218,9 @@ class Mirrors:
             self._on_birth(new)
         elif old and not new:
             self.fleet.note_departure(old, time.time())
+
+    def _applicant_changed(self, old: Applicant | None, new: Applicant | None) -> None:
+        self.fleet.queue.follow(old, new, time.time())
 
     def _agent_changed(self, old: str | None, new: str | None) -> None:
         if new:

@@ -27,8 +27,8 @@ from agent.coordinator.webhooks import ReachCheck, Webhooks, look_up_node
 from agent.coordinator.writers.config_maps import HistoryWriter, SampleWriter
 from agent.coordinator.writers.policies import ClusterStatusWriter, GeneratedPolicyWriter, PolicyStatusWriter
 from agent.coordinator.writers.reports import ConditionWriter, ReportWriter, StuckPodWriter
-from agent.fleet.birth.recovery import stranded_pods
 from agent.fleet.disruption import gives_way
+from agent.fleet.missing import stranded_pods
 from agent.fleet.state import Fleet
 from agent.host.output import LineWriter
 from agent.kube import paths
@@ -98,8 +98,8 @@ class Coordinator:
         mirrors.on_node_change, mirrors.on_report_change = self._history.node_changed, self._history.report_changed
         with_webhooks = context.only_if(lambda: self._certificates.ready)
         self._writers: list[Writer] = [
-            pods := StuckPodWriter(with_webhooks, fleet, options.pending_timeout),
-            ReportWriter(with_webhooks, mirrors, samples, pods, self._reach.serves),
+            StuckPodWriter(with_webhooks, fleet, options.pending_timeout, self._reach.would_size),
+            ReportWriter(with_webhooks, mirrors, samples, options.pending_timeout, self._reach.serves),
             ConditionWriter(context, mirrors),
             PolicyStatusWriter(context, mirrors, self._analysis),
             generated := GeneratedPolicyWriter(context, mirrors),

@@ -1,6 +1,6 @@
 """The admission webhooks for births and evictions, and the check that the API server calls them.
 
-Every replica answers from its caches, and asks the API server only about a node without a current report.
+Every replica answers from its caches, and lists a node's pods only where its report cannot vouch for the room.
 """
 
 import asyncio
@@ -18,8 +18,10 @@ from msgspec.structs import replace
 
 from agent.coordinator.certificate import CertificateSync
 from agent.coordinator.telemetry import Subject, Telemetry, reported_evidence
+from agent.fleet.birth.admission import every_size
 from agent.fleet.birth.pipeline import birth_of, needs_site
 from agent.fleet.birth.site import Site
+from agent.fleet.birth.stages import Birth
 from agent.fleet.birth.succession import as_created
 from agent.fleet.disruption import Eviction, eviction_denial
 from agent.fleet.state import Fleet
@@ -46,7 +48,7 @@ Json = dict[str, Any]
 MAX_BODY_BYTES = 3 * 2**20
 """The API server's own limit on a request."""
 CATCH_UP_DELAYS = (0.1, 0.4)
-"""An agent can hear of its grant a moment before this replica does."""
+"""An agent can hear of its grant a moment before this replica does, and a quota counts a pod for a moment more."""
 LOOKUP_SECONDS = 1
 """Half of the webhook's timeout."""
 PROBE_SECONDS = 60
@@ -117,12 +119,16 @@ class Webhooks:
             return None
         site = await self._look_up_node(pod.node) if pod.node and needs_site(pod, fleet, time.time()) else None
         birth = birth_of(pod, fleet, time.time(), site)
+        for delay in CATCH_UP_DELAYS:
+            if not isinstance(birth, Hold) and birth.is_cut_by_quota:
+                await asyncio.sleep(delay)
+                birth = birth_of(pod, fleet, time.time(), site)
         if isinstance(birth, Hold):
             return None
         pod, before = pod.mending(birth.sizes), sent.mending(birth.sizes).spec_sizes
-        if birth.sizes == before:
+        if birth.sizes == before and not birth.unsized:
             return None
-        patch = sizing_patch(request, before, birth.sizes, pod.spec_sizes, pod.revision, birth.unboosted)
+        patch = sizing_patch(request, every_size(sent) | before, birth, pod.spec_sizes, pod.revision)
         if not request.dry_run:
             entry = fleet.entries.get(pod.workload, {}).get(pod.node or "") if pod.workload else None
             subject = Subject(pod.namespace, pod.node or "", pod.name, policy=fleet.governing_policy(pod.workload))
@@ -173,7 +179,7 @@ async def _read(call: web.Request) -> Request:
 
 
 async def look_up_node(client: Client, fleet: Fleet, name: str) -> Site | None:
-    """Asks the API server about a node that has no current report, while a birth waits."""
+    """Asks the API server about a node's pods, while a birth waits."""
     node = fleet.nodes.get(name)
     try:
         async with asyncio.timeout(LOOKUP_SECONDS):
@@ -182,7 +188,9 @@ async def look_up_node(client: Client, fleet: Fleet, name: str) -> Site | None:
             bound = await client.list(paths.pods(), parse_pod, fieldSelector=f"spec.nodeName={name}", resourceVersion=0)
     except (ApiError, TimeoutError, ValueError) as error:
         if node:
-            log.warning("cannot list the pods of %s, so a new one is not enlarged: %s", name, str(error) or "timed out")
+            log.warning(
+                "cannot list the pods of %s, so a new one goes by its report: %s", name, str(error) or "timed out"
+            )
         return Site.listed(node, None) if node else None
     waiting = {pod.uid: pod for pod in fleet.unscheduled.values() if pod.node == name}
     return Site.listed(node, list((waiting | {pod.uid: pod for pod in bound}).values()))
@@ -209,11 +217,9 @@ def eviction_in(request: Request) -> Eviction:
     return Eviction(request.namespace, request.name, (options.preconditions or _Preconditions()).uid or "", nodes[0])
 
 
-def sizing_patch(
-    request: Request, before: Sizes, after: Sizes, template: Sizes, revision: str, unboosted: Sizes | None
-) -> list[Json]:
+def sizing_patch(request: Request, before: Sizes, birth: Birth, template: Sizes, revision: str) -> list[Json]:
     """Values that do not change keep their spelling, and other resources and claims stay."""
-    pod, patch = msgspec.json.decode(request.object), []
+    pod, patch, after = msgspec.json.decode(request.object), [], birth.unsized | birth.sizes
     for name, path, holder in _holders_of_resources(pod["spec"]):
         resources = holder.get("resources") or {}
         own = [change for change in changes(before, after) if change.container == name]
@@ -229,7 +235,7 @@ def sizing_patch(
     if not pod["metadata"].get("annotations"):
         patch.append({"op": "add", "path": "/metadata/annotations", "value": {}})
     if revision:
-        patch.append(_annotating(ASKED_ANNOTATION, Asked(revision, after, unboosted or {})))
+        patch.append(_annotating(ASKED_ANNOTATION, Asked(revision, birth.sizes, birth.unboosted)))
     return [*patch, _annotating(TEMPLATE_ANNOTATION, template)]
 
 
@@ -293,6 +299,11 @@ class ReachCheck:
             return False
         await self._note_missed(configurations.values())
         return workload not in self._missed
+
+    async def would_size(self, workload: Workload) -> bool:
+        """Says whether the webhook would be called for the DaemonSet's next pod, at this moment."""
+        reports = self._fleet.reports
+        return bool(reports) and await self.serves(workload) and not await probe_failure(self._client, min(reports))
 
     async def _note_missed(self, configurations: Iterable[WebhookConfiguration]) -> None:
         webhooks = [webhook for each in configurations for webhook in each.webhooks]

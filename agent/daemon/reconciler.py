@@ -69,6 +69,7 @@ class Reconciler:
             self._announcer.orders_changed(self._announced, orders)
             self._announced = orders
         self._lookups.keep_templates_of(daemon.pod for daemon in daemons if daemon.record.template is None)
+        self._lookups.keep_answers_about(daemon.workload for daemon in daemons if daemon.pod is None)
         result = node_pass(self._node_view(node), [self._daemon_view(daemon) for daemon in daemons])
         for daemon, turn in zip(daemons, result.turns, strict=True):
             try:
@@ -106,12 +107,13 @@ class Reconciler:
             spend_requested_memory=options.spend_requested_memory,
             placed=view.placed,
             vacancies=self._vacancies,
+            awaited=next(iter(view.report.status.awaited), None) if view.report else None,
         )
 
     def _daemon_view(self, daemon: Daemon) -> DaemonView:
         view, lookups, pod, workload = self._view, self._lookups, daemon.pod, daemon.workload
         if pod is None:
-            return DaemonView(workload=workload, record=daemon.record, pod=None)
+            return DaemonView(workload=workload, record=daemon.record, pod=None, wanted=lookups.is_wanted(workload))
         facts, busy = lookups.namespaces.get(pod.namespace), daemon in self._tasks
         return DaemonView(
             workload=workload,
@@ -148,6 +150,8 @@ class Reconciler:
         if turn.error:
             raise turn.error
         if situation is None:
+            if LookUp.DAEMON_SET in turn.commands and (node := self._view.node):
+                self._lookups.fetch_wanted(daemon.workload, node)
             return
         daemon.policy = situation.policy
         if decision:

@@ -1,7 +1,7 @@
 """The agent's view of the cluster.
 
-It watches its Node, that node's pods, the policies, its own report and the orders. Templates, LimitRanges and VPAs it
-fetches when it needs them, in tasks that no decision waits for.
+It watches its Node, that node's pods, the policies, its own report and the orders. Templates, LimitRanges, VPAs and the
+DaemonSet of a pod that has gone it fetches when it needs them, in tasks that no decision waits for.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.decoders.nodes import parse_node, parse_report
-from agent.kube.decoders.pods import parse_pod, parse_revision_template
+from agent.kube.decoders.pods import parse_placement, parse_pod, parse_revision_template
 from agent.kube.decoders.policies import parse_limit_range, parse_policy, parse_vpa
 from agent.kube.errors import ApiError, jittered_delay
 from agent.kube.orders import OrdersMirror
@@ -197,6 +197,8 @@ class Tasks:
 T = TypeVar("T")
 
 OVERDUE_SECONDS = 1
+WANTED_SECONDS = 600
+"""A DaemonSet without a pod here is looked up again after this long."""
 
 
 class NamespaceFacts(Struct, frozen=True):
@@ -219,6 +221,8 @@ class Lookups:
         self._client, self._tasks = client, tasks
         self._declared: dict[str, Sizes] = {}
         """By pod UID."""
+        self._wanted: dict[Workload, tuple[bool, float]] = {}
+        """Whether each DaemonSet wants a pod here, and when that was looked up."""
         self._failures: dict[Hashable, tuple[int, str]] = {}
         self._overdue: set[Hashable] = set()
 
@@ -234,6 +238,27 @@ class Lookups:
 
     def keep_templates_of(self, pods: Iterable[Pod | None]) -> None:
         self._declared = {pod.uid: self._declared[pod.uid] for pod in pods if pod and pod.uid in self._declared}
+
+    def is_wanted(self, workload: Workload) -> bool | None:
+        wanted, fetched = self._wanted.get(workload, (False, -math.inf))
+        return wanted if time.monotonic() - fetched < WANTED_SECONDS else None
+
+    def keep_answers_about(self, absent: Iterable[Workload]) -> None:
+        self._wanted = {workload: self._wanted[workload] for workload in absent if workload in self._wanted}
+
+    def fetch_wanted(self, workload: Workload, node: Node) -> None:
+        async def fetch() -> None:
+            try:
+                wanted = parse_placement(await self._client.get(paths.daemon_set(*workload))).selects(node)
+            except ValueError:
+                wanted = True
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+                wanted = False
+            self._wanted[workload] = wanted, time.monotonic()
+
+        self._start(("daemon set", workload), fetch, f"get the DaemonSet {workload}")
 
     def fetch_namespace(self, namespace: str) -> None:
         async def fetch() -> None:

@@ -11,6 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agent.fleet.birth.admission import taken_first
 from agent.fleet.birth.pipeline import fulfil
 from agent.fleet.birth.sources import Source, Wish, with_what_was_learned
 from agent.fleet.birth.stages import Birth, Stage
@@ -18,10 +19,10 @@ from agent.fleet.birth.succession import reported_room, successor_of, with_only
 from agent.fleet.state import DRY_RUN, Fleet, find
 from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Hold
-from agent.model.node import Node
+from agent.model.node import Node, Taint, TaintedNode
 from agent.model.pod import Pod
 from agent.model.policy import Policy
-from agent.model.quantity import DAY, RESOURCES, describe_quantity, excess, fits, total
+from agent.model.quantity import DAY, RESOURCES, Amounts, describe_quantity, excess, fits, total
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport, Disruption, DisruptionRequest, Grant, NodeReport
 from agent.model.size import Change, Size, Sizes, changes
@@ -70,6 +71,7 @@ class Inspection(Struct, frozen=True):
     node: Node
     pods: tuple[Pod, ...]
     webhooks_work: bool
+    taints: tuple[Taint, ...] = ()
 
 
 def asks_in(report: NodeReport) -> list[Ask]:
@@ -134,6 +136,8 @@ def verify(ask: Ask, fleet: Fleet, inspection: Inspection) -> Hold | None:
     if not inspection.webhooks_work:
         broken = "a webhook configuration named daemonfit is missing, does not trust the coordinator, or skips this pod"
         return Hold(Reason.COORDINATOR_UNAVAILABLE, f"{broken}; see `daemonfit doctor`")
+    if why := daemon_set.placement.why_not(TaintedNode(node, inspection.taints)):
+        return Hold(Reason.REPLACEMENT_NOT_BETTER, f"the DaemonSet would make no pod on this node: {why}")
     if any(each.birth_rewritten for each in fleet.entries.get(entry.workload, {}).values()):
         return Hold(Reason.REPLACEMENT_NOT_BETTER, BIRTH_REWRITTEN)
     return replacement_blocker(pod, request.sizes, entry, policy, node, inspection.pods, fleet)
@@ -173,15 +177,27 @@ def replacement_blocker(
         if _shortfall(pod, wanted, without_quota):
             return Hold(Reason.REPLACEMENT_NOT_BETTER, f"{gets}, given the node's room, the policy and the template")
         return Hold(Reason.QUOTA, f"{gets}; raise the namespace's ResourceQuota")
-    # A birth is never cut below the template, which may itself be too large by now.
+    # A birth that had to be cut below the template would be no gain.
     requests = successor.requests(born)
     if not fits(requests, real_room):
         return Hold(Reason.REPLACEMENT_NOT_BETTER, "the replacement would not fit on the node")
+    if not (policy.allow_displacement and pod.may_preempt) and _may_lose_its_place(pod, requests, node, pods, fleet):
+        return Hold(Reason.REPLACEMENT_NOT_BETTER, "a Pending pod could take its place before the replacement does")
     limits = successor.limits(born)
     # A quota bounds only what it names.
     if not (fits(requests, requests | quota.requests) and fits(limits, limits | quota.limits)):
         return Hold(Reason.QUOTA, "the namespace's ResourceQuota would refuse the replacement; raise it")
     return None
+
+
+def _may_lose_its_place(pod: Pod, requests: Amounts, node: Node, pods: Sequence[Pod], fleet: Fleet) -> bool:
+    """`requests` are the replacement's."""
+    left = total([excess(free_room(node, pods), {}), pod.reserved()])
+    if sum(not each.finished for each in pods) >= node.max_pods:
+        return any(fits(theirs, left) for theirs, _ in fleet.queue.waiting_for(node))
+    daemons = [each.requests() for each in fleet.unscheduled.values() if each.node == node.name]
+    taken = taken_first(left, pod.reserved(), node, fleet, daemons)
+    return any(taken.values()) and not fits(requests, excess(left, taken))
 
 
 def _gains_in(successor: Pod, pod: Pod, wanted: Sizes) -> bool:

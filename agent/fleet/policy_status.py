@@ -13,9 +13,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agent.fleet.autoscaler import Skew
-from agent.fleet.birth.recovery import STRANDED, describe_stranded, stranded_pods
 from agent.fleet.conditions import Condition, dated, ignored_fields, of_type, some_of
 from agent.fleet.learning import Model, busiest_need, describe_model, steady_busiest
+from agent.fleet.missing import STRANDED, describe_stranded, stranded_pods
 from agent.fleet.state import Fleet, Member
 from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Hold

@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Struct, field
 
+from agent.fleet.queue import Queue
 from agent.fleet.samples import SampleLog
 from agent.model.control import Directive, Orders, Pause
 from agent.model.daemon_set import DaemonSet
@@ -15,7 +16,7 @@ from agent.model.pod import Pod, QoS, Workload
 from agent.model.policy import Policy, Vpa, applying, governing
 from agent.model.quantity import RESOURCES, Amounts
 from agent.model.reason import Reason
-from agent.model.report import DaemonReport, Grant, NodeReport, Refusal, Sampled, Withdrawal
+from agent.model.report import DaemonReport, Grant, NodeReport, Refusal, Sampled
 from agent.model.selector import Requirement, selects
 from agent.model.size import Size
 from agent.sizing.decide.orders import HANDS_OFF_POLICY, bounded_to
@@ -62,7 +63,7 @@ def tightest(each: Iterable[Amounts]) -> Amounts:
     return least
 
 
-Entry = TypeVar("Entry", DaemonReport, Grant, Refusal, Sampled, Withdrawal)
+Entry = TypeVar("Entry", DaemonReport, Grant, Refusal, Sampled)
 
 PAUSED = Pause().hold
 DRY_RUN = Hold(Reason.DRY_RUN, Reason.DRY_RUN.meaning)
@@ -74,6 +75,19 @@ class Member(NamedTuple):
     node: Node
     report: NodeReport
     entry: DaemonReport
+
+
+class Unplaced(Struct, frozen=True, kw_only=True):
+    """A daemon's pod that the scheduler found no room for."""
+
+    pod_uid: str
+    created_at: float
+    asked: Amounts
+    """Its requests of the resources that it lacked."""
+    enlarged: bool
+    tries: int
+    """This many pods in a row have fared so."""
+    seen_at: float
 
 
 class Fleet(Struct, frozen=True, kw_only=True):
@@ -93,8 +107,9 @@ class Fleet(Struct, frozen=True, kw_only=True):
     max_daemon_share: float | None = None
     agents: Workload | None = None
     """daemonfit's own DaemonSet."""
-    unplaced: Mapping[tuple[str | None, Workload | None], float] = {}
-    """When an enlarged pod that had been unschedulable was last seen, by node and DaemonSet."""
+    unplaced: Mapping[tuple[str | None, Workload | None], Unplaced] = {}
+    """Those that have left `unscheduled`, by node and DaemonSet."""
+    queue: Queue = field(default_factory=Queue)
     entries: Mapping[Workload, Mapping[str, DaemonReport]] = {}
     """Those of `reports`, by DaemonSet and node. Of several entries for one DaemonSet, the first."""
     attended: Container[str] | None = None

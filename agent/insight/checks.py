@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from enum import Flag, auto
 from typing import NamedTuple
 
-from agent.fleet.birth.recovery import STRANDED, describe_stranded
+from agent.fleet.missing import STRANDED, describe_stranded
 from agent.insight.findings import Finding, Fix, Level
 from agent.insight.overview import coverage_of, shown_orders
 from agent.insight.snapshot import DAEMONS, NOTHING, SIZERS, STRANDED_INPUTS, Lack, Part, Snapshot, Webhooks

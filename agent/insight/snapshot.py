@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
-from agent.fleet.birth.recovery import stranded_pods
 from agent.fleet.birth.site import attended_node
 from agent.fleet.history.day import Day
+from agent.fleet.missing import stranded_pods
 from agent.fleet.state import DisruptionBudget, Fleet, Quota
 from agent.insight.need import NeedTally, ShortReserve
 from agent.model.cluster_policy import LeftOut

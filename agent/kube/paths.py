@@ -42,6 +42,10 @@ def daemon_sets(namespace: str | None = None) -> str:
     return collection("/apis/apps/v1", namespace, "daemonsets")
 
 
+def daemon_set(namespace: str, name: str) -> str:
+    return f"{daemon_sets(namespace)}/{_segment(name)}"
+
+
 def limit_ranges(namespace: str | None = None) -> str:
     return collection(_CORE, namespace, "limitranges")
 

@@ -85,6 +85,10 @@ class Placement(_Spec, frozen=True):
         effects = dict.fromkeys(("not-ready", "unreachable"), "NoExecute") | dict.fromkeys(scheduling, "NoSchedule")
         return [Toleration(f"node.kubernetes.io/{key}", "Exists", effect=effect) for key, effect in effects.items()]
 
+    def selects(self, node: Node) -> bool:
+        """Taints are left out."""
+        return self.why_not(TaintedNode(node)) is None
+
     def why_not(self, site: TaintedNode) -> str | None:
         node, required = site.node, self.affinity.node_affinity.required
         if self.node_name not in ("", node.name):
@@ -152,4 +156,4 @@ class DaemonSet(Struct, frozen=True, kw_only=True):
 
     def may_run_on(self, node: Node) -> bool:
         """Taints are left out: start-up taints pass, and expecting too many pods only keeps the others smaller."""
-        return self.placement.why_not(TaintedNode(node)) is None
+        return self.placement.selects(node)

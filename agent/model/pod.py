@@ -167,6 +167,10 @@ class Pod(Struct, frozen=True, kw_only=True):
     resize_pending: ResizeCondition | None = None
     resize_in_progress: ResizeCondition | None = None
     unschedulable_since: float | None = None
+    unschedulable_why: str = ""
+    """The scheduler's words."""
+    nominated: bool = False
+    """The scheduler has chosen a node for it."""
     evicted_for_memory: bool = False
     """The kubelet evicted it under memory pressure."""
 
@@ -177,6 +181,20 @@ class Pod(Struct, frozen=True, kw_only=True):
     @property
     def critical(self) -> bool:
         return self.priority >= SYSTEM_CRITICAL_PRIORITY
+
+    @property
+    def may_preempt(self) -> bool:
+        """Says whether the scheduler would evict an application of the usual priority for it."""
+        return self.preempts and self.priority > 0
+
+    @property
+    def lacks(self) -> tuple[Resource, ...]:
+        """Returns the resources of which the scheduler has found too little."""
+        return tuple(resource for resource in RESOURCES if f"Insufficient {resource}" in self.unschedulable_why)
+
+    @property
+    def lacks_a_slot(self) -> bool:
+        return "Too many pods" in self.unschedulable_why
 
     @property
     def sized_containers(self) -> list[Container]:

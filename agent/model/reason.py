@@ -128,7 +128,8 @@ class Reason(StrEnum):
         "a limit stays at least the template's, as does a memory request that equals it",
         "set allowLimitsBelowTemplate to go below the template's limit", Trait.LASTING_FLOOR)
     CRITICAL_FLOOR = ("CriticalFloor", Kind.SETTLED,
-        "a system-critical pod keeps its template's requests unless minAllowed is lower", "", Trait.LASTING_FLOOR)
+        "a system-critical pod keeps its template's requests, as does one that may preempt and has no admission net",
+        "set a lower minAllowed", Trait.LASTING_FLOOR)
     QOS_CLASS = ("QoSClass", Kind.SETTLED, "the pod must stay in its QoS class",
         "a Guaranteed pod shrinks with allowLimitsBelowTemplate", Trait.LASTING_FLOOR)
     MEMORY_IN_USE = ("MemoryInUse", Kind.SETTLED, "a limit is not cut to near what is in use, cache included",
@@ -153,6 +154,10 @@ class Reason(StrEnum):
         "repair the pod", Trait.HIDES_A_FAILED_START)
     NODE_PRESSURE = ("NodePressure", Kind.WITHHELD,
         "the node is short of that resource, so usage says little about need", "relieve the node")
+    DISK_PRESSURE = ("DiskPressure", Kind.WITHHELD,
+        "the node is short of disk, so its kubelet admits no resize and no new pod", "free disk space there")
+    PID_PRESSURE = ("PIDPressure", Kind.WITHHELD,
+        "the node is short of process IDs, so its kubelet admits no resize and no new pod", "end what uses them up")
     SHRINKING_STOPPED = ("ShrinkingStopped", Kind.WITHHELD, "pods failed after they were shrunk",
         "see the policy's status, and set minAllowed")
     SANDBOXED = ("Sandboxed", Kind.WITHHELD,

@@ -81,6 +81,8 @@ class DaemonReport(_Entry, frozen=True, kw_only=True):
     """The memory that each container needs when nothing is wrong, once it has been watched for long enough."""
     reserve: dict[str, Amounts] = {}
     """The part of the recommended requests that is kept for bursts, and that `reservePercent: 0` would free."""
+    once_sized: bool = False
+    """daemonfit has changed the size of this pod or an earlier one, and so owes the daemon a place on the node."""
 
 
 class NodeReserve(Struct, frozen=True, kw_only=True, rename="camel"):
@@ -142,12 +144,11 @@ class Refusal(_Entry, frozen=True, kw_only=True):
     message: str
 
 
-class Withdrawal(_Entry, frozen=True, kw_only=True):
-    """A pod could not be scheduled: its replacement starts at `sizes`, or the template's if empty."""
+class Awaited(_Entry, frozen=True, kw_only=True):
+    """A daemon's pod has no room, and cannot be made smaller. The node's other daemons make way if they can."""
 
     pod_uid: str
-    sizes: Sizes = {}
-    withdrawn_at: float
+    requests: Amounts
 
 
 class Sampled(_Entry, frozen=True, kw_only=True):
@@ -159,7 +160,7 @@ class Sampled(_Entry, frozen=True, kw_only=True):
 class ReportStatus(Struct, frozen=True, kw_only=True, rename="camel"):
     grants: tuple[Grant, ...] = ()
     refusals: tuple[Refusal, ...] = ()
-    withdrawals: tuple[Withdrawal, ...] = ()
+    awaited: tuple[Awaited, ...] = ()
     sampled: tuple[Sampled, ...] = ()
 
 

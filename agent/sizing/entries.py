@@ -27,6 +27,7 @@ def entry_of(workload: Workload, situation: Situation, plan: Plan, decision: Dec
     # The newer pod's entry has the DaemonSet's counts.
     counted = DaemonRecord() if situation.outgoing else record
     sized_at_birth = workload.is_daemon_set and not situation.dry_run and plan.birth != template
+    sized = was_sized(pod, record) and not situation.dry_run
     return DaemonReport(
         namespace=pod.namespace,
         daemon_set=workload.name,
@@ -41,9 +42,9 @@ def entry_of(workload: Workload, situation: Situation, plan: Plan, decision: Dec
         },
         need=_own_need(situation),
         usual={
-            name: {MEMORY: round_up(history.usual_bytes, MI)}
+            name: {MEMORY: round_up(history.usual.median, MI)}
             for name, history in record.containers.items()
-            if history.usual_bytes and history.memory.observed_seconds >= situation.settings.warmup
+            if history.usual.seconds and history.memory.observed_seconds >= situation.settings.warmup
         },
         reserve={
             name: kept
@@ -59,7 +60,8 @@ def entry_of(workload: Workload, situation: Situation, plan: Plan, decision: Dec
         start=learned_start_limits(situation),
         held=held,
         template_fits=fits(pod.requests(template), total([held, free])),
-        sized=was_sized(pod, record) and not situation.dry_run,
+        sized=sized,
+        once_sized=sized or bool(record.report and (record.report.once_sized or record.report.sized)),
         birth_rewritten=record.birth_rewritten,
         fixed_cpu=record.fixed_cpu,
         tight=tight_on_node(record, situation.now),

@@ -130,7 +130,9 @@ def bound(frame: Frame, slot: Slot, wanted: Size, guaranteed: bool) -> tuple[Val
 def _bound_request(frame: Frame, slot: Slot, request: Value, guaranteed: bool) -> None:
     name, resource = slot
     policy = frame.policy.for_container(name)
-    if frame.pod.critical and resource not in policy.min_allowed:
+    # In an outage a pod is born with its template's requests, and would preempt those that took the difference.
+    would_preempt = frame.pod.may_preempt and not frame.policy.fleet.net
+    if (frame.pod.critical or would_preempt) and resource not in policy.min_allowed:
         request.at_least(frame.template.get(name, Size()).requests.get(resource), Reason.CRITICAL_FLOOR)
     if resource == MEMORY and policy.reserve_percent and not policy.allow_limits_below_template:
         # An author who requests the whole limit has ruled out overcommitting, as in a Guaranteed pod.

@@ -4,7 +4,8 @@ from math import inf
 
 from msgspec.structs import replace
 
-from agent.model.pod import QoS
+from agent.model.node import Node
+from agent.model.pod import Pod, QoS
 from agent.model.policy import Policy
 from agent.model.quantity import CPU, MEMORY, MI, RESOURCES, round_down
 from agent.model.reason import Reason, Trait, reasons
@@ -94,9 +95,17 @@ def _refused_room(situation: Situation) -> Obstacle | None:
     return None
 
 
+def refusing_pressure(pod: Pod, node: Node) -> Reason | None:
+    """Returns the pressure under which the kubelet admits neither a resize of the pod nor its replacement."""
+    pressures = (each for each in (Reason.DISK_PRESSURE, Reason.PID_PRESSURE) if each in node.conditions)
+    return None if pod.critical else next(pressures, None)
+
+
 def _why_never_in_place(situation: Situation, policy: Policy) -> Reason | None:
     if situation.pod.qos() == QoS.BEST_EFFORT:
         return Reason.BEST_EFFORT
+    if pressure := refusing_pressure(situation.pod, situation.node):
+        return pressure
     if would_add_defaults(situation.rules, situation.pod):
         return Reason.LIMIT_RANGE
     if not policy.mode.resizes:

@@ -15,7 +15,7 @@ from agent.model.pod import Pod, Workload
 from agent.model.policy import Policy, Vpa, governing
 from agent.model.quantity import MEMORY, WEEK, Amounts, excess, larger, total
 from agent.model.reason import Reason
-from agent.model.report import Grant, Refusal, ReportSpec
+from agent.model.report import Awaited, Grant, Refusal, ReportSpec
 from agent.model.sample import KernelLimits
 from agent.model.settings import Settings
 from agent.model.size import Sizes, increases
@@ -56,6 +56,7 @@ class NodeView(Struct, frozen=True, kw_only=True):
     """As the previous pass left them."""
     placed: Collection[Pod] = ()
     """The scheduler has chosen this node for them, and has yet to bind them."""
+    awaited: Awaited | None = None
 
 
 class DaemonView(Struct, frozen=True, kw_only=True):
@@ -78,6 +79,8 @@ class DaemonView(Struct, frozen=True, kw_only=True):
     last_policy: Policy | None = None
     last_orders: Orders | None = None
     """Its standing decision, if it has one, was made under these."""
+    wanted: bool | None = None
+    """Whether its DaemonSet wants a pod here, if it has none and that has lately been looked up."""
 
 
 class Turn(Struct, kw_only=True):
@@ -132,6 +135,7 @@ class _Pass:
             bases = (self._base(d, d.pod) for d in daemons if d.pod and not d.pod.finished)
             self.room.cap_daemons(view.max_daemon_share, bases, [on_their_way, *(pod.reserved() for pod, _ in present)])
         templates = {pod.uid: record.template for pod, record in present}
+        self.asked_back: dict[str, Amounts] = {}
         self.crowded = crowded(view.node, (_unshrunk(pod, templates.get(pod.uid)) for pod in self.pods))
 
     def run(self) -> NodePass:
@@ -141,12 +145,15 @@ class _Pass:
         leaving = [(daemon, turn) for daemon, turn in turns if _is_leaving(daemon, view.now)]
         staying = [(d, d.pod, turn) for d, turn in turns if d.pod and not _is_leaving(d, view.now)]
         for daemon, turn in leaving:
-            if _is_expected(daemon, view):
+            _note_absence(daemon, turn, view)
+            if _is_expected(turn.record, view.now):
                 self._keep_room(daemon, turn)
         for daemon, pod, _ in staying:
             room.count(pod, daemon.record, _patch_on_its_way(daemon.record), outgoing=daemon.outgoing)
             if daemon.busy:
                 room.take(excess(_offered_to_successor(daemon.record, pod), _growth(daemon)))
+        if view.awaited and all(pod.uid != view.awaited.pod_uid for pod in view.pods):
+            self._make_way(view.awaited, [(daemon, pod) for daemon, pod, _ in staying])
         for daemon, pod, turn in staying:
             try:
                 if not daemon.busy:
@@ -154,7 +161,7 @@ class _Pass:
             except Exception as error:
                 turn.error = error
         for daemon, turn in leaving:
-            if not _is_expected(daemon, view):
+            if not _is_expected(turn.record, view.now):
                 turn.record.report = with_room_kept(turn.record, daemon.pod, room)
         for _, _, turn in staying:
             if turn.plan and turn.decision and not view.dry_run:
@@ -185,6 +192,31 @@ class _Pass:
             held = daemon.pod.reserved()[MEMORY] if daemon.pod and not daemon.pod.finished else 0
             room.count_successor(record, held=held, kept=before - room.free[MEMORY])
 
+    def _make_way(self, awaited: Awaited, running: list[tuple[DaemonView, Pod]]) -> None:
+        """Has the daemons give up reserve for one that is missing: once, and only if that lets it start."""
+        lack = excess(awaited.requests, self.room.unrequested)
+        has_given = any(daemon.record.made_way_for == awaited.pod_uid for daemon, _ in running)
+        is_giving = has_given and any(d.busy or pod.requests() != pod.reserved() for d, pod in running)
+        if any(lack.values()) and not has_given:
+            self.asked_back = self._reserve_to_spare(lack, running)
+        if self.asked_back or is_giving or not any(lack.values()):
+            self.room.take(awaited.requests)
+
+    def _reserve_to_spare(self, lack: Amounts, running: list[tuple[DaemonView, Pod]]) -> dict[str, Amounts]:
+        """Returns what each pod is to give up, by its UID. Each is rehearsed, since much can hold a request."""
+        parts: dict[str, Amounts] = {}
+        for daemon, pod in reversed(running):
+            if daemon.busy or not any(lack.values()):
+                continue
+            situation = self._situation(daemon, pod, copy(daemon.record))
+            if not parts and (surplus := situation.room.surplus) is not None and lack[MEMORY] > max(surplus, 0):
+                return {}
+            decision = step(replace(situation, room=replace(situation.room, asked_back=lack))).decision
+            freed = excess(pod.reserved(), pod.requests(decision.sizes)) if isinstance(decision, Resize) else {}
+            if (rest := excess(lack, freed)) != lack:
+                parts[pod.uid], lack = lack, rest
+        return {} if any(lack.values()) else parts
+
     def _take_turn(self, daemon: DaemonView, pod: Pod, turn: Turn) -> None:
         turn.record.crowded_at = turn.record.crowded_at | dict.fromkeys(self.crowded, self.view.now)
         turn.record.memory_used_at, turn.record.last_held = self.memory_used_at, pod.reserved()
@@ -198,8 +230,14 @@ class _Pass:
         if edited and known:
             turn.record.end_backoff(Attempt.RESIZE)
 
+        if asked_back := self.asked_back.get(pod.uid):
+            situation = replace(situation, room=replace(situation.room, asked_back=asked_back))
         taken = step(situation, daemon.freshness)
         record, plan, decision = taken.record, taken.plan, taken.decision
+        if asked_back and self.view.awaited and isinstance(decision, Resize):
+            record.made_way_for, missing = self.view.awaited.pod_uid, self.view.awaited.workload
+            decision = replace(decision, message=f"making way for {missing}: {decision.message}")
+            taken = replace(taken, commands=(*taken.commands[:-1], decision))
         situation = replace(situation, record=record)
         if decision is None:
             self._commit(situation, daemon, plan, plan.decision)
@@ -281,14 +319,22 @@ def _is_leaving(daemon: DaemonView, now: float) -> bool:
     return pod is None or pod.terminating or pod.finished or (lately and bool(daemon.record.state.within(Evicting)))
 
 
-def _is_expected(daemon: DaemonView, view: NodeView) -> bool:
-    """An agent sees no Pending pod. It takes a DaemonSet that still has a policy not to have been deleted."""
-    entry, absence = daemon.record.report, view.now - daemon.record.seen_at
-    if any(policy.target == daemon.workload for policy in view.policies):
-        may_be_stranded = entry is not None and not entry.template_fits
-        return absence < BIRTH_GRACE or may_be_stranded
-    # Without a policy or a pin, a successor has the template's size and does not wait for the coordinator.
-    return absence < (BIRTH_GRACE if daemon.pod or view.orders.pins else view.settings.quiet_period)
+def _note_absence(daemon: DaemonView, turn: Turn, view: NodeView) -> None:
+    """An agent sees no Pending pod, so it asks the DaemonSet whether another is due."""
+    record = turn.record
+    if daemon.pod is not None:
+        return
+    if not daemon.workload.is_daemon_set:
+        record.unwanted = all(policy.target != daemon.workload for policy in view.policies)
+    elif daemon.wanted is not None:
+        record.unwanted = not daemon.wanted
+    elif record.report or _is_expected(record, view.now):
+        turn.commands = (LookUp.DAEMON_SET,)
+
+
+def _is_expected(record: DaemonRecord, now: float) -> bool:
+    may_be_stranded = record.report is not None and not record.report.template_fits
+    return not record.unwanted and (now - record.seen_at < BIRTH_GRACE or may_be_stranded)
 
 
 def _unsized_successor_is_due(daemon: DaemonView, view: NodeView) -> bool:

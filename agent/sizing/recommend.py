@@ -272,6 +272,8 @@ def advise_pod(situation: Situation, current: Sizes) -> dict[str, dict[Resource,
     """Advises each container, and then has the pod keep what the node's reserve cannot do without."""
     containers = situation.pod.sized_containers
     advice = {c.name: {r: advise(situation, c, current[c.name], r) for r in RESOURCES} for c in containers}
+    for resource, amount in situation.room.asked_back.items():
+        _give_back(situation, current, advice, resource, amount)
     if (surplus := situation.room.surplus) is None:
         return advice
     memory = {c.name: advice[c.name][MEMORY] for c in containers if c.role != Role.INIT}
@@ -297,6 +299,22 @@ def advise_pod(situation: Situation, current: Sizes) -> dict[str, dict[Resource,
         topped_up = replace(one, request=requests[name] or None, target=targets[name], reserve=one.reserve + more)
         advice[name] = advice[name] | {MEMORY: topped_up}
     return advice
+
+
+def _give_back(
+    situation: Situation, current: Sizes, advice: dict[str, dict[Resource, Advice]], resource: Resource, amount: int
+) -> None:
+    """Lowers the advised requests by this much together, as far as that takes only their reserve."""
+    for container in situation.pod.sized_containers:
+        name, one = container.name, advice[container.name][resource]
+        if amount <= 0 or one.target is None or _why_not_shrink(situation, container, resource):
+            continue
+        held = current[name].requests.get(resource, 0)
+        least = max(one.target - one.reserve, standing_request(situation, name, resource).amount)
+        cut = round_up(max(amount, MIN_CHANGE[resource], held * MIN_CHANGE_SHARE), STEP[resource])
+        if (request := max(held - cut, least)) < min(held, one.request or 0):
+            advice[name] = advice[name] | {resource: replace(one, request=request)}
+            amount -= held - request
 
 
 def lowest_cut(situation: Situation, container: Container, limit: int) -> Bound:

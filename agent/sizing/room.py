@@ -3,7 +3,7 @@
 One `NodeRoom` serves one pass. It hands out the free room in this order, and nothing ever waits for more:
 
 1. Pods that the scheduler has placed on the node, and patches that are on their way.
-2. The successors of daemons whose pod has just gone.
+2. The successors of daemons whose pod has just gone, and a missing daemon that the others can make way for.
 3. The running daemons, by falling priority. Each is made an `offer`, and what it decides is `commit`ted.
 4. The successors that are overdue.
 5. What a successor would like for its start, and then for a surge.
@@ -74,6 +74,8 @@ class Room(Struct, frozen=True):
     """The highest memory limit that each container may keep."""
     promised: int = 0
     """Other daemons' raised limits have yet to use this memory, so it is not as available as the kernel says."""
+    asked_back: Amounts = {}
+    """A missing daemon can start if the pod gives up this much of its reserve."""
 
     def budget(self, pod: Pod, node: Node, *, displace: bool = False) -> Amounts:
         """Returns the most that the pod as a whole may request."""

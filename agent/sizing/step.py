@@ -88,6 +88,7 @@ class Freshness(Struct, frozen=True, kw_only=True):
 class LookUp(Enum):
     TEMPLATE = auto()
     NAMESPACE = auto()
+    DAEMON_SET = auto()
 
 
 class WentThrough(Struct, frozen=True):

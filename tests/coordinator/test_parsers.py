@@ -5,6 +5,8 @@ from hypothesis import given
 
 from agent.coordinator.mirrors import parse_report_keeping_status
 from agent.coordinator.webhooks import NODE_NAME_EXTRA, deny, eviction_in, parse_request, pod_in, sizing_patch
+from agent.fleet.birth.sources import Source
+from agent.fleet.birth.stages import Birth
 from agent.fleet.policy_status import PolicyStatus
 from agent.fleet.state import Quota, left_for
 from agent.kube.decoders.daemon_sets import parse_daemon_set
@@ -180,7 +182,9 @@ def test_the_patch_for_any_readable_pod_gives_it_the_sizes(value, stride, edits)
             continue
         before = born.spec_sizes
         wanted = {name: size.replacing(MEMORY, 12345, None) for name, size in before.items()}
-        if isinstance(patch := outcome(sizing_patch, request, before, wanted, before, "", None), ValueError):
+        if isinstance(
+            patch := outcome(sizing_patch, request, before, Birth(wanted, Source.REPORT), before, ""), ValueError
+        ):
             continue  # Text that is not UTF-8, in a field that `pod_in` skips.
         patched = json.loads(bytes(request.object))
         for step in patch:

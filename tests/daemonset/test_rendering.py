@@ -61,6 +61,7 @@ def test_the_agent_has_these_permissions_and_no_more(installed):
         "pods/resize": "patch",
         "pods/eviction": "create",
         "controllerrevisions": "get",
+        "daemonsets": "get",
         "limitranges": "list",
         "verticalpodautoscalers": "list",
         "poddisruptionbudgets": "get",

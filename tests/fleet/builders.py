@@ -1,6 +1,7 @@
 """One DaemonSet, `logs`, whose pod on node `a` has 100Mi and should have 400Mi."""
 
 import json
+from collections import Counter
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -8,8 +9,9 @@ from msgspec.structs import replace
 from agent.coordinator.mirrors import LiveFleet
 from agent.fleet.autoscaler import under_autoscaler
 from agent.fleet.birth.pipeline import birth_of
+from agent.fleet.queue import Applicant, Queue
 from agent.fleet.state import Quota
-from agent.model.daemon_set import DaemonSet
+from agent.model.daemon_set import DaemonSet, Placement
 from agent.model.decision import Hold
 from agent.model.namespace import LimitRange, LimitRule
 from agent.model.node import Node
@@ -25,7 +27,6 @@ from agent.model.report import (
     NodeReport,
     ReportSpec,
     ReportStatus,
-    Withdrawal,
 )
 from agent.model.size import Size
 from agent.model.wire import to_wire
@@ -53,9 +54,22 @@ def pod(size=None, container=None, **fields):
     return replace(base, **fields)
 
 
+def unschedulable(request, **fields):
+    lacking = {"unschedulable_since": NOW - 60, "unschedulable_why": "0/1 nodes are available: 1 Insufficient memory."}
+    return pod(sizes(request), **{"uid": "stuck", "created_at": NOW - 60} | lacking | fields)
+
+
 def stuck(**fields):
-    annotations = {TEMPLATE_ANNOTATION: json.dumps(to_wire(sizes(100)))}
-    return pod(sizes(300), uid="stuck", annotations=annotations, unschedulable_since=NOW, **fields)
+    return unschedulable(300, annotations={TEMPLATE_ANNOTATION: json.dumps(to_wire(sizes(100)))}, **fields)
+
+
+def app(mib):
+    return pod(sizes(mib), uid="app", workload=None)
+
+
+def queue(*mebibytes, **placement):
+    """Pending applications that request this much each."""
+    return Queue(Counter(Applicant({CPU: 0} | memory(each), Placement(**placement)) for each in mebibytes))
 
 
 def policy(container=None, **fields):
@@ -101,10 +115,6 @@ def grant(**fields):
     return replace(base, **fields)
 
 
-def withdrawal(**fields):
-    return replace(Withdrawal(namespace="ns", daemon_set="logs", pod_uid="stuck", withdrawn_at=NOW - 10), **fields)
-
-
 def report(*entries, name="a", dry_run=False, facts=None, **status):
     spec = ReportSpec(dry_run=dry_run, node=facts or NodeFacts(), daemons=entries or (entry(),))
     return NodeReport(name=name, spec=spec, status=ReportStatus(**{key: (value,) for key, value in status.items()}))
@@ -129,7 +139,7 @@ def survey(tracker, known, policies, now):
     tracker.adopt(tracker.prepare(known, under_autoscaler(policies), now)(), known)
 
 
-def fleet(agents=LOGS, share=None, **given):
+def fleet(agents=LOGS, share=None, waiting=None, **given):
     """Each argument is one object of that collection, a list or a dict of them, or None. Each report has its node."""
     objects = {"policies": policy(), "daemon_sets": daemon_set(), "reports": report(), "nodes": None} | given
     keys = {"reports": attrgetter("name"), "nodes": attrgetter("name"), "daemon_sets": lambda _: str(LOGS)}
@@ -138,7 +148,7 @@ def fleet(agents=LOGS, share=None, **given):
         items = value if isinstance(value, list) else [value] if value else []
         collections[kind] = value if isinstance(value, dict) else {keys.get(kind, id)(item): item for item in items}
     collections["nodes"] = {name: node(name) for name in collections["reports"]} | collections["nodes"]
-    known = LiveFleet(**collections, agents=agents, max_daemon_share=share)
+    known = LiveFleet(**collections, agents=agents, max_daemon_share=share, queue=waiting or Queue())
     for each in known.reports.values():
         known.index(None, each)
     return known

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.model.quantity import CPU, MEMORY, MI, RESOURCES
-from agent.model.report import DaemonReport, Disruption, DisruptionRequest, Grant, Withdrawal
+from agent.model.report import DaemonReport, Disruption, DisruptionRequest, Grant
 from agent.model.size import Size, Sizes
 from agent.model.wire import format_time, from_wire, parse_time, to_wire
 from tests.model.fuzzing import EDITS, VALUES, edited, outcome, seeded
@@ -35,12 +35,25 @@ def test_round_trip(record):
 
 def test_quantities_and_times_are_text():
     sizes = {"main": Size({CPU: 250, MEMORY: 64 * MI})}
-    assert to_wire(Withdrawal(namespace="ns", daemon_set="logs", pod_uid="u", sizes=sizes, withdrawn_at=1.5)) == {
+    grant = Grant(
+        namespace="ns",
+        daemon_set="logs",
+        pod="p",
+        pod_uid="u",
+        action=Disruption.EVICT,
+        sizes=sizes,
+        granted_at=1.5,
+        expires_at=2,
+    )
+    assert to_wire(grant) == {
         "namespace": "ns",
         "daemonSet": "logs",
+        "pod": "p",
         "podUid": "u",
+        "action": "Evict",
         "sizes": {"main": {"requests": {"cpu": "250m", "memory": "64Mi"}}},
-        "withdrawnAt": "1970-01-01T00:00:01.500Z",
+        "grantedAt": "1970-01-01T00:00:01.500Z",
+        "expiresAt": "1970-01-01T00:00:02.000Z",
     }
 
 

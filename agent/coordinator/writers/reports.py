@@ -1,6 +1,6 @@
 """Writes the status of NodeReports, and replaces the pods that cannot be scheduled."""
 
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from functools import cache
 
 from msgspec import Struct
@@ -11,11 +11,13 @@ from agent.coordinator.leader import LeaderClient, Writer, WriterContext
 from agent.coordinator.mirrors import Mirrors
 from agent.coordinator.telemetry import Subject, Telemetry, reported_evidence
 from agent.fleet.birth import recovery
+from agent.fleet.birth.site import Site
+from agent.fleet.birth.succession import is_enlarged
 from agent.fleet.conditions import dated, report_conditions
 from agent.fleet.disruption import Ask, Inspection, advance, asks_in, screen, slots, verify
 from agent.fleet.state import Fleet, find, without
 from agent.kube import paths
-from agent.kube.decoders.nodes import parse_node
+from agent.kube.decoders.nodes import parse_tainted_node
 from agent.kube.decoders.pods import parse_pod
 from agent.kube.errors import ApiError
 from agent.model.audit import order_lines
@@ -35,55 +37,56 @@ DOUBT_SECONDS = 60
 
 
 class StuckPodWriter(Writer):
-    """Deletes the pods that cannot be scheduled at the size they were given, on nodes without a report.
-
-    Their successors get the template's size, which is never replaced. Where there is a report, `ReportWriter` first
-    records a withdrawal in it.
-    """
+    """Deletes a daemon's pod that has no room, if the pod that takes its place would ask for less."""
 
     step, kind = "report", "pod"
-    turn_seconds, writes_per_turn, retry_seconds = 0.5, 20, 5
+    turn_seconds, writes_per_turn, retry_seconds = 0.5, 20, 2
 
-    def __init__(self, context: WriterContext, fleet: Fleet, pending_timeout: float) -> None:
+    def __init__(
+        self,
+        context: WriterContext,
+        fleet: Fleet,
+        pending_timeout: float,
+        webhook_would_size: Callable[[Workload], Awaitable[bool]],
+    ) -> None:
         super().__init__(context)
         self._fleet = fleet
         self._pending_timeout = pending_timeout
-        self._started_at: float | None = None
-        self._unreported: dict[str, Pod] = {}
+        self._webhook_would_size = webhook_would_size
 
     async def wanted(self, now: float) -> Mapping[str, object]:
-        pods = (pod for pod in self._fleet.unscheduled.values() if pod.node not in self._fleet.reports)
-        self._unreported = {f"{pod.namespace}/{pod.name}": pod for pod in self.stuck(pods, now)}
-        return {key: pod.uid for key, pod in self._unreported.items()}
+        waiting = self._fleet.unscheduled.items()
+        return {key: pod.uid for key, pod in waiting if recovery.lacks_room(pod, self._pending_timeout, now)}
 
     async def write(self, key: str, now: float) -> None:
-        await self.delete(self._unreported[key])
-
-    def rest_seconds(self, unchanged_seconds: float) -> float:
-        return self.retry_seconds
-
-    def stuck(self, pods: Iterable[Pod], now: float) -> Iterator[Pod]:
-        fleet, patience = self._fleet, self._pending_timeout
-        self._started_at = min(self._started_at or now, now)
-        # A stranded pod's replacement needs the webhook, which answers only some time after this replica has started.
-        settled = now - self._started_at >= patience
-        for pod in pods:
-            if recovery.is_stuck(pod, patience, now) or (settled and recovery.is_stranded(pod, fleet, patience, now)):
-                yield pod
-
-    async def delete(self, pod: Pod) -> None:
-        if self._fleet.directive(pod.workload, pod.node).stops_everything:
+        fleet, pod = self._fleet, self._fleet.unscheduled.get(key)
+        if not (pod and pod.workload and recovery.is_worth_replacing(pod, fleet, now)):
+            return
+        if node := fleet.nodes.get(pod.node or ""):
+            site = Site.listed(node, await _pods_on(self._api, node.name))
+            if not recovery.is_worth_replacing(pod, fleet, now, site):
+                return
+        # Without the webhook the replacement gets the template's size, which helps only an enlarged pod.
+        if not (is_enlarged(pod) or await self._webhook_would_size(pod.workload)):
             return
         # The version keeps a pod safe that has been scheduled in the meantime.
         preconditions = {"uid": pod.uid, "resourceVersion": pod.resource_version}
         await self._api.delete(paths.pod(pod.namespace, pod.name), {"preconditions": preconditions})
-        policy = self._fleet.governing_policy(pod.workload)
-        subject = Subject(pod.namespace, pod.node or "", pod.name, pod.uid, policy)
-        self._telemetry.audit("pending-pod-replaced", Reason.NO_ROOM, subject, sizes=(pod.spec_sizes, None))
+        subject = Subject(pod.namespace, pod.node or "", pod.name, pod.uid, fleet.governing_policy(pod.workload))
+        message = f"the node has too little {' and '.join(pod.lacks)}, so the next pod asks for less"
+        self._telemetry.audit("pending-pod-replaced", Reason.NO_ROOM, subject, message, sizes=(pod.spec_sizes, None))
+
+    def rest_seconds(self, unchanged_seconds: float) -> float:
+        least, most = RECHECK_SECONDS
+        return min(max(unchanged_seconds / 10, least), most)
+
+
+async def _pods_on(api: LeaderClient, node: str) -> tuple[Pod, ...]:
+    return tuple(await api.list(paths.pods(), parse_pod, fieldSelector=f"spec.nodeName={node}"))
 
 
 class ReportWriter(Writer):
-    """Writes grants, refusals, withdrawals and sample marks, one report at a time so that no slot is given twice."""
+    """Writes grants, refusals, awaited pods and sample marks, one report at a time so that no slot is given twice."""
 
     step, kind = "report", "NodeReport"
     turn_seconds, writes_per_turn, retry_seconds = 0.5, 20, 5
@@ -93,14 +96,14 @@ class ReportWriter(Writer):
         context: WriterContext,
         mirrors: Mirrors,
         samples: SampleTracker,
-        pods: StuckPodWriter,
+        pending_timeout: float,
         webhooks_serve: Callable[[Workload], Awaitable[bool]],
     ) -> None:
         super().__init__(context)
         self._mirrors = mirrors
         self._fleet = mirrors.fleet
         self._samples = samples
-        self._pods = pods
+        self._pending_timeout = pending_timeout
         self._planner = StatusPlanner(self._api, mirrors.fleet, self._holders, webhooks_serve)
         self._stuck: dict[str, list[Pod]] = {}
         self._active = 0
@@ -110,8 +113,9 @@ class ReportWriter(Writer):
     async def wanted(self, now: float) -> Mapping[str, object]:
         self._audit_orders(now)
         fleet, self._stuck = self._fleet, {}
-        for pod in self._pods.stuck((pod for pod in fleet.unscheduled.values() if pod.node in fleet.reports), now):
-            self._stuck.setdefault(pod.node or "", []).append(pod)
+        for pod in fleet.unscheduled.values():
+            if recovery.lacks_room(pod, self._pending_timeout, now):
+                self._stuck.setdefault(pod.node or "", []).append(pod)
         names = self._mirrors.active_reports | (fleet.reports.keys() & {*self._stuck, *(self._samples.held or ())})
         self._active = len(names)
         self._doubtful = {key: until for key, until in self._doubtful.items() if now < until}
@@ -130,14 +134,10 @@ class ReportWriter(Writer):
     async def write(self, key: str, now: float) -> None:
         if (report := self._fleet.reports.get(key)) is None:
             return
-        stuck = self._stuck.get(key, ())
-        status = replace(await self._planner.next_status(report, stuck, now), sampled=self._sampled(report))
+        awaited = recovery.awaited_among(self._stuck.get(key, ()), self._fleet, now)
+        status = replace(await self._planner.next_status(report, now), awaited=awaited, sampled=self._sampled(report))
         if status != report.status:
             await self._write_status(report, status, now)
-            return
-        for pod in stuck:
-            if recovery.is_due_for_replacement(pod, report, now):
-                await self._pods.delete(pod)
 
     def rest_seconds(self, unchanged_seconds: float) -> float:
         least, most = RECHECK_SECONDS
@@ -204,20 +204,13 @@ class StatusPlanner:
         self._lapses: dict[str, dict[str, _Lapse]] = {}
         """By node and pod UID."""
 
-    async def next_status(self, report: NodeReport, stuck: Collection[Pod], now: float) -> ReportStatus:
+    async def next_status(self, report: NodeReport, now: float) -> ReportStatus:
         status, asks = report.status, asks_in(report)
-        unfinished = status.withdrawals or any(grant.completed_at is None for grant in status.grants)
-        pods = await self._pods_on(report.name) if unfinished else ()
+        unfinished = any(grant.completed_at is None for grant in status.grants)
+        pods = await _pods_on(self._api, report.name) if unfinished else ()
         advanced = (advance(grant, report.name, pods, self._fleet, now) for grant in status.grants)
         grants = tuple(grant for grant in advanced if grant)
-
-        withdrawals = tuple(w for w in status.withdrawals if recovery.still_stands(w, report, pods, now))
-        report = replace(report, status=ReportStatus(grants=grants, withdrawals=withdrawals))
-        for pod in stuck:
-            withdrawal = recovery.withdraw(pod, report, now)
-            # Without the webhook the replacement gets the template's size, which helps only an enlarged pod.
-            if withdrawal and (recovery.is_unplaced(pod) or await self._webhooks_serve(withdrawal.workload)):
-                withdrawals = (*without(withdrawals, withdrawal.workload), withdrawal)
+        report = replace(report, status=ReportStatus(grants=grants))
 
         lapses = self._note_lapses(report, asks, now)
         refusals: list[Refusal] = []
@@ -233,7 +226,7 @@ class StatusPlanner:
                 grants = (*without(grants, entry.workload), ask.grant(now))
             elif not (earlier and earlier.used_at is None and earlier.pod_uid == entry.pod_uid):
                 refusals.append(_refusal(ask, hold))
-        return ReportStatus(grants=grants, refusals=tuple(refusals), withdrawals=withdrawals)
+        return ReportStatus(grants=grants, refusals=tuple(refusals))
 
     def forget_all_but(self, nodes: Collection[str]) -> None:
         self._lapses = {node: lapses for node, lapses in self._lapses.items() if node in nodes}
@@ -258,17 +251,15 @@ class StatusPlanner:
         if hold := screened():
             return hold
         try:
-            node = parse_node(await self._api.get(paths.node(ask.report.name)))
+            site = parse_tainted_node(await self._api.get(paths.node(ask.report.name)))
         except ApiError as error:
             if error.status != 404:
                 raise
             return Hold(Reason.NODE_DRAINING, "the node is gone")
-        inspection = Inspection(node, await self._pods_on(node.name), await self._webhooks_serve(ask.entry.workload))
+        pods = await _pods_on(self._api, site.node.name)
+        inspection = Inspection(site.node, pods, await self._webhooks_serve(ask.entry.workload), site.taints)
         # The fleet has moved on during those requests.
         return screened() or verify(ask, self._fleet, inspection)
-
-    async def _pods_on(self, node: str) -> tuple[Pod, ...]:
-        return tuple(await self._api.list(paths.pods(), parse_pod, fieldSelector=f"spec.nodeName={node}"))
 
 
 def _refusal(ask: Ask, hold: Hold) -> Refusal:
@@ -312,13 +303,10 @@ def _audit_changes(telemetry: Telemetry, fleet: Fleet, report: NodeReport, statu
         if mark not in before.sampled and (entry := find(report.spec.daemons, mark.workload)):
             telemetry.audit("sample-held", Reason.AUTOSCALER_SAMPLE, subject(entry.workload, entry.pod, mark.pod_uid))
 
-    withdrawn = {each.pod_uid: each for each in status.withdrawals if each not in before.withdrawals}
-    for pod in fleet.unscheduled.values():
-        if withdrawal := withdrawn.get(pod.uid):
-            size = "the last size that ran" if withdrawal.sizes else "the template's size"
-            message = f"the pod cannot be scheduled; its replacement starts at {size}"
-            about = subject(withdrawal.workload, pod.name, pod.uid)
-            telemetry.audit("withdrawal", Reason.NO_ROOM, about, message, sizes=(pod.spec_sizes, withdrawal.sizes))
+    for awaited in status.awaited:
+        if awaited not in before.awaited:
+            message = "the pod has no room, so the node's other daemons are asked to make way"
+            telemetry.audit("room-asked", Reason.NO_ROOM, subject(awaited.workload, "", awaited.pod_uid), message)
 
 
 class ConditionWriter(Writer):

@@ -1,35 +1,29 @@
 """The size of a new DaemonSet pod. Whatever gives or predicts one calls this.
 
-applies -> source -> template edits -> caps -> bounds -> room -> admission -> surge -> start -> boost
+applies -> source -> template edits -> caps -> bounds -> room -> admission -> start -> boost
 """
 
+import math
 from functools import partial
 
 from msgspec.structs import replace
 
+from agent.fleet.birth.admission import Admission, admitted, after_failure, every_size, quota_for, sure_room
 from agent.fleet.birth.first_pod import is_new
-from agent.fleet.birth.site import Site, with_current_room
-from agent.fleet.birth.sources import Newborn, Wish, wish_for
+from agent.fleet.birth.site import Site
+from agent.fleet.birth.sources import Newborn, Source, Wish, wish_for, with_what_was_learned
 from agent.fleet.birth.stages import (
     Birth,
     Origin,
     Stage,
     after_template_edits,
-    beside_old_pod,
     fit_birth,
     with_boost,
     with_start_limits,
-    within_the_node,
 )
-from agent.fleet.birth.succession import (
-    LAPSED_POLICY,
-    given_away,
-    is_owed_a_place,
-    is_surging,
-    reported_room,
-    without_growth,
-)
+from agent.fleet.birth.succession import last_failure, vacated_for
 from agent.fleet.state import DRY_RUN, PAUSED, Fleet, find
+from agent.model.control import NO_DIRECTIVE
 from agent.model.decision import Hold
 from agent.model.namespace import LimitRule
 from agent.model.pod import Pod
@@ -37,7 +31,8 @@ from agent.model.policy import Policy
 from agent.model.quantity import fits, total
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport, NodeReport
-from agent.model.size import Change
+from agent.model.size import Change, Size, Sizes
+from agent.sizing.decide.orders import HANDS_OFF_POLICY
 from agent.sizing.fit import Fitted, capped
 from agent.sizing.start import boosts_for
 
@@ -48,61 +43,61 @@ _WITHDRAWN = Hold(Reason.NO_ROOM, "an enlarged pod could not be scheduled on thi
 
 def birth_of(pod: Pod, fleet: Fleet, now: float, site: Site | None = None) -> Birth | Hold:
     """Sizes a pod that has its template's sizes. A Hold leaves them. Give a `site` where `needs_site` asks for one."""
-    newborn = _newborn(pod, fleet, now, site)
-    if isinstance(newborn, Hold):
-        return newborn
-    wish = wish_for(newborn)
-    if wish is None:
-        return _NO_WISH if newborn.entry or newborn.site else _NO_AGENT
-    if not wish.sizes:
-        return _WITHDRAWN
-    if not newborn.governed:
-        wish = replace(wish, template={})  # The whole template counts as an edit, and is followed as far as fits.
-    return fulfil(pod, wish, newborn.policy, fleet.rules(pod.namespace))
-
-
-def _newborn(pod: Pod, fleet: Fleet, now: float, site: Site | None) -> Newborn | Hold:
-    """Gathers what the sources go by, or says why this pod is to be left alone."""
     node = fleet.nodes.get(pod.node or "") or (site.node if site else None)
     if pod.workload is None or node is None:
         return Hold(Reason.NOT_RUNNING, "it is not a daemon's pod for a known node")
-    report = fleet.report_of(pod.node or "")
-    report = report and with_current_room(report, pod, fleet, site)
+    report, policy = fleet.report_of(node.name), fleet.policy_on(pod.workload, node)
     entry = find(report.spec.daemons, pod.workload) if report else None
-    template_fits = not (report and entry) or _template_fits(pod, report, entry, fleet)
+    failure, quota, admission = last_failure(pod, fleet, now), quota_for(pod, fleet, site), None
+    if report and entry and _is_owed_a_place(entry, report, policy):
+        room = sure_room(pod, entry, report, node, fleet, site)
+        admission = Admission(after_failure(room, failure) if failure else room, entry.applied)
 
-    policy, governed = fleet.policy_on(pod.workload, node), True
+    wish: Wish | Hold
     if isinstance(policy, Hold):
-        if template_fits or not (entry and is_owed_a_place(pod, entry, policy)):
-            return policy
-        policy, governed = LAPSED_POLICY, False
-        entry = replace(entry, birth=without_growth(entry.applied, pod.spec_sizes, limits=False))
+        wish = policy
+    elif entry is None and failure and failure.enlarged:
+        wish = _WITHDRAWN
+    else:
+        known = Newborn(pod=pod, node=node, policy=policy, fleet=fleet, now=now, report=report, entry=entry)
+        wish = _wish(replace(known, quota=quota, admission=admission), site)
+    rules = fleet.rules(pod.namespace)
+    if not isinstance(wish, Hold):
+        return fulfil(pod, wish, policy if isinstance(policy, Policy) else HANDS_OFF_POLICY, rules)
+    if admission is None or admitted(pod, admission, quota, rules) == pod:
+        return wish
+    as_it_is = Wish(Source.TEMPLATE, pod.spec_sizes, pod.spec_sizes, {}, quota, admission=admission)
+    return fulfil(pod, with_what_was_learned(as_it_is, pod, HANDS_OFF_POLICY, entry, node), HANDS_OFF_POLICY, rules)
 
+
+def _is_owed_a_place(entry: DaemonReport, report: NodeReport, policy: Policy | Hold) -> bool:
+    """A daemon that has a policy, or that daemonfit has ever sized, keeps its node."""
+    concerned = entry.once_sized or entry.sized or isinstance(policy, Policy)
+    return concerned and entry.workload.is_daemon_set and not report.spec.dry_run
+
+
+def _wish(newborn: Newborn, site: Site | None) -> Wish | Hold:
+    """Asks the sources for a size under a policy that applies, or says why none is to be given."""
+    pod, node, fleet, report, entry = newborn.pod, newborn.node, newborn.fleet, newborn.report, newborn.entry
     directive = fleet.directive(pod.workload, node.name)
-    pause = directive.pause
+    if report and report.spec.dry_run:
+        return DRY_RUN
     # A pause that keeps rescues passes on the size that the agent holds, or the next pod would be killed again.
-    has_a_size = directive.pin is not None or bool(directive.holds_sizes and entry and entry.birth)
-    if hold := standing_back(bool(report and report.spec.dry_run), pause is not None and not has_a_size, template_fits):
-        return pause.hold if pause and hold.reason == Reason.PAUSED else hold
+    if directive.pause and not (directive.pin or (directive.holds_sizes and entry and entry.birth)):
+        return directive.pause.hold
 
-    if report:
-        site = None if entry else Site.reported(node, report)
+    attended = report is None or fleet.is_attended(node.name)
+    if entry:
+        site = None
+    elif report:
+        reported = Site.reported(node, report)
+        site = reported if attended else reported.confirmed_by(site, report)
     elif site and not (site.imagined or fleet.expects_agent(node)):
         site = None
     # Only an agent takes a boost back.
-    attended = report is None or (fleet.is_attended(node.name) and not (entry and entry.fixed_cpu))
-    return Newborn(
-        pod=pod,
-        node=node,
-        policy=policy,
-        governed=governed,
-        fleet=fleet,
-        now=now,
-        report=report,
-        entry=entry,
-        site=site,
-        boosts=boosts_for(pod, policy, node) if attended and not pause else {},
-    )
+    may_boost = attended and not (entry and entry.fixed_cpu) and not directive.pause
+    boosts = boosts_for(pod, newborn.policy, node) if may_boost else {}
+    return wish_for(replace(newborn, site=site, boosts=boosts)) or (_NO_WISH if entry or site else _NO_AGENT)
 
 
 def fulfil(pod: Pod, wish: Wish, policy: Policy, rules: tuple[LimitRule, ...] = ()) -> Birth:
@@ -116,13 +111,16 @@ def fulfil(pod: Pod, wish: Wish, policy: Policy, rules: tuple[LimitRule, ...] = 
     stated, policy = policy, capped(policy.changed(ceilings), wish.caps)
     fitted = fit_birth(pod, birth.sizes, policy, rules, wish.room, wish.quota, wish.limits_are_fitted)
     birth = birth.then(fitted.sizes, partial(_what_held, fitted, wish))
-    birth = birth.then(within_the_node(pod, birth.sizes, wish, policy, rules), Origin(Stage.ADMISSION, Reason.NO_ROOM))
-    if wish.beside:
-        squeezed = beside_old_pod(pod, birth.sizes, wish.beside, policy, rules, wish.quota)
-        birth = birth.then(squeezed, Origin(Stage.SURGE))
+    unsized: Sizes = {}
+    if wish.admission:
+        cut = admitted(pod.with_specs(birth.sizes), wish.admission, wish.quota, rules)
+        birth = birth.then(cut.spec_sizes, partial(_what_cut, wish.admission, wish.quota))
+        unsized = {n: size for n, size in every_size(cut).items() if n not in template and size != every_size(pod)[n]}
+        pod = pod.with_specs(unsized)
     birth = birth.then(with_start_limits(pod, birth.sizes, wish, stated, rules), Origin(Stage.START))
     boosted = birth.then(with_boost(pod, birth.sizes, wish, stated, rules), Origin(Stage.BOOST))
-    return replace(boosted, unboosted={name: size for name, size in birth.sizes.items() if size != boosted.sizes[name]})
+    unboosted = {name: size for name, size in birth.sizes.items() if size != boosted.sizes[name]}
+    return replace(boosted, unboosted=unboosted, unsized=unsized)
 
 
 def standing_back(dry_run: bool, paused: bool, template_fits: bool) -> Hold | None:
@@ -133,26 +131,31 @@ def standing_back(dry_run: bool, paused: bool, template_fits: bool) -> Hold | No
 
 
 def needs_site(pod: Pod, fleet: Fleet, now: float) -> bool:
-    """Says whether the node's pods must be listed, for want of a report or of an agent that keeps it current."""
+    """Says whether the node's pods must be listed, because its report cannot vouch for the new pod's room."""
     node, report = fleet.nodes.get(pod.node or ""), fleet.report_of(pod.node or "")
-    if pod.workload is None or pod.node is None or isinstance(fleet.policy_on(pod.workload, node), Hold):
+    if pod.workload is None or pod.node is None:
+        return False
+    policy, directive = fleet.policy_on(pod.workload, node), fleet.directive(pod.workload, pod.node)
+    if report and (entry := find(report.spec.daemons, pod.workload)):
+        as_planned = isinstance(policy, Policy) and directive == NO_DIRECTIVE and entry.template == pod.spec_sizes
+        has_its_room = fits(pod.requests(entry.birth), total([vacated_for(pod, report, fleet), entry.spare]))
+        is_unopposed = fleet.queue.is_calm(now) and fleet.quota(pod) == Size() and not last_failure(pod, fleet, now)
+        is_sure = as_planned and has_its_room and is_unopposed and fleet.is_attended(pod.node) and not pod.may_preempt
+        return _is_owed_a_place(entry, report, policy) and not is_sure
+    if isinstance(policy, Hold):
         return False
     if report:
         return not (fleet.is_attended(pod.node) or report.spec.dry_run)
     # An old node without a report has no agent.
-    directive = fleet.directive(pod.workload, pod.node)
     paused = directive.pause is not None and directive.pin is None
     return not (paused or fleet.only_dry_runs) and (node is None or is_new(node, now))
 
 
-def _template_fits(pod: Pod, report: NodeReport, entry: DaemonReport, fleet: Fleet) -> bool:
-    """The agent counts on the old pod's room, which a surge does not free, and on the old template."""
-    if is_surging(pod, entry, fleet):
-        return fits(pod.requests(), total([entry.spare, report.spec.node.free]))
-    needs, reported = pod.requests(), pod.requests(entry.template)
-    room = total([reported_room(entry), report.spec.node.free])
-    raised_too_far = any(needs[r] > max(reported[r], room[r]) for r in given_away(pod, entry))
-    return entry.template_fits and not raised_too_far
+def _what_cut(admission: Admission, quota: Size, change: Change) -> Origin:
+    resource = change.resource
+    by_limits = change.kind == "limit" and resource in quota.limits
+    by_quota = by_limits or quota.requests.get(resource, math.inf) < admission.room[resource]
+    return Origin(Stage.ADMISSION, Reason.QUOTA if by_quota else Reason.NO_ROOM)
 
 
 def _what_held(fitted: Fitted, wish: Wish, change: Change) -> Origin:

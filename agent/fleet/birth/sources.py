@@ -1,22 +1,21 @@
 """Where a new pod's size comes from. `SOURCES` is the one ordered list, and the first that has a wish decides."""
 
 from enum import StrEnum
-from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agent.fleet.birth.admission import Admission
 from agent.fleet.birth.first_pod import FirstPod, is_bought, with_limits_in
-from agent.fleet.birth.recovery import was_unplaced
 from agent.fleet.birth.site import Site
-from agent.fleet.birth.succession import given_away, is_surging, reported_room
+from agent.fleet.birth.succession import last_failure, reported_room, vacated_for
 from agent.fleet.samples import Requests
 from agent.fleet.state import Fleet, find
 from agent.model.control import Pin
 from agent.model.node import Node
 from agent.model.pod import Pod, QoS
 from agent.model.policy import Autoscaler, Boost, Policy
-from agent.model.quantity import MEMORY, RESOURCES, Amounts, Resource, total
+from agent.model.quantity import MEMORY, RESOURCES, Amounts, total
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport, Disruption, NodeReport
 from agent.model.size import Size, Sizes
@@ -31,20 +30,13 @@ QUOTA_LAG_SECONDS = 60
 class Source(StrEnum):
     REPORT = "NodeReport"
     GRANT = "Grant"
-    WITHDRAWAL = "Withdrawal"
     RULE = "Rule"
     AUTOSCALER = "Autoscaler"
     BEST_EFFORT = "BestEffort"
     BOOST = "StartupBoost"
     PIN = "Pin"
-
-
-class Admissible(NamedTuple):
-    """The most of a resource that a node can admit for a new pod."""
-
-    assured: int
-    at_best: int
-    """This much fits if no other daemon is born at the same moment."""
+    TEMPLATE = "Template"
+    """Nothing asks for a size, and the template's is cut to what can start."""
 
 
 class Wish(Struct, frozen=True):
@@ -61,10 +53,8 @@ class Wish(Struct, frozen=True):
     """What ResourceQuotas leave it."""
     caps: Requests = {}
     """The most that each container may request, for this birth alone."""
-    beside: DaemonReport | None = None
-    """The old pod, if a surge keeps it running."""
-    admissible: dict[Resource, Admissible] = {}
-    """It names only the resources that the last pod gave away."""
+    admission: Admission | None = None
+    """A successor is cut to this and to its quota, even below its template."""
     start: dict[str, Amounts] = {}
     """The limits that this revision has been seen to start with."""
     in_use: dict[str, Amounts] = {}
@@ -82,8 +72,6 @@ class Newborn(Struct, frozen=True, kw_only=True):
     pod: Pod
     node: Node
     policy: Policy
-    governed: bool = True
-    """False where the policy is gone, and the pod is sized only so that it keeps its node."""
     fleet: Fleet
     now: float
     report: NodeReport | None = None
@@ -92,6 +80,8 @@ class Newborn(Struct, frozen=True, kw_only=True):
     site: Site | None = None
     """The node's room, if this is the DaemonSet's first pod there and an agent will look after it."""
     boosts: dict[str, Boost] = {}
+    quota: Size = Size()
+    admission: Admission | None = None
 
     @property
     def pin(self) -> Pin | None:
@@ -100,21 +90,6 @@ class Newborn(Struct, frozen=True, kw_only=True):
     @property
     def is_best_effort(self) -> bool:
         return self.pod.qos() == QoS.BEST_EFFORT
-
-
-def _withdrawal(newborn: Newborn) -> Wish | None:
-    """The last pod could not be scheduled, so this one goes back to a size that ran, or else to the template's."""
-    pod, report, entry = newborn.pod, newborn.report, newborn.entry
-    withdrawal = find(report.status.withdrawals, pod.workload) if report else None
-    if entry is None:
-        withdrawn = withdrawal or was_unplaced(pod, newborn.fleet)
-        return Wish(Source.WITHDRAWAL, {}, pod.spec_sizes, {}) if withdrawn else None
-    if withdrawal is None:
-        return None
-    wish = _replacing(newborn, entry, Source.WITHDRAWAL, withdrawal.sizes)
-    # With more room, minAllowed would enlarge the pod to the size that got stuck.
-    room = {r: min(wish.room.get(r, 0), most) for r, most in pod.requests(withdrawal.sizes).items()}
-    return replace(wish, room=room)
 
 
 def _grant(newborn: Newborn) -> Wish | None:
@@ -127,12 +102,15 @@ def _grant(newborn: Newborn) -> Wish | None:
     wish, needs = _replacing(newborn, entry, Source.GRANT, grant.sizes), pod.requests(grant.sizes)
     if grant.used_at is not None:
         # The old pod was evicted, so it does not stay for a surge.
-        wish = replace(wish, room=reported_room(entry), beside=None)
+        wish = replace(wish, room=reported_room(entry))
     # The grant was checked against the quota without the old pod, and against the pods that it may displace.
     if newborn.now < grant.expires_at + QUOTA_LAG_SECONDS:
         quota = Size(_raised(wish.quota.requests, needs), _raised(wish.quota.limits, pod.limits(grant.sizes)))
         wish = replace(wish, quota=quota)
-    return replace(wish, room=_raised(total([wish.room]), needs)) if newborn.policy.allow_displacement else wish
+    if not newborn.policy.allow_displacement or last_failure(pod, newborn.fleet, newborn.now):
+        return wish
+    room = _raised(total([wish.room]), needs)
+    return replace(wish, room=room, admission=Admission(room, entry.applied))
 
 
 def _autoscaler(newborn: Newborn) -> Wish | None:
@@ -197,7 +175,7 @@ def _boost(newborn: Newborn) -> Wish | None:
     return replace(_replacing(newborn, newborn.entry, Source.BOOST, template), template=template)
 
 
-SOURCES = (_withdrawal, _grant, _autoscaler, _pin, _report, _rule, _best_effort, _boost)
+SOURCES = (_grant, _autoscaler, _pin, _report, _rule, _best_effort, _boost)
 
 
 def wish_for(newborn: Newborn) -> Wish | None:
@@ -207,24 +185,20 @@ def wish_for(newborn: Newborn) -> Wish | None:
     wish = with_what_was_learned(wish, newborn.pod, newborn.policy, newborn.entry, newborn.node)
     return replace(
         wish,
-        admissible=_admissible(newborn, wish),
+        room={r: min(amount, wish.admission.room[r]) for r, amount in wish.room.items()}
+        if wish.admission
+        else wish.room,
         limits_are_fitted=newborn.pin is not None,
-        boosts={} if wish.source == Source.WITHDRAWAL else newborn.boosts,
+        boosts=newborn.boosts,
         boosts_requests=not _autoscaler_reads_requests(newborn),
     )
 
 
 def _replacing(newborn: Newborn, entry: DaemonReport, source: Source, sizes: Sizes) -> Wish:
     """Wishes for these sizes, in the room that the agent keeps for a replacement."""
-    pod, fleet = newborn.pod, newborn.fleet
-    beside = entry if is_surging(pod, entry, fleet) else None
-    room = entry.spare if beside else reported_room(entry)
-    entries = [each for each in newborn.report.spec.daemons if each.workload == pod.workload] if newborn.report else []
-    if len(entries) > 1:
-        # The surge has stalled. It is the newer pod that leaves its room, and the older one that stays.
-        room = reported_room(entry)
-        beside = replace(entries[1], spare=room)
-    return Wish(source, sizes, entry.template, room, fleet.quota(pod), beside=beside)
+    pod, report = newborn.pod, newborn.report
+    room = total([vacated_for(pod, report, newborn.fleet) if report else {}, entry.spare])
+    return Wish(source, sizes, entry.template, room, newborn.quota, admission=newborn.admission)
 
 
 def _first_pod(newborn: Newborn, site: Site) -> FirstPod:
@@ -235,19 +209,6 @@ def _first(first: FirstPod, source: Source, caps: Requests) -> Wish:
     """Wishes for what is predicted for the node, in a share of its free room."""
     sizes, room = first.sizes_and_room(caps)
     return Wish(source, sizes, first.pod.spec_sizes, room, first.fleet.quota(first.pod), caps)
-
-
-def _admissible(newborn: Newborn, wish: Wish) -> dict[Resource, Admissible]:
-    report, entry = newborn.report, newborn.entry
-    # In a surge the old pod goes on serving, so the new one can wait.
-    if not (report and entry) or wish.beside:
-        return {}
-    free = {} if wish.source == Source.WITHDRAWAL else report.spec.node.free
-    admissible = {}
-    for resource in given_away(newborn.pod, entry):
-        own, shared = wish.room.get(resource, 0), free.get(resource, 0)
-        admissible[resource] = Admissible(own + shared // len(report.spec.daemons), own + shared)
-    return admissible
 
 
 def _autoscaler_reads_requests(newborn: Newborn) -> bool:

@@ -7,16 +7,14 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from agent.fleet.birth.sources import Source, Wish
-from agent.fleet.samples import Requests
 from agent.model.namespace import LimitRule
 from agent.model.pod import Pod, QoS
 from agent.model.policy import Policy
-from agent.model.quantity import MEMORY, RESOURCES, STEP, Amounts, Resource, fits, round_down, total
+from agent.model.quantity import MEMORY, Amounts, Resource, fits, total
 from agent.model.reason import Reason
-from agent.model.report import DaemonReport
 from agent.model.size import Change, Size, Sizes, changes
-from agent.sizing.fit import Bound, Fitted, Frame, Slot, admits, capped, fit
-from agent.sizing.recommend import MIN_REQUEST, heap_floors
+from agent.sizing.fit import Bound, Fitted, Frame, Slot, admits, fit
+from agent.sizing.recommend import heap_floors
 from agent.sizing.start import able_to_start, boosted, unbounded
 
 
@@ -65,91 +63,12 @@ def _follow(wanted: Amounts, then: Amounts, now: Amounts) -> Amounts:
     return amounts
 
 
-def squeezed(pod: Pod, sizes: Sizes, room: Amounts, policy: Policy, rules: tuple[LimitRule, ...], quota: Size) -> Sizes:
-    """Cuts the requests that `room` names below the pod's need, so that it can start at all, and grow in place."""
-    # A Guaranteed pod's limits would be squeezed as well.
-    if not room or pod.qos() == QoS.GUARANTEED:
-        return sizes
-    needs = pod.requests(sizes)
-    most: Requests = {
-        name: {
-            r: round_down(size.requests[r] * room[r] / needs[r], STEP[r])
-            for r in room
-            if r in size.requests and r in policy.for_container(name).controlled
-        }
-        for name, size in sizes.items()
-    }
-    some = {name: {r: max(amount, STEP[r]) for r, amount in amounts.items()} for name, amounts in most.items()}
-    fitted = fit_birth(pod, sizes, capped(policy, some), rules, needs, quota).sizes
-    # On a node with nothing left, the scheduler passes only a request of zero.
-    bare = {
-        name: Size(size.requests | {r: 0 for r, amount in most[name].items() if not amount}, size.limits)
-        for name, size in fitted.items()
-    }
-    return bare if pod.qos(bare) == pod.qos(fitted) and admits(rules, pod, bare) else fitted
-
-
-def within_the_node(pod: Pod, sizes: Sizes, wish: Wish, policy: Policy, rules: tuple[LimitRule, ...]) -> Sizes:
-    """Keeps the replacement of a shrunk daemon within its node, where others have taken the room that it gave up.
-
-    It takes back what an edit added to the wish, which covers the pod's use. A new container is cut last.
-
-    Where others have taken even the last pod's room, a request below its use is still better than no daemon.
-    """
-    sizes = _without_edits(pod, sizes, wish, policy, rules)
-    needs = pod.requests(sizes)
-    room = {resource: left.assured for resource, left in wish.admissible.items() if needs[resource] > left.at_best}
-    return squeezed(pod, sizes, room, _allowing(policy, dict.fromkeys(sizes, room)), rules, wish.quota)
-
-
-def _without_edits(pod: Pod, sizes: Sizes, wish: Wish, policy: Policy, rules: tuple[LimitRule, ...]) -> Sizes:
-    needs = pod.requests(sizes)
-    in_order = sorted(sizes.items(), key=lambda each: each[0] in wish.sizes)[::-1]
-    most: Requests = {}
-    for resource, left in wish.admissible.items():
-        over = needs[resource] - left.assured if needs[resource] > left.at_best else 0
-        for name, size in in_order:
-            asked, least = size.requests.get(resource, 0), _least(pod, name, resource, wish)
-            if over > 0 and least is not None and asked > least:
-                cut = most.setdefault(name, {})[resource] = max(round_down(asked - over, STEP[resource]), least)
-                over -= asked - cut
-    return (
-        fit_birth(pod, sizes, capped(_allowing(policy, most), most), rules, needs, wish.quota).sizes if most else sizes
-    )
-
-
-def _least(pod: Pod, name: str, resource: Resource, wish: Wish) -> int | None:
-    if name in wish.sizes:
-        return wish.sizes[name].requests.get(resource)
-    renamed = sum(size.requests.get(resource, 0) for old, size in wish.sizes.items() if old not in pod.spec_sizes)
-    # Of any other container nothing is known, and a Guaranteed pod's limit would be cut with its request.
-    return MIN_REQUEST[resource] if pod.qos() != QoS.GUARANTEED else renamed or None
-
-
-def _allowing(policy: Policy, cuts: Requests) -> Policy:
-    """The policy may have been narrowed since it let the last pod shrink."""
-    controlled = {name: {*amounts, *policy.for_container(name).controlled} for name, amounts in cuts.items()}
-    limits = {"controls_limits": True, "allow_limits_below_template": True}
-    return policy.changed({name: limits | {"controlled": tuple(sorted(each))} for name, each in controlled.items()})
-
-
-def beside_old_pod(
-    pod: Pod, sizes: Sizes, entry: DaemonReport, policy: Policy, rules: tuple[LimitRule, ...], quota: Size
-) -> Sizes:
-    """Where the old pod's growth took the room, the new one starts in what is left, and grows once that pod is gone."""
-    needs, before = pod.requests(sizes), pod.requests(entry.template)
-    short = [r for r in RESOURCES if entry.held.get(r, 0) > before[r] and needs[r] > entry.spare.get(r, 0)]
-    if not policy.mode.resizes:
-        return sizes
-    return squeezed(pod, sizes, {r: entry.spare.get(r, 0) for r in short}, policy, rules, quota)
-
-
 def with_start_limits(pod: Pod, sizes: Sizes, wish: Wish, policy: Policy, rules: tuple[LimitRule, ...]) -> Sizes:
     """A Guaranteed pod that has no room for those is born Burstable, which is better than Pending or in a loop."""
     able = able_to_start(pod, sizes, pod.spec_sizes, wish.start, policy)
     if able == sizes:
         return sizes
-    room = {r: max(wish.room.get(r, 0), wish.admissible[r].assured if r in wish.admissible else 0) for r in RESOURCES}
+    room = wish.admission.room if wish.admission else wish.room
     fitted = _raised(pod, sizes, able, policy, rules, room, wish.quota)
     if pod.qos(sizes) != QoS.GUARANTEED or fits(pod.limits(able), pod.limits(fitted)):
         return fitted
@@ -185,7 +104,6 @@ class Stage(StrEnum):
     BOUNDS = "Bounds"
     ROOM = "Room"
     ADMISSION = "Admission"
-    SURGE = "Surge"
     START = "Start"
     BOOST = "Boost"
 
@@ -203,6 +121,12 @@ class Birth(Struct, frozen=True):
     """The keys are container, resource and kind. A value that no stage has moved is the template's."""
     unboosted: Sizes = {}
     """What the containers with a startup boost return to."""
+    unsized: Sizes = {}
+    """Init containers and others that daemonfit does not size, if the pod can start only with less for them too."""
+
+    @property
+    def is_cut_by_quota(self) -> bool:
+        return Origin(Stage.ADMISSION, Reason.QUOTA) in self.origins.values()
 
     def then(self, sizes: Sizes, origin: Origin | Callable[[Change], Origin]) -> "Birth":
         """Returns the result of one more stage."""

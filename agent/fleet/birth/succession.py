@@ -1,21 +1,19 @@
-"""How a new pod relates to the one that it replaces: what that pod gave away, and what room it leaves."""
+"""How a new pod relates to the one that it replaces: what room that pod leaves, and whether it found any."""
 
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from agent.fleet.state import Fleet
+from agent.fleet.state import Fleet, Unplaced
 from agent.model.daemon_set import DaemonSet
-from agent.model.decision import Hold
 from agent.model.namespace import LimitRule
-from agent.model.pod import WHOLE_POD, Container, Pod, Role, with_defaults
-from agent.model.policy import ContainerPolicy, Policy
-from agent.model.quantity import RESOURCES, Amounts, Resource, total
-from agent.model.reason import Trait, reasons
-from agent.model.report import DaemonReport
-from agent.model.size import Size, Sizes
-from agent.sizing.recommend import MIN_REQUEST
+from agent.model.pod import Pod, with_defaults
+from agent.model.quantity import HOUR, Amounts, fits, total
+from agent.model.report import DaemonReport, NodeReport
+from agent.model.size import Sizes
 from agent.sizing.state.template import asked_at_birth, sizes_before_birth
+
+FAILURE_KEPT = HOUR
 
 
 def successor_of(pod: Pod, daemon_set: DaemonSet, rules: Iterable[LimitRule]) -> Pod:
@@ -49,25 +47,19 @@ def as_created(pod: Pod) -> Pod | None:
     return pod.with_specs(template)
 
 
-def given_away(pod: Pod, entry: DaemonReport) -> list[Resource]:
-    """Returns the resources of which the last pod ran with less than its template, and that others may have taken."""
-    ran, template = requests_with(pod, entry.applied), requests_with(pod, entry.template)
-    return [resource for resource in RESOURCES if entry.applied and ran[resource] < template[resource]]
+def vacated_for(pod: Pod, report: NodeReport, fleet: Fleet) -> Amounts:
+    """Returns the room that a new pod's predecessor leaves it. In a surge, only a pod that has stalled leaves any."""
+    newest, *older = (entry for entry in report.spec.daemons if entry.workload == pod.workload)
+    daemon_set = fleet.daemon_set(newest.workload)
+    stays = daemon_set is not None and daemon_set.surges and pod.revision != newest.revision and not older
+    return {} if stays else newest.held
 
 
-def requests_with(pod: Pod, sizes: Sizes) -> Amounts:
-    """Returns the requests of the pod's predecessor, whose containers may have had other names."""
-    if WHOLE_POD in sizes:
-        return replace(pod, pod_level=sizes[WHOLE_POD]).requests()
-    names = {each.name for each in pod.containers}
-    kept = (each for each in pod.containers if each.name in sizes or each.role == Role.INIT)
-    gone = (Container(name, size) for name, size in sizes.items() if name not in names)
-    return replace(pod, containers=(*kept, *gone), pod_level=None).requests(sizes)
-
-
-def is_surging(pod: Pod, entry: DaemonReport, fleet: Fleet) -> bool:
-    daemon_set = fleet.daemon_set(entry.workload)
-    return daemon_set is not None and daemon_set.surges and pod.revision != entry.revision
+def stays_beside(old: Pod, new: Pod, fleet: Fleet) -> bool:
+    """Says whether a surge keeps a pod of the same DaemonSet running while the new one starts."""
+    daemon_set = fleet.daemon_set(new.workload) if new.workload else None
+    serves = not old.terminating and old.unschedulable_since is None
+    return daemon_set is not None and daemon_set.surges and serves and old.revision != new.revision
 
 
 def reported_room(entry: DaemonReport) -> Amounts:
@@ -75,25 +67,33 @@ def reported_room(entry: DaemonReport) -> Amounts:
     return total([entry.held, entry.spare])
 
 
-LAPSED_POLICY = Policy(
-    namespace="",
-    name="",
-    target=None,
-    containers={"*": ContainerPolicy(min_allowed=MIN_REQUEST, allow_limits_below_template=True)},
-)
-"""It stands in for a policy that is gone, and allows whatever that may have allowed."""
+def is_enlarged(pod: Pod) -> bool:
+    return not fits(pod.requests(), pod.requests(sizes_before_birth(pod)))
 
 
-def is_owed_a_place(pod: Pod, entry: DaemonReport, hold: Hold) -> bool:
-    """A daemon that daemonfit has shrunk keeps its node when its policy goes. `hold` is why no policy applies."""
-    return hold.reason in reasons(Trait.UNGOVERNED) and entry.sized and bool(given_away(pod, entry))
+def last_failure(pod: Pod, fleet: Fleet, now: float) -> Unplaced | None:
+    """Returns the daemon's latest pod on that node, if it found no room. This replica may not know it to be gone."""
+    waiting = (each for each in fleet.unscheduled.values() if (each.node, each.workload) == (pod.node, pod.workload))
+    failed = next((each for each in waiting if each.lacks), None)
+    return failure_of(failed, fleet, now) if failed else _remembered(pod, fleet, now)
 
 
-def without_growth(ran: Sizes, template: Sizes, limits: bool = True) -> Sizes:
-    return {
-        name: Size(
-            {r: min(amount, template.get(name, size).requests.get(r, amount)) for r, amount in size.requests.items()},
-            size.limits if limits else {},
-        )
-        for name, size in ran.items()
-    }
+def failure_of(pod: Pod, fleet: Fleet, now: float) -> Unplaced:
+    earlier, requests = _remembered(pod, fleet, now), pod.requests()
+    return Unplaced(
+        pod_uid=pod.uid,
+        created_at=pod.created_at,
+        asked={resource: requests[resource] for resource in pod.lacks},
+        enlarged=is_enlarged(pod),
+        tries=earlier.tries + 1 if earlier else 1,
+        seen_at=now,
+    )
+
+
+def _remembered(pod: Pod, fleet: Fleet, now: float) -> Unplaced | None:
+    """A failure is over once the node's agent has seen that pod, or a later one."""
+    failure = fleet.unplaced.get((pod.node, pod.workload))
+    if failure is None or pod.workload is None or now - failure.seen_at >= FAILURE_KEPT:
+        return None
+    entry = fleet.entries.get(pod.workload, {}).get(pod.node or "")
+    return None if entry and (entry.pod_uid == failure.pod_uid or entry.created_at > failure.created_at) else failure

@@ -9,6 +9,7 @@ import logging
 import re
 import zlib
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -18,8 +19,10 @@ from agent.fleet.conditions import Condition
 from agent.fleet.coverage import ClusterPolicyStatus
 from agent.fleet.history.day import HISTORY_FORMAT, KEPT_DAYS, Day, DaySeries
 from agent.fleet.policy_status import PolicyStatus
+from agent.fleet.queue import Applicant
 from agent.fleet.samples import SampleLog, StoredLog, load
 from agent.fleet.state import DisruptionBudget, Quota, Scope, tightest
+from agent.kube.decoders.pods import parse_pod
 from agent.kube.decoders.policies import with_sizing_spec
 from agent.kube.decoding import (
     ConfigMap,
@@ -35,6 +38,7 @@ from agent.kube.decoding import (
     read_amounts,
 )
 from agent.model.cluster_policy import ClusterPolicy
+from agent.model.daemon_set import Placement
 from agent.model.node import NodeClaim
 from agent.model.policy import Policy
 from agent.model.quantity import RESOURCES, Amounts, parse_quantity
@@ -290,3 +294,23 @@ def packed(day: Day, series: Iterable[DaySeries]) -> Iterator[bytes]:
 def as_data(pieces: Iterable[bytes]) -> dict[str, str]:
     """Joins the pieces into a ConfigMap's `binaryData`."""
     return {DAY_KEY: base64.b64encode(b"".join(pieces)).decode()}
+
+
+class _PendingPod(Shape, frozen=True):
+    spec: Placement
+
+
+def parse_applicant(raw: bytes) -> Applicant | None:
+    """Returns None for any pod but an application's that the scheduler has found no room for."""
+    if b"Unschedulable" not in raw:
+        return None
+    pod = parse_pod(raw)
+    if pod.workload or pod.terminating or not (pod.lacks or pod.lacks_a_slot):
+        return None
+    return _shared_applicant(msgspec.json.encode(Applicant(pod.requests(), decode(raw, _PendingPod).spec)))
+
+
+@lru_cache(maxsize=1024)
+def _shared_applicant(encoded: bytes) -> Applicant:
+    """A batch of thousands of pods is held, and looked at for each birth, as one."""
+    return msgspec.json.decode(encoded, type=Applicant)

@@ -24,6 +24,7 @@ from agent.model.node import Node, Taint, TaintedNode
 from agent.model.quantity import parse_number
 from agent.model.report import (
     REPORT_FORMAT,
+    Awaited,
     DaemonReport,
     Grant,
     NodeFacts,
@@ -32,7 +33,6 @@ from agent.model.report import (
     ReportSpec,
     ReportStatus,
     Sampled,
-    Withdrawal,
 )
 from agent.model.wire import from_wire
 
@@ -127,7 +127,7 @@ class _ReportSpec(Shape, frozen=True):
 class _ReportStatus(Shape, frozen=True):
     grants: list[Any] | None = None
     refusals: list[Any] | None = None
-    withdrawals: list[Any] | None = None
+    awaited: list[Any] | None = None
     sampled: list[Any] | None = None
 
 
@@ -164,7 +164,7 @@ def parse_report(raw: bytes) -> NodeReport:
         status=ReportStatus(
             grants=_entries(status.grants, Grant, name, "status.grants"),
             refusals=_entries(status.refusals, Refusal, name, "status.refusals"),
-            withdrawals=_entries(status.withdrawals, Withdrawal, name, "status.withdrawals"),
+            awaited=_entries(status.awaited, Awaited, name, "status.awaited"),
             sampled=_entries(status.sampled, Sampled, name, "status.sampled"),
         ),
     )

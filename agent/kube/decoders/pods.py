@@ -21,6 +21,7 @@ from agent.kube.decoding import (
     read_size,
     read_time,
 )
+from agent.model.daemon_set import Placement
 from agent.model.pod import (
     ANNOTATION_PREFIX,
     DAEMON_POD_KEY,
@@ -41,7 +42,8 @@ _EXTENDED_NAME_LABEL = "extendeddaemonset.datadoghq.com/name"
 _NEVER_DAEMONS = ("Deployment", "CronJob", "Node")
 """These own no pod directly, or only static ones."""
 
-UNSCHEDULED_DAEMONS = {"fieldSelector": "spec.nodeName=", "labelSelector": "controller-revision-hash"}
+UNSCHEDULED = {"fieldSelector": "spec.nodeName="}
+UNSCHEDULED_DAEMONS = UNSCHEDULED | {"labelSelector": "controller-revision-hash"}
 _NO_RESOURCES: frozenset[Resource] = frozenset()
 _MEMORY_EVICTION = "low on resource: memory"
 _SIGKILL_EXIT_CODE = 137
@@ -153,6 +155,7 @@ class _PodStatus(Shape, frozen=True):
     reason: str = ""
     message: str = ""
     observed_generation: int | None = None
+    nominated_node_name: str = ""
     conditions: tuple[_PodCondition, ...] | None = None
     init_container_statuses: tuple[_ContainerStatus, ...] | None = None
     container_statuses: tuple[_ContainerStatus, ...] | None = None
@@ -182,6 +185,18 @@ class _Revision(Shape, frozen=True):
     data: _RevisionData
 
 
+class _PlacedTemplate(Shape, frozen=True):
+    spec: Placement
+
+
+class _PlacedSpec(Shape, frozen=True):
+    template: _PlacedTemplate
+
+
+class _PlacedDaemonSet(Shape, frozen=True):
+    spec: _PlacedSpec
+
+
 class _Invocation(Shape, frozen=True):
     command: tuple[str, ...] | None
     args: tuple[str, ...] | None
@@ -208,6 +223,7 @@ def parse_pod(raw: bytes) -> Pod:
     # Every pod's status has these where pods can be resized as a whole.
     whole = status if pod_level.requests or pod_level.limits else _NO_POD_STATUS
     sandbox = conditions.get("PodReadyToStartContainers")
+    unschedulable_since = _unschedulable_since(conditions.get("PodScheduled"))
     parsed = Pod(
         namespace=namespace,
         name=metadata.name,
@@ -238,7 +254,9 @@ def parse_pod(raw: bytes) -> Pod:
         restarting_all=any(c.type == "AllContainersRestarting" and c.status == "True" for c in conditions.values()),
         resize_pending=_resize_condition(conditions.get("PodResizePending")),
         resize_in_progress=_resize_condition(conditions.get("PodResizeInProgress")),
-        unschedulable_since=_unschedulable_since(conditions.get("PodScheduled")),
+        unschedulable_since=unschedulable_since,
+        unschedulable_why="" if unschedulable_since is None else conditions["PodScheduled"].message,
+        nominated=bool(status.nominated_node_name),
         evicted_for_memory=status.reason == "Evicted" and _MEMORY_EVICTION in status.message,
     )
     return parsed.mending(_inits_to_mend(parsed)) if workload and spec.init_containers else parsed
@@ -254,6 +272,11 @@ def parse_revision_template(raw: bytes) -> Sizes:
     whole = read_size(spec.resources, f"{root}.spec.resources")
     pod = Pod(namespace="", name="", uid="", containers=containers, pod_level=None if whole == Size() else whole)
     return with_defaults(pod).spec_sizes
+
+
+def parse_placement(raw: bytes) -> Placement:
+    """Returns which nodes a DaemonSet wants a pod on."""
+    return decode(raw, _PlacedDaemonSet).spec.template.spec
 
 
 def _workload_of(

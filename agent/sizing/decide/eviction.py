@@ -15,7 +15,7 @@ from agent.sizing.decide.explain import hold_for
 from agent.sizing.decide.setback import Setback
 from agent.sizing.decide.start import why_start_fails
 from agent.sizing.fit import Cap, Fitted, Frame, fit
-from agent.sizing.frames import birth_frame, in_place_frame
+from agent.sizing.frames import birth_frame, in_place_frame, refusing_pressure
 from agent.sizing.progress import stale_resource
 from agent.sizing.recommend import Advice, learned_start_limits, matters
 from agent.sizing.situation import Situation
@@ -47,6 +47,8 @@ def disruption_blocker(
         return Hold(Reason.CRITICAL_POD, "the pod is system-critical; set allowCriticalEviction to let it restart")
     if node.draining or not node.ready:
         return Hold(Reason.NODE_DRAINING, "the node is cordoned, marked for removal or not Ready")
+    if pressure := refusing_pressure(pod, node):
+        return Hold(pressure, pressure.explanation)
     return None
 
 

@@ -78,6 +78,10 @@ class RecordFields(Struct, omit_defaults=True):
     """The requests of its last pod, which are kept for a moment for the next."""
     seen_at: float = 0
     """When its pod was last on the node."""
+    unwanted: bool = False
+    """Its pod has gone, and its DaemonSet is known to make no other here."""
+    made_way_for: str = ""
+    """The UID of the last missing pod that it gave up reserve for."""
     disrupted_at: float | None = None
     pods_lately: float = 0
     """The node's running pods, smoothed over the time that usage needs to follow them."""
@@ -132,7 +136,7 @@ class DaemonRecord(RecordFields):
 
     def follow(self, pod: Pod, now: float) -> None:
         """Makes `pod` the current one. History carries over; what was true of the last pod alone does not."""
-        self.seen_at = now
+        self.seen_at, self.unwanted = now, False
         if not (same_pod := pod.uid == self.pod_uid):
             _change_to(self, pod, now)
         for container in pod.sized_containers:
@@ -189,6 +193,8 @@ def _change_to(record: DaemonRecord, pod: Pod, now: float) -> None:
         record.disrupted_at = now
     record.pod_uid, record.state, record.announced = pod.uid, SETTLED, ""
     record.resize = record.obstacle = record.governed_at = record.shrink = record.boost_ended_at = None
+    if TEMPLATE_ANNOTATION in pod.annotations and pod.generation <= 1:
+        record.governed_at = now  # One that was cut so that it could start returns to its template without a policy.
     record.known_spec, record.unpinned, record.unboosted = {}, {}, unboosted_at_birth(pod)
     record.containers = {c.name: record.containers.get(c.name) or ContainerHistory() for c in pod.sized_containers}
     if pod.revision != record.revision:

@@ -11,7 +11,7 @@ from agent.sizing.state.record import DaemonRecord
 
 HISTORY_KEPT = 8 * DAY
 ENTRY_KEPT = HOUR
-"""How long a DaemonSet without a pod here stays in the report."""
+"""How long a DaemonSet that wants no pod here stays in the report."""
 BIRTH_GRACE = 120
 """How long a pod's replacement is waited for."""
 
@@ -66,15 +66,22 @@ def _pair(workload: Workload, known: list[Pairing], pods: list[Pod], now: float)
 
     if newest:
         main.follow(newest, now)
-    elif now - main.seen_at > ENTRY_KEPT or not (main.report and (main.report.birth or main.report.sized)):
+    elif not _keeps_entry(workload, main, now):
         main.report = None
-    if now - main.seen_at < HISTORY_KEPT:
+    if main.report or now - main.seen_at < HISTORY_KEPT:
         yield Pairing(workload, main, newest)
     for uid, record in outgoing.items():
         record.follow(running[uid], now)
         if newest and not _has_run(newest):
             _keep_up_with(record, main)
         yield Pairing(workload, record, running[uid], outgoing=True)
+
+
+def _keeps_entry(workload: Workload, record: DaemonRecord, now: float) -> bool:
+    """The entry sizes the next pod, so it stays for as long as one is due."""
+    entry = record.report
+    is_of_use = entry is not None and bool(entry.birth or entry.sized or entry.once_sized or record.governed)
+    return is_of_use and ((workload.is_daemon_set and not record.unwanted) or now - record.seen_at <= ENTRY_KEPT)
 
 
 def _has_run(pod: Pod) -> bool:

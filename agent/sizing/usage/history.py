@@ -14,6 +14,7 @@ from agent.sizing.usage.demand import Demand
 from agent.sizing.usage.memory import (
     CLIMB_URGENT_SECONDS,
     FULL_SHARE,
+    Usual,
     is_thrashing,
     needed_cache_bytes,
     pinned_kernel_bytes,
@@ -32,8 +33,6 @@ STARVED_MIN_MILLICORES = 10
 STARVED_MARKUP = 1 / STARVED_REQUEST_SHARE
 PEAK_NOISE = 1.1
 SPIKE_OVER_SHARE = 0.75
-USUAL_RISE = 1.25
-"""After the warm-up, no sample counts for more than this many times the usual need."""
 LEAK_STEP = 1.1
 LEAK_STEPS = 4
 INHERITED_KERNEL_MIN = 32 * MI
@@ -96,8 +95,7 @@ class ContainerHistory(Struct, omit_defaults=True):
     """Its runtime hides its use from its cgroup."""
     held_at_high: bool = False
     """In the latest sample, `memory.high` kept it from the memory that it wanted."""
-    usual_bytes: int = 0
-    """Its mean need over about a day, which a burst hardly moves."""
+    usual: Usual = field(default_factory=Usual)
 
     def demand(self, resource: Resource) -> Demand:
         return self.cpu if resource == CPU else self.memory
@@ -120,7 +118,7 @@ class ContainerHistory(Struct, omit_defaults=True):
         if sample.memory is not None:
             need = self._memory_need(sample, sample.memory, host, settings)
             self._record(MEMORY, need, size, sample, ready, settings.warmup)
-            self._track_usual(need, sample.seconds, settings.warmup)
+            self.usual.observe(need, sample.seconds)
             if self.climb and not self.climb_repeats:
                 self.note_peak(need)
                 rested = sample.time - self.climb.time >= settings.cooldown
@@ -245,11 +243,6 @@ class ContainerHistory(Struct, omit_defaults=True):
         high = sample.throttled_at_bytes or 0
         self.held_at_high = unreclaimable_bytes(memory) >= high * FULL_SHARE > 0
         return max(self.need_bytes, round(high * STARVED_MARKUP)) if self.held_at_high else self.need_bytes
-
-    def _track_usual(self, need: int, seconds: float, warmup: float) -> None:
-        observed, usual = self.memory.observed_seconds, self.usual_bytes or need
-        clipped = need if observed <= warmup else min(need, usual * USUAL_RISE)
-        self.usual_bytes = round(usual + (clipped - usual) * min(seconds / min(max(observed, 1), DAY), 1))
 
     def _track_rise(self, used: int) -> None:
         if used * LEAK_STEP < self.rise_mark_bytes or not self.rise_mark_bytes:

@@ -1,9 +1,12 @@
 """How much of a container's memory it really needs, and whether that is about to reach its limit."""
 
+import math
 from bisect import bisect
 from collections import deque
 
-from agent.model.quantity import MI, round_up
+from msgspec import Struct
+
+from agent.model.quantity import DAY, MI, round_up
 from agent.model.sample import Memory, Sample
 
 CODE_ALLOWANCE = 64 * MI
@@ -141,3 +144,32 @@ def _slide(readings: _Readings, now: float, used: int, seconds: float) -> None:
     readings.append((now, used))
     while len(readings) > 2 and now - readings[1][0] >= seconds:
         readings.popleft()
+
+
+LEVEL_RATIO = 1.03
+_LEVELS_PER_LOG = 1 / math.log(LEVEL_RATIO)
+FADED_SECONDS = 60
+
+
+class Usual(Struct):
+    """The median need of about the last day. A burst does not move it, and lasting use soon does."""
+
+    levels: dict[int, float] = {}
+    """The seconds spent at each power of `LEVEL_RATIO`."""
+    seconds: float = 0
+
+    def observe(self, need: int, seconds: float) -> None:
+        level = math.ceil(math.log(need or 1) * _LEVELS_PER_LOG)
+        self.levels[level] = self.levels.get(level, 0) + seconds
+        self.seconds += seconds
+        if self.seconds > DAY:
+            self.levels = {level: spent / 2 for level, spent in self.levels.items() if spent > FADED_SECONDS}
+            self.seconds = sum(self.levels.values())
+
+    @property
+    def median(self) -> float:
+        below = 0.0
+        for level, spent in sorted(self.levels.items()):
+            if (below := below + spent) >= self.seconds / 2:
+                return LEVEL_RATIO**level
+        return 0

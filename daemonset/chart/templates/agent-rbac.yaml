@@ -30,7 +30,7 @@ rules:
     verbs: [create]
   {{- end }}
   - apiGroups: [apps]
-    resources: [controllerrevisions]
+    resources: [controllerrevisions, daemonsets]
     verbs: [get]
   - apiGroups: [""]
     resources: [limitranges]

@@ -1,21 +1,20 @@
 """The leader's loop over several nodes, in virtual time."""
 
 import pytest
-from msgspec.structs import replace
 
 from agent.coordinator.analysis import SampleTracker
 from agent.coordinator.leader import WriterContext
 from agent.coordinator.mirrors import Mirrors
 from agent.coordinator.telemetry import Telemetry
 from agent.coordinator.writers.reports import ReportWriter, StuckPodWriter
-from agent.fleet.birth.recovery import was_unplaced
 from agent.kube import paths
 from agent.kube.errors import ApiError
 from agent.model.control import Orders, Pause
 from agent.model.report import Sampled
 from agent.model.wire import to_wire
 from tests.coordinator.fake_api import FakeApi
-from tests.fleet.builders import LOGS, NOW, asking, daemon_set, entry, pod, policy, report, sizes, stuck
+from tests.fleet import builders
+from tests.fleet.builders import LOGS, NOW, asking, daemon_set, entry, policy, report, sizes, stuck, unschedulable
 
 READY = {"conditions": [{"type": "Ready", "status": "True"}]}
 
@@ -31,6 +30,7 @@ class World:
         for node in "ab":
             allocatable = {"allocatable": {"cpu": "2", "memory": "2Gi"}}
             self.api.set(paths.node(node), {"metadata": {"name": node}, "status": allocatable | READY})
+            self.mirrors.fleet.nodes[node] = builders.node(node)
             self.run_pod(node, f"old-{node}")
             self.report(node, asking(pod=f"logs-{node}", pod_uid=f"old-{node}"))
         self.restart()
@@ -40,8 +40,8 @@ class World:
             return self.webhooks_work and workload not in self.missed
 
         context = WriterContext(self.api, Telemetry(self.audit.append), lambda: self.leads)
-        pods = StuckPodWriter(context, self.mirrors.fleet, 60)
-        self.writers = pods, ReportWriter(context, self.mirrors, self.sampling, pods, serve)
+        pods = StuckPodWriter(context, self.mirrors.fleet, 2, serve)
+        self.writers = pods, ReportWriter(context, self.mirrors, self.sampling, 2, serve)
 
     def run_pod(self, node, uid, status=READY):
         owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "logs", "controller": True}
@@ -128,37 +128,37 @@ async def test_a_sample_is_marked_kept_over_a_restart_and_released(world):
     assert len(world.api.writes) == 2
 
 
-async def test_a_stuck_pod_on_a_node_without_a_report_is_replaced_at_the_templates_size(world):
-    fleet, enlarged = world.mirrors.fleet, stuck(node="new", name="logs-new")
-    fleet.unscheduled["ns/logs-new"], path = enlarged, paths.pod("ns", "logs-new")
-    await world.wait(60)
-    fleet.control["switch"] = Orders((Pause(),))
-    await world.wait(10)
-    assert path not in world.api.writes
-    fleet.control.clear()
-    await world.wait(5)
-    assert world.api.writes.count(path) == 1
-    fleet.note_departure(fleet.unscheduled.pop("ns/logs-new"), world.now)
-    assert was_unplaced(enlarged, fleet)
-    assert not was_unplaced(stuck(node="other"), fleet)
-
-
-async def test_a_stranded_pod_is_replaced_once_when_the_webhook_has_had_time_to_come_back(world):
-    world.report("a", entry(template=sizes(300), applied=sizes(20), birth=sizes(20)))
-    stranded = pod(sizes(300), name="logs-new", uid="new", unschedulable_since=NOW - 900)
-    world.mirrors.fleet.unscheduled["ns/logs-new"], path = stranded, paths.pod("ns", "logs-new")
-    world.run_pod("new", "new")
-    await world.wait(59)
-    assert path not in world.api.writes
+async def test_an_enlarged_pod_on_a_node_without_a_report_is_replaced_even_without_the_webhook(world):
+    world.mirrors.fleet.unscheduled["ns/logs-new"] = stuck(node="new", name="logs-new", unschedulable_since=NOW)
+    world.run_pod("new", "stuck")
     world.webhooks_work = False
-    await world.wait(100)
-    assert path not in world.api.writes
+    await world.wait(2)
+    assert paths.pod("ns", "logs-new") not in world.api.writes
+    await world.wait(1)
+    assert paths.pod("ns", "logs-new") in world.api.writes
+
+
+async def test_a_stranded_pod_is_replaced_as_soon_as_the_webhook_answers(world):
+    world.report("a", entry(template=sizes(300), applied=sizes(20), birth=sizes(20)))
+    world.mirrors.fleet.unscheduled["ns/logs-new"] = unschedulable(300, name="logs-new")
+    world.run_pod("new", "stuck")
+    world.webhooks_work = False
+    await world.wait(5)
+    assert paths.pod("ns", "logs-new") not in world.api.writes
     world.webhooks_work = True
-    while path not in world.api.writes and world.now < NOW + 200:
-        await world.wait(1)
-    world.mirrors.fleet.unscheduled["ns/logs-new"] = replace(stranded, uid="newer")
-    await world.wait(500)
-    assert world.api.writes.count(path) == 1
+    await world.wait(1)
+    assert paths.pod("ns", "logs-new") in world.api.writes
+
+
+async def test_room_is_asked_for_a_daemon_without_a_policy_for_as_long_as_it_is_missing(world):
+    fleet = world.mirrors.fleet
+    fleet.unscheduled["ns/other"] = unschedulable(300, name="other", workload=LOGS._replace(name="other"))
+    await world.wait(2)
+    assert [each.daemon_set for each in fleet.reports["a"].status.awaited] == ["other"]
+    assert paths.pod("ns", "other") not in world.api.writes
+    del fleet.unscheduled["ns/other"]
+    await world.wait(1)
+    assert fleet.reports["a"].status.awaited == ()
 
 
 async def test_nothing_is_evicted_that_a_selector_keeps_from_the_webhooks(world):

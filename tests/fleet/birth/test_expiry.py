@@ -13,19 +13,32 @@ from agent.model.quantity import CPU, MEMORY, MI
 from agent.model.report import NodeFacts
 from agent.model.rule import SizeRule
 from agent.model.size import Size
-from tests.fleet.builders import NODE, NOW, daemon_set, entry, fleet, memory, pod, policy, report, sized, sizes
+from tests.fleet.builders import (
+    LOGS,
+    NODE,
+    NOW,
+    app,
+    daemon_set,
+    entry,
+    fleet,
+    memory,
+    pod,
+    policy,
+    report,
+    sized,
+    sizes,
+)
 
 OTHER = Workload("ns", "other")
 FREE = NodeFacts(free={CPU: 512} | memory(512))
-TWO = report(entry(), entry(daemon_set="other"))
+TWO = {
+    "reports": report(entry(), entry(daemon_set="other")),
+    "daemon_sets": {str(LOGS): daemon_set(), str(OTHER): daemon_set()},
+}
 FIRST = {
     "reports": report(entry(daemon_set="other", spare=memory(48)), facts=FREE),
     "policies": policy({"size_rules": {MEMORY: SizeRule(base=400 * MI)}}),
 }
-
-
-def app(mib):
-    return pod(sizes(mib), uid="app", workload=None)
 
 
 def born(pods, newborn=None, attended=(), **cluster):
@@ -46,8 +59,8 @@ def born(pods, newborn=None, attended=(), **cluster):
         pytest.param(None, {"reports": report(entry(held=memory(250)))}, 250, id="held room needs no list"),
         pytest.param([app(1898)], {"reports": report(entry(held=memory(250)))}, 150, id="held room was taken too"),
         pytest.param(None, {"reports": report(entry(birth=sizes(40)))}, 40, id="a shrink needs no room"),
-        pytest.param([app(1548)], {"reports": TWO}, 250, id="two daemons share what is left"),
-        pytest.param([app(1248), pod(sizes(400), workload=OTHER)], {"reports": TWO}, 400, id="one has had its part"),
+        pytest.param([app(1548)], TWO, 100, id="another daemon may be born into what is left"),
+        pytest.param([app(1248), pod(sizes(400), workload=OTHER)], TWO, 400, id="one has had its part"),
         pytest.param([app(1000)], FIRST, 400, id="a first pod"),
         pytest.param([app(1700)], FIRST, 200, id="a first pod comes after the shares"),
         pytest.param(None, FIRST, 100, id="a first pod without a list"),

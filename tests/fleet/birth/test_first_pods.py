@@ -28,7 +28,6 @@ from tests.fleet.builders import (
     sized,
     sizes,
     stuck,
-    withdrawal,
 )
 
 NEW = node(created_at=NOW - 5)
@@ -76,7 +75,6 @@ CASES = {
     ),
     "the daemons' share": (born(ruled(150), share=0.25, pods=[pod(sizes(312), workload=OTHER)]), sizes(200, 1500)),
     "a report's room": (born(ruled(150), reports=without_entry(memory(256))), sizes(256)),
-    "a withdrawal": (born(ruled(150), reports=without_entry(memory(999), withdrawals=withdrawal())), None),
     "an old node without an agent": (born(ruled(20), on=node()), None),
     "a node that the agent leaves out": (
         born(

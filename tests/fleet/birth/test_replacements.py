@@ -23,7 +23,6 @@ from tests.fleet.builders import (
     report,
     sized,
     sizes,
-    withdrawal,
 )
 
 
@@ -54,8 +53,7 @@ UNCHANGED = {
     ),
     "no birth size": (pod(), fleet(reports=report(entry(birth={})))),
     "no spare room": (pod(), fleet(reports=report(entry(spare={})))),
-    "template raised since": (pod(sizes(450)), fleet()),
-    "withdrawn to the template": (pod(), fleet(reports=report(withdrawals=withdrawal(), grants=grant()))),
+    "template raised since": (pod(sizes(450)), fleet(reports=report(entry(spare=memory(400))))),
 }
 
 
@@ -65,22 +63,22 @@ def test_the_pod_is_left_alone(case):
 
 
 SURGING = daemon_set(surges=True)
+CORES = NodeFacts(free={CPU: 1000})
 SIZED = {
     "as reported": (pod(), fleet(), sizes(400)),
     "mode Initial": (pod(), fleet(policies=policy(mode=UpdateMode.INITIAL)), sizes(400)),
     "VPA that is Off": (pod(), fleet(vpas=Vpa("ns", "logs", LOGS, active=False)), sizes(400)),
-    "shrunk on a full node": (pod(), fleet(reports=report(entry(birth=sizes(40), held={}, spare={}))), sizes(40)),
+    "shrunk on a full node": (pod(), fleet(reports=report(entry(birth=sizes(40), spare={}))), sizes(40)),
     "room": (pod(), fleet(reports=report(entry(spare=memory(50)))), sizes(150)),
     "maxAllowed": (pod(), fleet(policies=policy({"max_allowed": memory(200)})), sizes(200)),
     "quota": (pod(), fleet(quotas=quota(memory(250))), sizes(250)),
-    "surge beside the old pod": (pod(revision="r2"), fleet(daemon_sets=SURGING), sizes(300)),
+    "surge beside the old pod": (
+        pod(revision="r2"),
+        fleet(daemon_sets=SURGING, reports=report(facts=CORES)),
+        sizes(300),
+    ),
     "surge, same revision": (pod(), fleet(daemon_sets=SURGING), sizes(400)),
     "rollout without surge": (pod(revision="r2"), fleet(), sizes(400)),
-    "paused, where the template would not fit": (
-        pod(),
-        fleet(control=Orders((Pause(),)), reports=report(entry(birth=sizes(40), template_fits=False))),
-        sizes(40),
-    ),
     "a grant whose replacement has reported": (
         pod(),
         fleet(reports=report(entry(pod_uid="new"), grants=grant(sizes=sizes(200), used_at=NOW - 60))),
@@ -113,12 +111,12 @@ def test_the_pod_gets_its_nodes_size_within_bounds(case):
         (60, {"policies": policy({"min_allowed": memory(400)})}, 60),
         (0, {}, 0),
         (0, {"limit_ranges": limit_range(min=memory(20))}, 20),
-        (60, {"policies": policy(mode=UpdateMode.INITIAL)}, 100),
+        (60, {"policies": policy(mode=UpdateMode.INITIAL)}, 60),
     ],
 )
 def test_a_surge_beside_a_grown_pod_starts_in_the_room_that_is_left(spare, cluster, expected):
     """The new pod must start beside the old one, whatever daemonfit made of that one."""
-    grown = report(entry(held=sizes(400)["main"].requests, spare=memory(spare)))
+    grown = report(entry(held=sizes(400)["main"].requests, spare=memory(spare)), facts=CORES)
     birth = sized(pod(revision="r2"), fleet(daemon_sets=SURGING, reports=grown, **cluster))
     assert (birth or sizes(100)) == sizes(expected)
 
@@ -138,14 +136,7 @@ def test_a_best_effort_pods_cap_holds_in_a_surge():
     assert [size.requests.get(CPU) for size in given.values()] == [1, 1]
 
 
-def test_a_surge_never_squeezes_a_guaranteed_pod():
-    template, grown = ({"main": Size(*[sizes(mib)["main"].requests] * 2)} for mib in (100, 400))
-    known = report(entry(template=template, birth=grown, held=grown["main"].requests, spare={}))
-    cluster = fleet(daemon_sets=SURGING, reports=known, policies=policy({"allow_limits_below_template": True}))
-    assert sized(pod(template, revision="r2"), cluster, NOW) is None
-
-
-@pytest.mark.parametrize(("free", "expected"), [(64, sizes(40)), (128, None)])
+@pytest.mark.parametrize(("free", "expected"), [(64, sizes(64)), (128, None)])
 def test_while_paused_a_surge_is_sized_if_the_template_does_not_fit_beside_the_old_pod(free, expected):
     known = report(entry(birth=sizes(40), spare={}), facts=NodeFacts(free=sizes(free)["main"].requests))
     birth = sized(pod(revision="r2"), fleet(daemon_sets=SURGING, reports=known, control=Orders((Pause(),))))
@@ -155,14 +146,6 @@ def test_while_paused_a_surge_is_sized_if_the_template_does_not_fit_beside_the_o
 def test_an_open_grant_outranks_the_report():
     cluster = fleet(reports=report(grants=grant(sizes=sizes(300))))
     assert outcome(pod(), cluster) == (sizes(300), Source.GRANT)
-
-
-def test_a_withdrawal_outranks_the_grant_and_min_allowed():
-    cluster = fleet(
-        reports=report(grants=grant(), withdrawals=withdrawal(sizes=sizes(150))),
-        policies=policy({"min_allowed": memory(400)}),
-    )
-    assert outcome(pod(), cluster) == (sizes(150), Source.WITHDRAWAL)
 
 
 def test_a_quota_that_still_counts_the_evicted_pod_is_overlooked_only_briefly():

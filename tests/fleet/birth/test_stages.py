@@ -27,7 +27,7 @@ from tests.fleet.builders import (
     quota,
     report,
     sizes,
-    withdrawal,
+    stuck,
 )
 
 RULED = policy({"size_rules": {MEMORY: SizeRule(base=200 * MI)}})
@@ -42,9 +42,8 @@ GROWN = report(entry(held=memory(400), spare=memory(60)))
     [
         (pod(), {}, 400, (Stage.WISH, "NodeReport")),
         (pod(), {"reports": report(grants=grant(sizes=sizes(300)))}, 300, (Stage.WISH, "Grant")),
-        (pod(), {"reports": report(withdrawals=withdrawal(sizes=sizes(150)))}, 150, (Stage.WISH, "Withdrawal")),
         (pod(), {"reports": WITHOUT_ENTRY, "policies": RULED}, 200, (Stage.WISH, "Rule")),
-        (pod(sizes(450)), {}, 450, (Stage.TEMPLATE_EDIT, "")),
+        (pod(sizes(450)), {"reports": report(entry(spare=memory(400)))}, 450, (Stage.TEMPLATE_EDIT, "")),
         (
             pod(),
             BOUGHT | {"policies": policy(fleet=KARPENTER, learned_reference=True)},
@@ -65,7 +64,12 @@ GROWN = report(entry(held=memory(400), spare=memory(60)))
             250,
             (Stage.ROOM, "Quota"),
         ),
-        (pod(revision="r2"), {"reports": GROWN, "daemon_sets": daemon_set(surges=True)}, 60, (Stage.SURGE, "")),
+        (
+            pod(revision="r2"),
+            {"reports": GROWN, "daemon_sets": daemon_set(surges=True)},
+            60,
+            (Stage.ADMISSION, "NoRoom"),
+        ),
     ],
 )
 def test_the_last_stage_that_moved_a_value_is_named(newborn, cluster, mebibytes, origin):
@@ -84,7 +88,7 @@ def test_a_value_that_no_stage_moved_has_no_origin():
         ({"policies": None}, Reason.NO_POLICY),
         ({"control": Orders((Pause(),))}, Reason.PAUSED),
         ({"reports": report(dry_run=True)}, Reason.DRY_RUN),
-        ({"reports": report(withdrawals=withdrawal())}, Reason.NO_ROOM),
+        ({"reports": WITHOUT_ENTRY, "unscheduled": stuck()}, Reason.NO_ROOM),
         ({"reports": report(entry(birth={}))}, Reason.NO_DATA),
         ({"reports": None, "nodes": NODE}, Reason.NO_DATA),
     ],

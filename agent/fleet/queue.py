@@ -1,0 +1,48 @@
+"""The pods that wait for room, and that take a daemon's as soon as its pod has gone."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from msgspec import Struct, field
+
+from agent.model.daemon_set import Placement
+from agent.model.node import Node
+from agent.model.quantity import Amounts
+
+LANDING_SECONDS = 10
+"""A pod that has left the queue may not be in its node's report for this long."""
+
+
+class Applicant(Struct, frozen=True, eq=False):
+    """What an application's pod asks of a node. Pods that ask the same share one of these."""
+
+    requests: Amounts
+    placement: Placement = Placement()
+
+    def may_land_on(self, node: Node) -> bool:
+        """Taints are compared by their keys alone, and ports, volumes and other pods not at all."""
+        tolerated = {each.key for each in self.placement.tolerations}
+        return ("" in tolerated or node.taints <= tolerated) and self.placement.selects(node)
+
+
+class Queue(Struct):
+    """It counts the applications' pods that the scheduler has found no room for."""
+
+    applicants: Counter[Applicant] = field(default_factory=Counter)
+    shortened_at: float = 0
+
+    def follow(self, old: Applicant | None, new: Applicant | None, now: float) -> None:
+        if new:
+            self.applicants[new] += 1
+        if old:
+            self.applicants[old] -= 1
+            self.shortened_at = now
+            if not self.applicants[old]:
+                del self.applicants[old]
+
+    def waiting_for(self, node: Node) -> Iterator[tuple[Amounts, int]]:
+        """Yields the requests of the pods that may land on the node, and how many ask for each."""
+        return ((each.requests, pods) for each, pods in self.applicants.items() if each.may_land_on(node))
+
+    def is_calm(self, now: float) -> bool:
+        return not self.applicants and now - self.shortened_at >= LANDING_SECONDS
