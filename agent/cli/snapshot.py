@@ -1,5 +1,6 @@
 """Reads the parts of the cluster that a command asks for, side by side, into one snapshot."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 
 from agent.cli import probes
 from agent.cli.listing import Lister, by_workload, home_among, list_agents, list_other_controllers, side_by_side
+from agent.fleet.missing import is_rolling_on, short_of_quota
 from agent.fleet.state import find
 from agent.insight.need import short_reserve
 from agent.insight.overview import recent_days
@@ -16,21 +18,32 @@ from agent.insight.snapshot import FROM_REPORTS, NOTHING, Occupant, Part, Replic
 from agent.kube import paths
 from agent.kube.client import Client, Param
 from agent.kube.decoders.daemon_sets import parse_daemon_set
-from agent.kube.decoders.fleet import history_name, parse_day, parse_disruption_budget, parse_quota
+from agent.kube.decoders.fleet import (
+    FAILED_DAEMONS,
+    history_name,
+    parse_applicant,
+    parse_day,
+    parse_disruption_budget,
+    parse_quota,
+    parse_refused_pod,
+)
 from agent.kube.decoders.nodes import parse_report, parse_tainted_node
-from agent.kube.decoders.pods import UNSCHEDULED_DAEMONS, PodObject, parse_pod
+from agent.kube.decoders.pods import UNSCHEDULED, UNSCHEDULED_DAEMONS, PodObject, parse_pod
 from agent.kube.decoders.policies import parse_limit_range, parse_policy, parse_vpa
 from agent.kube.decoding import Metadata, Shape, decode, read_time
 from agent.kube.orders import parse_orders
 from agent.kube.paths import policies_in
 from agent.model.cluster_policy import ClusterCoverage
 from agent.model.control import CONTROL_NAME, Orders
-from agent.model.daemon_set import AGENT_LABELS, AGENT_SELECTOR, COORDINATOR_SELECTOR
+from agent.model.daemon_set import AGENT_LABELS, AGENT_SELECTOR, COORDINATOR_SELECTOR, DaemonSet
 from agent.model.policy import Policy, Vpa
 from agent.model.reason import Reason, Trait, reasons
 
 Sizer = TypeVar("Sizer", Policy, Vpa)
 Reader = Callable[[Lister, Snapshot], Awaitable[None]]
+
+SECOND_LOOK_SECONDS = 2
+"""By then a quota and a DaemonSet's counts have both followed a pod that came or went."""
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _AT_HOME = Part.AGENT | Part.AGENT_PODS | Part.ORDERS | Part.HISTORY
@@ -57,6 +70,7 @@ async def read_more(
     # These depend on what the others have found.
     later: dict[Part, Reader] = {
         FROM_REPORTS: partial(_read_reports, wanted),
+        Part.SHORTFALLS: _read_shortfalls,
         Part.BIRTH_WEBHOOK: probes.probe_birth_webhook,
     }
     for readers in (_READERS, later):
@@ -155,6 +169,42 @@ async def _read_orders(lister: Lister, snapshot: Snapshot) -> None:
 async def _read_waiting_pods(lister: Lister, snapshot: Snapshot) -> None:
     pods = await lister.list(paths.pods(snapshot.scope.namespace), parse_pod, **UNSCHEDULED_DAEMONS)
     snapshot.waiting_pods = [pod for pod in pods if pod.workload]
+
+
+async def _read_applicants(lister: Lister, snapshot: Snapshot) -> None:
+    snapshot.applicants = list(filter(None, await lister.list(paths.pods(), parse_applicant, **UNSCHEDULED)))
+
+
+async def _read_shortfalls(lister: Lister, snapshot: Snapshot) -> None:
+    """Asks nothing of a cluster in which every daemon is Ready."""
+    namespace, daemon_sets = snapshot.scope.namespace, snapshot.fleet().daemon_sets.values()
+    if any(each.ready < each.desired for each in daemon_sets):
+        failed = await lister.list(paths.pods(namespace), parse_refused_pod, **FAILED_DAEMONS)
+        snapshot.refused_pods = list(filter(None, failed))
+    if all(each.scheduled >= each.desired for each in daemon_sets):
+        return
+    await _read_quotas(lister, snapshot)
+    if snapshot.quotas:
+        await _read_limit_ranges(lister, snapshot)
+    if not (suspects := {each.workload for each in short_of_quota(snapshot.fleet(), snapshot.now)}):
+        return
+    await asyncio.sleep(SECOND_LOOK_SECONDS)
+    snapshot.daemons = [each for each in snapshot.daemons if not each.workload.is_daemon_set]
+    await side_by_side(_read_daemon_sets(lister, snapshot), _read_quotas(lister, snapshot))
+    lasting = suspects & {each.workload for each in short_of_quota(snapshot.fleet(), snapshot.now)}
+    for daemon_set in (each for each in snapshot.daemons if each.workload in lasting):
+        workload, labels = daemon_set.workload, ",".join(f"{key}={value}" for key, value in daemon_set.labels.items())
+        listed = await lister.list(paths.pods(workload.namespace), parse_pod, labelSelector=labels)
+        pods = [pod for pod in listed if pod.workload == workload]
+        if not is_rolling_on(daemon_set, (pod.created_at for pod in pods), snapshot.now):
+            snapshot.short_of_quota[workload] = _nodes_without({pod.node for pod in pods}, daemon_set, snapshot)
+
+
+def _nodes_without(served: set[str | None], daemon_set: DaemonSet, snapshot: Snapshot) -> tuple[str, ...]:
+    """Names no node unless the DaemonSet's own count agrees, since an older template's pods may have other labels."""
+    wanted = {site.node.name for site in snapshot.nodes if daemon_set.placement.why_not(site) is None}
+    bare = tuple(sorted(name for name in wanted if name not in served))
+    return bare if len(bare) == daemon_set.desired - daemon_set.scheduled else ()
 
 
 async def _read_agent_pods(lister: Lister, snapshot: Snapshot) -> None:
@@ -276,6 +326,7 @@ _READERS: dict[Part, Reader] = {
     Part.BUDGETS: _read_budgets,
     Part.ORDERS: _read_orders,
     Part.WAITING_PODS: _read_waiting_pods,
+    Part.APPLICANTS: _read_applicants,
     Part.AGENT_PODS: _read_agent_pods,
     Part.NODE_PODS: _read_node_pods,
     Part.OCCUPANTS: _read_occupants,

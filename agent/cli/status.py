@@ -38,6 +38,7 @@ from agent.insight.overview import (
     overview_of,
 )
 from agent.insight.snapshot import Part, Scope, Snapshot
+from agent.insight.stranded import describe_absence
 from agent.model.reason import OBSTACLES, Reason
 from agent.model.wire import parse_time, to_wire
 from agent.model.wording import count, duration, memory_and_cpu
@@ -137,7 +138,7 @@ def _sections(overview: Overview, now: float, *, wide: bool) -> list[_Section]:
         _Section("Health", list(map(_finding, overview.health)), row_height=2),
         _Section("Coverage", _coverage(overview.coverage, wide=wide)),
         _Section("Orders", orders, row_height=2),
-        _Section("Stranded", rows(overview.stranded, lambda each: _stranded(each, now), "no pod")),
+        _Section("Stranded", rows(overview.stranded, lambda each: _stranded(each, now), "no pod"), row_height=2),
         _Section("Unmet need", rows(overview.unmet_need, _need, "none")),
         _Section("Reserve", _reserves(overview.short_reserves), row_height=2),
         _Section("Recent", _recent(overview.recent, now)),
@@ -173,8 +174,12 @@ def _coverage(coverage: list[Governance] | None, *, wide: bool) -> list[Text]:
 
 
 def _stranded(pod: StrandedPod, now: float) -> Text:
-    waited = duration(max(now - parse_time(pod.since), 0))
-    return _row(f"{pod.namespace}/{pod.pod} has had no room for {waited} on {pod.node}", _PROBLEM)
+    if pod.since:
+        waited = duration(max(now - parse_time(pod.since), 0))
+        what = f"{pod.namespace}/{pod.pod} has had no room for {waited} on {pod.node}"
+    else:
+        what = describe_absence(pod.daemon_set, pod.node_count, pod.nodes)
+    return _row(f"{what}: {pod.message}; {pod.remedy}", _PROBLEM)
 
 
 def _need(need: UnmetNeed) -> Text:

@@ -157,7 +157,7 @@ class FleetAnalysis:
         if targets != self._census.keys() or abs(now - self._counted_at) >= CENSUS_SECONDS:
             census = {}
             for target in targets:
-                census[target] = take_census(self._fleet, target)
+                census[target] = take_census(self._fleet, target, now)
                 await asyncio.sleep(PAUSE_SECONDS)
             self._census, self._counted_at = census, now
 

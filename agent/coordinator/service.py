@@ -28,7 +28,7 @@ from agent.coordinator.writers.config_maps import HistoryWriter, SampleWriter
 from agent.coordinator.writers.policies import ClusterStatusWriter, GeneratedPolicyWriter, PolicyStatusWriter
 from agent.coordinator.writers.reports import ConditionWriter, ReportWriter, StuckPodWriter
 from agent.fleet.disruption import gives_way
-from agent.fleet.missing import stranded_pods
+from agent.fleet.missing import stranded_in
 from agent.fleet.state import Fleet
 from agent.host.output import LineWriter
 from agent.kube import paths
@@ -198,10 +198,7 @@ class Coordinator:
         for policy in self._mirrors.fleet.policies.values():
             if policy.target and policy.fleet.shrink_stop:
                 telemetry.shrinking_stopped.labels(*policy.target).set(1)
-        telemetry.stranded.clear()
-        for pod in stranded_pods(self._mirrors.fleet):
-            if pod.workload:
-                telemetry.stranded.labels(*pod.workload, pod.name, pod.node).set(1)
+        telemetry.show_stranded(stranded_in(self._mirrors.fleet, time.time()))
         if served := self._certificates.served:
             telemetry.certificate_expiry.set(served.expires_at)
 

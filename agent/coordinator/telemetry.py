@@ -2,11 +2,12 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
+from agent.fleet.missing import Stranded
 from agent.kube.errors import ApiError
 from agent.model.audit import policy_fields
 from agent.model.policy import Policy
@@ -72,10 +73,10 @@ class Telemetry:
             by_target,
             registry=registry,
         )
-        self.stranded = Gauge(
+        self._stranded = Gauge(
             _PREFIX + "pod_stranded",
-            "1 for a pod that cannot start in the room that its shrunk predecessor left.",
-            [*by_target, "target_pod", "target_node"],
+            "1 for a daemon's pod that has no room, and for a DaemonSet whose pods a quota refuses.",
+            [*by_target, "target_pod", "target_node", "cause", "lacks", "quota"],
             registry=registry,
         )
         self.webhooks_unreachable = Gauge(
@@ -87,6 +88,12 @@ class Telemetry:
         self.certificate_expiry = Gauge(
             _PREFIX + "certificate_expiry_timestamp_seconds", "When the served certificate expires.", registry=registry
         )
+
+    def show_stranded(self, stranded: Iterable[Stranded]) -> None:
+        self._stranded.clear()
+        for each in stranded:
+            pod, node = (each.pod.name, each.pod.node) if each.pod else ("", "")
+            self._stranded.labels(*each.workload, pod, node, each.cause, ",".join(each.lacks), each.quota).set(1)
 
     def count_request(self, method: str, status: int) -> None:
         self._requests.labels(method, str(status)).inc()

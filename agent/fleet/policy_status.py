@@ -72,11 +72,11 @@ class Findings(Struct, frozen=True, kw_only=True):
     skew: Skew | None = None
 
 
-def take_census(fleet: Fleet, workload: Workload) -> Census:
+def take_census(fleet: Fleet, workload: Workload, now: float) -> Census:
     entries = fleet.entries.get(workload, {}).values()
     unfit = sum(not entry.template_fits for entry in entries)
     tight = {resource: sum(resource in entry.tight for entry in entries) for resource in RESOURCES}
-    failed, stranded = failed_members(fleet, workload), stranded_pods(fleet, workload)
+    failed, stranded = failed_members(fleet, workload), stranded_pods(fleet, workload, now)
     return Census(
         len(entries), unfit, tuple(failed), tight, tuple(stranded), fleet_starts(entries), busiest_need(entries)
     )

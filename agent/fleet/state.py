@@ -41,6 +41,21 @@ class Quota(Struct, frozen=True):
     namespace: str
     left: Size
     scopes: tuple[Scope, ...] = ()
+    name: str = ""
+    pods_left: int | None = None
+
+    def counts(self, pod: Pod, priority_class: str) -> bool:
+        """Says whether it is sure to count this daemon's pod. In doubt it does not, so that no quota is blamed."""
+        best_effort = pod.qos() == QoS.BEST_EFFORT
+        plain = {"BestEffort": best_effort, "NotBestEffort": not best_effort, "NotTerminating": True}
+
+        def matches(scope: Scope) -> bool:
+            if scope.scope_name != "PriorityClass":
+                return plain.get(scope.scope_name, False)
+            is_named = priority_class in scope.values if scope.values else bool(priority_class)
+            return is_named == (scope.operator in ("In", "Exists"))
+
+        return pod.namespace == self.namespace and all(map(matches, self.scopes))
 
 
 def left_for(pod: Pod, priority_class: str, quotas: Iterable[Quota]) -> Size:

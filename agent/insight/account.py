@@ -5,8 +5,9 @@ from typing import Any, Literal
 
 from msgspec.structs import force_setattr, replace
 
-from agent.fleet.birth.pipeline import birth_of, needs_site, standing_back
+from agent.fleet.birth.pipeline import birth_of, needs_site
 from agent.fleet.birth.site import Site
+from agent.fleet.birth.sources import Source
 from agent.fleet.birth.stages import Birth, Origin, Stage
 from agent.fleet.birth.succession import successor_of
 from agent.fleet.state import Fleet, find
@@ -23,10 +24,12 @@ from agent.model.reason import Kind, Reason, kind_of
 from agent.model.report import DaemonReport, NodeReport
 from agent.model.size import Sizes, changes
 from agent.model.wire import to_wire
+from agent.model.wording import some
 from agent.sizing.split import Split, reserve_status, split_requests
 
 RECENT_LINES = 5
 _SURGE_NOTE = "a maxSurge rollout is under way, and a pod that starts beside this one may get less than the next pod"
+_CUT_NOTE = "no size is asked for the next pod, so it gets its template's, cut to what its node and quota admit"
 
 REQUEST_RULES = {
     "recent-peak": "the highest use of the last day, plus headroom",
@@ -248,7 +251,7 @@ def needs_node_pods(account: Account, pod: Pod, snapshot: Snapshot) -> bool:
 def complete_account(account: Account, pod: Pod, workload: Workload, snapshot: Snapshot) -> Account:
     """Adds what the node does not know: the orders, the policy's origin, and the next pod's size."""
     paused, daemon = account.control != Control.RUNNING, account.daemon
-    if not workload.is_daemon_set or standing_back(account.dry_run, paused, daemon.template_fits is not False):
+    if not workload.is_daemon_set or account.dry_run or (paused and daemon.template_fits is not False):
         # The agent has a size in mind, but the webhook leaves the next pod as it is.
         daemon = replace(daemon, containers=tuple(replace(each, birth=None) for each in daemon.containers))
     policy, _ = governing(workload, snapshot.policies, ())
@@ -318,4 +321,8 @@ def _account_of(birth: Birth | Hold, template: Sizes, notes: tuple[str, ...]) ->
     values = (each[:3] for each in changes({}, birth.sizes))
     origins: dict[tuple[str, Resource, str], Origin] = dict.fromkeys(values, Origin(Stage.TEMPLATE)) | birth.origins
     set_by = tuple(SetBy(name, resource, kind, *origin) for (name, resource, kind), origin in origins.items())
+    if birth.source == Source.TEMPLATE:
+        notes += (_CUT_NOTE,)
+    if birth.unsized:
+        notes += (f"the next pod fits only with less for {some(birth.unsized)} too",)
     return NextPod(sizes=to_wire(birth.sizes), set_by=set_by, notes=notes)

@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from enum import Flag, auto
 from typing import NamedTuple
 
-from agent.fleet.missing import STRANDED, describe_stranded
+from agent.fleet.missing import STRANDED, Stranded
 from agent.insight.findings import Finding, Fix, Level
 from agent.insight.overview import coverage_of, shown_orders
-from agent.insight.snapshot import DAEMONS, NOTHING, SIZERS, STRANDED_INPUTS, Lack, Part, Snapshot, Webhooks
+from agent.insight.snapshot import DAEMONS, NOTHING, SIZERS, Lack, Part, Snapshot, Webhooks
+from agent.insight.stranded import STRANDED_INPUTS, describe_absence, describe_cause, stranded_with_remedies
 from agent.insight.workloads import CONTAINER_NAME, unmatched_containers
 from agent.model.cluster_policy import Omission
 from agent.model.control import Control
@@ -63,9 +64,15 @@ def _agents_nodes(snapshot: Snapshot) -> list[Node]:
 
 
 def _stranded(snapshot: Snapshot) -> Iterator[Finding]:
-    remedy = "a running coordinator replaces it within two minutes; if it stays, move another pod off that node"
-    for pod in snapshot.stranded(snapshot.examined):
-        yield Finding(STRANDED, Level.PROBLEM, f"{describe_stranded([pod])}; {remedy}", nodes=(pod.node or "",))
+    """A DaemonSet's pods that fare alike make one finding."""
+    alike: defaultdict[tuple[str, str], list[Stranded]] = defaultdict(list)
+    for each, remedy in stranded_with_remedies(snapshot):
+        alike[str(each.workload), f"{describe_cause(each)}; {remedy}"].append(each)
+    for (daemon_set, why), group in sorted(alike.items()):
+        nodes = tuple(node for each in group for node in each.nodes)
+        pods = some(f"{pod.namespace}/{pod.name} on {pod.node}" for each in group if (pod := each.pod))
+        what = f"{pods} cannot start" if pods else describe_absence(daemon_set, group[0].node_count, nodes)
+        yield Finding(STRANDED, Level.PROBLEM, f"{what}: {why}", nodes=nodes)
 
 
 def _versions(snapshot: Snapshot) -> Iterator[Finding]:
@@ -310,4 +317,4 @@ CHECKS = (
     Check(_unchecked, Command.DOCTOR, NOTHING),
     Check(_cluster_policy_entries, Command.DOCTOR, DAEMONS | Part.POLICIES | Part.CONTAINER_NAMES),
 )
-"""`status` has sections of its own for stranded pods, orders and gaps, and `doctor` a verdict on each policy."""
+"""`status` has sections of its own for stranded daemons, orders and gaps, and `doctor` a verdict on each policy."""

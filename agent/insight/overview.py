@@ -6,9 +6,11 @@ from collections import Counter
 from msgspec import Struct
 
 from agent.fleet.history.day import STALE_SECONDS, day_of
+from agent.fleet.missing import STRANDED, Cause
 from agent.insight.findings import Finding, Level
 from agent.insight.need import ShortReserve, UnmetNeed
-from agent.insight.snapshot import SIZERS, STRANDED_INPUTS, Lack, Part, RescueEvent, Snapshot
+from agent.insight.snapshot import SIZERS, Lack, Part, RescueEvent, Snapshot
+from agent.insight.stranded import STRANDED_INPUTS, describe_cause, may_miss_some, stranded_with_remedies
 from agent.model.control import Pause, Pin
 from agent.model.decision import Hold
 from agent.model.pod import Workload
@@ -16,6 +18,7 @@ from agent.model.policy import applying, governing
 from agent.model.quantity import DAY
 from agent.model.reason import Kind, Reason, kind_of
 from agent.model.wire import format_time, to_wire
+from agent.model.wording import some
 
 OVERVIEW_INPUTS = STRANDED_INPUTS | SIZERS | Part.NEED | Part.EVENTS | Part.HISTORY
 
@@ -53,11 +56,21 @@ class ShownOrder(Document, frozen=True, kw_only=True):
     summary: str
 
 
-class StrandedPod(Document, frozen=True):
+class StrandedPod(Document, frozen=True, kw_only=True):
+    """Where a quota refuses a DaemonSet's pods, one of these stands for all, and has no `pod`, `node` or `since`."""
+
     namespace: str
-    pod: str
-    node: str
-    since: str
+    pod: str | None
+    node: str | None
+    since: str | None
+    daemon_set: str
+    cause: Cause
+    lacks: tuple[str, ...]
+    quota: str | None
+    node_count: int
+    nodes: tuple[str, ...]
+    message: str
+    remedy: str
 
 
 class LatestRescue(Document, frozen=True):
@@ -97,12 +110,16 @@ class Overview(Document, frozen=True, kw_only=True):
 
 
 def overview_of(snapshot: Snapshot, health: list[Finding]) -> Overview:
+    if stranded := _stranded(snapshot):
+        message = f"pods of {some({each.daemon_set for each in stranded}, 3)} cannot start"
+        nodes = tuple(sorted({node for each in stranded for node in each.nodes}))
+        health = [*health, Finding(STRANDED, Level.PROBLEM, message, nodes=nodes)]
     return Overview(
         home=snapshot.home,
         health=sorted(health, key=lambda each: -list(Level).index(each.level)),
         coverage=coverage_of(snapshot),
         orders=None if snapshot.is_forbidden(Part.ORDERS) else shown_orders(snapshot),
-        stranded=_stranded(snapshot),
+        stranded=stranded,
         unmet_need=_unmet_need(snapshot),
         short_reserves=_short_reserves(snapshot),
         recent=_recent(snapshot),
@@ -172,14 +189,25 @@ def _shown(order: Pause | Pin) -> ShownOrder:
 
 
 def _stranded(snapshot: Snapshot) -> list[StrandedPod] | None:
-    if snapshot.gaps_in(Part.DAEMON_SETS | Part.WAITING_PODS | Part.REPORTS | Part.POLICIES):
-        return None
-    stranded = (
-        StrandedPod(pod.namespace, pod.name, pod.node or "", format_time(since))
-        for pod in snapshot.stranded(snapshot.daemons)
-        if (since := pod.unschedulable_since) is not None
-    )
-    return sorted(stranded, key=lambda each: each.since)
+    found = [
+        StrandedPod(
+            namespace=each.workload.namespace,
+            pod=each.pod.name if each.pod else None,
+            node=each.pod.node if each.pod else None,
+            since=format_time(since) if each.pod and (since := each.pod.unschedulable_since) is not None else None,
+            daemon_set=str(each.workload),
+            cause=each.cause,
+            lacks=each.lacks,
+            quota=each.quota or None,
+            node_count=each.node_count,
+            nodes=each.nodes,
+            message=describe_cause(each),
+            remedy=remedy,
+        )
+        for each, remedy in stranded_with_remedies(snapshot)
+    ]
+    found.sort(key=lambda each: (each.cause == Cause.STALLED_SURGE, each.since or ""))
+    return None if not found and may_miss_some(snapshot) else found
 
 
 def _unmet_need(snapshot: Snapshot) -> list[UnmetNeed] | None:

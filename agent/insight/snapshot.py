@@ -1,6 +1,7 @@
 """The cluster as one command has read it, with a record of what it could not read."""
 
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection
 from enum import Enum, Flag, auto
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ from msgspec import Struct, field
 
 from agent.fleet.birth.site import attended_node
 from agent.fleet.history.day import Day
-from agent.fleet.missing import stranded_pods
+from agent.fleet.queue import Applicant, Queue
 from agent.fleet.state import DisruptionBudget, Fleet, Quota
 from agent.insight.need import NeedTally, ShortReserve
 from agent.model.cluster_policy import LeftOut
@@ -48,6 +49,9 @@ class Part(Flag):
     CONTAINER_NAMES = auto()
 
     WAITING_PODS = auto()
+    APPLICANTS = auto()
+    SHORTFALLS = auto()
+    """Where a DaemonSet lacks pods, this fills `refused_pods` and `short_of_quota`."""
     AGENT_PODS = auto()
     NODE_PODS = auto()
     OCCUPANTS = auto()
@@ -69,8 +73,7 @@ SIZERS = Part.POLICIES | Part.CLUSTER_POLICIES | Part.VPAS
 """These decide who sizes a DaemonSet."""
 FROM_REPORTS = Part.REPORTS | Part.WHOLE_REPORTS | Part.ENTRIES | Part.NEED | Part.CONTAINER_NAMES
 """These all come from one pass over the NodeReports."""
-STRANDED_INPUTS = DAEMONS | Part.NODES | Part.POLICIES | Part.VPAS | Part.ORDERS | Part.WAITING_PODS | Part.REPORTS
-OF_A_LIVE_NODE = Part.NODES | Part.AGENT_PODS | Part.WAITING_PODS
+OF_A_LIVE_NODE = Part.NODES | Part.AGENT_PODS | Part.WAITING_PODS | Part.APPLICANTS
 BIRTH_INPUTS = (
     OF_A_LIVE_NODE
     | Part.DAEMON_SETS
@@ -189,6 +192,10 @@ class Snapshot(Struct, kw_only=True):
     """The agents also see the containers that a webhook has injected."""
 
     waiting_pods: list[Pod] = []
+    applicants: list[Applicant] = []
+    refused_pods: list[Pod] = []
+    short_of_quota: dict[Workload, tuple[str, ...]] = {}
+    """A quota refused these at two looks. Each has the nodes that lack its pod, if those could be found."""
     agent_pods: list[Pod] | None = None
     node_pods: list[Pod] = []
     occupants: list[Occupant] = []
@@ -263,10 +270,6 @@ class Snapshot(Struct, kw_only=True):
             nodes={each.node.name: each.node for each in self.nodes},
             control={CONTROL_NAME: self.orders},
             agents=next((each.workload for each in self.daemons if each.is_agent), None),
+            queue=Queue(Counter(self.applicants)),
             attended=None if agent_pods is None else set(map(attended_node, agent_pods)),
         )
-
-    def stranded(self, daemons: Iterable[DaemonSet]) -> list[Pod]:
-        """Finds these DaemonSets' stranded pods as the coordinator does, which may be down."""
-        workloads = {each.workload for each in daemons}
-        return [pod for pod in stranded_pods(self.fleet()) if pod.workload in workloads]

@@ -4,15 +4,14 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
-from msgspec.structs import replace
-
 from agent.insight.account import Reasoned
 from agent.insight.need import lacking_reserve, severity, shortfall
 from agent.insight.overview import Document, Governance, ShownOrder, governance_of, shown_orders
+from agent.insight.priority import with_assumed_priority
 from agent.insight.savings.template import NEGLIGIBLE
 from agent.insight.snapshot import SIZERS, Lack, Part, Snapshot
 from agent.model.namespace import rules_in
-from agent.model.pod import SYSTEM_CRITICAL_PRIORITY, Workload, with_defaults
+from agent.model.pod import Workload, with_defaults
 from agent.model.policy import governing
 from agent.model.quantity import RESOURCES, Amounts, Resource, format_quantity, total
 from agent.model.reason import OBSTACLES, Reason
@@ -116,10 +115,8 @@ def _freeable(workload: Workload, snapshot: Snapshot) -> Amounts | None:
     if snapshot.daemon is None or snapshot.gaps_in(Part.POLICIES | Part.ENTRIES | Part.LIMIT_RANGES):
         return None
     rules = rules_in(workload.namespace, snapshot.limit_ranges)
-    pod, (policy, _) = with_defaults(snapshot.daemon.pod, rules), governing(workload, snapshot.policies, ())
-    if snapshot.daemon.critical:
-        # A template has only the name of its priority class.
-        pod = replace(pod, priority=SYSTEM_CRITICAL_PRIORITY)
+    pod = with_defaults(with_assumed_priority(snapshot.daemon).pod, rules)
+    policy, _ = governing(workload, snapshot.policies, ())
     splits = (split_requests(entry, pod, policy, rules) for entry in snapshot.entries.values() if entry.reserve)
     freeable = total(each.freeable for by_container in splits for each in by_container.values())
     return {resource: amount for resource, amount in freeable.items() if amount}

@@ -249,6 +249,10 @@ def _shape(writer: FixWriter, policy: Policy) -> Iterator[Finding]:
         yield from _whole_limits(writer, policy)
     if daemon.critical:
         yield Finding(Reason.CRITICAL_FLOOR, Level.NOTE, Reason.CRITICAL_FLOOR.explanation)
+    elif daemon.priority_class and not policy.fleet.net:
+        message = f"if PriorityClass {daemon.priority_class} lets it preempt, it keeps its template's requests"
+        remedy = f"unless the admission net covers it; {Reason.CRITICAL_FLOOR.remedy}"
+        yield Finding(Reason.CRITICAL_FLOOR, Level.NOTE, f"{message}, {remedy}")
 
 
 def _best_effort(writer: FixWriter, policy: Policy) -> Finding:

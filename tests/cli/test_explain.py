@@ -131,6 +131,28 @@ def test_the_next_pod_comes_from_the_birth_pipeline(growing, answers, memory, sa
     assert said in " ".join(out.split())
 
 
+def waiting(memory):
+    unplaced = {
+        "type": "PodScheduled",
+        "status": "False",
+        "reason": "Unschedulable",
+        "message": "1 Insufficient memory",
+    }
+    pending = filler(memory) | {"status": {"phase": "Pending", "conditions": [unplaced]}}
+    del pending["spec"]["nodeName"]
+    return pending
+
+
+def test_a_paused_daemons_next_pod_is_its_template_cut_to_what_pending_pods_leave(growing):
+    growing.answers[SWITCH] = [{"data": {"state": "Paused"}}]
+    unscheduled_then_on_the_node = iter([[waiting("200Mi")], [filler("16034Mi")]])
+    growing.answers["/api/v1/pods"] = lambda _: next(unscheduled_then_on_the_node)
+    next_pod = json.loads(growing.run("explain", "logs-x", "-o", "json")[1])["nextPod"]
+    assert next_pod["sizes"]["main"]["requests"]["memory"] == "150Mi"
+    assert (next_pod["setBy"][1]["stage"], next_pod["leftAlone"]) == ("Admission", None)
+    assert "gets its template's, cut to what its node and quota admit" in next_pod["notes"][0]
+
+
 def test_without_a_webhook_the_next_pod_keeps_the_template(growing):
     growing.answers["/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"] = []
     said = growing.run("explain", "logs-x")[1]

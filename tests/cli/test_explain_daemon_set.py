@@ -142,12 +142,17 @@ AT_LEAST = {
 }
 
 
+PREEMPTING = {in_logging(DAEMON_SETS): [daemon_set(priorityClassName="high")]}
+
+
 @pytest.mark.parametrize(
     ("answers", "freed"),
     [
         ({}, "170Mi"),
         ({LIMIT_RANGES: [AT_LEAST]}, "110Mi"),
         ({in_logging(DAEMON_SETS): [daemon_set(priorityClassName="system-node-critical")]}, "nothing"),
+        (PREEMPTING, "nothing"),
+        (PREEMPTING | {in_logging(POLICIES): [sizer() | {"status": {"fleet": {"net": True}}}]}, "170Mi"),
         ({in_logging(POLICIES): []}, "nothing"),
         ({in_logging(POLICIES): 403}, None),
     ],

@@ -357,6 +357,7 @@ async def test_it_says_when_the_autoscaler_plans_with_the_wrong_size(api, need, 
         (sizes(500, limits={"cpu": "100m", "memory": "500Mi"}), {}, "allowLimitsBelowTemplate"),
         (sizes(500, limits={"memory": "500Mi"}), {}, "allowLimitsBelowTemplate"),
         (sizes(500), {"priorityClassName": "system-node-critical"}, "minAllowed"),
+        (sizes(500), {"priorityClassName": "high"}, "minAllowed"),
         ({"main": {}}, {}, "allowQoSChange"),
     ],
 )

@@ -286,6 +286,7 @@ GUARANTEED = {"template": {"main": size(500) | {"limits": size(500)["requests"]}
     ("pod_spec", "fields", "settings", "freed"),
     [
         (CRITICAL, {}, {}, 0),
+        ({"priorityClassName": "high"}, {}, {}, 0),
         (CRITICAL, {}, {"minAllowed": {"memory": "250Mi"}}, 50),
         ({}, GUARANTEED, {}, 0),
         ({}, GUARANTEED, {"allowLimitsBelowTemplate": True}, 200),

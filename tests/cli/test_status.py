@@ -177,8 +177,8 @@ def test_only_what_has_a_recent_date_is_recent(fake):
 @pytest.mark.parametrize(
     ("path", "unknown"),
     [
-        (REPORTS, {"stranded", "unmetNeed", "shortReserves"}),
-        (POLICIES, {"coverage", "stranded"}),
+        (REPORTS, {"unmetNeed", "shortReserves"}),
+        (POLICIES, {"coverage"}),
         (DAEMON_SETS, {"coverage", "stranded"}),
         (CONFIG_MAPS, {"orders"}),
         (PODS, {"stranded"}),
@@ -314,3 +314,42 @@ def test_nodes_are_named_where_a_lowered_request_leaves_too_little_reserve(fake)
     assert status(fake, "-n", "other")["shortReserves"] == []
     fake.answers[REPORTS] = 403
     assert status(fake)["shortReserves"] is None
+
+
+QUOTAS = "/api/v1/resourcequotas"
+
+
+def pod_quota(used):
+    status = {"hard": {"pods": "1k"}, "used": {"pods": str(used)}}
+    return {"metadata": {"namespace": "logging", "name": "budget"}, "status": status}
+
+
+@pytest.fixture
+def rationed(fake, monkeypatch):
+    monkeypatch.setattr("agent.cli.snapshot.SECOND_LOOK_SECONDS", 0)
+    fake.answers |= {QUOTAS: [pod_quota(1000)], POLICIES: [], NODES: [node(name) for name in "abc"]}
+
+
+def test_a_quota_is_named_with_as_many_of_its_nodes_as_can_be_seen(fake, rationed):
+    why = "ResourceQuota budget is out of pods; raise the quota"
+    assert f"logging/logs has no pod on a, b, c: {why}" in words(fake, "status")
+    assert "problem Stranded: pods of logging/logs cannot start" in words(fake, "status")
+    assert fake.run("doctor")[0] == 1
+    fake.answers |= {NODES: 403, PODS: 403, REPORTS: 403}
+    for command in ("status", "doctor"):
+        assert f"logging/logs has no pod on 3 nodes: {why}" in words(fake, command)
+
+
+def test_a_quota_that_only_lags_behind_a_rollout_is_not_named(fake, rationed):
+    answers = iter([[pod_quota(1000)], [pod_quota(999)]])
+    fake.answers[QUOTAS] = lambda _: next(answers)
+    assert status(fake)["stranded"] == []
+
+
+def test_quotas_are_read_only_where_pods_are_missing_and_then_must_be_seen(fake):
+    fake.answers[QUOTAS] = 403
+    found = status(fake)
+    assert (found["stranded"], found["unchecked"]) == (None, ["you may not list resourcequotas"])
+    fake.answers[DAEMON_SETS] = [daemon_set() | {"status": {"desiredNumberScheduled": 3, "currentNumberScheduled": 3}}]
+    found = status(fake)
+    assert (found["stranded"], found["unchecked"]) == ([], [])

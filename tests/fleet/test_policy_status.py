@@ -10,7 +10,7 @@ from tests.fleet.builders import LOGS, NOW, entry, fleet, policy, report
 
 def status_of(subject, current=None, written_ago=0, now=NOW, **cluster):
     known = fleet(**{"policies": subject} | cluster)
-    findings = Findings(census=take_census(known, subject.target))
+    findings = Findings(census=take_census(known, subject.target, NOW))
     due = next_status(subject, current or PolicyStatus(), known, findings, written_ago, now)
     return due and due[0]
 
@@ -76,5 +76,5 @@ def test_a_fleet_is_tight_when_many_of_its_nodes_are_and_does_not_flap(tight_nod
     subject = policy(fleet=FleetStatus(tight=known))
     reports = [report(entry(tight=(CPU,) if number < tight_nodes else ()), name=str(number)) for number in range(10)]
     cluster = fleet(policies=subject, reports=reports)
-    _, shared = next_status(subject, PolicyStatus(), cluster, Findings(census=take_census(cluster, LOGS)), 0, NOW)
+    _, shared = next_status(subject, PolicyStatus(), cluster, Findings(census=take_census(cluster, LOGS, NOW)), 0, NOW)
     assert shared.tight == expected

@@ -190,3 +190,33 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 3m, exp_samples: []}
       - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="DaemonfitPodStranded"}', value: 1}]}
+
+  - name: each cause of a stranded daemon has its words, and a rollout's gap has none
+    interval: 1m
+    input_series:
+      - {series: daemonfit_coordinator_leader, values: 1x20}
+      - series: 'daemonfit_coordinator_pod_stranded{target_namespace="n", daemonset="a", target_pod="a-1", target_node="x", cause="NoRoom"}'
+        values: 1x10
+      - series: 'daemonfit_coordinator_pod_stranded{target_namespace="n", daemonset="b", target_pod="b-1", target_node="x", cause="StalledSurge"}'
+        values: 1x10
+      - {series: 'daemonfit_coordinator_pod_stranded{target_namespace="n", daemonset="c", cause="Quota", quota="q"}', values: 1x10}
+      - series: 'daemonfit_coordinator_pod_stranded{target_namespace="n", daemonset="rolling", cause="Quota", quota="q"}'
+        values: 1 stale 1 stale 1 1 stale
+    alert_rule_test:
+      - alertname: DaemonfitPodStranded
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {target_namespace: "n", daemonset: a, target_pod: a-1, target_node: x, cause: NoRoom, severity: critical}
+            exp_annotations:
+              summary: Pod n/a-1 has no room on x.
+              description: The node is without that daemon. Move another pod off it. `daemonfit doctor` says what is lacking.
+          - exp_labels: {target_namespace: "n", daemonset: b, target_pod: b-1, target_node: x, cause: StalledSurge, severity: warning}
+            exp_annotations:
+              summary: Pod n/b-1 has no room on x.
+              description: >-
+                The old pod still runs, but the rollout is stalled. Move another pod off that node.
+                `daemonfit doctor` says what is lacking.
+          - exp_labels: {target_namespace: "n", daemonset: c, cause: Quota, quota: q, severity: critical}
+            exp_annotations:
+              summary: ResourceQuota q refuses the pods of n/c.
+              description: Some nodes are without that daemon. Raise the quota. `daemonfit doctor` says what is lacking.

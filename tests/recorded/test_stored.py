@@ -127,6 +127,8 @@ def test_a_stored_claim_becomes_a_deferred_resize_that_is_taken_back():
 
 @objects("nodereports")
 def test_a_node_report(release, name, stored):
+    # A withdrawal lasted minutes, and the coordinator now remembers for itself which pods found no room.
+    stored = stored | {"status": {key: value for key, value in stored["status"].items() if key != "withdrawals"}}
     assert_the_crd_keeps(stored, "nodereports")
     report, conditions = parse_report(raw(stored)), parse_conditions(raw(stored))
     assert losses(stored["spec"], to_wire(report.spec)) == []

@@ -11,6 +11,7 @@ from agent.cli.failures import describe_failure
 from agent.cli.flags import duration
 from agent.coordinator.analysis import detect_autoscaler
 from agent.fleet.history.day import KEPT_DAYS, Day, PodTraits
+from agent.insight.priority import with_assumed_priority
 from agent.insight.savings.summary import COORDINATOR_REQUESTS, COORDINATORS, FleetTally, own_cost
 from agent.kube import paths
 from agent.kube.client import Client
@@ -106,7 +107,7 @@ async def _read_traits(fleet: FleetTally, client: Client, daemon_sets: list[Daem
             ranges = await client.list(paths.limit_ranges(fleet.namespace), parse_limit_range)
         except ApiError as error:
             fleet.notes.append(f"What LimitRanges give init containers is not taken in: {error}.")
-    return {each.workload: PodTraits.of_daemon_set(each, ranges) for each in daemon_sets}
+    return {each.workload: PodTraits.of_daemon_set(with_assumed_priority(each), ranges) for each in daemon_sets}
 
 
 async def _read_groups(fleet: FleetTally, client: Client, label: str) -> dict[str, str]:

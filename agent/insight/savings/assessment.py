@@ -61,6 +61,8 @@ class Assessment:
         self._keeps_memory = any(
             requests_its_limit(Slot(name, MEMORY), size, policy) for name, size in tally.template.items()
         )
+        would_preempt = self._pod.may_preempt and not (policy and policy.fleet.net)
+        self._keeps_requests = tally.traits.critical or would_preempt
         self._unheld = self._reserve_above_floors()
         self.figures = figures = self.after_floors(tally.total())
         self.applied = less(figures.freed, figures.added)
@@ -133,7 +135,7 @@ class Assessment:
         template, containers = self.tally.template, self.tally.figures(By.CONTAINER)
         policy = self.policy if self.policy and not self.policy.error else Policy(namespace="", name="", target=None)
         frame = Frame(
-            pod=replace(self._pod, priority=SYSTEM_CRITICAL_PRIORITY * self.tally.traits.critical),
+            pod=replace(self._pod, priority=SYSTEM_CRITICAL_PRIORITY) if self.tally.traits.critical else self._pod,
             policy=policy.changed({name: {"reserve_percent": 0} for name in template}),
             template=template,
             current=template,
@@ -176,7 +178,7 @@ class Assessment:
         if autoscaler == Autoscaler.CLUSTER_AUTOSCALER:
             acts_on = self.applied
             default_policy_shrinks = not (
-                self.tally.traits.critical or self._keeps_memory or self._pod.qos() == QoS.GUARANTEED
+                self._keeps_requests or self._keeps_memory or self._pod.qos() == QoS.GUARANTEED
             )
             if not self._is_resized and default_policy_shrinks:
                 return _bill(autoscaler, acts_on, GIVE_POLICY, less(self.recommended, acts_on), prices)
@@ -284,9 +286,10 @@ class Assessment:
                 "A memory request that equals its limit is not lowered without this:",
                 "spec.resourcePolicy.containerPolicies[].allowLimitsBelowTemplate: true",
             )
-        if tally.traits.critical and shrinks and not any(each.min_allowed for each in settings):
+        if self._keeps_requests and shrinks and not any(each.min_allowed for each in settings):
+            pods = "System-critical pods" if tally.traits.critical else "Pods that may preempt, with no admission net,"
             yield _obstacle(
-                "System-critical pods free nothing without a lower bound of your choice:",
+                f"{pods} free nothing without a lower bound of your choice:",
                 "spec.resourcePolicy.containerPolicies[].minAllowed",
             )
 

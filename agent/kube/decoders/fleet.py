@@ -22,7 +22,7 @@ from agent.fleet.policy_status import PolicyStatus
 from agent.fleet.queue import Applicant
 from agent.fleet.samples import SampleLog, StoredLog, load
 from agent.fleet.state import DisruptionBudget, Quota, Scope, tightest
-from agent.kube.decoders.pods import parse_pod
+from agent.kube.decoders.pods import UNSCHEDULED_DAEMONS, parse_pod
 from agent.kube.decoders.policies import with_sizing_spec
 from agent.kube.decoding import (
     ConfigMap,
@@ -40,8 +40,9 @@ from agent.kube.decoding import (
 from agent.model.cluster_policy import ClusterPolicy
 from agent.model.daemon_set import Placement
 from agent.model.node import NodeClaim
+from agent.model.pod import Pod
 from agent.model.policy import Policy
-from agent.model.quantity import RESOURCES, Amounts, parse_quantity
+from agent.model.quantity import MEMORY, RESOURCES, Amounts, parse_quantity
 from agent.model.selector import Requirement
 from agent.model.size import Size
 
@@ -222,10 +223,15 @@ def parse_quota(raw: bytes) -> Quota:
             if (name := prefix + resource) in hard
         }
 
+    # A count is written as a quantity too, such as 1k.
+    counts = (name for name in ("pods", "count/pods") if name in hard)
+    pods = [max(parse_quantity(MEMORY, hard[name]) - parse_quantity(MEMORY, used.get(name, 0)), 0) for name in counts]
     return Quota(
         parsed.metadata.namespace,
         Size(tightest([left(""), left("requests.")]), left("limits.")),
         (*map(Scope, parsed.spec.scopes), *parsed.spec.scope_selector.match_expressions),
+        parsed.metadata.name,
+        min(pods, default=None),
     )
 
 
@@ -294,6 +300,27 @@ def packed(day: Day, series: Iterable[DaySeries]) -> Iterator[bytes]:
 def as_data(pieces: Iterable[bytes]) -> dict[str, str]:
     """Joins the pieces into a ConfigMap's `binaryData`."""
     return {DAY_KEY: base64.b64encode(b"".join(pieces)).decode()}
+
+
+FAILED_DAEMONS = UNSCHEDULED_DAEMONS | {"fieldSelector": "status.phase=Failed"}
+_OUT_OF = "OutOf"
+
+
+class _Failure(Shape, frozen=True):
+    reason: str = ""
+
+
+class _FailedPod(Shape, frozen=True):
+    status: _Failure = _Failure()
+
+
+def parse_refused_pod(raw: bytes) -> Pod | None:
+    """Gives a daemon's pod that its kubelet had no room for, as if the scheduler had said so, and None for others."""
+    reason = decode(raw, _FailedPod).status.reason
+    if not reason.startswith(_OUT_OF) or (pod := parse_pod(raw)).workload is None:
+        return None
+    why = f"Insufficient {reason.removeprefix(_OUT_OF)}"
+    return replace(pod, unschedulable_since=pod.created_at, unschedulable_why=why)
 
 
 class _PendingPod(Shape, frozen=True):

@@ -147,9 +147,15 @@ groups:
           summary: "The node autoscaler plans with the wrong size for {{ $labels.target_namespace }}/{{ $labels.daemonset }}."
           description: The policy's condition SampleSkewed says why.
       - alert: DaemonfitPodStranded
-        expr: max by (target_namespace, daemonset, target_pod, target_node) (daemonfit_coordinator_pod_stranded) == 1
+        expr: max by (target_namespace, daemonset, target_pod, target_node, cause, quota) (daemonfit_coordinator_pod_stranded) == 1
         for: 2m
-        labels: {severity: critical}
+        labels: {severity: '{{ if eq $labels.cause "StalledSurge" }}warning{{ else }}critical{{ end }}'}
         annotations:
-          summary: "Pod {{ $labels.target_namespace }}/{{ $labels.target_pod }} cannot start on {{ $labels.target_node }}."
-          description: Other pods have taken the room that daemonfit freed, and no smaller pod has fitted. Move one of them.
+          summary: >-
+            {{ if $labels.quota }}ResourceQuota {{ $labels.quota }} refuses the pods of {{ $labels.target_namespace }}/{{ $labels.daemonset }}.
+            {{- else }}Pod {{ $labels.target_namespace }}/{{ $labels.target_pod }} has no room on {{ $labels.target_node }}.{{ end }}
+          description: >-
+            {{ if $labels.quota }}Some nodes are without that daemon. Raise the quota.
+            {{- else if eq $labels.cause "StalledSurge" }}The old pod still runs, but the rollout is stalled. Move another pod off that node.
+            {{- else }}The node is without that daemon. Move another pod off it.{{ end }}
+            `daemonfit doctor` says what is lacking.

@@ -121,13 +121,15 @@ def test_a_second_call_makes_room_for_an_added_sidecar_and_does_not_fight_over_a
     assert as_created(copied) is copied
 
 
-def test_a_stranded_pod_is_named_at_once_in_the_status_and_by_doctor():
-    known = fleet(reports=leaving(0), unscheduled=unschedulable(300, unschedulable_since=NOW))
+def test_a_stranded_pod_is_named_in_the_status_and_by_doctor():
+    known = fleet(reports=leaving(0), unscheduled=unschedulable(300))
     findings = run_checks(snapshot_of(known), Command.DOCTOR)
     assert [(each.level, each.nodes) for each in findings if each.check == "Stranded"] == [("problem", ("a",))]
 
     def status(cluster, current, written_ago):
-        due = next_status(policy(), current, cluster, Findings(census=take_census(cluster, LOGS)), written_ago, NOW)
+        due = next_status(
+            policy(), current, cluster, Findings(census=take_census(cluster, LOGS, NOW)), written_ago, NOW
+        )
         return due and due[0]
 
     calm = fleet(reports=leaving(0))
