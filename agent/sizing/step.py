@@ -225,6 +225,8 @@ def note_pin(situation: Situation) -> None:
     record, pin = situation.record, situation.directive.pin
     if pin and record.template:
         record.unpinned = before_the_pin(situation, pin)
+        if situation.policy is None and record.resize is None:
+            record.governed_at = None  # It was born for the pin, whose end takes it back.
     elif pin or not record.unpinned:
         return
     elif situation.control == Control.RESTORING:

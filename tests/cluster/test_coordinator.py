@@ -10,7 +10,7 @@ from agent.coordinator import certificate
 from agent.coordinator.certificate import CONFIGURATIONS, CURRENT
 from agent.model.pod import TEMPLATE_ANNOTATION
 from agent.model.quantity import DAY
-from tests.cluster.kit import container, daemon_set, mebibytes, policy, stays, uid
+from tests.cluster.kit import application, container, daemon_set, is_unschedulable, mebibytes, policy, stays, uid
 from tests.coordinator.ghost_node import GhostNode, eviction, pod_path, refusal_of
 from tests.testbed import wait_for
 
@@ -196,27 +196,28 @@ def test_a_node_that_goes_after_its_eviction_frees_the_slot(daemonfit, ghost, sp
         waiter.evict(space, waiting)
 
 
-def test_an_enlarged_pod_that_cannot_be_scheduled_is_replaced_once(daemonfit, ghost, space):
+def test_a_pod_that_cannot_be_scheduled_all_the_same_is_replaced_once(daemonfit, ghost, space):
     [old] = launch(space, ghost)
     ghost.set_agent_ready(True)
     ghost.report(space, old, birth=sized(1500, 1500), spare={"memory": "2Gi"}, applied=sized(200))
     await_birth_size(space, old, (1500, 1500))
     space.cluster.api("DELETE", pod_path(space, old))
+    assert size_of(successor(space, ghost, old)) == (1024, 1500)
+    assert [(subresource, code) for subresource, _, code in daemonfit.writes(space)] == [(None, 200)]
 
-    def unschedulable():
-        return next((p for p in space.pods() if "Unschedulable" in json.dumps(p["status"])), None)
 
-    stuck = wait_for(unschedulable, 60, "an unschedulable pod")
-    # Backdating the condition saves waiting out the minute.
-    backdated = [stuck["status"]["conditions"][0] | {"lastTransitionTime": "2020-01-01T00:00:00Z"}]
-    space.cluster.api("PATCH", f"{pod_path(space, stuck)}/status", {"status": {"conditions": backdated}})
-    ghost.await_answer("withdrawals", podUid=uid(stuck), sizes=sized(200))
-    new = successor(space, ghost, old)
-    assert size_of(new) == (200, 500)
-    assert daemonfit.writes(space) == [(None, stuck["metadata"]["name"], 200)]
+def test_no_eviction_is_granted_unless_the_replacement_is_sure_to_come(ghost, space):
+    [old] = launch(space, ghost, update={"minReplicas": 1})
+    space.apply(application("rival", ghost.name, 1000))
+    wait_for(lambda: any(map(is_unschedulable, space.pods("rival"))), 60, "a Pending application")
+    ghost.report(space, old, **ASKING)
+    assert "a Pending pod could take" in ghost.await_answer("refusals", reason="ReplacementNotBetter")["message"]
 
-    ghost.report(space, new)
-    wait_for(lambda: not ghost.answers("withdrawals"), 60, "the withdrawal to go")
+    space.cluster.api("PATCH", ghost.path, {"spec": {"taints": [{"key": "repair", "effect": "NoSchedule"}]}})
+    space.kubectl("delete", "pod", "rival")
+    wait_for(lambda: "does not tolerate repair" in json.dumps(ghost.answers("refusals")), 60, "the taint to be named")
+    space.cluster.api("PATCH", ghost.path, {"spec": {"taints": None}})
+    ghost.await_answer("grants", podUid=uid(old))
 
 
 def test_a_policys_status_explains_it_and_then_rests(ghost, space):

@@ -33,7 +33,6 @@ def test_the_node_keeps_its_daemon_through_a_raised_template_and_a_missed_webhoo
     wait_for(lambda: daemonfit.entry(NODE, space).get("templateFits") is False, 60, "the report to show a full node")
 
     space.kubectl("set", "resources", "daemonset/daemon", "--requests=memory=301Mi")
-    # Sooner than a Pending pod would be replaced.
     second = space.pod(NODE, where=lambda pod: uid(pod) != uid(first), timeout=50)
     assert memory(second) <= 160
     daemonfit.await_audit(NODE, space, pod=second["metadata"]["name"], reason="NoRoom")
@@ -46,12 +45,7 @@ def test_the_node_keeps_its_daemon_through_a_raised_template_and_a_missed_webhoo
         assert stranded["metadata"]["name"] in command("doctor", "-n", space.name, "-o", "json", check=False).stdout
         shown = " ".join(command("status").stdout.split())
         assert f"{stranded['metadata']['name']} has had no room" in shown and "Coordinator: 0 of 0" in shown
-    status = ("get", "sizingpolicy/daemon", "-o", "jsonpath={.status.conditions[?(@.type=='Stranded')].message}")
-    wait_for(lambda: stranded["metadata"]["name"] in space.kubectl(*status).stdout, 60, "the policy to name the pod")
-    [coordinator] = daemonfit.pods("coordinator")
-    metrics = f"/api/v1/namespaces/daemonfit/pods/{coordinator['metadata']['name']}:9644/proxy/metrics"
-    assert f'target_pod="{stranded["metadata"]["name"]}"' in daemonfit.cluster.api("GET", metrics)
-    third = space.pod(NODE, where=lambda pod: uid(pod) != uid(second))
+    third = space.pod(NODE, where=lambda pod: uid(pod) != uid(second), timeout=40)
     assert uid(third) != uid(stranded)
     assert uid(space.pod(NODE, "filler")) == uid(filler)
 

@@ -22,6 +22,7 @@ def born_on(
     now: float,
     rules: tuple[LimitRule, ...] = (),
     cluster: Fleet | None = None,
+    neighbours: list[Pod] | None = None,
 ) -> Sizes:
     """Without a report the node is empty. `cluster` may add DaemonSets, quotas or a pause."""
     if isinstance(report, DaemonReport):
@@ -33,5 +34,6 @@ def born_on(
         reports={node.name: report} if report else {},
         nodes={node.name: node},
     )
-    birth = birth_of(replace(pod, node=node.name), fleet, now, None if report else Site.imagine(node, ()))
-    return birth.sizes if isinstance(birth, Birth) else pod.spec_sizes
+    site = None if neighbours is None else Site.listed(node, neighbours)
+    birth = birth_of(replace(pod, node=node.name), fleet, now, site if report else Site.imagine(node, ()))
+    return birth.unsized | birth.sizes if isinstance(birth, Birth) else pod.spec_sizes

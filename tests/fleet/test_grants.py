@@ -3,6 +3,7 @@ from msgspec.structs import replace
 
 from agent.fleet.disruption import Eviction, Inspection, asks_in, eviction_denial, screen, slots, verify
 from agent.model.control import Orders, Pause
+from agent.model.node import Taint
 from agent.model.pod import Container, OomKill, Workload
 from agent.model.policy import UpdateMode
 from agent.model.quantity import CPU
@@ -21,6 +22,7 @@ from tests.fleet.builders import (
     memory,
     pod,
     policy,
+    queue,
     quota,
     report,
     sizes,
@@ -33,16 +35,19 @@ MESHED = pod(containers=(*pod().containers, Container("proxy", PROXY)))
 NO_SPARE = report(asking(spare={}))
 
 
-def answer(pods=None, node=NODE, holders=(), webhooks_work=True, reports=None, **cluster):
+def answer(pods=None, node=NODE, holders=(), webhooks_work=True, reports=None, taints=(), **cluster):
     reports = reports or report(asking())
     [ask], known = asks_in(reports), fleet(reports=reports, **cluster)
-    inspection = Inspection(node, tuple([pod()] if pods is None else pods), webhooks_work)
+    inspection = Inspection(node, tuple([pod()] if pods is None else pods), webhooks_work, taints)
     hold = screen(ask, known, holders, NOW) or verify(ask, known, inspection)
     return hold and hold.reason
 
 
 GRANTED = {
     "plain": {},
+    "a Pending pod that is too large for its room": {"waiting": queue(2049)},
+    "a Pending pod that leaves enough": {"waiting": queue(1990), "reports": report(asking(sizes(30)))},
+    "a taint that only prefers": {"taints": (Taint("spot", effect="PreferNoSchedule"),)},
     "a second slot": {"holders": ["b"], "policies": policy(max_unavailable=2)},
     "its own slot": {"holders": ["a"], "reports": report(asking(), grants=grant(sizes=sizes(300)))},
     "a day later": {"reports": report(asking(), grants=grant(pod_uid="older", used_at=NOW - 86400))},
@@ -72,6 +77,11 @@ def test_granted(case):
     ("reason", "circumstances"),
     [
         (Reason.NO_POLICY, {"policies": None}),
+        (Reason.REPLACEMENT_NOT_BETTER, {"waiting": queue(1990)}),
+        (Reason.REPLACEMENT_NOT_BETTER, {"waiting": queue(10), "node": replace(NODE, max_pods=1)}),
+        (Reason.REPLACEMENT_NOT_BETTER, {"taints": (Taint("repair", effect="NoSchedule"),)}),
+        (Reason.DISK_PRESSURE, {"node": replace(NODE, conditions=frozenset({"Ready", "DiskPressure"}))}),
+        (Reason.PID_PRESSURE, {"node": replace(NODE, conditions=frozenset({"Ready", "PIDPressure"}))}),
         (Reason.REPLACEMENT_NOT_BETTER, {"reports": report(asking(birth_rewritten=True))}),
         (Reason.CONFLICT, {"policies": [policy(), policy(name="other")]}),
         (Reason.MODE_IN_PLACE, {"policies": policy(mode=UpdateMode.IN_PLACE)}),

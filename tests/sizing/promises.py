@@ -114,7 +114,7 @@ def _limits_spend_no_requested_memory(view, daemons, result):
 
 
 def _follows_usage(situation, decision):
-    ordered = situation.rules or situation.room.share or situation.sampled
+    ordered = situation.rules or situation.room.share or situation.sampled or situation.room.asked_back
     return isinstance(decision, Resize) and decision.reason in (Reason.SHRINK, Reason.GROW) and not ordered
 
 
@@ -282,7 +282,7 @@ def _shrinks_only_on_evidence(situation, decision):
         policy = situation.container_policy(change.container)
         by_order = resource in policy.max_allowed or resource in policy.max_limit or situation.rules
         by_order = by_order or _follows_a_pin(situation, decision)
-        by_fleet = situation.room.share or situation.sampled
+        by_fleet = situation.room.share or situation.sampled or situation.room.asked_back
         if not (by_order or by_fleet or decision.reason in _NOT_BY_USAGE):
             assert fresh, "evidence: it is stale"
             assert pod.ready, "evidence: the pod is not Ready"

@@ -56,6 +56,7 @@ BREAKS = {
     "it holds in silence": ("named", 0, [(by_usage, "why_unchanged", lambda *_: Hold(Reason.RIGHT_SIZED, ""))]),
     "it forgets a resize when it dies": ("a resize is forgotten", 5, [(outcomes, "resize_sent", lambda r, *_: r)]),
     "it hides that the template no longer fits": ("ahead of time", 41, [(entries, "fits", lambda *_: True)]),
+    "a pod is born too large for its node": ("a place", 0, [(pipeline, "admitted", lambda pod, *_: pod)]),
     "a pod is born invalid": ("born invalid", 5, [(pipeline, "fulfil", ignoring_limit_ranges)]),
 }
 """How the failure's message starts, the story to try first (which only saves time), and the patches."""

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from agent.model.control import Control
 from agent.model.pod import Workload
 from agent.model.policy import UpdateMode
-from agent.model.quantity import HOUR, MEMORY, MI
+from agent.model.quantity import DAY, HOUR, MEMORY, MI
 from agent.model.reason import Reason
 from agent.sizing.state.pod_state import SentResize
 from tests.sizing import promises
@@ -102,11 +102,10 @@ def test_growth_does_not_lock_out_a_daemon_that_may_be_stranded():
     world.fill(amounts(memory="0"))
     world.run(10)
     world.delete(other)
-    world.other_policies.append(policy(target=other.pod.workload))
     daemon.uses["main"].memory = 200 * MI
     world.run(HOUR / 2)
     assert asked(daemon) == 24
-    world.other_policies.clear()
+    world.deleted.add(other.pod.workload)
     world.run(20)
     assert asked(daemon) == 24 + 24
 
@@ -128,3 +127,54 @@ def test_growth_leaves_room_for_a_pod_that_is_placed_but_not_bound():
     world.placed, daemon.uses["main"].memory = [pod(memory="300Mi", name="database", workload=None)], 200 * MI
     world.run(60)
     assert asked(daemon) == 24 + 50
+
+
+def shrunk(pod=BURSTABLE, **fields):
+    world = World(node=node(), check=promises.check, **fields)
+    daemon = world.add(pod, Use(10, 20 * MI))
+    world.run(2 * HOUR, every=300)
+    return world, daemon
+
+
+@pytest.mark.parametrize(("deleted", "kept"), [(False, True), (True, False)])
+def test_what_is_known_of_a_missing_daemon_lasts_for_as_long_as_its_daemon_set(deleted, kept):
+    world, daemon = shrunk()
+    world.delete(daemon)
+    world.deleted = {daemon.pod.workload} if deleted else set()
+    world.run(30 * DAY, every=DAY)
+    assert [bool(entry.birth) for entry in world.report.daemons] == [True] * kept
+
+
+@pytest.mark.parametrize("has_policy", [True, False])
+def test_a_pod_that_was_cut_at_birth_grows_in_place_once_there_is_room(has_policy):
+    world, daemon = shrunk()
+    daemon.policy = daemon.policy if has_policy else None
+    world.recreate(daemon, robbed=True)
+    born = daemon.pod
+    assert asked(daemon) == 12
+    world.applications.clear()
+    world.run(60)
+    assert daemon.pod.uid == born.uid
+    assert asked(daemon) == (24 if has_policy else BURSTABLE.requests()[MEMORY] // MI)
+
+
+@pytest.mark.parametrize(
+    ("fields", "net", "shrinks"),
+    [
+        ({"priority": 1000}, False, False),
+        ({"priority": 1000}, True, True),
+        ({"priority": 1000, "preempts": False}, False, True),
+    ],
+)
+def test_a_daemon_that_may_preempt_shrinks_only_under_the_admission_net(fields, net, shrinks):
+    _, daemon = shrunk(replace(BURSTABLE, **fields), net=net)
+    assert (asked(daemon) == 24, daemon.decision.reason == Reason.CRITICAL_FLOOR) == (shrinks, not shrinks)
+
+
+@pytest.mark.parametrize("pressure", [Reason.DISK_PRESSURE, Reason.PID_PRESSURE])
+def test_under_disk_or_pid_pressure_nothing_is_sent_and_the_pressure_is_named(pressure):
+    world, daemon = shrunk()
+    acts, world.node = len(daemon.acts), replace(world.node, conditions=frozenset({"Ready", pressure.value}))
+    daemon.uses["main"].memory = 200 * MI
+    world.run(HOUR, every=300)
+    assert (len(daemon.acts), daemon.decision.reason) == (acts, pressure)

@@ -68,7 +68,7 @@ class Story:
             case "readable":
                 daemon.readable = not daemon.readable
             case "rollout":
-                self.world.recreate(daemon, revision=str(rng.random()))
+                self.world.recreate(daemon, revision=str(rng.random()), robbed=self.filling)
             case "climb":
                 daemon = chosen if chosen in self.world.daemons else daemon
                 name = rng.choice(list(daemon.uses))

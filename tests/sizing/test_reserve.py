@@ -10,7 +10,9 @@ from agent.model.pod import AUTHORED_ANNOTATION, ResizeCondition
 from agent.model.policy import DEFAULT_CONTAINER_POLICY, FleetStatus
 from agent.model.quantity import CPU, DAY, HOUR, MEMORY, MI, WEEK
 from agent.model.reason import Reason
+from agent.model.report import Awaited
 from agent.model.sample import Memory
+from agent.sizing.room import free_room
 from tests.sizing import promises
 from tests.sizing.builders import CRITICAL, amounts, container, node, pod, policy
 from tests.sizing.model_node import Use
@@ -68,6 +70,14 @@ def test_it_keeps_at_least_a_share_of_its_own_need_and_never_more_than_the_templ
     world, daemons = world_of("1000Mi", "120Mi", "50Mi", used=90, fleet=busiest)
     settle(world)
     assert list(map(request, daemons)) == [149, 120, 99]
+
+
+def test_a_cache_that_fills_after_the_warm_up_becomes_the_usual_need():
+    world, (daemon,) = world_of("1000Mi", used=3)
+    settle(world)
+    daemon.uses["main"].memory = 350 * MI
+    world.run(3 * HOUR, every=300)
+    assert 350 * MI <= world.report.daemons[0].usual["main"][MEMORY] <= 362 * MI
 
 
 def test_an_incident_hardly_moves_the_usual_need():
@@ -154,13 +164,12 @@ def test_a_daemon_that_is_being_replaced_still_counts():
     world.applications.append(application("900Mi"))
     settle(world)
     before = request(small)
-    world.other_policies.append(policy(target=large.pod.workload))
     world.delete(large)
     world.run(60)
     assert request(small) == before > 212
 
 
-def test_daemons_that_were_deleted_with_their_policies_do_not_stand_in_the_way_of_a_rescue():
+def test_daemons_that_were_deleted_do_not_stand_in_the_way_of_a_rescue():
     world, (leaky, *deleted) = world_of(*["64Mi/128Mi"] * 3, memory="3Gi", max_limit=amounts(memory="2Gi"))
     settle(world)
     for each in deleted:
@@ -168,7 +177,8 @@ def test_daemons_that_were_deleted_with_their_policies_do_not_stand_in_the_way_o
     world.run(60)
     for each in deleted:
         world.delete(each)
-    world.run(40)
+        world.deleted.add(each.pod.workload)
+    world.run(10)
     world.climb(leaky, 1500 * MI, 50 * MI)
     assert leaky.kills == 0
 
@@ -343,3 +353,39 @@ def test_a_limit_is_not_lowered_to_below_what_a_climb_has_reached_since_the_last
     world._reconcile()
     assert daemon.acts[-1][1].reason == Reason.LIMIT_LOWERED
     assert limit(daemon) >= 400 * 1.2
+
+
+def awaiting(world, mebibytes):
+    world.fill(amounts(memory="10Mi"))
+    world.run(600)
+    requests = amounts(memory=f"{mebibytes}Mi")
+    world.awaited = Awaited(namespace="ns", daemon_set="missing", pod_uid="missing", requests=requests)
+    world.run(30)
+    return free_room(world.node, world.pods)[MEMORY] // MI
+
+
+def test_daemons_make_way_for_a_missing_one_from_their_reserve_and_only_once():
+    world, daemons = world_of("400Mi", "400Mi")
+    settle(world)
+    assert awaiting(world, 300) == 300
+    assert "making way for ns/missing" in daemons[0].acts[-1][1].message
+    world.run(HOUR, every=300)
+    assert free_room(world.node, world.pods)[MEMORY] == 300 * MI
+    world.fill(amounts(memory="250Mi"))
+    world.run(HOUR, every=300)
+    assert free_room(world.node, world.pods)[MEMORY] <= 250 * MI
+
+
+@pytest.mark.parametrize(
+    ("templates", "use", "mebibytes"),
+    [
+        pytest.param(("400Mi", "400Mi"), None, 400, id="it would take what they need"),
+        pytest.param(("400Mi", "400Mi"), 0.95, 100, id="one of them could no longer return"),
+        pytest.param(("400Mi", "400Mi/400Mi"), None, 300, id="a floor holds one of them"),
+    ],
+)
+def test_nobody_makes_way_unless_that_is_enough_and_safe(templates, use, mebibytes):
+    world, _ = world_of(*templates, use=use)
+    world.applications.append(application("500Mi"))
+    settle(world)
+    assert awaiting(world, mebibytes) <= 10

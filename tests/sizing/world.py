@@ -15,9 +15,9 @@ from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Evict, Hold, Resize
 from agent.model.pod import TEMPLATE_ANNOTATION
 from agent.model.policy import UpdateMode
-from agent.model.quantity import CPU, MEMORY, fits, total
+from agent.model.quantity import CPU, MEMORY, excess, fits, total
 from agent.model.reason import Reason
-from agent.model.report import Grant, NodeReport, ReportSpec, ReportStatus
+from agent.model.report import Awaited, Grant, NodeReport, ReportSpec, ReportStatus
 from agent.model.sample import PodReading, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
@@ -48,6 +48,8 @@ class World(ModelNode):
     """Fails on a patch that the API server would refuse, an invalid birth, or an agent that never comes to rest."""
 
     coordinator_up: bool = True
+    net: bool = True
+    """The coordinator tells the agents that the admission net covers every DaemonSet."""
     control: Control = Control.RUNNING
     orders: Orders = field(default_factory=Orders)
     quiet: bool = True
@@ -68,8 +70,9 @@ class World(ModelNode):
     """Templates, LimitRanges and VPAs cannot be fetched."""
     check: Callable = field(default=lambda view, daemons, result: None)
     report: ReportSpec = field(default_factory=ReportSpec)
-    other_policies: list = field(default_factory=list)
-    """Of DaemonSets that have no pod here."""
+    deleted: set = field(default_factory=set)
+    """The DaemonSets that are gone."""
+    awaited: Awaited | None = None
     podless: list[Pairing] = field(default_factory=list)
     vacancies: Vacancies = field(default_factory=Vacancies)
 
@@ -112,10 +115,19 @@ class World(ModelNode):
             daemon.record = load(msgspec.json.decode(saved, type=StoredRecord))
             daemon.climbs, daemon.last_policy = {}, None
 
-    def recreate(self, daemon, revision=None):
-        """The DaemonSet controller makes a new pod, and the webhook sizes it."""
+    def recreate(self, daemon, revision=None, robbed=False):
+        """The DaemonSet controller makes a new pod, and the webhook sizes it. An application may come first."""
         daemon.template = replace(daemon.template, revision=revision or daemon.template.revision)
+        entry = next((each for each in self.report.daemons if each.workload == daemon.pod.workload), None)
+        if robbed:
+            self.fill({resource: -(held // 2) for resource, held in daemon.pod.reserved().items()})
+        room = total([free_room(self.node, self.pods), daemon.pod.reserved()])
         self._bear(daemon, surges=False)
+        # A LimitRange, an eviction for displacement and a surge's other pod can each keep a pod from fitting.
+        alone = sum(each.pod.workload == daemon.pod.workload for each in self.daemons) == 1
+        if self.coordinator_up and entry and entry.once_sized and alone and not daemon.rules:
+            displaces = daemon.policy and daemon.policy.allow_displacement
+            assert displaces or fits(daemon.pod.requests(), excess(room, {})), "a place: the next pod does not fit"
         if not fits(total(pod.reserved() for pod in self.pods), self.node.allocatable):
             self.applications = []
         self._pair_up()
@@ -142,13 +154,14 @@ class World(ModelNode):
     def _bear(self, daemon, surges):
         daemon.births += 1
         template, sizes = daemon.template, daemon.template.spec_sizes
-        if (daemon.policy or self.orders.pins) and self.coordinator_up:
+        if self.coordinator_up:
             status = ReportStatus(grants=(daemon.answer,) if daemon.answer else ())
             report = NodeReport(name=self.node.name, spec=self.report, status=status)
             daemon_set = DaemonSet(workload=template.workload, pod=template, surges=surges)
             orders = self._orders_in_force()
             cluster = Fleet(daemon_sets={str(template.workload): daemon_set}, control={"": orders})
-            sizes = born_on(self.node, template, daemon.policy or _OFF, report, self.now, daemon.rules, cluster)
+            policy = self._published(daemon.policy or _OFF, template.workload)
+            sizes = born_on(self.node, template, policy, report, self.now, daemon.rules, cluster, self.pods)
             if sizes != template.spec_sizes:
                 assert not (why := model_api.invalid(template, sizes, daemon.rules)), f"born invalid: {why}"
         uid, before = f"{template.name}-{daemon.births}", msgspec.json.encode(to_wire(template.spec_sizes)).decode()
@@ -158,6 +171,9 @@ class World(ModelNode):
             daemon.set_container(name, spec=size, applied=size, allocated=size.requests, id=f"{uid}-{name}-0")
             daemon.set_container(name, started_at=self.now)
         daemon.pod_cgroup, daemon.answer, daemon.pulling = builders.pod_cgroup_limits(daemon.pod), None, False
+
+    def _published(self, policy, workload):
+        return replace(policy, target=workload, fleet=replace(policy.fleet, net=self.net))
 
     def _orders_in_force(self):
         """`control` stands for the ConfigMap's bare `state`."""
@@ -234,12 +250,12 @@ class World(ModelNode):
         return acted
 
     def _pass(self):
-        policies = {d.pod.workload: replace(d.policy, target=d.pod.workload) for d in self.daemons if d.policy}
+        policies = {d.pod.workload: self._published(d.policy, d.pod.workload) for d in self.daemons if d.policy}
         view = node_pass.NodeView(
             now=self.now,
             node=self.node,
             pods=self.pods,
-            policies=[*policies.values(), *self.other_policies],
+            policies=list(policies.values()),
             host=replace(self.host, pods_memory_bytes=self._pods_memory()),
             quiet_seconds=math.inf if self.quiet else 0,
             acknowledged=Control(self.report.control),
@@ -248,9 +264,15 @@ class World(ModelNode):
             placed=self.placed,
             spend_requested_memory=self.spend_requested,
             vacancies=self.vacancies,
+            awaited=self.awaited,
         )
         daemons, views = list(self.daemons), [self._view(daemon) for daemon in self.daemons]
-        absent = [node_pass.DaemonView(workload=each.workload, record=each.record, pod=None) for each in self.podless]
+        absent = [
+            node_pass.DaemonView(
+                workload=each.workload, record=each.record, pod=None, wanted=each.workload not in self.deleted
+            )
+            for each in self.podless
+        ]
         result = node_pass.node_pass(view, [*views, *absent])
         self.podless = [
             e._replace(record=t.record) for e, t in zip(self.podless, result.turns[len(views) :], strict=True)
