@@ -138,6 +138,7 @@ def waiting(memory):
         "reason": "Unschedulable",
         "message": "1 Insufficient memory",
     }
+    unplaced["lastTransitionTime"] = "2027-01-01T00:00:00Z"
     pending = filler(memory) | {"status": {"phase": "Pending", "conditions": [unplaced]}}
     del pending["spec"]["nodeName"]
     return pending

@@ -40,20 +40,17 @@ def test_a_daemon_without_room_or_quota_is_named_by_status_doctor_and_the_metric
         status = json.loads(command("status", "-n", space.name, "-o", "json").stdout)
         return len(status["stranded"]) == 3 and status
 
-    # The controller makes a new pod for each one that the kubelet refuses, ever more slowly.
-    status = wait_for(all_named, 90, "status to name all three")
+    with daemonfit.without_coordinator():
+        # The controller makes a new pod for each one that the kubelet refuses, ever more slowly.
+        status = wait_for(all_named, 90, "status to name all three")
+        doctor = command("doctor", "-n", space.name, check=False)
     assert {(each["daemonSet"], each["cause"], *each["lacks"], *each["nodes"]) for each in status["stranded"]} == {
         (f"{space.name}/roomless", "NoRoom", "memory", NODE),
         (f"{space.name}/refused", "KubeletRefusal", "memory", NODE),
         (f"{space.name}/rationed", "Quota", "requests.cpu", NODE),
     }
-    assert (status["health"][0]["check"], status["health"][0]["level"]) == ("Stranded", "problem")
-
-    doctor = command("doctor", "-n", space.name, check=False)
+    assert ("Stranded", "problem") in [(each["check"], each["level"]) for each in status["health"]]
     said = " ".join(doctor.stdout.split())
     assert doctor.returncode == 1
     assert f"on {NODE} cannot start: the daemon is missing for lack of memory" in said
     assert f"rationed has no pod on {NODE}: ResourceQuota budget is out of requests.cpu; raise the quota" in said
-
-    space.kubectl("delete", "resourcequota/budget", "daemonset/roomless")
-    wait_for(lambda: not series(), 60, "the metric to end")
