@@ -11,8 +11,9 @@ from agent.model.quantity import CPU, MEMORY, MI, RESOURCES, round_down
 from agent.model.reason import Reason, Trait, reasons
 from agent.model.size import Sizes
 from agent.sizing.fit import Bound, Frame, Slot, would_add_defaults
-from agent.sizing.recommend import heap_floors, lowest_cut
+from agent.sizing.recommend import lowest_cut
 from agent.sizing.room import Room
+from agent.sizing.runtime import heap_floors
 from agent.sizing.situation import Situation
 from agent.sizing.state.record import Obstacle
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agent.model.decision import Hold
-from agent.model.pod import Container, Pod, QoS, Role
+from agent.model.pod import Container, QoS, Role
 from agent.model.policy import ContainerPolicy
 from agent.model.quantity import CPU, DAY, HOUR, MEMORY, MI, RESOURCES, STEP, WEEK, Amounts, Resource, round_up
 from agent.model.reason import Reason
@@ -18,34 +18,12 @@ from agent.model.rule import NodeShape
 from agent.model.size import Change, Size, Sizes, changes
 from agent.sizing.fit import Bound, Slot
 from agent.sizing.rules.prior import rule_floor
+from agent.sizing.runtime import heap_floors, limit_at_start, runtime_ceiling
 from agent.sizing.situation import Situation
 from agent.sizing.state.template import authored_requests
 from agent.sizing.usage.demand import DAY_HOURS, Estimate
 from agent.sizing.usage.history import STARVED_MARKUP, ContainerHistory
 from agent.sizing.usage.memory import FULL_SHARE, MIN_HEADROOM
-
-HEAP_OVERHEAD = 1.25
-"""What a runtime takes in all, over its heap."""
-
-
-def runtime_ceiling(situation: Situation, container: Container) -> int | None:
-    """Caps a runtime that would fill a higher limit at its next start.
-
-    Only a kill, or outgrowing its start's, says more.
-    """
-    runs = situation.record.containers[container.name].runs
-    if runs.outgrew_limit or not (container.heap_is_share or runs.fills_limit):
-        return None
-    template = situation.template.get(container.name, container.spec).limits.get(MEMORY, 0)
-    return max(round_up(template * HEAP_OVERHEAD, MI), container.spec.limits.get(MEMORY, 0))
-
-
-def limit_at_start(situation: Situation, container: Container, limit: int) -> int:
-    """The limit that its runtime may have sized itself to, or 0."""
-    runs = situation.record.containers[container.name].runs
-    takes_its_size = container.reads_memory_limit or container.hides_options or runs.fills_limit
-    return min(runs.limit or limit, limit) if takes_its_size else 0
-
 
 WAITING_RULE = "waiting"
 """A request that is raised under this rule waits for no cooldown."""
@@ -331,17 +309,6 @@ def lowest_cut(situation: Situation, container: Container, limit: int) -> Bound:
     climbed = history.climb is not None and history.climb.time >= history.sampled_at[MEMORY]
     usage = max(history.last_memory.usage, history.climb_peak if climbed else 0)
     return max(sized_to, Bound(round_up(usage * CUT_OVER_USAGE, MI), Reason.MEMORY_IN_USE))
-
-
-def heap_floors(pod: Pod, template: Sizes | None = None) -> dict[Slot, Bound]:
-    """A heap that is a share of the limit would shrink with it, and what is in use does not show how far it may."""
-    floors: dict[Slot, Bound] = {}
-    for container in pod.sized_containers:
-        limit = (template or {}).get(container.name, container.spec).limits.get(MEMORY, 0)
-        fixed = round_up((container.heap_bytes or 0) * HEAP_OVERHEAD, MI)
-        if floor := max(fixed, limit if container.reads_memory_limit else 0):
-            floors[Slot(container.name, MEMORY)] = Bound(floor, Reason.RUNTIME_LIMIT)
-    return floors
 
 
 def _lowest_limit(situation: Situation, name: str, limit: int) -> int:

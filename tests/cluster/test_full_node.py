@@ -42,7 +42,10 @@ def test_the_node_keeps_its_daemon_through_a_raised_template_and_a_missed_webhoo
         space.kubectl("delete", "pod", second["metadata"]["name"])
         stranded = wait_for(lambda: next(filter(is_unschedulable, space.pods()), None), 60, "a pod that cannot start")
         assert asked(stranded) == 301
-        assert stranded["metadata"]["name"] in command("doctor", "-n", space.name, "-o", "json", check=False).stdout
+        doctor = ("doctor", "-n", space.name, "-o", "json")
+        wait_for(
+            lambda: stranded["metadata"]["name"] in command(*doctor, check=False).stdout, 60, "doctor to name it", 2
+        )
         shown = " ".join(command("status").stdout.split())
         assert f"{stranded['metadata']['name']} has had no room" in shown and "Coordinator: 0 of 0" in shown
     third = space.pod(NODE, where=lambda pod: uid(pod) != uid(second), timeout=40)

@@ -14,7 +14,7 @@ from agent.model.quantity import MEMORY, Amounts, Resource, fits, total
 from agent.model.reason import Reason
 from agent.model.size import Change, Size, Sizes, changes
 from agent.sizing.fit import Bound, Fitted, Frame, Slot, admits, fit
-from agent.sizing.recommend import heap_floors
+from agent.sizing.runtime import heap_floors
 from agent.sizing.start import able_to_start, boosted, unbounded
 
 

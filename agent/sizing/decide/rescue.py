@@ -14,7 +14,8 @@ from agent.model.size import Size, Sizes, changes, describe_changes, increases
 from agent.sizing.fit import Cap, Slot, admits_resize, fit
 from agent.sizing.frames import birth_frame, in_place_frame
 from agent.sizing.progress import Progress, applied_sizes, taken_back
-from agent.sizing.recommend import bumped, matters, runtime_ceiling
+from agent.sizing.recommend import bumped, matters
+from agent.sizing.runtime import runtime_ceiling
 from agent.sizing.situation import Situation
 from agent.sizing.state.record import Attempt, Obstacle, was_sized
 from agent.sizing.usage.memory import FULL_SHARE
