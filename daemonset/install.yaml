@@ -929,6 +929,9 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                   properties:
                     autoscaler: {type: string}
+                    net:
+                      description: The daemon may preempt, and the admission net covers it, so it may be made smaller.
+                      type: boolean
                 # Start of a shared part. After a change, run daemonset/share-schema.sh --write.
                 conditions:
                   type: array
@@ -1438,6 +1441,17 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [daemonfit]
     verbs: [get, patch]
+  # To keep the admission net's entries, and to find out whether there is a net.
+  - apiGroups: [daemonfit.dev]
+    resources: [heldsizes]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings]
+    resourceNames: [daemonfit-net]
+    verbs: [get]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
 ---
 # Source: daemonfit/templates/agent-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -125,6 +125,8 @@ class FleetAnalysis:
         self, fleet: LiveFleet, samples: SampleTracker, telemetry: Telemetry, leads: Callable[[], bool]
     ) -> None:
         self.autoscaler: Autoscaler | None = None
+        self.netted: dict[Workload, bool] = {}
+        """Whether the admission net covers each DaemonSet, once its writer has found out."""
         self._fleet = fleet
         self._samples = samples
         self._telemetry = telemetry
@@ -150,6 +152,7 @@ class FleetAnalysis:
             model=model if target == policy.target else None,
             autoscaler=self.autoscaler,
             skew=self._samples.skews.get(policy.target),
+            net=self.netted.get(policy.target),
         )
 
     async def count(self, now: float) -> None:

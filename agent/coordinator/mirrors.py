@@ -34,6 +34,7 @@ from agent.kube.decoders.fleet import (
     parse_quota,
     parse_samples,
 )
+from agent.kube.decoders.net import parse_held_sizes, parse_priority_class
 from agent.kube.decoders.nodes import parse_node, parse_report
 from agent.kube.decoders.pods import UNSCHEDULED, UNSCHEDULED_DAEMONS, parse_pod
 from agent.kube.decoders.policies import parse_limit_range, parse_policy, parse_vpa
@@ -137,6 +138,8 @@ class Mirrors:
         by_name = {"fieldSelector": f"metadata.name={SAMPLES_NAME}"}
         samples = Mirror(client, paths.config_maps(namespace), parse_samples, params=by_name)
         claims = Mirror(client, NODE_CLAIMS, parse_node_claim, optional=True)
+        self.held_sizes = Mirror(client, paths.held_sizes(), parse_held_sizes, optional=True)
+        self.priority_classes = Mirror(client, paths.PRIORITY_CLASSES, parse_priority_class)
         self._needed: list[Mirror[Any]] = [
             self.policies,
             self.reports,
@@ -153,6 +156,7 @@ class Mirrors:
         ]
         # Births can do without these, and so depend neither on Karpenter's API nor on that of cluster policies.
         self.all: list[Mirror[Any]] = [*self._needed, claims, self.namespaces, self.cluster_policies]
+        self.all += [self.held_sizes, self.priority_classes]
         self.fleet = LiveFleet(
             policies=self._specs,
             vpas=vpas.items,

@@ -25,6 +25,7 @@ from agent.coordinator.mirrors import Mirrors
 from agent.coordinator.telemetry import Telemetry
 from agent.coordinator.webhooks import ReachCheck, Webhooks, look_up_node
 from agent.coordinator.writers.config_maps import HistoryWriter, SampleWriter
+from agent.coordinator.writers.net import NetWriter
 from agent.coordinator.writers.policies import ClusterStatusWriter, GeneratedPolicyWriter, PolicyStatusWriter
 from agent.coordinator.writers.reports import ConditionWriter, ReportWriter, StuckPodWriter
 from agent.fleet.disruption import gives_way
@@ -101,6 +102,7 @@ class Coordinator:
             StuckPodWriter(with_webhooks, fleet, options.pending_timeout, self._reach.would_size),
             ReportWriter(with_webhooks, mirrors, samples, options.pending_timeout, self._reach.serves),
             ConditionWriter(context, mirrors),
+            NetWriter(context, mirrors, self._analysis.netted),
             PolicyStatusWriter(context, mirrors, self._analysis),
             generated := GeneratedPolicyWriter(context, mirrors),
             ClusterStatusWriter(context, mirrors, generated),

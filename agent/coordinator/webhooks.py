@@ -36,10 +36,10 @@ from agent.model.decision import Hold
 from agent.model.pod import ASKED_ANNOTATION, TEMPLATE_ANNOTATION, WHOLE_POD, Pod, Workload
 from agent.model.policy import Policy
 from agent.model.quantity import format_quantity
-from agent.model.size import Sizes, changes, describe_changes
+from agent.model.size import Size, Sizes, changes, describe_changes
 from agent.model.wire import to_wire
 from agent.model.wording import some
-from agent.sizing.state.template import Asked
+from agent.sizing.state.template import NET_ANNOTATION, Asked, net_values
 
 log = logging.getLogger(__name__)
 
@@ -114,8 +114,15 @@ class Webhooks:
             return web.json_response(admit(request, patch))
 
     async def _size(self, request: Request) -> list[Json] | None:
-        fleet, sent = self._fleet(), pod_in(request)
-        if fleet is None or (pod := as_created(sent)) is None:
+        """The net's cut stands unless the pod can be sized here, if only by leaving it at its template."""
+        if (fleet := self._fleet()) is None:
+            return None
+        request, undoing = without_net_cut(request)
+        return undoing + (await self._patch_for(request, fleet) or [])
+
+    async def _patch_for(self, request: Request, fleet: Fleet) -> list[Json] | None:
+        sent = pod_in(request)
+        if (pod := as_created(sent)) is None:
             return None
         site = await self._look_up_node(pod.node) if pod.node and needs_site(pod, fleet, time.time()) else None
         birth = birth_of(pod, fleet, time.time(), site)
@@ -217,6 +224,30 @@ def eviction_in(request: Request) -> Eviction:
     return Eviction(request.namespace, request.name, (options.preconditions or _Preconditions()).uid or "", nodes[0])
 
 
+def without_net_cut(request: Request) -> tuple[Request, list[Json]]:
+    """Returns the request as it was before the admission net, and the patch that leads there.
+
+    A value that other admission has changed since is not fought over.
+    """
+    if NET_ANNOTATION.encode() not in bytes(request.object) or not (values := net_values(sent := pod_in(request))):
+        return request, []
+    pod, sizes = msgspec.json.decode(request.object), every_size(sent)
+    holders = {name: (path, holder) for name, path, holder in _holders_of_resources(pod["spec"])}
+    del pod["metadata"]["annotations"][NET_ANNOTATION]
+    patch = [{"op": "remove", "path": _annotation_path(NET_ANNOTATION)}]
+    # Limits go first, so that each request can be held against its own.
+    for value in sorted(values, key=lambda value: value.kind):
+        size, resource = sizes.get(value.container, Size()), value.resource
+        is_limit = value.kind == "limits"
+        is_as_cut = (size.limits if is_limit else size.requests).get(resource) == value.after < value.before
+        if is_as_cut and (is_limit or value.before <= size.limits.get(resource, value.before)):
+            path, holder = holders[value.container]
+            holder["resources"][value.kind][resource.value] = value.spelled
+            sizes[value.container] = size.replacing(resource, None, value.before if is_limit else None)
+            patch.append({"op": "add", "path": f"{path}/resources/{value.kind}/{resource}", "value": value.spelled})
+    return replace(request, object=Raw(msgspec.json.encode(pod))), patch
+
+
 def sizing_patch(request: Request, before: Sizes, birth: Birth, template: Sizes, revision: str) -> list[Json]:
     """Values that do not change keep their spelling, and other resources and claims stay."""
     pod, patch, after = msgspec.json.decode(request.object), [], birth.unsized | birth.sizes
@@ -248,8 +279,11 @@ def _holders_of_resources(spec: Json) -> Iterator[tuple[str, str, Json]]:
 
 
 def _annotating(key: str, record: object) -> Json:
-    path = "/metadata/annotations/" + key.replace("/", "~1")
-    return {"op": "add", "path": path, "value": json.dumps(to_wire(record), separators=(",", ":"))}
+    return {"op": "add", "path": _annotation_path(key), "value": json.dumps(to_wire(record), separators=(",", ":"))}
+
+
+def _annotation_path(key: str) -> str:
+    return "/metadata/annotations/" + key.replace("/", "~1")
 
 
 def admit(request: Request, patch: list[Json] | None = None) -> Json:

@@ -70,6 +70,7 @@ class Findings(Struct, frozen=True, kw_only=True):
     model: Model | None = None
     autoscaler: Autoscaler | None = None
     skew: Skew | None = None
+    net: bool | None = None
 
 
 def take_census(fleet: Fleet, workload: Workload, now: float) -> Census:
@@ -104,6 +105,7 @@ def next_status(
         starts=census.starts,
         busiest=steady_busiest(known.busiest, census.busiest, daemon_set.template if daemon_set else ()),
         owner=daemon_set.managed_by if daemon_set else known.owner,
+        net=known.net if findings.net is None else findings.net,
     )
     conditions = [
         _ready(policy, fleet, census),
@@ -141,7 +143,7 @@ def _rest(before: PolicyStatus, known: FleetStatus, after: PolicyStatus, shared:
     def urgent(status: PolicyStatus, fleet: FleetStatus) -> object:
         conditions = [condition for condition in status.conditions if condition.type not in (SKEWED, STRANDED)]
         followed = status.observed_generation, status.generated_by
-        return followed, conditions, fleet.autoscaler, fleet.shrink_stop, fleet.owner
+        return followed, conditions, fleet.autoscaler, fleet.shrink_stop, fleet.owner, fleet.net
 
     def skewed(status: PolicyStatus) -> bool:
         return (condition := of_type(status.conditions, SKEWED)) is not None and condition.status == "True"

@@ -16,6 +16,7 @@ DAEMON_SETS = "/apis/apps/v1/daemonsets"
 POLICIES = f"{_OWN}/sizingpolicies"
 CLUSTER_POLICIES = f"{_OWN}/clustersizingpolicies"
 REPORTS = f"{_OWN}/nodereports"
+PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 
 
 def pods(namespace: str | None = None) -> str:
@@ -36,6 +37,10 @@ def policy(namespace: str, name: str) -> str:
 
 def report(name: str) -> str:
     return f"{REPORTS}/{_segment(name)}"
+
+
+def held_sizes(namespace: str | None = None) -> str:
+    return collection(_OWN, namespace, "heldsizes")
 
 
 def daemon_sets(namespace: str | None = None) -> str:

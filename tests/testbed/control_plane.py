@@ -14,6 +14,11 @@ ETCD = "http://127.0.0.1:2379"
 START_SECONDS = 180
 # A pod that is placed but not yet bound shows its node in status.nominatedNodeName. These are new in 1.34, and off.
 NOMINATION_GATES = "--feature-gates=NominatedNodeNameForExpectation=true,ClearingNominatedNodeNameAfterBinding=true"
+# MutatingAdmissionPolicy is beta and off in 1.34 and 1.35, and always served from 1.36.
+NET_FLAGS = (
+    "--feature-gates=MutatingAdmissionPolicy=true",
+    "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+)
 AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
@@ -29,6 +34,7 @@ class ControlPlane:
     def __init__(self, sandbox: Sandbox, version: str) -> None:
         self._sandbox = sandbox
         self._gates = [NOMINATION_GATES] if version.startswith("1.34.") else []
+        self._net_flags = NET_FLAGS if version.startswith(("1.34.", "1.35.")) else ()
         self._credentials = Credentials(sandbox.directory)
         self._daemons: dict[str, Daemon] = {}
         self._audit_log = sandbox.directory / "audit.log"
@@ -88,6 +94,7 @@ class ControlPlane:
             f"--audit-log-path={self._audit_log}",
             "--audit-log-maxsize=100000",
             *self._gates,
+            *self._net_flags,
         )
         self._await("/readyz")
 

@@ -2,13 +2,14 @@
 
 from msgspec.structs import replace
 
-from agent.model.pod import TEMPLATE_ANNOTATION, Pod
+from agent.model.pod import Pod
 from agent.model.quantity import DAY, HOUR
 from agent.model.reason import Trait, reasons
 from agent.model.size import Change, Sizes, changes, increases, with_values
 from agent.sizing.start import without_boost
 from agent.sizing.state.pod_state import SentResize, Settled
 from agent.sizing.state.record import DaemonRecord, Shrink, was_sized
+from agent.sizing.state.template import is_sized_at_birth
 
 
 def shrink_after(resize: SentResize, pod: Pod, shrink: Shrink | None) -> Shrink | None:
@@ -28,7 +29,7 @@ def shrink_after(resize: SentResize, pod: Pod, shrink: Shrink | None) -> Shrink 
 
 
 def note_health(record: DaemonRecord, pod: Pod, now: float) -> None:
-    if record.shrink is None and record.resize is None and TEMPLATE_ANNOTATION in pod.annotations and record.template:
+    if record.shrink is None and record.resize is None and is_sized_at_birth(pod) and record.template:
         cuts = _cuts(record.template, without_boost(pod.spec_sizes, record.unboosted))
         record.shrink = Shrink(pod.created_at, 0, False, with_values({}, cuts)) if cuts else None
     _note_failed_start(record, pod, now)

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from agent.model.pod import TEMPLATE_ANNOTATION, Container, Pod
+from agent.model.pod import Container, Pod
 from agent.model.quantity import DAY, Amounts, Resource
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport, DisruptionRequest
@@ -22,7 +22,7 @@ from agent.sizing.state.pod_state import (
     SentResize,
     awaiting,
 )
-from agent.sizing.state.template import unboosted_at_birth, was_rewritten_at_birth
+from agent.sizing.state.template import is_sized_at_birth, unboosted_at_birth, was_rewritten_at_birth
 from agent.sizing.usage.history import ContainerHistory
 
 LOAD_LAG = 900
@@ -193,7 +193,7 @@ def _change_to(record: DaemonRecord, pod: Pod, now: float) -> None:
         record.disrupted_at = now
     record.pod_uid, record.state, record.announced = pod.uid, SETTLED, ""
     record.resize = record.obstacle = record.governed_at = record.shrink = record.boost_ended_at = None
-    if TEMPLATE_ANNOTATION in pod.annotations and pod.generation <= 1:
+    if is_sized_at_birth(pod) and pod.generation <= 1:
         record.governed_at = now  # One that was cut so that it could start returns to its template without a policy.
     record.known_spec, record.unpinned, record.unboosted = {}, {}, unboosted_at_birth(pod)
     record.containers = {c.name: record.containers.get(c.name) or ContainerHistory() for c in pod.sized_containers}
@@ -208,7 +208,7 @@ def _change_to(record: DaemonRecord, pod: Pod, now: float) -> None:
 
 
 def was_sized(pod: Pod, record: DaemonRecord) -> bool:
-    return record.resize is not None or TEMPLATE_ANNOTATION in pod.annotations
+    return record.resize is not None or is_sized_at_birth(pod)
 
 
 STATE_FORMAT = 1

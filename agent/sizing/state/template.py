@@ -1,21 +1,69 @@
 """The size that a pod would have without daemonfit."""
 
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
 
-from agent.model.pod import ASKED_ANNOTATION, AUTHORED_ANNOTATION, TEMPLATE_ANNOTATION, Pod
-from agent.model.quantity import Amounts
+from agent.model.pod import ANNOTATION_PREFIX, ASKED_ANNOTATION, AUTHORED_ANNOTATION, TEMPLATE_ANNOTATION, Pod
+from agent.model.quantity import Amounts, Resource, parse_quantity
 from agent.model.size import Size, Sizes, changes
 from agent.model.wire import from_wire
 
 T = TypeVar("T")
 
 
+NET_ANNOTATION = ANNOTATION_PREFIX + "net-cut"
+"""Left by the admission net: `v1`, the pod's revision, and `CONTAINER/KIND/RESOURCE/BEFORE/AFTER` for each value.
+
+It is not JSON, because an admission policy must read it too.
+"""
+
+
+class NetValue(NamedTuple):
+    """A request or limit of a pod that the net has cut, whether or not it cut this one."""
+
+    container: str
+    kind: str
+    """`requests` or `limits`."""
+    resource: Resource
+    spelled: str
+    """`before`, as the pod had it."""
+    before: int
+    after: int
+
+
+def net_values(pod: Pod) -> list[NetValue]:
+    """Returns nothing for an annotation that the net cannot have left, such as one that was copied into a template."""
+    words = pod.annotations.get(NET_ANNOTATION, "").split()
+    if words[:2] != ["v1", pod.revision]:
+        return []
+    try:
+        return [_net_value(word) for word in words[2:]]
+    except ValueError:
+        return []
+
+
+def _net_value(word: str) -> NetValue:
+    container, kind, name, spelled, cut = word.split("/")
+    resource = Resource(name)
+    before, after = parse_quantity(resource, spelled), parse_quantity(resource, cut)
+    if kind not in ("requests", "limits") or after > before:
+        raise ValueError(word)
+    return NetValue(container, kind, resource, spelled, before, after)
+
+
+def is_sized_at_birth(pod: Pod) -> bool:
+    return TEMPLATE_ANNOTATION in pod.annotations or bool(net_values(pod))
+
+
 def sizes_before_birth(pod: Pod) -> Sizes:
-    """Returns the template's sizes if the webhook has changed them, and otherwise nothing."""
-    return _annotation(pod, TEMPLATE_ANNOTATION, Sizes) or {}
+    """Returns the template's sizes if the net or the webhook has changed them, and otherwise nothing."""
+    sizes: Sizes = {}
+    for value in net_values(pod):
+        amounts = (value.before, None) if value.kind == "requests" else (None, value.before)
+        sizes[value.container] = sizes.get(value.container, Size()).replacing(value.resource, *amounts)
+    return sizes or _annotation(pod, TEMPLATE_ANNOTATION, Sizes) or {}
 
 
 def authored_requests(pod: Pod) -> dict[str, Amounts]:

@@ -322,6 +322,9 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                   properties:
                     autoscaler: {type: string}
+                    net:
+                      description: The daemon may preempt, and the admission net covers it, so it may be made smaller.
+                      type: boolean
                 # Start of a shared part. After a change, run daemonset/share-schema.sh --write.
                 conditions:
                   type: array

@@ -55,6 +55,17 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [daemonfit]
     verbs: [get, patch]
+  # To keep the admission net's entries, and to find out whether there is a net.
+  - apiGroups: [daemonfit.dev]
+    resources: [heldsizes]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings]
+    resourceNames: [daemonfit-net]
+    verbs: [get]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

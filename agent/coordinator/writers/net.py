@@ -1,0 +1,123 @@
+"""Writes the admission net's entries: one HeldSizes for each DaemonSet that needs any, or may at any moment."""
+
+import asyncio
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from agent.coordinator.leader import Writer, WriterContext
+from agent.coordinator.mirrors import Mirrors
+from agent.fleet.net import HeldSizes, NetFacts, facts_of, has_a_place_for_all, has_injected_containers, held_sizes
+from agent.kube import paths
+from agent.kube.client import Patch
+from agent.kube.decoders.net import StoredHeldSizes
+from agent.kube.errors import ApiError
+from agent.kube.net import is_net_installed
+from agent.model.daemon_set import DaemonSet
+from agent.model.pod import Workload
+
+LOOK_SECONDS = 15
+"""The time between two looks at the net's policy and binding."""
+REST_SECONDS_PER_NODE = 0.006
+"""A write of 5,000 entries costs the API server a second, so it is made twice a minute at most."""
+
+
+class _Plan(NamedTuple):
+    made_at: float
+    facts: NetFacts
+    spec: HeldSizes
+    is_whole: bool
+    """The net can cut every container, on every node."""
+
+    def rests_at(self, now: float) -> bool:
+        return 0 <= now - self.made_at < REST_SECONDS_PER_NODE * len(self.facts.reports)
+
+
+class NetWriter(Writer):
+    step, kind = "net", "HeldSizes"
+    retry_seconds = 5
+
+    def __init__(self, context: WriterContext, mirrors: Mirrors, netted: dict[Workload, bool]) -> None:
+        """It keeps `netted` current: whether each DaemonSet may preempt, and has the net to keep it from that."""
+        super().__init__(context.only_if(lambda: mirrors.held_sizes.healthy and mirrors.priority_classes.healthy))
+        self._mirrors, self._fleet, self._netted = mirrors, mirrors.fleet, netted
+        self._installed, self._looked_at = False, -math.inf
+        self._targets: set[Workload] = set()
+        self._plans: dict[str, _Plan] = {}
+
+    def stand_by(self, now: float) -> None:
+        self._netted.clear()
+        self._plans.clear()
+        self._looked_at = -math.inf
+
+    async def wanted(self, now: float) -> Mapping[str, object]:
+        if abs(now - self._looked_at) >= LOOK_SECONDS:
+            self._installed, self._looked_at = await is_net_installed(self._api.get), now
+        self._targets = {policy.target for policy in self._fleet.policies.values() if policy.target}
+        keys = set(self._mirrors.held_sizes.items)
+        if self._installed:
+            keys |= set(map(str, self._targets | self._fleet.entries.keys())) & self._fleet.daemon_sets.keys()
+        self._plans = {key: plan for key, plan in self._plans.items() if key in keys}
+        for workload in self._netted.keys() - self._targets:
+            del self._netted[workload]
+        self._netted |= {workload: False for workload in self._targets if str(workload) not in keys}
+        return {key: None for key in keys if not (key in self._plans and self._plans[key].rests_at(now))}
+
+    async def write(self, key: str, now: float) -> None:
+        workload, daemon_set = Workload(*key.split("/", 1)), self._fleet.daemon_sets.get(key)
+        if not (daemon_set and self._installed):
+            self._netted[workload] = False
+            await self._remove(key)
+            return
+        plan = self._plans[key] = await self._plan(daemon_set, self._plans.get(key), now)
+        # An empty object shows that entries could be written, before any agent relies on them.
+        is_relied_on = plan.facts.pod.may_preempt and workload in self._targets
+        try:
+            await (self._store(daemon_set, plan.spec) if plan.spec.nodes or is_relied_on else self._remove(key))
+        except ApiError as error:
+            if not self.is_overtaken(key, error):
+                self._netted[workload] = False
+            raise
+        self._netted[workload] = is_relied_on and plan.is_whole
+
+    def is_overtaken(self, key: str, error: ApiError) -> bool:
+        """A 404 for a new object means that the CRD is gone."""
+        return error.status == 409 or (error.status == 404 and key in self._mirrors.held_sizes.items)
+
+    async def _plan(self, daemon_set: DaemonSet, last: _Plan | None, now: float) -> _Plan:
+        facts = facts_of(daemon_set, self._fleet, self._mirrors.priority_classes.items.values())
+        spec = last.spec if last and last.facts == facts else await asyncio.to_thread(held_sizes, facts)
+        if daemon_set.rolling_out and has_injected_containers(facts):
+            # They may as well be an earlier template's, so what was known before stands.
+            policy = self._fleet.governing_policy(daemon_set.workload)
+            return _Plan(now, facts, spec, policy is not None and policy.fleet.net)
+        return _Plan(now, facts, spec, has_a_place_for_all(facts) and not has_injected_containers(facts))
+
+    async def _store(self, daemon_set: DaemonSet, spec: HeldSizes) -> None:
+        (namespace, name), mirror = daemon_set.workload, self._mirrors.held_sizes
+        stored = mirror.items.get(str(daemon_set.workload))
+        if stored and (stored.spec, stored.owner_uids) == (spec, (daemon_set.owner.uid,)):
+            return
+        owners, wire = [msgspec.to_builtins(daemon_set.owner)], msgspec.to_builtins(spec)
+        if stored:
+            fields = {
+                "/metadata/resourceVersion": stored.resource_version,
+                "/metadata/ownerReferences": owners,
+                "/spec": wire,
+            }
+            patch = [{"op": "add", "path": path, "value": value} for path, value in fields.items()]
+            mirror.store(await self._api.patch(_path(stored), patch, Patch.JSON))
+        else:
+            metadata = {"namespace": namespace, "name": name, "ownerReferences": owners}
+            body = {"apiVersion": paths.API_VERSION, "kind": self.kind, "metadata": metadata, "spec": wire}
+            mirror.store(await self._api.post(paths.held_sizes(namespace), body))
+
+    async def _remove(self, key: str) -> None:
+        if stored := self._mirrors.held_sizes.items.get(key):
+            await self._api.delete(_path(stored), {"preconditions": {"resourceVersion": stored.resource_version}})
+
+
+def _path(stored: StoredHeldSizes) -> str:
+    return f"{paths.held_sizes(stored.workload.namespace)}/{stored.workload.name}"
