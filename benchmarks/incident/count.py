@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from benchmarks.incident.script import KINDS, SIDES, WITHOUT, Kind, Script, describe
 
-AGENT = "agent"
+AGENT, COORDINATOR = "agent", "coordinator"
 SIGKILL_EXIT = 137
 LAST_SECONDS = 3
 """The readings from this long before a container's end show why it was killed."""
@@ -73,8 +73,6 @@ class Life:
     request: float
     placed: float
     gone: float = inf
-    dismissed: bool = False
-    """The script itself replaced it."""
     ends: dict[str, End] = field(default_factory=dict)
     """By container ID, while the pod lived on."""
     failed_probes: list[tuple[float, float]] = field(default_factory=list)
@@ -142,7 +140,7 @@ class Counts:
 def count(recording: Recording) -> Counts:
     script = recording.script
     arrival = f"Applications come {'before' if script.applications_first else 'after'} the shrink"
-    story = f"{arrival}. Then: {'; '.join(map(describe, script.incidents))}{'; upkeep' * script.upkeep}."
+    story = f"{arrival}. Then: {'; '.join(map(describe, script.incidents))}."
     tallies = {kind.node(side): _tally(recording, kind, kind.node(side)) for kind in KINDS for side in SIDES}
     return Counts(script.seed, story, tallies)
 
@@ -178,9 +176,9 @@ def _tally(recording: Recording, kind: Kind, node: str) -> Tally:
 
 
 def _harms(recording: Recording, kind: Kind, life: Life) -> list[Harm]:
-    """A pod that ends unbidden was evicted, whether by the kubelet, the scheduler or daemonfit."""
+    """A pod that ends was evicted, whether by the kubelet, the scheduler or daemonfit."""
     causes = [(end.time, _cause(recording, life, end)) for end in life.ends.values()]
-    if life.gone < inf and not life.dismissed:
+    if life.gone < inf:
         causes.append((life.gone, Cause.EVICTION))
 
     def is_bystander(time: float) -> bool:

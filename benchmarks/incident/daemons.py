@@ -14,7 +14,7 @@ from tests.testbed.packages import debian_tree
 
 HOME = "/var/lib/incident"
 """Each node has its own, with the programs, their state and the log files."""
-HANDOVER = {"key": "handover", "effect": "NoSchedule"}
+CRITICAL = "system-node-critical"
 HOST_LIBRARIES = [path for path in ("/lib", "/lib64", "/usr/lib") if Path(path).exists()]
 
 
@@ -28,7 +28,7 @@ class Daemon:
     limits: dict[str, str] = field(default_factory=dict)
     config: str = ""
     probe: dict | None = None
-    critical: bool = False
+    priority_class: str = ""
     needs_libraries: bool = True
 
 
@@ -196,7 +196,7 @@ DAEMONS = (
         requests={"cpu": "25m", "memory": "5Mi"},
         config=UNBOUND,
         probe=tcp(load.UNBOUND),
-        critical=True,
+        priority_class=CRITICAL,
     ),
     GATEWAY,
     CACHE,
@@ -211,14 +211,14 @@ find "$2" -type f -size +64k -exec dd of={} oflag=nocache conv=notrunc,fdatasync
 """
 
 
-def unpack():
+def unpack(daemons=DAEMONS):
     """Each daemon's files. Raises `Unavailable` where they cannot be had."""
-    return {each.name: debian_tree(each.package, silent, with_dependencies=each.needs_libraries) for each in DAEMONS}
+    return {each.name: debian_tree(each.package, silent, with_dependencies=each.needs_libraries) for each in daemons}
 
 
 def furnish(cluster, node, trees):
-    """Gives the node its own copy of each daemon's files, and empty logs."""
-    for daemon in DAEMONS:
+    """Gives the node its own copy of those daemons' files, and empty logs."""
+    for daemon in (each for each in DAEMONS if each.name in trees):
         state = f"{HOME}/state/{daemon.name}"
         cluster.on(node, "sh", "-ec", COPY, "copy", trees[daemon.name], f"{HOME}/programs/{daemon.name}", state)
         cluster.on(node, "tee", f"{state}/config", input=daemon.config)
@@ -246,8 +246,7 @@ def manifest(daemon, nodes):
         name=daemon.name,
         hostNetwork=True,
         volumes=[{"name": name, "hostPath": {"path": path}} for name, path in paths.items()],
-        tolerations=[HANDOVER],
-        priorityClassName="system-node-critical" if daemon.critical else "",
+        priorityClassName=daemon.priority_class,
         automountServiceAccountToken=False,
     )
     made["spec"]["updateStrategy"] = {"rollingUpdate": {"maxUnavailable": "100%"}}

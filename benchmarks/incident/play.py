@@ -4,16 +4,16 @@ import json
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict, replace
 from itertools import takewhile
 
 from benchmarks.incident import daemons, load
-from benchmarks.incident.count import AGENT, Recording
-from benchmarks.incident.daemons import CACHE, DAEMONS, GATEWAY, HANDOVER, HOME
+from benchmarks.incident.count import AGENT, COORDINATOR, Recording
+from benchmarks.incident.daemons import DAEMONS, HOME
 from benchmarks.incident.script import KINDS, SIDES, WITH, describe, phases, quiet_load
-from benchmarks.incident.watch import AGENTS_NODES, EXPECTED, NODES, Watch, is_ending, request, workload
-from tests.cluster.kit import QUICK, REPORTS, Daemonfit, Namespace, container, is_ready, mebibytes, policy, uid
+from benchmarks.incident.watch import AGENTS_NODES, NODES, Watch, is_ending, request
+from tests.cluster.kit import QUICK, REPORTS, Daemonfit, Namespace, container, is_ready, is_unschedulable, policy, uid
 from tests.cluster.release import RELEASED_IMAGE
 from tests.testbed import IMAGE, NodeSpec, daemonfit_image, wait_for
 from tests.testbed.releases import LATEST, release_source
@@ -32,7 +32,6 @@ NODE_SPECS = [
     CONTROL,
 ]
 POLICIES = f"/apis/daemonfit.dev/v1alpha1/namespaces/{WITH}/sizingpolicies"
-AGENTS = f"app.kubernetes.io/component={AGENT}"
 PATIENCE = 300
 NOTICE_SECONDS = 2
 """Orders are given this long ahead, so that every node has read them in time."""
@@ -44,17 +43,16 @@ THRASHING_MEBIBYTES = 2
 RECOVERY_SECONDS = 20
 """The next incident comes after this long, even if a daemon or its queue has not recovered."""
 BACK_SECONDS = 120
-"""At the end, a daemon gets this long to be back, also one that was born without the coordinator."""
-HANDOVER_SECONDS = 45
+"""At the end, a daemon gets this long to be back."""
 
 
-def install(cluster, nodes, *, release, agent_args=QUICK):
+def install(cluster, nodes, *, release, agent_args=QUICK, more_values=()):
     """Puts the agent on the nodes whose label `side` is WITH, and the coordinator on CONTROL. Returns the image.
 
     A node keeps its images in memory, so only CONTROL and the named nodes get this one.
     """
-    source, image = (release_source(LATEST), RELEASED_IMAGE) if release else (PROJECT, IMAGE)
-    archive = daemonfit_image(source=source, image=image)
+    image = RELEASED_IMAGE if release else IMAGE
+    archive = daemonfit_image(source=source(release), image=image)
     for node in (*nodes, CONTROL.name):
         cluster.on(node, "ctr", "--namespace=k8s.io", "images", "import", archive)
     values = {
@@ -64,10 +62,68 @@ def install(cluster, nodes, *, release, agent_args=QUICK):
         "coordinator.nodeSelector.side": CONTROL.labels["side"],
         "coordinator.replicas": 1,
     }
-    flags = (f"--set-json={name}={json.dumps(value)}" for name, value in values.items())
-    cluster.helm("install", "daemonfit", source / "daemonset/chart", "-n", "daemonfit", "--create-namespace", *flags)
+    helm(cluster, "install", values | dict(more_values), "--create-namespace", release=release)
     Daemonfit(cluster).wait_until_ready()
     return image
+
+
+def source(release):
+    return release_source(LATEST) if release else PROJECT
+
+
+def helm(cluster, verb, values, *flags, release):
+    settings = (f"--set-json={name}={json.dumps(value)}" for name, value in values.items())
+    cluster.helm(verb, "daemonfit", source(release) / "daemonset/chart", "-n", "daemonfit", *flags, *settings)
+
+
+def prepare(cluster, which, **installation):
+    """Gives the four nodes those daemons' files, and installs daemonfit meanwhile."""
+    trees = daemons.unpack(which)
+    with ThreadPoolExecutor() as pool:
+        copies = [pool.submit(daemons.furnish, cluster, node, trees) for node in NODES]
+        install(cluster, AGENTS_NODES, **installation)
+    for copy in copies:
+        copy.result()
+
+
+def start_daemons(cluster, which):
+    for side in SIDES:
+        nodes = [kind.node(side) for kind in KINDS]
+        Namespace(cluster, side).__enter__().apply(*(daemons.manifest(daemon, nodes) for daemon in which))
+    wait_for(lambda: sum(map(is_ready, workloads(cluster))) == len(NODES) * len(which), PATIENCE, "the daemons", 1)
+
+
+def workloads(cluster):
+    return cluster.api("GET", "/api/v1/pods?labelSelector=app")["items"]
+
+
+def statuses(cluster):
+    return [each.get("status", {}) for each in cluster.api("GET", POLICIES)["items"]]
+
+
+def knows_the_fleet(cluster):
+    """Whether the coordinator knows the need of every daemon that has a policy, on both nodes."""
+    reports, policies = cluster.api("GET", REPORTS)["items"], statuses(cluster)
+    entries = (entry for report in reports for entry in report["spec"].get("daemons", ()))
+    needs = sum(entry["namespace"] == WITH and "need" in entry for entry in entries)
+    counted = all(status.get("nodes") == len(AGENTS_NODES) for status in policies)
+    return counted and needs >= len(policies) * len(AGENTS_NODES)
+
+
+def keep_logs(cluster, files, components=(AGENT, COORDINATOR)):
+    """Adds the logs of daemonfit's present pods to the files, which are texts by name."""
+    for component in components:
+        for pod in Daemonfit(cluster).pods(component):
+            logs = ("-n", "daemonfit", "logs", pod["metadata"]["name"])
+            text = "".join(cluster.kubectl(*logs, *flags, check=False).stdout for flags in (["--previous"], []))
+            name = f"{component}-{pod['spec'].get('nodeName', 'pending')}.log"
+            files[name] = files.get(name, "") + text
+
+
+def keep_evidence(cluster, files):
+    keep_logs(cluster, files)
+    for name, path in (("pods", "/api/v1/pods"), ("events", "/api/v1/events"), ("policies", POLICIES)):
+        files[f"{name}.json"] = json.dumps(cluster.api("GET", path)["items"], indent=1)
 
 
 def play(cluster, script, *, release=False, reserve_percent=None):
@@ -86,8 +142,6 @@ def play(cluster, script, *, release=False, reserve_percent=None):
         stage.recording.settled = time.time()
         for incident in script.incidents:
             stage.suffer(incident)
-        if script.upkeep:
-            stage.do_upkeep()
         stage.finish()
     return stage.recording, stage.files
 
@@ -95,7 +149,6 @@ def play(cluster, script, *, release=False, reserve_percent=None):
 class Stage:
     def __init__(self, cluster, script):
         self.cluster = cluster
-        self.daemonfit = Daemonfit(cluster)
         self.recording = Recording(script, time.time())
         self.files = {}
         # Every node sees this folder, so a node and its twin follow the same file of orders.
@@ -112,28 +165,15 @@ class Stage:
 
     def set_up(self, *, release):
         self.note("daemonfit is installed")
-        trees = daemons.unpack()
-        with ThreadPoolExecutor() as pool:
-            copies = [pool.submit(daemons.furnish, self.cluster, node, trees) for node in NODES]
-            install(self.cluster, AGENTS_NODES, release=release)
-        for copy in copies:
-            copy.result()
+        prepare(self.cluster, DAEMONS, release=release)
         self.note("the daemons start")
-        for side in SIDES:
-            Namespace(self.cluster, side).__enter__()
-            self.apply(side, *DAEMONS)
-
-        wait_for(lambda: sum(map(is_ready, self.workloads())) == len(NODES) * len(DAEMONS), PATIENCE, "the daemons", 1)
+        start_daemons(self.cluster, DAEMONS)
         self.note("the load starts")
         self.order(lambda kind: [(0, quiet_load(kind))], notice=0)
         for node, kind in NODES.items():
             paths = (self.folder / f"{kind.name}.json", self.folder / f"{node}.json", f"{HOME}/logs")
             detached = f'setsid "$@" </dev/null >{self.folder / node}.log 2>&1 &'
             self.cluster.on(node, "sh", "-c", detached, "load", sys.executable, "-I", load.__file__, *paths)
-
-    def apply(self, side, *which):
-        nodes = [kind.node(side) for kind in KINDS]
-        Namespace(self.cluster, side).apply(*(daemons.manifest(daemon, nodes) for daemon in which))
 
     def order(self, phases_of, notice=NOTICE_SECONDS):
         """Adds each kind's phases to its orders. Returns the times of the first and the last."""
@@ -162,26 +202,13 @@ class Stage:
         def is_at_rest(pod):
             return is_ready(pod) or is_unschedulable(pod) or is_ending(pod)
 
-        self.wait(lambda: all(map(is_at_rest, self.workloads())), "the nodes to be full")
-
-    def workloads(self):
-        return self.cluster.api("GET", "/api/v1/pods?labelSelector=app")["items"]
+        self.wait(lambda: all(map(is_at_rest, workloads(self.cluster))), "the nodes to be full")
 
     def adopt(self, for_containers):
         self.note("every daemon gets a policy")
         Namespace(self.cluster, WITH).apply(*(policy(daemon.name, **for_containers) for daemon in DAEMONS))
-        self.wait(self.knows_the_fleet, "the coordinator to know every daemon's need on both nodes")
+        self.wait(lambda: knows_the_fleet(self.cluster), "the coordinator to know every daemon's need on both nodes")
         self.await_settled()
-
-    def knows_the_fleet(self):
-        reports = self.cluster.api("GET", REPORTS)["items"]
-        entries = (entry for report in reports for entry in report["spec"].get("daemons", ()))
-        needs = sum(entry["namespace"] == WITH and "need" in entry for entry in entries)
-        counted = all(status.get("nodes") == len(AGENTS_NODES) for status in self.statuses())
-        return counted and needs == len(DAEMONS) * len(AGENTS_NODES)
-
-    def statuses(self):
-        return [each.get("status", {}) for each in self.cluster.api("GET", POLICIES)["items"]]
 
     def await_settled(self):
         """Waits until the memory requests, the placed pods and what the coordinator tells the fleet stand still."""
@@ -190,7 +217,7 @@ class Stage:
         def is_settled():
             nonlocal since, first_requests, first_fleet
             requests = {uid(pod): request(pod) for pod in self.watch.pods if is_ready(pod)}
-            fleet = [status.get("fleet") for status in self.statuses()]
+            fleet = [status.get("fleet") for status in statuses(self.cluster)]
             same_pods = requests.keys() == first_requests.keys()
             still = same_pods and all(abs(requests[k] - first_requests[k]) <= SETTLED_MEBIBYTES for k in requests)
             if not still or fleet != first_fleet:
@@ -225,48 +252,6 @@ class Stage:
 
         return start > since and all(map(received, self.recording.traffic.values()))
 
-    def do_upkeep(self):
-        self.note("the agents restart")
-        self.keep_logs()
-        with self.replacing(AGENT):
-            self.cluster.api("DELETE", f"/api/v1/namespaces/daemonfit/pods?labelSelector={AGENTS}")
-        self.note(f"{GATEWAY.name} is rolled out, with a request of 1Mi more")
-        raised = replace(GATEWAY, requests=GATEWAY.requests | {"memory": f"{mebibytes(GATEWAY.requests) + 1:.0f}Mi"})
-        with self.replacing(GATEWAY.name):
-            for side in SIDES:
-                self.apply(side, raised)
-        self.note(f"{CACHE.name} is born again while the coordinator is down")
-        self.keep_logs("coordinator")
-        with self.daemonfit.without_coordinator(), self.replacing(CACHE.name):
-            for side in SIDES:
-                self.cluster.api("DELETE", f"/api/v1/namespaces/{side}/pods?labelSelector=app={CACHE.name}")
-        self.note("the coordinator is back")
-
-    @contextmanager
-    def replacing(self, name):
-        """Pending applications would take a deleted pod's room before its successor exists, on either side.
-
-        A taint holds them back until the scheduler has had one try at each new pod. After that the room is anybody's.
-        """
-
-        def taint(taints):
-            for node in NODES:
-                self.cluster.api("PATCH", f"/api/v1/nodes/{node}", {"spec": {"taints": taints}})
-
-        def tried():
-            new = (pod for pod in self.watch.pods if workload(pod) == name and uid(pod) not in old)
-            return sum("nodeName" in pod["spec"] or is_unschedulable(pod) for pod in new)
-
-        old = {uid(pod) for pod in self.watch.pods if workload(pod) == name}
-        for key in old & set(self.recording.lives):
-            self.recording.lives[key].dismissed = True
-        taint([HANDOVER])
-        yield
-        # A pod that is never created is a result, which shows as a missing daemon.
-        with suppress(AssertionError):
-            self.wait(lambda: tried() == sum(each == name for _, each in EXPECTED), name, HANDOVER_SECONDS)
-        taint([])
-
     def finish(self):
         """A line is lost if it has not arrived once the daemons are back, the logs have stopped and nothing flows."""
         self.note("the logs stop")
@@ -279,17 +264,7 @@ class Stage:
             self.wait(lambda: self.watch.down <= gone and self.is_drained(stop, lines=0), "the log queues to drain")
         self.recording.ended = time.time()
         self.note("the end")
-        self.keep_logs()
-        self.keep_logs("coordinator")
-        for name, path in (("pods", "/api/v1/pods"), ("events", "/api/v1/events"), ("policies", POLICIES)):
-            self.files[f"{name}.json"] = json.dumps(self.cluster.api("GET", path)["items"], indent=1)
-
-    def keep_logs(self, component=AGENT):
-        for pod in self.daemonfit.pods(component):
-            logs = ("-n", "daemonfit", "logs", pod["metadata"]["name"])
-            text = "".join(self.cluster.kubectl(*logs, *flags, check=False).stdout for flags in (["--previous"], []))
-            name = f"{component}-{pod['spec'].get('nodeName', 'pending')}.log"
-            self.files[name] = self.files.get(name, "") + text
+        keep_evidence(self.cluster, self.files)
 
 
 def application(app, kind, side):
@@ -302,7 +277,3 @@ def application(app, kind, side):
         "terminationGracePeriodSeconds": 1,
     }
     return {"metadata": {"name": f"{kind.name}-{app.name}", "labels": {"app": app.name}}, "spec": spec}
-
-
-def is_unschedulable(pod):
-    return any(condition.get("reason") == "Unschedulable" for condition in pod["status"].get("conditions", ()))

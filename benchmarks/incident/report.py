@@ -85,19 +85,26 @@ def timeline(recording, counts):
 
 def keep(folder, recording, counts, files):
     """Writes one seed's evidence, with those further files, whose texts are given by name."""
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / COUNTS_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(counts)))
     tables = (seed_table(counts), timeline(recording, counts), sizes_table(recording, counts))
-    for name, text in {"timeline.md": "\n\n".join(tables) + "\n", **files}.items():
-        (folder / name).write_text(text)
+    write_files(folder, {COUNTS_FILE: as_json(counts), "timeline.md": "\n\n".join(tables) + "\n", **files})
     _write_series(folder / "daemons.csv", Reading._fields[1:], recording.readings, recording.began)
     traffic = [(each.time, node, *each[1:]) for node, series in recording.traffic.items() for each in series]
     _write_series(folder / "traffic.csv", ("node", *Traffic._fields[1:]), traffic, recording.began)
 
 
-def kept_counts(folder):
+def kept_counts(folder, name=COUNTS_FILE, kind=Counts):
     """The counts of every seed that was kept anywhere below the folder."""
-    return [msgspec.json.decode(path.read_bytes(), type=Counts) for path in sorted(folder.rglob(COUNTS_FILE))]
+    return [msgspec.json.decode(path.read_bytes(), type=kind) for path in sorted(folder.rglob(name))]
+
+
+def as_json(counts):
+    return msgspec.json.format(msgspec.json.encode(counts)).decode()
+
+
+def write_files(folder, texts):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in texts.items():
+        (folder / name).write_text(text)
 
 
 def table(header, rows):

@@ -84,11 +84,9 @@ class Script:
     latecomers: list[Application]
     """They come to every node once daemonfit has settled, in halving sizes, and so leave under 16Mi unrequested."""
     incidents: list[Incident]
-    upkeep: bool
-    """Whether an agent's restart, a rollout and a birth without the coordinator follow the incidents."""
 
 
-def write_script(seed: int, *, short: bool = False, upkeep: bool = False) -> Script:
+def write_script(seed: int, *, short: bool = False) -> Script:
     """The short script is the full one with only its incident of several troubles."""
     draw = random.Random(seed)
     applications_first = draw.random() < 0.5
@@ -97,7 +95,6 @@ def write_script(seed: int, *, short: bool = False, upkeep: bool = False) -> Scr
         return Application(name, request, request * draw.uniform(0.9, 0.95))
 
     def crowd(kind: Kind) -> list[Application]:
-        # Multiples of 16 leave a full twin the few MiB that the rollout's raised template needs.
         requests: list[int] = []
         while sum(requests) <= kind.mebibytes:
             requests.append(draw.randrange(160, 321, 16))
@@ -113,7 +110,7 @@ def write_script(seed: int, *, short: bool = False, upkeep: bool = False) -> Scr
     several = incident(Trouble.LOG_STALL, *draw.sample(others, draw.randint(2, 3)))
     incidents = [several, *map(incident, draw.sample(list(Trouble), 3))]
     draw.shuffle(incidents)
-    return Script(seed, applications_first, applications, latecomers, [several] if short else incidents, upkeep)
+    return Script(seed, applications_first, applications, latecomers, [several] if short else incidents)
 
 
 def describe(incident: Incident) -> str:

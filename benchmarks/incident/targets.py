@@ -60,7 +60,7 @@ def verdicts(runs: list[Counts]) -> list[Verdict]:
     missing = [f"{where}: {name}" for where, ours, twin in pairs for name in ours.missing if name not in twin.missing]
     return [
         Verdict("No failed request that the twin did not have", f"{failed:,}", not failed),
-        Verdict("No restart, kill or eviction of a bystander that the twin did not have", _listed(harms), not harms),
+        Verdict("No restart, kill or eviction of a bystander that the twin did not have", listed(harms), not harms),
         Verdict("At most half of the twin's daemon kills", f"{kills} against {twins_kills}", 2 * kills <= twins_kills),
         Verdict("No more lost log lines", f"{lost:,} against {twins_lost:,}", lost <= twins_lost),
         Verdict(
@@ -73,9 +73,9 @@ def verdicts(runs: list[Counts]) -> list[Verdict]:
             f"{given_up / cache_request(WITHOUT):.1%}",
             3 * given_up >= 2 * cache_request(WITHOUT),
         ),
-        Verdict("No daemon is missing at the end that the twin has", _listed(missing), not missing),
+        Verdict("No daemon is missing at the end that the twin has", listed(missing), not missing),
     ]
 
 
-def _listed(found: list[str]) -> str:
+def listed(found: list[str]) -> str:
     return f"{len(found)} ({'; '.join(found)})" if found else "0"

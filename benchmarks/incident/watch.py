@@ -132,8 +132,9 @@ def workload(pod):
 
 def request(pod):
     """The memory request that the kubelet has granted, in MiB."""
+    containers = pod["spec"]["containers"]
     granted = [status["allocatedResources"] for status in _statuses(pod) if "allocatedResources" in status]
-    return sum(map(mebibytes, granted or (each["resources"]["requests"] for each in pod["spec"]["containers"])))
+    return sum(map(mebibytes, granted or (each["resources"].get("requests", {}) for each in containers)))
 
 
 def is_ending(pod):

@@ -66,10 +66,6 @@ def test_a_harm_has_a_cause_and_is_a_bystanders_unless_the_incident_reached_the_
     assert harms(record(life, readings=readings)) == [expected]
 
 
-def test_a_pod_that_the_script_replaced_was_not_evicted():
-    assert harms(record(daemon(gone=150, dismissed=True))) == []
-
-
 def test_applications_count_for_as_long_as_they_were_placed():
     stays, leaves = (Life(n, OURS, n, True, 400, placed=10, gone=gone) for n, gone in (("a", inf), ("b", 150)))
     recording = record(stays, leaves)
