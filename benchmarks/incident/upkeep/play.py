@@ -27,8 +27,8 @@ SETTLED_SECONDS = 7
 """A new pod has had its warm-up and its cooldown by then."""
 REGROWTH_SECONDS = 12
 """Between steps, the daemons get this long to return to their quiet sizes."""
-FORGET_SECONDS = 3
-"""A deleted policy has been gone for this long, so that daemonfit has acted on it."""
+NOTICE_SECONDS = 3
+"""daemonfit gets this long to act on a deleted policy, and on full nodes before its coordinator stops."""
 OUTAGE_SECONDS = {False: 8, True: 25}
 """The coordinator returns this long after a rollout that is still waiting: without the net, and with it."""
 
@@ -75,6 +75,9 @@ class Stage:
             Daemonfit(self.cluster).await_birth(node, self.ours, name=self.script.best_effort)
         self.cluster.api("DELETE", f"{self.ours.path}/pods?labelSelector=app={self.script.best_effort}")
         wait_for(lambda: incidents.knows_the_fleet(self.cluster), PATIENCE, "the coordinator to know the fleet", 1)
+
+    def settle(self):
+        """Waits until the requests stand still, and takes those for the quiet sizes."""
         since = time.time()
 
         def is_settled(look):
@@ -101,10 +104,14 @@ class Stage:
             self.run_coordinator(True)
         self.put_right()
         take = Take(step, self.fill(step))
-        self.run_coordinator(step.action != Action.OUTAGE)
+        if step.action == Action.OUTAGE and self.wants_coordinator:
+            time.sleep(NOTICE_SECONDS)
+            self.run_coordinator(False)
         self.wait(lambda look: self.wants_coordinator == look.has_coordinator and is_at_rest(look), "the coordinator")
         if step.action == Action.UPGRADE:
             keep_logs(self.cluster, self.files)
+            # With the net, a daemon that may preempt can get another size.
+            self.quiet_requests = {}
         with self.used_up_quota(step) if step.action in QUOTAS else nullcontext(), ThreadPoolExecutor() as pool:
             take.looks.append(self.look())
             change = pool.submit(self.upgrade if step.action == Action.UPGRADE else self.roll, step)
@@ -134,6 +141,8 @@ class Stage:
         """Deletes the applications, so that a lost daemon comes back and every step starts from the same sizes."""
         self.cluster.api("DELETE", f"{self.applications.path}/pods")
         self.wait(self.is_whole, "every daemon to be back")
+        if not self.quiet_requests:
+            self.settle()
         try:
             self.wait(self.is_quiet, "the quiet sizes", REGROWTH_SECONDS)
         except AssertionError:
@@ -196,7 +205,7 @@ class Stage:
             self.command("pause", f"{WITH}/{step.daemon}")
         else:
             self.cluster.api("DELETE", f"{POLICIES}/{step.daemon}")
-            time.sleep(FORGET_SECONDS)
+            time.sleep(NOTICE_SECONDS)
         yield
         for path in (*paths, f"{self.ours.path}/pods?labelSelector=app=neighbour"):
             self.cluster.api("DELETE", path)
