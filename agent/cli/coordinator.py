@@ -38,9 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--pending-timeout",
         type=interval,
-        default="1m",
+        default="2s",
         metavar="DURATION",
-        help="how long an enlarged or stranded pod may stay unschedulable before it is replaced (default: %(default)s)",
+        help="how long a daemon pod may be unschedulable before a smaller one replaces it (default: %(default)s)",
     )
     parser.add_argument(
         "--autoscaler",

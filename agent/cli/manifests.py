@@ -13,6 +13,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 from agent.cli import run as agent_command
 from agent.cli.flags import namespace_name
 from agent.cli.kubectl import add_repeatable_argument
+from agent.cli.listing import DEFAULT_HOME
 from agent.model.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,14 @@ _IMAGE = re.compile(
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("-n", "--namespace", type=namespace_name, default="daemonfit", metavar="NAME", help="default: %(default)s")
+    add("-n", "--namespace", type=namespace_name, default=DEFAULT_HOME, metavar="NAME", help="default: %(default)s")
+    either = parser.add_mutually_exclusive_group().add_argument
+    either(
+        "--with-namespace",
+        action="store_true",
+        help=f"print the Namespace, labelled privileged, though it is not {DEFAULT_HOME}",
+    )
+    either("--no-namespace", action="store_true", help="leave the Namespace out, as for `kubectl delete`")
     add("--image", type=_image, metavar="REF", help="daemonfit's image, where your nodes can pull it")
     add_repeatable_argument(
         parser, "--agent-arg", parse=str, metavar="FLAG", help="a flag of `daemonfit run`: --agent-arg=--dry-run"
@@ -54,12 +62,26 @@ def run(args: argparse.Namespace) -> int:
         objects = [each for each in objects if _at(each, "kind").value == _CRD]
     elif args.image:
         _warn_of_unknown(args.agent_arg)
+        if not _prints_namespace(args):
+            objects = [each for each in objects if _at(each, "kind").value != "Namespace"]
         for each in objects:
             _fill_in(each, args.namespace, args.image, args.agent_arg)
     else:
         raise UserError("--image is needed, such as --image registry.example.com/daemonfit:TAG")
     sys.stdout.write(yaml.serialize_all(objects, explicit_start=True, width=120))
     return 0
+
+
+def _prints_namespace(args: argparse.Namespace) -> bool:
+    """Applying it makes the namespace privileged, and deleting it deletes all that is in it."""
+    if args.no_namespace or args.with_namespace or args.namespace == DEFAULT_HOME:
+        return not args.no_namespace
+    log.warning(
+        "the namespace %s is left out: it must exist, and admit the agent's host paths. "
+        "If it is for daemonfit alone, pass --with-namespace",
+        args.namespace,
+    )
+    return False
 
 
 def _image(text: str) -> str:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from agent.model.control import Control, Orders, Pause, Pin
 from agent.model.node import Node
-from agent.model.pod import Workload
+from agent.model.pod import Container, Pod, Workload
 from agent.model.reason import Kind, Reason, Trait, reasons
 from agent.model.report import DaemonReport, NodeReport
 from agent.sizing.decide.orders import misses
@@ -109,7 +109,14 @@ def progress_of(change: Amendment, reports: Sequence[NodeReport], nodes: Sequenc
 
 
 def differs_from_template(entry: DaemonReport) -> bool:
-    return entry.requested != entry.template
+    """What others have resized does not count, nor does the agent's own pod."""
+    return entry.requested != entry.template and (entry.sized or entry.reason != Reason.NO_POLICY)
+
+
+def pod_of(entry: DaemonReport) -> Pod:
+    """Returns the daemon's pod at its template's size, as far as its entry tells."""
+    containers = tuple(Container(name, size) for name, size in entry.template.items())
+    return Pod(namespace=entry.namespace, name=entry.pod, uid=entry.pod_uid, containers=containers)
 
 
 _Verdict = tuple[Outcome, str]

@@ -20,6 +20,7 @@ from agent.kube.watch import Mirror
 from agent.model.control import CONTROL_NAME, MAX_REASON_CHARACTERS, Control, Orders, Pause, Pin
 from agent.model.size import Sizes, increases
 from agent.model.wire import format_time, from_wire, to_wire
+from agent.sizing.startable import why_unstartable
 
 ORDER_FORMAT = 1
 STATE_KEY, FLEET_KEY = "state", "pause"
@@ -104,6 +105,9 @@ def _read(kind: str, raw: bytes, named: dict[str, Any]) -> Pause | Pin:
     stated = sum(len(size.requests) + len(size.limits) for size in sizes.values())
     if not 0 < stated == len(increases({}, sizes)):
         raise ValueError("sizes: a pin needs requests or limits above zero")
+    for name, size in sizes.items():
+        if fault := why_unstartable(size):
+            raise ValueError(f"sizes.{name}: {fault}")
     return Pin(**common, sizes=sizes)
 
 

@@ -32,13 +32,29 @@ def test_it_prints_what_helm_does(capsys, tmp_path, namespace, repository, tag, 
     (file := tmp_path / "values.json").write_text(json.dumps(values))
     by_helm = render(flags=[f"--namespace={namespace}", f"--values={file}"]).stdout
     flags = [f"--namespace={namespace}", f"--image={repository}:{tag}", *(f"--agent-arg={arg}" for arg in agent_args)]
-    assert list(by_name(printed(capsys, *flags)).items()) == list(by_name(by_helm).items())
+    assert list(by_name(printed(capsys, "--with-namespace", *flags)).items()) == list(by_name(by_helm).items())
 
 
 @pytest.mark.parametrize("namespace", ["y", "1e3", "0o17"])
 def test_a_name_that_only_kubectl_would_misread_is_quoted(capsys, namespace):
     tokens = yaml.scan(printed(capsys, "-n", namespace, "--image=daemonfit"))
     assert {token.style for token in tokens if getattr(token, "value", None) == namespace} == {'"'}
+
+
+@pytest.mark.parametrize(
+    ("flags", "namespaces", "warns"),
+    [
+        ([], ["daemonfit"], False),
+        (["--no-namespace"], [], False),
+        (["--namespace=monitoring"], [], True),
+        (["--namespace=monitoring", "--no-namespace"], [], False),
+        (["--namespace=sizing", "--with-namespace"], ["sizing"], False),
+    ],
+)
+def test_only_its_own_namespace_is_printed_unasked(capsys, caplog, flags, namespaces, warns):
+    objects = by_name(printed(capsys, "--image=daemonfit", *flags))
+    assert [name for kind, name in objects if kind == "Namespace"] == namespaces
+    assert ("--with-namespace" in caplog.text) == warns
 
 
 def test_the_crds_alone_and_the_charts_place(capsys):

@@ -74,7 +74,7 @@ def shrunk(pod):
 
 
 def test_from_a_wheel_to_one_policy_its_exceptions_and_a_pause_that_expires(cluster, command):
-    manifest = command(*MANIFESTS, "--namespace", HOME).stdout
+    manifest = command(*MANIFESTS, "--namespace", HOME, "--with-namespace").stdout
     with (
         applied(cluster, manifest, HOME),
         Namespace(cluster, "logging") as space,

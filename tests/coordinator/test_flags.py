@@ -13,7 +13,7 @@ def parse(*flags):
 
 def test_addresses_and_durations():
     args = parse("--webhook-listen=[::1]:8443")
-    assert (args.listen, args.webhook_listen, args.pending_timeout) == ((None, 9644), ("::1", 8443), 60)
+    assert (args.listen, args.webhook_listen, args.pending_timeout) == ((None, 9644), ("::1", 8443), 2)
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,10 @@ def test_an_order_reads_back(order):
         '{"format": 1}',
         '{"format": 1, "sizes": {"main": {"requests": {"cpu": "0"}}}}',
         '{"format": 1, "sizes": {"main": {"limits": {"memory": "lots"}}}}',
+        '{"format": 1, "sizes": {"main": {"limits": {"cpu": "512Mi"}}}}',
+        '{"format": 1, "sizes": {"main": {"limits": {"memory": "512m"}}}}',
+        '{"format": 1, "sizes": {"main": {"requests": {"memory": "2Mi"}}}}',
+        '{"format": 1, "sizes": {"main": {"requests": {"cpu": "2"}, "limits": {"cpu": "1"}}}}',
     ],
 )
 def test_an_unreadable_order_pauses_what_it_names_and_nothing_else(text):

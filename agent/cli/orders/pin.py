@@ -8,21 +8,26 @@ from functools import partial
 from typing import TypeVar
 
 from agent.cli.flags import WithoutVariable
+from agent.cli.listing import Lister
 from agent.cli.orders.flags import add_order_arguments, add_reason_argument, add_time_argument, node_name
 from agent.cli.orders.session import Session, describe_amendment, look_up, open_session, show, warn
+from agent.fleet.state import find
+from agent.insight.orders import pod_of
 from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.decoders.nodes import parse_node, parse_report
+from agent.kube.decoders.policies import parse_limit_range
 from agent.model.control import Pin
 from agent.model.errors import UserError
+from agent.model.namespace import LimitRule, rules_in
 from agent.model.node import Node
-from agent.model.pod import Container, Pod, QoS, Workload
+from agent.model.pod import Pod, QoS, Workload
 from agent.model.quantity import CPU, MEMORY, RESOURCES, Resource, describe_quantity, format_quantity, parse_quantity
 from agent.model.report import DaemonReport
 from agent.model.size import Size, Sizes
 from agent.model.wording import NAMES_SHOWN, count, some
 from agent.sizing.decide.orders import stated_for
-from agent.sizing.recommend import LOWEST_CPU_LIMIT, MIN_REQUEST
+from agent.sizing.startable import why_unstartable
 
 T = TypeVar("T")
 
@@ -44,27 +49,22 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def _quantity(resource: Resource, text: str) -> int:
+    if resource == CPU and text.strip().endswith(("i", *"kMGTPE")):
+        raise ArgumentTypeError(f"{text!r} is an amount of memory; write CPU as in 500m or 2")
     try:
-        amount = parse_quantity(resource, text)
+        return parse_quantity(resource, text)
     except ValueError as error:
         raise ArgumentTypeError(str(error)) from None
-    if amount < MIN_REQUEST[resource]:
-        unit = "; write mebibytes as in 512Mi" if resource == MEMORY else ""
-        raise ArgumentTypeError(f"{text!r} is less than {format_quantity(resource, MIN_REQUEST[resource])}{unit}")
-    return amount
 
 
 def run(args: Namespace) -> int:
     requests = {CPU: args.cpu, MEMORY: args.memory}
     limits = {CPU: args.cpu_limit, MEMORY: args.memory_limit}
-    size = Size(*({resource: amount for resource, amount in each.items() if amount} for each in (requests, limits)))
+    size = Size(*({r: amount for r, amount in each.items() if amount is not None} for each in (requests, limits)))
     if size == Size():
         raise UserError("state a size with --cpu, --memory, --cpu-limit or --memory-limit")
-    for resource, limit in size.limits.items():
-        if size.requests.get(resource, 0) > limit:
-            raise UserError(f"--{resource} is above --{resource}-limit")
-    if size.limits.get(CPU, LOWEST_CPU_LIMIT) < LOWEST_CPU_LIMIT:
-        raise UserError(f"--cpu-limit is less than {LOWEST_CPU_LIMIT}m, and the kernel enforces no less")
+    if fault := why_unstartable(size):
+        raise UserError(fault)
     return asyncio.run(_pin(args, size))
 
 
@@ -87,9 +87,10 @@ async def _pin(args: Namespace, size: Size) -> int:
 
 async def _checked(session: Session, args: Namespace, size: Size) -> Sizes:
     """Returns the size by its container's name. Refuses what no node could follow, or what would kill a pod."""
-    (nodes, saw_every_node), (reports, saw_every_report) = await asyncio.gather(
+    (nodes, saw_every_node), (reports, saw_every_report), rules = await asyncio.gather(
         _list_briefly(session.client, paths.NODES, parse_node, args.node),
         _list_briefly(session.client, paths.REPORTS, parse_report, args.node),
+        _limit_rules(session.client, args.target.namespace),
     )
     if args.node and saw_every_node and not nodes:
         raise UserError(f"there is no node {args.node}; see `kubectl get nodes`")
@@ -108,7 +109,12 @@ async def _checked(session: Session, args: Namespace, size: Size) -> Sizes:
         if pod.qos() == QoS.GUARANTEED and size.requests.get(resource, limit) != limit:
             raise UserError(f"{args.target} is Guaranteed, so its requests equal its limits; state only --{resource}")
     stated = stated_for({name: size}, pod)[name]
-    _check_against_nodes(stated, nodes)
+    if fault := why_unstartable(stated):
+        raise UserError(f"{args.target} is Guaranteed, and {fault}")
+    covered = {report.name for report in reports if find(report.spec.daemons, args.target)}
+    its_nodes = [node for node in nodes if node.name in covered] if saw_every_node and saw_every_report else []
+    _check_against_nodes(stated, pod.spec_sizes[name], its_nodes or nodes)
+    _check_against_rules(stated, rules, args.target.namespace)
     if MEMORY in stated.limits and not args.force:
         _check_against_use(stated.limits[MEMORY], name, entries)
         if not saw_every_report:
@@ -138,20 +144,44 @@ async def _list_briefly(
 async def _as_admitted(session: Session, workload: Workload, entries: list[DaemonReport]) -> Pod:
     """Returns a pod of the DaemonSet. The agents know the sidecars and the limits that admission adds to a template."""
     if newest := max((each for each in entries if each.template), key=lambda each: each.created_at, default=None):
-        containers = tuple(Container(name, size) for name, size in newest.template.items())
-        return Pod(namespace=newest.namespace, name=newest.pod, uid=newest.pod_uid, containers=containers)
+        return pod_of(newest)
     if isinstance(found := await session.find_target(workload), str):
         raise UserError(f"{found}; a pin needs its containers")
     return found.pod
 
 
-def _check_against_nodes(size: Size, nodes: list[Node]) -> None:
+def _check_against_nodes(size: Size, template: Size, nodes: list[Node]) -> None:
     """Refuses more than any node has, since a missing unit would take all the room that is free."""
-    for resource, amount in size.requests.items():
+    raised = [(resource, limit) for resource, limit in size.limits.items() if limit > template.limits.get(resource, 0)]
+    for resource, amount in (*size.requests.items(), *raised):
         if 0 < (most := max((node.allocatable.get(resource, 0) for node in nodes), default=0)) < amount:
             asked, has = (describe_quantity(resource, each) for each in (amount, most))
-            where = nodes[0].name if len(nodes) == 1 else "the largest node"
+            where = nodes[0].name if len(nodes) == 1 else "its largest node"
             raise UserError(f"{resource} {asked} is more than {where} has, which is {has}; check the unit")
+
+
+async def _limit_rules(client: Client, namespace: str) -> tuple[LimitRule, ...]:
+    """A caller who may not see them loses only this check, since every resize and birth keeps to them."""
+    listing = Lister(client, optional=True).list(paths.limit_ranges(namespace), parse_limit_range)
+    return rules_in(namespace, await look_up(listing) or ())
+
+
+def _check_against_rules(size: Size, rules: tuple[LimitRule, ...], namespace: str) -> None:
+    """Refuses values that a LimitRange forbids, whatever the pod's other values are."""
+    for rule in rules:
+        for resource, amount in (*size.requests.items(), *size.limits.items()):
+            request, limit = size.requests.get(resource), size.limits.get(resource)
+            if amount > (most := rule.max.get(resource, amount)):
+                bound = f"at most {format_quantity(resource, most)} of {resource}"
+            elif rule.per_pod:
+                continue
+            elif amount < (least := rule.min.get(resource, 0)):
+                bound = f"no less than {format_quantity(resource, least)} of {resource}"
+            elif request and limit and (ratio := rule.max_ratio.get(resource)) and limit > request * ratio:
+                bound = f"a {resource} limit of at most {ratio:g} times the request"
+            else:
+                continue
+            raise UserError(f"a LimitRange in {namespace} allows {bound}")
 
 
 def _check_against_use(limit: int, container: str, entries: list[DaemonReport]) -> None:
@@ -161,4 +191,9 @@ def _check_against_use(limit: int, container: str, entries: list[DaemonReport]) 
         raise UserError(
             f"{pod} has used {describe_quantity(MEMORY, used[pod])}, so a memory limit of "
             f"{describe_quantity(MEMORY, limit)} would have it OOM-killed; state more, or pass --force"
+        )
+    if (start := max((each.start.get(container, {}).get(MEMORY, 0) for each in entries), default=0)) > limit:
+        raise UserError(
+            f"{container} needs a memory limit of {describe_quantity(MEMORY, start)} to start; "
+            "state that much, or pass --force"
         )

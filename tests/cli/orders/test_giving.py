@@ -133,6 +133,64 @@ def test_a_restore_ends_the_pins_on_what_it_restores(fake, control):
     assert "Restored 1 of 1 pod" in out and "No longer in force: logging/logs is pinned" in out
 
 
+UNINSTALL = ("restore", "--yes", "--for-uninstall", "--timeout=0")
+QUOTAS = "/api/v1/resourcequotas"
+
+
+def quota(left, kind="requests"):
+    status = {"hard": {f"{kind}.memory": f"{1000 + left}Mi"}, "used": {f"{kind}.memory": "1000Mi"}}
+    return {"metadata": {"namespace": "logging", "name": "all"}, "spec": {"hard": status["hard"]}, "status": status}
+
+
+def unrestored(pod="short", memory="50Mi", **fields):
+    return entry(pod, "NotRestored", memory) | {"daemonSet": pod} | fields
+
+
+LOWERED_LIMIT = {
+    "template": {"main": {"requests": {"memory": "50Mi"}, "limits": {"memory": "300Mi"}}},
+    "applied": {"main": {"requests": {"memory": "50Mi"}, "limits": {"memory": "100Mi"}}},
+}
+
+
+@pytest.mark.parametrize(
+    ("entries", "quotas", "cause"),
+    [
+        ([unrestored(templateFits=False)], [], "requests 250Mi more memory, which the node does not have"),
+        ([unrestored(), unrestored("other")], [], "logging/other needs the same room"),
+        ([unrestored()], [quota(200)], "the ResourceQuota of logging lacks 50Mi of memory"),
+        ([unrestored(**LOWERED_LIMIT)], [quota(0, "limits")], "lacks 200Mi of memory"),
+        ([unrestored()], [quota(250)], None),
+        ([unrestored(memory="400Mi")], [quota(0)], None),
+        ([entry("back", "Restored", "300Mi")], [quota(0)], None),
+    ],
+)
+def test_an_uninstall_stops_only_for_a_daemon_that_could_not_restart(fake, control, entries, quotas, cause):
+    control.entries["a"], fake.answers[QUOTAS] = entries, quotas
+    code, out, _ = fake.run(*UNINSTALL)
+    named = [line for line in out.splitlines() if line.startswith("Cannot restart without daemonfit: logging/short")]
+    assert [cause in line for line in named] == ([True] if cause else [])
+    assert (code, control.orders.control) == ((1, "Running") if cause else (0, "Paused"))
+
+    code, out, _ = fake.run(*UNINSTALL, "--best-effort")
+    assert (code, control.orders.control, "Cannot restart" in out) == (0, "Paused", bool(cause))
+
+
+@pytest.mark.parametrize("pause", [None, ("pause",), ("pause", "--keep-rescue", "--for=1h")])
+@pytest.mark.parametrize(("quotas", "expected"), [([], 1), (403, 2)])
+def test_an_uninstall_that_stops_leaves_the_orders_as_they_were(fake, control, pause, quotas, expected):
+    for order in filter(None, (pause, ("pause", "x/y"), (*PIN, "--memory=500Mi"))):
+        fake.run(*order)
+    before = control.orders
+    control.entries["a"], fake.answers[QUOTAS] = [unrestored(templateFits=False)], quotas
+    assert (fake.run(*UNINSTALL)[0], control.orders) == (expected, before)
+
+
+def test_an_uninstall_does_not_trust_the_room_of_a_silent_node(fake, control):
+    control.entries["a"], control.silent, fake.answers[QUOTAS] = [], ["b"], []
+    code, out, _ = fake.run(*UNINSTALL, "-o=json")
+    assert (code, [each["node"] for each in json.loads(out)["cannotRestart"]]) == (1, ["b"])
+
+
 def test_a_pin_names_the_nodes_where_it_falls_short_and_keeps_other_containers(fake, control):
     control.data = {"pin_logging_logs": stored(sizes={"side": {"requests": {"cpu": "1"}}})}
     control.entries |= {"b": [entry("logs-b", "NoRoom", message="it is full")], "c": [entry("logs-c", "Pinned")]}
@@ -152,7 +210,13 @@ def test_a_pin_names_the_nodes_where_it_falls_short_and_keeps_other_containers(f
         ((*PIN, "--memory=512m"), "as in 512Mi"),
         ((*PIN, "--memory=1GB"), "not a quantity"),
         ((*PIN, "--cpu=500"), "check the unit"),
-        ((*PIN, "--memory=2Gi", "--memory-limit=1Gi"), "above --memory-limit"),
+        ((*PIN, "--memory=2Gi", "--memory-limit=1Gi"), "request is above the memory limit"),
+        ((*PIN, "--cpu-limit=512Mi"), "is an amount of memory"),
+        ((*PIN, "--cpu-limit=536870912"), "more than any machine has"),
+        ((*PIN, "--cpu-limit=5m"), "less than 10m"),
+        ((*PIN, "--memory-limit=512m"), "as in 512Mi"),
+        ((*PIN, "--memory-limit=4Mi", "--force"), "less than 8Mi"),
+        ((*PIN, "--cpu=1", "--memory=0"), "less than 8Mi"),
         ((*PIN, "--cpu-limit=1"), "has no cpu limit"),
         ((*PIN, "--cpu=1", "-c", "mian"), "it has main"),
         (("pin", "logging/log", "--for=1h", "--cpu=1"), "no DaemonSet logging/log (logging has logs"),
@@ -258,6 +322,32 @@ def test_a_limit_that_would_kill_the_next_pod_needs_force(fake, control, flags, 
     fake.answers |= {NODES: [node("a")], REPORTS: [report("a", entry("logs-a", "RightSized") | guaranteed)]}
     _, out, err = fake.run("pin", "logging/logs", "--for=1h", "--timeout=0", *flags)
     assert ("Ordered: " in out, "logs-a has used 100Mi" in err) == (accepted, not accepted)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--cpu-limit=500", "more than a has, which is 4; check the unit"),
+        ("--memory=20Gi", "more than a has, which is 16Gi"),
+        ("--memory-limit=2Gi", "allows at most 1Gi of memory"),
+        ("--cpu=3", "allows at most 2 of cpu"),
+        ("--memory=16Mi", "allows no less than 32Mi of memory"),
+        ("--memory=100Mi --memory-limit=500Mi", "at most 4 times the request"),
+        ("--memory-limit=150Mi", "needs a memory limit of 200Mi to start"),
+    ],
+)
+def test_a_pin_that_its_nodes_or_its_namespace_would_not_start_is_refused(fake, control, capsys, flags, cause):
+    template = {"main": {"requests": {"memory": "300Mi"}, "limits": {"cpu": "1", "memory": "400Mi"}}}
+    control.entries["a"][0] |= {"template": template, "start": {"main": {"memory": "200Mi"}}}
+    elsewhere = node("elsewhere")
+    elsewhere["status"]["allocatable"] |= {"memory": "64Gi"}
+    each = {"min": {"memory": "32Mi"}, "max": {"memory": "1Gi"}, "maxLimitRequestRatio": {"memory": "4"}}
+    limits = [{"type": "Container"} | each, {"type": "Pod", "max": {"cpu": "2"}}]
+    ranges = [{"metadata": {"namespace": "logging", "name": "bounds"}, "spec": {"limits": limits}}]
+    fake.answers |= {NODES: [node("a"), elsewhere], "/api/v1/namespaces/logging/limitranges": ranges}
+    assert cause in refusal(fake, capsys, *PIN, *flags.split())
+    assert control.data == {}
+    assert "Ordered: " in fake.run(*PIN, "--memory=250Mi", "--memory-limit=1000Mi")[1]
 
 
 def test_the_brake_does_not_wait_for_a_list_that_hangs(fake, control, monkeypatch):
