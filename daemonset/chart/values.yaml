@@ -13,17 +13,18 @@ image:
 
 namespace:
   # The agent mounts host paths, which Pod Security admits only in a namespace labelled `privileged`.
+  #   Auto:     Hook for the namespace `daemonfit`, and None for any other, which may hold other things.
   #   Hook:     a Job labels the namespace before each install and upgrade. For `helm install --create-namespace`.
-  #   Manifest: the chart renders the labelled Namespace. For `helm template`, Argo CD and install.yaml.
+  #   Manifest: the chart renders the labelled Namespace. For Argo CD and install.yaml.
   #   None:     the namespace is labelled by other means.
-  labelledBy: Hook
+  labelledBy: Auto
 
 crds:
   # Helm never upgrades CRDs, so a Job does, whenever those in the cluster differ from the chart's.
   upgrade: true
 
 uninstall:
-  # `helm uninstall` first returns pods to their templates' sizes. There is no such hook with labelledBy: Manifest.
+  # `helm uninstall` first returns pods to their templates' sizes, and stops if a daemon could not restart.
   restore: true
 
 admissionNet:

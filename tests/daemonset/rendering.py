@@ -1,6 +1,7 @@
 """Rendering the chart without a cluster."""
 
 import os
+import shutil
 from pathlib import Path
 
 import yaml
@@ -33,3 +34,12 @@ def by_name(text):
 
 def rendered(*values, flags=()):
     return by_name(render(*values, flags=flags).stdout)
+
+
+def as_installed(directory, *values, flags=()):
+    """What Helm renders when it has a cluster, from a copy of the chart that is told so."""
+    chart = shutil.copytree(CHART, directory / "installed")
+    helpers = chart / "templates/_helpers.tpl"
+    helpers.write_text(helpers.read_text().replace('lookup "v1" "Namespace" "" "default"', "true"))
+    flags = ["--namespace=daemonfit", "--kube-version=1.33.0", *flags, *(f"--set={value}" for value in values)]
+    return by_name(run(helm(), "template", "daemonfit", chart, *flags).stdout)

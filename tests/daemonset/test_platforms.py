@@ -9,7 +9,7 @@ import yaml
 from agent import __version__
 from agent.kube.kubeconfig import proxy_from_environment
 from tests.conftest import unavailable
-from tests.daemonset.rendering import CHART, MONITORING, by_name, helm, rendered
+from tests.daemonset.rendering import CHART, MONITORING, as_installed, by_name, helm, rendered
 from tests.testbed import Unavailable
 from tests.testbed.commands import run
 from tests.testbed.releases import RELEASES, release_source
@@ -55,8 +55,8 @@ def test_a_users_affinity_is_kept_and_leaves_virtual_nodes_out_too():
 
 
 @pytest.mark.parametrize("host_network", ["false", "true"])
-def test_on_openshift_each_pod_fits_the_constraints_that_it_may_use(host_network):
-    objects = rendered(*EVERYTHING, f"coordinator.hostNetwork={host_network}", flags=["--is-upgrade"])
+def test_on_openshift_each_pod_fits_the_constraints_that_it_may_use(host_network, tmp_path):
+    objects = as_installed(tmp_path, *EVERYTHING, f"coordinator.hostNetwork={host_network}", flags=["--is-upgrade"])
     restricted = {"volumes": ["configMap", "emptyDir"], "allowedCapabilities": [], "allowHostNetwork": False}
     restricted |= {"runAsUser": {"type": "MustRunAsRange"}, "seLinuxContext": {"type": "MustRunAs"}}
 
@@ -79,11 +79,11 @@ def test_on_openshift_each_pod_fits_the_constraints_that_it_may_use(host_network
             assert set(context.get("capabilities", {}).get("add", ())) <= set(allowed["allowedCapabilities"])
 
 
-def test_the_restore_hook_ignores_a_proxy_that_every_pod_is_given(monkeypatch):
+def test_the_restore_hook_ignores_a_proxy_that_every_pod_is_given(monkeypatch, tmp_path):
     """As the agents do. A hook that cannot reach the API server stops the uninstall."""
-    [restore] = pods(rendered("namespace.labelledBy=Hook"))["daemonfit-restore"]["containers"]
+    [restore] = pods(as_installed(tmp_path))["daemonfit-restore"]["containers"]
     given = {"HTTPS_PROXY": "http://127.0.0.1:3128", "NO_PROXY": ".svc"}
-    for name, value in (given | {each["name"]: each["value"] for each in restore.get("env", ())}).items():
+    for name, value in (given | {each["name"]: each["value"] for each in restore["env"] if "value" in each}).items():
         monkeypatch.setenv(name, value)
     assert proxy_from_environment("https://192.0.2.1:443") is None
 
@@ -113,6 +113,6 @@ def test_it_renders_with_only_the_values_of_a_release(version, tmp_path):
     assert ("Job", "daemonfit-upgrade-crds") in template(chart, "--is-upgrade")
 
 
-def test_a_namespace_that_looks_like_a_number_stays_text():
-    objects = rendered(*EVERYTHING, flags=["--is-upgrade", "--namespace=123"])
+def test_a_namespace_that_looks_like_a_number_stays_text(tmp_path):
+    objects = as_installed(tmp_path, *EVERYTHING, flags=["--is-upgrade", "--namespace=123"])
     assert {each["metadata"].get("namespace") for each in objects.values()} == {"123", None}

@@ -8,7 +8,7 @@ import yaml
 
 from agent import __version__
 from agent.kube.decoders.fleet import HISTORY_SELECTOR, history_name
-from tests.daemonset.rendering import CHART, DIRECTORY, MONITORING, by_name, helm, render, rendered
+from tests.daemonset.rendering import CHART, DIRECTORY, MONITORING, as_installed, by_name, helm, render, rendered
 from tests.testbed.commands import run
 
 
@@ -111,13 +111,35 @@ def test_fleet_values_reach_the_pods():
 
 
 @pytest.mark.parametrize("restore", [True, False])
-def test_uninstalling_restores_first_if_asked_and_ends_the_pause_last(restore):
-    objects = rendered("namespace.labelledBy=None", f"uninstall.restore={restore}".lower())
+def test_uninstalling_restores_first_if_asked_and_ends_the_pause_last(restore, tmp_path):
+    objects = as_installed(tmp_path, f"uninstall.restore={restore}".lower())
     hooks = {key: each["metadata"].get("annotations", {}).get("helm.sh/hook") for key, each in objects.items()}
     assert hooks["ConfigMap", "daemonfit-control"] == "post-delete"
     assert {events for (_, name), events in hooks.items() if name == "daemonfit-restore"} == (
         {"pre-delete"} if restore else set()
     )
+
+
+@pytest.mark.parametrize("labelled_by", ["Auto", "Hook", "Manifest", "None"])
+def test_the_output_of_helm_template_has_nothing_of_an_uninstall(labelled_by):
+    objects = rendered(f"namespace.labelledBy={labelled_by}", flags=["--api-versions=apps/v1/DaemonSet"])
+    assert {name for kind, name in objects if kind == "Job"} <= {"daemonfit-label-namespace"}
+    assert ("ConfigMap", "daemonfit-control") not in objects
+
+
+@pytest.mark.parametrize(
+    ("namespace", "values", "labelled"),
+    [("daemonfit", [], True), ("monitoring", [], False), ("monitoring", ["namespace.labelledBy=Hook"], True)],
+)
+def test_only_its_own_namespace_is_made_privileged_unasked(tmp_path, namespace, values, labelled):
+    objects = as_installed(tmp_path, *values, flags=[f"--namespace={namespace}"])
+    assert ("pod-security.kubernetes.io" in yaml.dump(list(objects.values()))) == labelled
+
+
+def test_every_hook_fits_on_a_full_node(tmp_path):
+    jobs = [each for (kind, _), each in as_installed(tmp_path, flags=["--is-upgrade"]).items() if kind == "Job"]
+    requests = [job["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"] for job in jobs]
+    assert requests == [{"cpu": "0", "memory": "0"}] * 4
 
 
 def test_monitoring_objects_carry_the_users_labels():

@@ -77,6 +77,17 @@ owner.apiVersion == 'apps/v1' && owner.kind == 'DaemonSet' && owner.?controller.
   verbs: [list, watch]
 {{- end }}
 
+{{/* Not empty if Helm itself is installing. `helm template` sees no cluster, and its output may be applied as it is. */}}
+{{- define "daemonfit.seesCluster" -}}
+{{- if lookup "v1" "Namespace" "" "default" }}true{{ end }}
+{{- end }}
+
+{{/* Unasked, only a namespace of daemonfit's name is made privileged. */}}
+{{- define "daemonfit.labelledBy" -}}
+{{- $stated := .Values.namespace.labelledBy }}
+{{- ne $stated "Auto" | ternary $stated (eq .Release.Namespace "daemonfit" | ternary "Hook" "None") }}
+{{- end }}
+
 {{- define "daemonfit.podSecurityLabels" -}}
 pod-security.kubernetes.io/enforce: privileged
 pod-security.kubernetes.io/audit: privileged
@@ -172,6 +183,7 @@ annotations:
   helm.sh/hook: {{ .events }}
   helm.sh/hook-weight: {{ .weight | default 0 | quote }}
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+  helm.sh/hook-output-log-policy: hook-failed
 {{- end }}
 
 {{/* Binds a hook's account to its Role or, with `clusterWide`, its ClusterRole. */}}
@@ -185,7 +197,10 @@ subjects:
   - {kind: ServiceAccount, name: daemonfit-{{ .component }}, namespace: {{ .root.Release.Namespace | quote }}}
 {{- end }}
 
-{{/* A hook's account, and its Job up to the container's command. */}}
+{{/*
+A hook's account, and its Job up to the container's command. It may take `limits`, and fields of the `job`.
+It requests nothing, so it fits on a full node and preempts nobody.
+*/}}
 {{- define "daemonfit.hookJob" -}}
 apiVersion: v1
 kind: ServiceAccount
@@ -195,7 +210,7 @@ apiVersion: batch/v1
 kind: Job
 metadata: {{- include "daemonfit.hookMetadata" (merge (dict "weight" 2) .) | nindent 2 }}
 spec:
-  backoffLimit: 3
+  {{- .job | default (dict "backoffLimit" 3) | toYaml | nindent 2 }}
   template:
     metadata:
       labels: {{- include "daemonfit.selector" .component | nindent 8 }}
@@ -209,6 +224,9 @@ spec:
         - name: {{ .component }}
           {{- include "daemonfit.image" .root | nindent 10 }}
           {{- include "daemonfit.containerSecurity" .root | nindent 10 }}
+          resources:
+            requests: {cpu: "0", memory: "0"}
+            limits: {{ .limits | default (dict "memory" "64Mi") | toJson }}
 {{- end }}
 
 {{/* Python that defines `call`. It needs only the standard library, so a hook works with any release's image. */}}

@@ -53,9 +53,6 @@ rules:
                   else:
                       sys.exit(f"{name} is not served: {conditions}")
           args: {{ keys $stale | sortAlpha | toJson }}
-          resources:
-            requests: {cpu: 10m, memory: 32Mi}
-            limits: {memory: 64Mi}
           volumeMounts:
             - {name: crds, mountPath: /crds, readOnly: true}
       volumes:

@@ -6,7 +6,10 @@ metadata:
   labels:
     app.kubernetes.io/name: daemonfit
     {{- include "daemonfit.podSecurityLabels" . | nindent 4 }}
-  {{- with include "daemonfit.namespaceAnnotations" . }}
-  annotations: {{- . | nindent 4 }}
-  {{- end }}
+  # It may come to hold other things, so no tool is to delete it with daemonfit.
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    {{- with include "daemonfit.namespaceAnnotations" . }}{{ . | nindent 4 }}{{ end }}
 {{- end }}

@@ -1,10 +1,17 @@
-{{- /* A manifest may be applied by a tool that knows no hooks, and would run these at once. */}}
-{{- if ne .Values.namespace.labelledBy "Manifest" }}
+{{- /* Whatever applies the output of `helm template` may know no hooks, and would run these at once. */}}
+{{- if include "daemonfit.seesCluster" . }}
+{{- /* Like the coordinator, these Jobs hold every NodeReport or policy. */}}
+{{- $limits := .Values.coordinator.resources.limits | default (dict "memory" "512Mi") }}
 # Helm deletes a hook before and after making it. So the pause ends only when the agents have lost their rights.
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "daemonfit.hookMetadata" (dict "root" . "component" "control" "events" "post-delete") | nindent 2 }}
-{{- $marking := dict "root" . "component" "mark-uninstalled" "events" "post-delete" }}
+---
+# Likewise the user's order to force this uninstall, which must not force the next.
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "daemonfit.hookMetadata" (dict "root" . "component" "uninstall" "events" "post-delete") | nindent 2 }}
+{{- $marking := dict "root" . "component" "mark-uninstalled" "events" "post-delete" "limits" $limits }}
 {{- $everywhere := merge (dict "clusterWide" true) $marking }}
 ---
 # Policies outlast the release, and would go on saying Ready. By now the coordinator has lost the right to undo this.
@@ -23,9 +30,9 @@ rules:
 ---
 {{ include "daemonfit.hookJob" $marking }}
           command: [daemonfit, coordinator, --mark-uninstalled]
-          resources: {{- toYaml .Values.coordinator.resources | nindent 12 }}
 {{- if .Values.uninstall.restore }}
-{{- $hook := dict "root" . "component" "restore" "events" "pre-delete" }}
+{{- /* Its failure is an answer, so it is not tried again. */}}
+{{- $hook := dict "root" . "component" "restore" "events" "pre-delete" "limits" $limits "job" (dict "backoffLimit" 0) }}
 {{- $clusterWide := merge (dict "clusterWide" true) $hook }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -36,7 +43,7 @@ rules:
     resources: [nodereports, sizingpolicies]
     verbs: [list]
   - apiGroups: [""]
-    resources: [nodes]
+    resources: [nodes, resourcequotas]
     verbs: [list]
 ---
 {{ include "daemonfit.hookBinding" $clusterWide }}
@@ -58,11 +65,13 @@ rules:
 ---
 {{ include "daemonfit.hookJob" $hook }}
           command: [daemonfit, restore]
-          args: [--yes, --namespace, {{ .Release.Namespace | quote }}, --best-effort]
-          # A command heeds HTTPS_PROXY. One that every pod is given is for leaving the cluster.
+          args: [--yes, --for-uninstall, --namespace, {{ .Release.Namespace | quote }}]
           env:
+            # No value can force it, since Helm upgrades no release whose uninstall has stopped.
+            - name: DAEMONFIT_BEST_EFFORT
+              valueFrom:
+                configMapKeyRef: {name: daemonfit-uninstall, key: force, optional: true}
+            # A command heeds HTTPS_PROXY. One that every pod is given is for leaving the cluster.
             - {name: NO_PROXY, value: "*"}
-          # Like the coordinator, it holds every NodeReport.
-          resources: {{- toYaml .Values.coordinator.resources | nindent 12 }}
 {{- end }}
 {{- end }}
