@@ -1624,13 +1624,17 @@ spec:
       app.kubernetes.io/component: agent
   updateStrategy:
     type: RollingUpdate
+    # The old pod stays until the new one has its place, or a Pending pod could take the node's last pod slot.
     rollingUpdate:
-      maxUnavailable: 10%
+      maxSurge: 10%
+      maxUnavailable: 0
   template:
     metadata:
       labels:
         app.kubernetes.io/name: daemonfit
         app.kubernetes.io/component: agent
+      annotations:
+        daemonfit.dev/requests: '{"cpu":"10m","memory":"64Mi"}'
     spec:
       serviceAccountName: daemonfit-agent
       priorityClassName: "daemonfit"
@@ -1665,7 +1669,7 @@ spec:
           imagePullPolicy: IfNotPresent
           command: [chown, "65532:65532", /var/lib/daemonfit]
           resources:
-            requests: {cpu: 1m, memory: 16Mi}
+            requests: {cpu: "0", memory: "0"}
             limits: {memory: 64Mi}
           securityContext:
             runAsNonRoot: false
@@ -1701,7 +1705,7 @@ spec:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 1
             timeoutSeconds: 5
-            failureThreshold: 180
+            failureThreshold: 600
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 30
@@ -1715,8 +1719,8 @@ spec:
             limits:
               memory: 192Mi
             requests:
-              cpu: 10m
-              memory: 64Mi
+              cpu: "0"
+              memory: "0"
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -1755,6 +1759,8 @@ spec:
       labels:
         app.kubernetes.io/name: daemonfit
         app.kubernetes.io/component: coordinator
+      annotations:
+        daemonfit.dev/requests: '{"cpu":"50m","memory":"128Mi"}'
     spec:
       serviceAccountName: daemonfit-coordinator
       priorityClassName: "daemonfit"
@@ -1802,7 +1808,7 @@ spec:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 1
             timeoutSeconds: 5
-            failureThreshold: 180
+            failureThreshold: 600
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 30
@@ -1820,8 +1826,8 @@ spec:
             limits:
               memory: 512Mi
             requests:
-              cpu: 50m
-              memory: 128Mi
+              cpu: "0"
+              memory: "0"
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -1938,6 +1944,10 @@ spec:
       expression: request.resource.resource == 'pods'
     - name: marked
       expression: oldObject.metadata.?annotations[?'cluster-autoscaler.kubernetes.io/daemonset-pod'].orValue('') == 'true'
+    - name: ownCoordinator
+      expression: >-
+        oldObject.spec.?serviceAccountName.orValue('') == 'daemonfit-coordinator' &&
+        request.namespace == request.userInfo.username.split(':')[2]
   validations:
     - expression: variables.node != ''
       reason: Forbidden
@@ -1946,7 +1956,7 @@ spec:
       reason: Forbidden
       message: "daemonfit: an agent may resize pods only on its own node"
     - expression: >-
-        !variables.resizing || oldObject.metadata.?ownerReferences.orValue([]).exists(owner,
+        !variables.resizing || variables.ownCoordinator || oldObject.metadata.?ownerReferences.orValue([]).exists(owner,
         owner.?controller.orValue(false) && (
         (owner.kind == 'DaemonSet' && owner.apiVersion.split('/')[0] in ['apps', 'extensions', 'apps.kruise.io']) ||
         (owner.kind == 'ExtendedDaemonSetReplicaSet' &&

@@ -67,11 +67,13 @@ agent:
   # Flags of `daemonfit run`, such as --dry-run.
   extraArgs: []
   extraEnv: []
+  # The pod starts without requests, and grows to these as far as its node has room. So does the coordinator's.
   resources:
     requests: {cpu: 10m, memory: 64Mi}
     limits: {memory: 192Mi}
   # Where on each node the usage history is kept.
   stateHostPath: /var/lib/daemonfit
+  # How many agents an upgrade replaces at a time. Each new one starts beside the old one.
   maxUnavailable: 10%
   nodeSelector:
     kubernetes.io/os: linux

@@ -125,6 +125,12 @@ def test_the_api_server_accepts_install_yaml(daemonfit):
     assert "daemonset.apps/daemonfit-agent" in applied.stdout
 
 
+def test_a_namespace_that_holds_other_things_is_not_made_privileged_unasked(daemonfit, space):
+    space.kubectl("label", "namespace", space.name, "pod-security.kubernetes.io/enforce=baseline")
+    install = ("template", "daemonfit", CHART, "-n", space.name, "--dry-run=server")
+    assert "set namespace.labelledBy=Hook" in daemonfit.cluster.helm(*install, check=False).stderr
+
+
 def test_an_upgrade_brings_new_fields_and_keeps_policies_and_a_pause(daemonfit, space):
     cluster, control = daemonfit.cluster, "/api/v1/namespaces/daemonfit/configmaps"
     field = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/nodePercentage"

@@ -18,7 +18,6 @@ from tests.cluster.kit import (
     daemon_set,
     fill,
     hold,
-    is_unschedulable,
     memory,
     millicores,
     need_policy,
@@ -152,18 +151,6 @@ def leave_a_claim(daemonfit, space):
     return pod
 
 
-def start_the_new_agent_beside_the_claim(daemonfit):
-    """The scheduler counts the claim and so finds no room for the agent, but the kubelet has some."""
-
-    def pending():
-        pods = filter(is_unschedulable, daemonfit.pods("agent"))
-        return next((pod for pod in pods if pod["spec"]["containers"][0]["image"] == IMAGE), None)
-
-    name = wait_for(pending, PATIENCE, "the new agent's pod")["metadata"]["name"]
-    binding = {"metadata": {"name": name}, "target": {"name": FULL}}
-    daemonfit.cluster.api("POST", f"/api/v1/namespaces/daemonfit/pods/{name}/binding", binding)
-
-
 def evict_and_size_a_birth(daemonfit, space, name):
     """Needs both sides: the agent asks, and the coordinator grants and then sizes the replacement as reported."""
     done = len(grants(space))
@@ -245,10 +232,9 @@ def test_an_upgrade_takes_everything_over(daemonfit, command):
         rollout(daemonfit, "pause", "deployment/daemonfit-coordinator")
         # The release's values may lack newer ones.
         helm_upgrade(cluster, CHART, "--reuse-values", "--dry-run=server")
+        assert waits_for_room(claiming.pod(FULL))
         helm_upgrade(cluster, CHART, "--reset-values")
         assert_todays_crds_are_served(cluster)
-        assert waits_for_room(claiming.pod(FULL))
-        start_the_new_agent_beside_the_claim(daemonfit)
         await_versions(daemonfit, agent=IMAGE, coordinator=RELEASED_IMAGE)
         daemonfit.await_audit(FULL, claiming, event="take-back", reason="Deferred")
 

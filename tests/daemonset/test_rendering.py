@@ -8,6 +8,9 @@ import yaml
 
 from agent import __version__
 from agent.kube.decoders.fleet import HISTORY_SELECTOR, history_name
+from agent.kube.decoders.pods import parse_pod
+from agent.model.quantity import CPU, MEMORY, MI
+from agent.sizing.own_pods import wanted_by
 from tests.daemonset.rendering import CHART, DIRECTORY, MONITORING, as_installed, by_name, helm, render, rendered
 from tests.testbed.commands import run
 
@@ -82,6 +85,18 @@ def test_the_agent_runs_everywhere_unprivileged_and_preempts_nothing(installed):
     assert agent["securityContext"]["capabilities"] == {"drop": ["ALL"]}
     assert setup["securityContext"]["capabilities"] == {"drop": ["ALL"], "add": ["CHOWN"]}
     assert [mount["name"] for mount in agent["volumeMounts"] if not mount.get("readOnly")] == ["state"]
+
+
+@pytest.mark.parametrize(("kind", "name"), [("DaemonSet", "agent"), ("Deployment", "coordinator")])
+def test_its_pods_start_without_requests_unless_those_equal_the_limits(kind, name):
+    def pod(*resources):
+        template = rendered(*(f"{name}.resources.{each}" for each in resources))[kind, f"daemonfit-{name}"]
+        return parse_pod(json.dumps(template["spec"]["template"]).encode())
+
+    growing = pod("requests.cpu=1", "requests.memory=100Mi")
+    assert (growing.requests(), wanted_by(growing)) == ({CPU: 0, MEMORY: 0}, {CPU: 1000, MEMORY: 100 * MI})
+    fixed = pod("requests.cpu=1", "requests.memory=100Mi", "limits.memory=100Mi")
+    assert (fixed.requests(), wanted_by(fixed)) == ({CPU: 1000, MEMORY: 100 * MI}, {})
 
 
 def test_without_the_coordinator_the_agent_cannot_evict():

@@ -154,13 +154,43 @@ tolerations: {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
 
+{{/*
+A pod that requests nothing fits on any node, also after a Pending pod has taken its predecessor's room. So daemonfit's
+pods start that way, and the node's agent grows them in place to the requests in their annotation. A memory request
+that equals its limit, or has none, is kept from the start: growing might change the pod's QoS class.
+These take the values of the agent or the coordinator.
+*/}}
+{{- define "daemonfit.growsInPlace" -}}
+{{- $request := (.resources.requests | default dict).memory | default "" | toString }}
+{{- $limit := (.resources.limits | default dict).memory | default "" | toString }}
+{{- if and $request $limit (ne $request $limit) }}true{{ end }}
+{{- end }}
+
+{{- define "daemonfit.resources" -}}
+{{- $resources := deepCopy .resources }}
+{{- if include "daemonfit.growsInPlace" . }}
+{{- range $name, $_ := pick $resources.requests "cpu" "memory" }}
+{{- $_ := set $resources.requests $name "0" }}
+{{- end }}
+{{- end }}
+{{- toYaml $resources }}
+{{- end }}
+
+{{- define "daemonfit.podAnnotations" -}}
+{{- $annotations := .podAnnotations | default dict | deepCopy }}
+{{- if include "daemonfit.growsInPlace" . }}
+{{- $_ := set $annotations "daemonfit.dev/requests" (pick .resources.requests "cpu" "memory" | toJson) }}
+{{- end }}
+{{- with $annotations }}{{ toYaml . }}{{ end }}
+{{- end }}
+
 {{/* An API outage fails readiness at most, never liveness. */}}
 {{- define "daemonfit.probes" -}}
 startupProbe:
   httpGet: {path: /healthz, port: http}
   periodSeconds: 1
   timeoutSeconds: 5
-  failureThreshold: 180
+  failureThreshold: 600
 livenessProbe:
   httpGet: {path: /healthz, port: http}
   periodSeconds: 30

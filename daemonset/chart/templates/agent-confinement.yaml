@@ -27,6 +27,10 @@ spec:
       expression: request.resource.resource == 'pods'
     - name: marked
       expression: oldObject.metadata.?annotations[?'cluster-autoscaler.kubernetes.io/daemonset-pod'].orValue('') == 'true'
+    - name: ownCoordinator
+      expression: >-
+        oldObject.spec.?serviceAccountName.orValue('') == 'daemonfit-coordinator' &&
+        request.namespace == request.userInfo.username.split(':')[2]
   validations:
     - expression: variables.node != ''
       reason: Forbidden
@@ -35,7 +39,7 @@ spec:
       reason: Forbidden
       message: "daemonfit: an agent may resize pods only on its own node"
     - expression: >-
-        !variables.resizing || oldObject.metadata.?ownerReferences.orValue([]).exists(owner,
+        !variables.resizing || variables.ownCoordinator || oldObject.metadata.?ownerReferences.orValue([]).exists(owner,
         owner.?controller.orValue(false) && (
         (owner.kind == 'DaemonSet' && owner.apiVersion.split('/')[0] in ['apps', 'extensions', 'apps.kruise.io']) ||
         (owner.kind == 'ExtendedDaemonSetReplicaSet' &&

@@ -9,15 +9,17 @@ spec:
     matchLabels: {{- include "daemonfit.selector" "agent" | nindent 6 }}
   updateStrategy:
     type: RollingUpdate
+    # The old pod stays until the new one has its place, or a Pending pod could take the node's last pod slot.
     rollingUpdate:
-      maxUnavailable: {{ .Values.agent.maxUnavailable }}
+      maxSurge: {{ .Values.agent.maxUnavailable }}
+      maxUnavailable: 0
   template:
     metadata:
       labels:
         {{- include "daemonfit.selector" "agent" | nindent 8 }}
         {{- with .Values.agent.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
-      {{- with .Values.agent.podAnnotations }}
-      annotations: {{- toYaml . | nindent 8 }}
+      {{- with include "daemonfit.podAnnotations" .Values.agent }}
+      annotations: {{- . | nindent 8 }}
       {{- end }}
     spec:
       serviceAccountName: daemonfit-agent
@@ -33,7 +35,7 @@ spec:
           {{- include "daemonfit.image" . | nindent 10 }}
           command: [chown, "65532:65532", /var/lib/daemonfit]
           resources:
-            requests: {cpu: 1m, memory: 16Mi}
+            requests: {{ include "daemonfit.growsInPlace" .Values.agent | empty | ternary "{cpu: 1m, memory: 16Mi}" `{cpu: "0", memory: "0"}` }}
             limits: {memory: 64Mi}
           {{- include "daemonfit.rootContainerSecurity" "CHOWN" | nindent 10 }}
           volumeMounts:
@@ -67,7 +69,7 @@ spec:
           ports:
             - {name: http, containerPort: 9642, protocol: TCP}
           {{- include "daemonfit.probes" 10 | nindent 10 }}
-          resources: {{- toYaml .Values.agent.resources | nindent 12 }}
+          resources: {{- include "daemonfit.resources" .Values.agent | nindent 12 }}
           {{- include "daemonfit.containerSecurity" . | nindent 10 }}
           volumeMounts:
             - {name: cgroups, mountPath: /host/sys/fs/cgroup, readOnly: true, recursiveReadOnly: IfPossible}

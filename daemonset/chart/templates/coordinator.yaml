@@ -24,8 +24,8 @@ spec:
       labels:
         {{- include "daemonfit.selector" "coordinator" | nindent 8 }}
         {{- with $values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
-      {{- with $values.podAnnotations }}
-      annotations: {{- toYaml . | nindent 8 }}
+      {{- with include "daemonfit.podAnnotations" $values }}
+      annotations: {{- . | nindent 8 }}
       {{- end }}
     spec:
       serviceAccountName: daemonfit-coordinator
@@ -67,7 +67,7 @@ spec:
             # The API server goes on calling until it has heard that this pod is leaving.
             preStop:
               sleep: {seconds: 2}
-          resources: {{- toYaml $values.resources | nindent 12 }}
+          resources: {{- include "daemonfit.resources" $values | nindent 12 }}
           {{- if eq $webhookPort "443" }}
           {{- include "daemonfit.rootContainerSecurity" "NET_BIND_SERVICE" | nindent 10 }}
           {{- else }}

@@ -1,0 +1,118 @@
+"""daemonfit is upgraded from the latest release, and uninstalled, on a cluster that has no room left."""
+
+import json
+
+import pytest
+
+from tests.cli.programs import SCRIPTS, environment
+from tests.cluster.kit import (
+    CHART,
+    PATIENCE,
+    QUICK,
+    Daemonfit,
+    Namespace,
+    application,
+    container,
+    daemon_set,
+    fill,
+    hold,
+    is_ready,
+    is_unschedulable,
+    memory,
+    millicores,
+    policy,
+    uid,
+)
+from tests.cluster.own_cluster import own_cluster
+from tests.cluster.release import load_release
+from tests.conftest import unavailable
+from tests.testbed import IMAGE, NodeSpec, Unavailable, daemonfit_image, wait_for
+from tests.testbed.commands import run
+
+pytestmark = [pytest.mark.cluster, pytest.mark.long]
+
+NODE, SLOTS = "only", 9
+OWN = {"agent": 64, "coordinator": 128}
+"""The Mi that the chart requests."""
+
+
+@pytest.fixture
+def daemonfit():
+    with own_cluster([NodeSpec(NODE, 2, max_pods=SLOTS)]) as cluster:
+        try:
+            helm_upgrade(cluster, *load_release(cluster))
+        except Unavailable as reason:
+            unavailable(reason)
+        cluster.load_image(daemonfit_image())
+        yield Daemonfit(cluster)
+
+
+def helm_upgrade(cluster, chart, *flags):
+    values = json.dumps({"agent": {"extraArgs": QUICK}, "coordinator": {"replicas": 1}})
+    flags += ("--install", "--create-namespace", "--namespace=daemonfit", "--values=-", "--wait")
+    cluster.helm("upgrade", "daemonfit", chart, *flags, input=values)
+
+
+def own_pod(daemonfit, component, where=lambda pod: True):
+    def only():
+        pods = daemonfit.pods(component)
+        return len(pods) == 1 and is_ready(pods[0]) and where(pods[0]) and pods[0]
+
+    return wait_for(only, PATIENCE, f"the one {component}")
+
+
+def leave_pending(space, name, mebibytes):
+    space.apply(application(name, NODE, mebibytes))
+    wait_for(lambda: is_unschedulable(space.pods(name)[0]), PATIENCE, f"{name} to be Pending")
+
+
+def test_an_upgrade_and_an_uninstall_cost_no_pod(daemonfit):
+    cluster = daemonfit.cluster
+    space = Namespace(cluster, "logging").__enter__()
+    space.apply(daemon_set([NODE], container(hold(20), {"cpu": "10m", "memory": "600Mi"})))
+    daemonfit.await_usage(NODE, space, 20)
+    space.apply(policy(maxAllowed={"memory": "50Mi"}))
+    space.pod(NODE, where=lambda pod: memory(pod) < 60)
+    filler = fill(space, NODE, leaving_mebibytes=0)
+    # Together they take all that the release's own pods give up.
+    for name, mebibytes in OWN.items():
+        leave_pending(space, name, mebibytes)
+
+    helm_upgrade(cluster, CHART)
+    for component in OWN:
+        own_pod(daemonfit, component, lambda pod: pod["spec"]["containers"][0]["image"] == IMAGE)
+    space.pod(NODE, "agent")
+
+    # Room that comes free pays for its own pods.
+    space.kubectl("delete", "pods", *OWN)
+    for component, mebibytes in OWN.items():
+        own_pod(daemonfit, component, lambda pod, c=component, m=mebibytes: memory(pod, name=c) == m)
+    assert millicores(daemonfit.agent(NODE), name="agent") == 10
+
+    # With no pod slot left, the old agent stays until there is one.
+    old, spare = daemonfit.agent(NODE), [f"slot-{number}" for number in range(SLOTS - 4)]
+    space.apply(*(application(name, NODE, 0) for name in spare))
+    leave_pending(space, "hopeful", 0)
+    cluster.kubectl("-n", "daemonfit", "rollout", "restart", "daemonset/daemonfit-agent")
+    wait_for(lambda: any(map(is_unschedulable, daemonfit.pods("agent"))), PATIENCE, "the new agent to wait")
+    assert uid(daemonfit.agent(NODE)) == uid(old)
+    space.kubectl("delete", "pods", *spare)
+    own_pod(daemonfit, "agent", lambda pod: uid(pod) != uid(old) and memory(pod, name="agent") == OWN["agent"])
+
+    shrunk = space.pod(NODE)
+    stopped = cluster.helm("uninstall", "daemonfit", "-n", "daemonfit", check=False)
+    assert stopped.returncode
+    assert f"Cannot restart without daemonfit: logging/{shrunk['metadata']['name']} on {NODE}" in stopped.stderr
+    status = run(SCRIPTS / "daemonfit", "status", env=environment(cluster.kubeconfig)).stdout
+    assert "nothing is paused or pinned" in status
+    space.kubectl("delete", "pod", shrunk["metadata"]["name"])
+    space.pod(NODE, where=lambda pod: uid(pod) != uid(shrunk))
+
+    # Helm upgrades the release again only after a rollback.
+    cluster.helm("rollback", "daemonfit", "2", "-n", "daemonfit")
+    cluster.helm("upgrade", "daemonfit", CHART, "-n", "daemonfit", "--reuse-values", "--dry-run=server")
+
+    cluster.kubectl("-n", "daemonfit", "create", "configmap", "daemonfit-uninstall", "--from-literal=force=true")
+    cluster.helm("uninstall", "daemonfit", "-n", "daemonfit")
+    assert "daemonfit" not in cluster.kubectl("-n", "daemonfit", "get", "configmaps,daemonsets,jobs", "-o=name").stdout
+    assert (uid(space.pod(NODE, "filler")), space.events("Preempted")) == (uid(filler), [])
