@@ -8,6 +8,8 @@ from agent.model.size import Size, Sizes, increases
 
 REQUESTS_ANNOTATION = ANNOTATION_PREFIX + "requests"
 """The chart's requests for the pod's one container, as JSON."""
+_CONTAINERS = ("agent", "coordinator")
+"""A pod has one of these, among any sidecars that were injected."""
 
 
 def wanted_by(pod: Pod) -> Amounts:
@@ -18,13 +20,18 @@ def wanted_by(pod: Pod) -> Amounts:
         return {}
 
 
+def as_charted(pod: Pod, sizes: Sizes) -> Sizes:
+    """Gives an own pod's sizes the chart's requests, which count as its template's. Other pods' sizes stay."""
+    wanted = wanted_by(pod)
+    return sizes | {name: sizes[name].overlaid(Size(wanted)) for name in _CONTAINERS if wanted and name in sizes}
+
+
 def resize_of(pod: Pod, room: Amounts) -> Sizes | None:
     """Returns the pod's next size: as much more as is in `room`, or what it had if it has come to wait for room."""
     wanted, sizes = wanted_by(pod), pod.spec_sizes
     if not wanted or pod.terminating or pod.pod_level:
         return None
-    # Injected sidecars come before or after it.
-    own = next((each for each in pod.sized_containers if each.name in ("agent", "coordinator")), None)
+    own = next((each for each in pod.sized_containers if each.name in _CONTAINERS), None)
     if own is None or not own.running:
         return None
     if pod.resize_pending:
