@@ -1,6 +1,7 @@
 """daemonfit is upgraded from the latest release, and uninstalled, on a cluster that has no room left."""
 
 import json
+import re
 
 import pytest
 
@@ -28,6 +29,7 @@ from tests.cluster.release import load_release
 from tests.conftest import unavailable
 from tests.testbed import IMAGE, NodeSpec, Unavailable, daemonfit_image, wait_for
 from tests.testbed.commands import run
+from tests.testbed.sandbox import PROJECT
 
 pytestmark = [pytest.mark.cluster, pytest.mark.long]
 
@@ -64,6 +66,26 @@ def own_pod(daemonfit, component, where=lambda pod: True):
 def leave_pending(space, name, mebibytes):
     space.apply(application(name, NODE, mebibytes))
     wait_for(lambda: is_unschedulable(space.pods(name)[0]), PATIENCE, f"{name} to be Pending")
+
+
+def install_beside_the_daemon_and_leave_by_the_manual(space):
+    cluster = space.cluster
+    env = environment(cluster.kubeconfig, cluster.directory / "bin")
+    flags = " ".join(f"--agent-arg={flag}" for flag in QUICK)
+    install = f"daemonfit manifests -n {space.name} --image {IMAGE} {flags} | kubectl apply --server-side -f -"
+    run("bash", "-c", install, env=env)
+    space.kubectl("rollout", "status", "daemonset/daemonfit-agent", f"--timeout={PATIENCE}s")
+
+    [documented] = re.findall(
+        r"```sh\n(daemonfit restore .*?)```", (PROJECT / "docs/install.md").read_text(), re.DOTALL
+    )
+    uninstall = re.sub(r"(-n|--namespace) daemonfit", rf"\1 {space.name}", documented)
+    stopped = run("bash", "-c", uninstall, env=env, check=False)
+    assert (stopped.returncode, "Cannot restart without daemonfit" in stopped.stdout) == (1, True)
+    run("bash", "-c", uninstall.replace("--yes", "--yes --best-effort"), env=env, timeout=PATIENCE)
+    assert "daemonfit" not in space.kubectl("get", "configmaps,daemonsets", "-o=name").stdout
+    namespace = cluster.api("GET", space.path)
+    assert (namespace["status"]["phase"], "pod-security" in json.dumps(namespace)) == ("Active", False)
 
 
 def test_an_upgrade_and_an_uninstall_cost_no_pod(daemonfit):
@@ -115,4 +137,6 @@ def test_an_upgrade_and_an_uninstall_cost_no_pod(daemonfit):
     cluster.kubectl("-n", "daemonfit", "create", "configmap", "daemonfit-uninstall", "--from-literal=force=true")
     cluster.helm("uninstall", "daemonfit", "-n", "daemonfit")
     assert "daemonfit" not in cluster.kubectl("-n", "daemonfit", "get", "configmaps,daemonsets,jobs", "-o=name").stdout
+
+    install_beside_the_daemon_and_leave_by_the_manual(space)
     assert (uid(space.pod(NODE, "filler")), space.events("Preempted")) == (uid(filler), [])
