@@ -254,7 +254,10 @@ def test_an_upgrade_takes_everything_over(daemonfit, command):
         assert daemonfit.audit(NODE, space, reason="WarmingUp") == [], name
         assert remembers_the_teachers(), name
         assert complaints(daemonfit) == [], name
-        withdrawn = claiming.pod(FULL, where=lambda pod: asked(pod) == memory(pod) < 50 and not waits_for_room(pod))
+        # It may have taken the 64Mi that the old agent left.
+        withdrawn = claiming.pod(
+            FULL, where=lambda pod: asked(pod) == memory(pod) < 50 + 64 and not waits_for_room(pod)
+        )
         grown = shrunk.pod(NODE, where=lambda pod: 200 < memory(pod) < 230)
         assert [(uid(pod), restarts(pod)) for pod in (withdrawn, grown)] == [(uid(claimant), 0), (uid(small), 0)], name
 
