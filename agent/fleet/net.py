@@ -129,14 +129,15 @@ def _cuts(facts: NetFacts, entry: DaemonReport) -> Sizes:
     is_valid = admits(rules, pod, {})
     if not (is_valid and fits(pod.requests(), entry.held)):
         pod = admitted(pod if is_valid else template, Admission(total([entry.held]), held), Size(), rules)
-    if pod.qos() == QoS.BEST_EFFORT and (requested := increases({}, template.spec_sizes)):
-        least = requested[0]._replace(after=STEP[requested[0].resource])
-        pod = pod.with_specs(with_values(pod.spec_sizes, [least]))
     cuts = {
         name: Size(_below(size.requests, full[name].requests), _positive(_below(size.limits, full[name].limits)))
         for name, size in every_size(pod).items()
     }
-    return {name: size for name, size in cuts.items() if size != Size()} if admits(rules, pod, {}) else {}
+    born = {name: size.overlaid(cuts[name]) for name, size in full.items()}
+    if template.qos(born) == QoS.BEST_EFFORT and (requested := increases({}, template.spec_sizes)):
+        first = requested[0]
+        cuts = with_values(cuts, [first._replace(after=min(first.after, STEP[first.resource]))])
+    return {name: size for name, size in cuts.items() if size != Size()} if admits(rules, template, born) else {}
 
 
 def _as_held(name: str, template: Size, entry: DaemonReport, limited: Collection[Resource]) -> Size:

@@ -52,7 +52,7 @@ async def review(path, known, request):
 
 
 def patch_in(response):
-    return {step["path"]: step["value"] for step in json.loads(base64.b64decode(response["patch"]))}
+    return {step["path"]: step.get("value") for step in json.loads(base64.b64decode(response["patch"]))}
 
 
 async def test_a_birth_changes_only_cpu_memory_and_its_own_annotation():
