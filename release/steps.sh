@@ -42,7 +42,8 @@ step_dependencies() {
 step_manifest() {
   "$python" -m venv "$scratch/user"
   "$scratch/user/bin/pip" install --quiet --constraint constraints.txt "$wheel"
-  "$scratch/user/bin/daemonfit" manifests --image "${REGISTRY:?}/daemonfit:$version" >"$dist/install.yaml"
+  "$scratch/user/bin/daemonfit" manifests --admission-net=none --image "${REGISTRY:?}/daemonfit:$version" \
+    >"$dist/install.yaml"
 }
 
 step_chart() {

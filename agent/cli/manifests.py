@@ -1,6 +1,7 @@
 """Prints the install without Helm: install.yaml, which is rendered from the chart, with the user's values put in."""
 
 import argparse
+import asyncio
 import logging
 import re
 import sys
@@ -11,9 +12,12 @@ import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from agent.cli import run as agent_command
+from agent.cli.failures import describe_failure
 from agent.cli.flags import namespace_name
-from agent.cli.kubectl import add_repeatable_argument
+from agent.cli.kubectl import add_cluster_arguments, add_repeatable_argument, connect
 from agent.cli.listing import DEFAULT_HOME
+from agent.kube.errors import ApiError
+from agent.kube.net import VERSIONS, served_net_version
 from agent.model.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -21,6 +25,8 @@ log = logging.getLogger(__name__)
 DAEMONSET = Path(__file__).parents[2] / "daemonset"
 """The same in a checkout and in a wheel."""
 
+ASK_SECONDS = 5
+_NET_VERSIONS = {version.rpartition("/")[2]: version for version in VERSIONS}
 _CRD = "CustomResourceDefinition"
 _NAME = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 _IMAGE = re.compile(
@@ -44,6 +50,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_repeatable_argument(
         parser, "--agent-arg", parse=str, metavar="FLAG", help="a flag of `daemonfit run`: --agent-arg=--dry-run"
     )
+    add(
+        "--admission-net",
+        choices=("auto", *_NET_VERSIONS, "none"),
+        default="auto",
+        help="the API version of its MutatingAdmissionPolicy (default: the cluster is asked which it serves)",
+    )
+    add_cluster_arguments(parser, namespaced=False)
     instead = parser.add_mutually_exclusive_group().add_argument
     instead("--crds", action="store_true", help="print only the CRDs")
     instead("--chart-dir", action="store_true", help="print the path of the Helm chart, which takes many more values")
@@ -66,6 +79,7 @@ def run(args: argparse.Namespace) -> int:
             objects = [each for each in objects if _at(each, "kind").value != "Namespace"]
         for each in objects:
             _fill_in(each, args.namespace, args.image, args.agent_arg)
+        objects += _admission_net(args)
     else:
         raise UserError("--image is needed, such as --image registry.example.com/daemonfit:TAG")
     sys.stdout.write(yaml.serialize_all(objects, explicit_start=True, width=120))
@@ -82,6 +96,31 @@ def _prints_namespace(args: argparse.Namespace) -> bool:
         args.namespace,
     )
     return False
+
+
+def _admission_net(args: argparse.Namespace) -> list[Node]:
+    version = asyncio.run(_served(args)) if args.admission_net == "auto" else _NET_VERSIONS.get(args.admission_net)
+    if version is None:
+        return []
+    objects: list[Node] = list(yaml.compose_all((DAEMONSET / "admission-net.yaml").read_bytes(), yaml.SafeLoader))
+    for each in objects:
+        if _at(each, "kind").value.startswith("MutatingAdmissionPolicy"):
+            _set(_at(each, "apiVersion"), version)
+    return objects
+
+
+async def _served(args: argparse.Namespace) -> str | None:
+    """Manifests may be printed far from any cluster, and those without the net can be applied to all."""
+    try:
+        async with connect(args) as client, asyncio.timeout(args.request_timeout or ASK_SECONDS):
+            return await served_net_version(client.get)
+    except (UserError, ApiError, OSError, ValueError) as error:
+        log.warning(
+            "the admission net is left out, as the cluster could not be asked (%s). "
+            "For Kubernetes 1.36 or later, pass --admission-net=v1",
+            "it timed out" if isinstance(error, TimeoutError) else describe_failure(error),
+        )
+        return None
 
 
 def _image(text: str) -> str:

@@ -13,6 +13,7 @@ from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.decoding import Named, Shape, decode
 from agent.kube.errors import ApiError
+from agent.kube.net import is_net_installed, served_net_version, served_resources
 from agent.kube.webhooks import KINDS, PROBE, WebhookService, parse_configuration, passed_over, probe_failure
 from agent.model.control import CONTROL_NAME
 
@@ -25,18 +26,15 @@ class _Version(Shape, frozen=True):
     git_version: str = ""
 
 
-class _Resource(Shape, frozen=True):
-    name: str
-
-
-class _Discovery(Shape, frozen=True):
-    resources: tuple[_Resource, ...] = ()
-
-
 async def probe_api_server(lister: Lister, snapshot: Snapshot) -> None:
     snapshot.server_version = decode(await lister.client.get("/version"), _Version).git_version
-    resources = decode(await lister.client.get("/api/v1"), _Discovery).resources
-    snapshot.serves_resize = any(each.name == "pods/resize" for each in resources)
+    snapshot.serves_resize = "pods/resize" in await served_resources(lister.client.get, "/api/v1")
+
+
+async def probe_net(lister: Lister, snapshot: Snapshot) -> None:
+    with suppress(ApiError):
+        snapshot.net_version = await served_net_version(lister.client.get)
+        snapshot.has_net = snapshot.net_version is not None and await is_net_installed(lister.client.get)
 
 
 async def probe_autoscaler(lister: Lister, snapshot: Snapshot) -> None:

@@ -335,6 +335,7 @@ _READERS: dict[Part, Reader] = {
     Part.COORDINATORS: _read_coordinators,
     Part.WEBHOOKS: probes.probe_webhooks,
     Part.API_SERVER: probes.probe_api_server,
+    Part.NET: probes.probe_net,
     Part.PERMISSIONS: probes.probe_permissions,
     Part.AUTOSCALER: probes.probe_autoscaler,
 }

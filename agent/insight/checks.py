@@ -202,6 +202,22 @@ def _webhooks(snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding(check, Level.OK, "the API server reaches the coordinator, and the caBundle is current")
 
 
+def _admission_net(snapshot: Snapshot) -> Iterator[Finding]:
+    if not snapshot.coordinators:
+        return
+    check = "Admission net"
+    without = "a daemon that may preempt is not shrunk, and others may not fit while no coordinator answers"
+    if snapshot.has_net is None:
+        yield Finding(check, Level.NOTE, "not checked, as its MutatingAdmissionPolicy could not be read")
+    elif snapshot.has_net:
+        yield Finding(check, Level.OK, "installed")
+    elif snapshot.net_version:
+        remedy = f"install again, with the value admissionNet.apiVersion={snapshot.net_version} for `helm template`"
+        yield Finding(check, Level.WARNING, f"not installed, so {without}; {remedy}")
+    else:
+        yield Finding(check, Level.NOTE, f"it needs MutatingAdmissionPolicy, as from Kubernetes 1.36; so {without}")
+
+
 def _route_remedy(endpoints: list[tuple[str, int]] | None, namespace: str, service: str) -> str:
     otherwise = "if the control plane has no route to pods, set coordinator.hostNetwork"
     if endpoints is None:
@@ -310,6 +326,7 @@ CHECKS = (
     Check(_agents_permissions, Command.DOCTOR, Part.AGENT | Part.PERMISSIONS),
     Check(_coordinators, _BOTH, Part.AGENT | Part.COORDINATORS),
     Check(_webhooks, _BOTH, Part.AGENT | Part.WEBHOOKS),
+    Check(_admission_net, Command.DOCTOR, Part.AGENT | Part.COORDINATORS | Part.NET),
     Check(_pause_in_reports, Command.STATUS, Part.ORDERS | Part.REPORTS),
     Check(_policies, Command.STATUS, DAEMONS | SIZERS),
     Check(_autoscaler, Command.DOCTOR, Part.AUTOSCALER | Part.POLICIES),

@@ -63,6 +63,7 @@ class Part(Flag):
     WEBHOOKS = auto()
     BIRTH_WEBHOOK = auto()
     API_SERVER = auto()
+    NET = auto()
     PERMISSIONS = auto()
     AUTOSCALER = auto()
 
@@ -209,6 +210,10 @@ class Snapshot(Struct, kw_only=True):
     """This says why the webhook does not see the births of the scope's workload."""
     server_version: str = ""
     serves_resize: bool = False
+    net_version: str | None = None
+    """The API version in which the cluster serves MutatingAdmissionPolicies."""
+    has_net: bool | None = None
+    """None if that could not be found out."""
     denied_to_caller: list[str] | None = None
     denied_to_agents: list[str] | None = None
     """Either is None if the caller may not ask."""

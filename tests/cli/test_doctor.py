@@ -154,3 +154,20 @@ def test_a_broken_add_on_or_a_read_only_proxy_does_not_stop_it(fake):
 def test_every_finding_has_every_field(fake):
     findings = json.loads(fake.run("doctor", "-o", "json")[1])["cluster"]
     assert {tuple(each) for each in findings} == {("check", "level", "message", "fixes", "nodes")}
+
+
+@pytest.mark.parametrize(
+    ("served", "answer", "level"), [(True, {}, "ok"), (True, 404, "warning"), (True, 403, "note"), (False, 404, "note")]
+)
+def test_says_whether_the_admission_net_is_installed(fake, served, answer, level):
+    agent = daemon_set("agent")
+    agent["metadata"] |= {"namespace": "daemonfit", "labels": AGENT_LABELS}
+    coordinator = {"spec": {"replicas": 1}, "status": {"readyReplicas": 1}}
+    fake.answers |= {DAEMON_SETS: [agent], "/apis/apps/v1/namespaces/daemonfit/deployments": [coordinator]}
+    fake.answers[f"{REVIEWS}/subjectaccessreviews"] = {"status": {}}
+    group = "/apis/admissionregistration.k8s.io/v1"
+    fake.answers[group] = {"resources": [{"name": "mutatingadmissionpolicies"}] * served}
+    fake.answers[f"{group}/mutatingadmissionpolicies/daemonfit-net"] = {}
+    fake.answers[f"{group}/mutatingadmissionpolicybindings/daemonfit-net"] = answer
+    findings = json.loads(fake.run("doctor", "-o", "json")[1])["cluster"]
+    assert [each["level"] for each in findings if each["check"] == "Admission net"] == [level]

@@ -7,6 +7,7 @@ import yaml
 
 from agent.cli import manifests
 from agent.cli.main import main
+from agent.kube.net import VERSIONS
 from tests.daemonset.rendering import CHART, by_name, render
 
 DIGEST = "sha256:" + "0123456789abcdef" * 4
@@ -14,7 +15,7 @@ ODD_ARGS = ["--warmup=2h", "--a=b,c", "--d='e' \"f\" \\g", "$(X)", "true", "1e3"
 
 
 def printed(capsys, *args):
-    assert main(["manifests", *args]) == 0
+    assert main(["manifests", "--admission-net=none", *args]) == 0
     return capsys.readouterr().out
 
 
@@ -55,6 +56,25 @@ def test_only_its_own_namespace_is_printed_unasked(capsys, caplog, flags, namesp
     objects = by_name(printed(capsys, "--image=daemonfit", *flags))
     assert [name for kind, name in objects if kind == "Namespace"] == namespaces
     assert ("--with-namespace" in caplog.text) == warns
+
+
+@pytest.mark.parametrize("version", [*VERSIONS, None])
+def test_it_has_the_net_where_the_cluster_serves_it(fake, caplog, version):
+    fake.answers[f"/apis/{VERSIONS[0]}"] = {"resources": [{"name": "validatingadmissionpolicies"}]}
+    fake.answers[f"/apis/{version}"] = {"resources": [{"name": "mutatingadmissionpolicies"}]}
+    _, out, _ = fake.run("manifests", "--image=localhost/daemonfit:dev")
+    by_helm = render(f"admissionNet.apiVersion={version or ''}").stdout
+    assert by_name(out) == by_name(by_helm), "run: daemonset/render-net.sh > daemonset/admission-net.yaml"
+    assert not caplog.messages
+
+
+def test_without_an_answer_it_says_that_the_net_is_left_out_unless_it_is_told(fake, caplog):
+    fake.answers[f"/apis/{VERSIONS[0]}"] = 401
+    code, out, _ = fake.run("manifests", "--image=daemonfit")
+    assert (code, "kind: MutatingAdmissionPolicy" in out, "--admission-net=v1" in caplog.text) == (0, False, True)
+    fake.requests.clear()
+    assert "kind: MutatingAdmissionPolicy" in fake.run("manifests", "--image=daemonfit", "--admission-net=v1")[1]
+    assert not fake.requests
 
 
 def test_the_crds_alone_and_the_charts_place(capsys):

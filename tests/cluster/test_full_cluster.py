@@ -68,6 +68,14 @@ def leave_pending(space, name, mebibytes):
     wait_for(lambda: is_unschedulable(space.pods(name)[0]), PATIENCE, f"{name} to be Pending")
 
 
+def has_net_entries(space):
+    return space.cluster.version.startswith("1.33.") or NODE in space.kubectl("get", "heldsizes", "-o=json").stdout
+
+
+def assert_no_net(cluster):
+    wait_for(lambda: "heldsizes" not in cluster.kubectl("get", "crds").stdout, 30, "the net's entries to go")
+
+
 def install_beside_the_daemon_and_leave_by_the_manual(space):
     cluster = space.cluster
     env = environment(cluster.kubeconfig, cluster.directory / "bin")
@@ -75,6 +83,7 @@ def install_beside_the_daemon_and_leave_by_the_manual(space):
     install = f"daemonfit manifests -n {space.name} --image {IMAGE} {flags} | kubectl apply --server-side -f -"
     run("bash", "-c", install, env=env)
     space.kubectl("rollout", "status", "daemonset/daemonfit-agent", f"--timeout={PATIENCE}s")
+    wait_for(lambda: has_net_entries(space), PATIENCE, "the shrunk daemon's entry")
 
     [documented] = re.findall(
         r"```sh\n(daemonfit restore .*?)```", (PROJECT / "docs/install.md").read_text(), re.DOTALL
@@ -84,6 +93,7 @@ def install_beside_the_daemon_and_leave_by_the_manual(space):
     assert (stopped.returncode, "Cannot restart without daemonfit" in stopped.stdout) == (1, True)
     run("bash", "-c", uninstall.replace("--yes", "--yes --best-effort"), env=env, timeout=PATIENCE)
     assert "daemonfit" not in space.kubectl("get", "configmaps,daemonsets", "-o=name").stdout
+    assert_no_net(cluster)
     namespace = cluster.api("GET", space.path)
     assert (namespace["status"]["phase"], "pod-security" in json.dumps(namespace)) == ("Active", False)
 
@@ -122,6 +132,7 @@ def test_an_upgrade_and_an_uninstall_cost_no_pod(daemonfit):
     own_pod(daemonfit, "agent", lambda pod: uid(pod) != uid(old) and memory(pod, name="agent") == OWN["agent"])
 
     shrunk = space.pod(NODE)
+    wait_for(lambda: has_net_entries(space), PATIENCE, "the shrunk daemon's entry")
     stopped = cluster.helm("uninstall", "daemonfit", "-n", "daemonfit", check=False)
     assert stopped.returncode
     assert f"Cannot restart without daemonfit: logging/{shrunk['metadata']['name']} on {NODE}" in stopped.stderr
@@ -137,6 +148,7 @@ def test_an_upgrade_and_an_uninstall_cost_no_pod(daemonfit):
     cluster.kubectl("-n", "daemonfit", "create", "configmap", "daemonfit-uninstall", "--from-literal=force=true")
     cluster.helm("uninstall", "daemonfit", "-n", "daemonfit")
     assert "daemonfit" not in cluster.kubectl("-n", "daemonfit", "get", "configmaps,daemonsets,jobs", "-o=name").stdout
+    assert_no_net(cluster)
 
     install_beside_the_daemon_and_leave_by_the_manual(space)
     assert (uid(space.pod(NODE, "filler")), space.events("Preempted")) == (uid(filler), [])

@@ -31,7 +31,7 @@ def test_it_installs_and_runs(cluster, tmp_path, form):
     released = "from agent.sizing import step; from agent.cli.main import main; print(step.__file__)"
     assert run(program.with_name("python"), "-c", released, cwd=tmp_path).stdout.startswith(str(site))
     assert run(program, "manifests", "--chart-dir", cwd=tmp_path).stdout == f"{site}/daemonset/chart\n"
-    for pattern in ("agent/**/*.html", "daemonset/chart/**/*", "daemonset/install.yaml"):
+    for pattern in ("agent/**/*.html", "daemonset/chart/**/*", "daemonset/*.yaml"):
         assert files(site, pattern) == files(PROJECT, pattern)
 
     flags = [
