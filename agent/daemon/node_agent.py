@@ -14,6 +14,7 @@ from prometheus_client import disable_created_metrics
 
 from agent import __version__
 from agent.daemon.actuator import Actuator
+from agent.daemon.own_pods import OwnPods
 from agent.daemon.publish.announcer import Announcer, EventWriter
 from agent.daemon.publish.metrics import Counters, NodeCollector
 from agent.daemon.publish.reporter import Reporter
@@ -62,6 +63,7 @@ class Agent:
         self._announcer = Announcer(name, out, self._events, counters, options.dry_run)
         self._roster = Roster(Sampler(self._cgroups, settings), HostReader(self._cgroups), self._announcer)
         self._reporter = Reporter(client, self._view, settings)
+        self._own_pods = OwnPods(client, self._view, options.namespace, settings.quiet_period)
         self._checkpoints = Checkpoints(self._state, self._stored_records, counters.checkpoint_failures.inc)
         actuator = Actuator(client, self._view, self._announcer, self._checkpoints)
         lookups = Lookups(client, self._tasks)
@@ -94,6 +96,8 @@ class Agent:
                 group.create_task(self._events.run())
                 group.create_task(self._reporter.run())
                 group.create_task(watch_limits(self._roster, self._alarm))
+                if not self._options.dry_run:
+                    group.create_task(self._own_pods.run())
                 await self._view.synced()
                 await self._loop()
         finally:

@@ -10,6 +10,7 @@ from agent.model.reason import Reason
 from agent.model.report import DaemonReport, NodeFacts
 from agent.model.size import Sizes, increases, is_near
 from agent.sizing.decide.resizer import Plan
+from agent.sizing.own_pods import wanted_by
 from agent.sizing.recommend import learned_start_limits
 from agent.sizing.room import NodeRoom
 from agent.sizing.situation import Situation, tight_on_node
@@ -59,7 +60,7 @@ def entry_of(workload: Workload, situation: Situation, plan: Plan, decision: Dec
         birth=_steady(plan.birth, pod, record.report, decision) if sized_at_birth else {},
         start=learned_start_limits(situation),
         held=held,
-        template_fits=fits(pod.requests(template), total([held, free])),
+        template_fits=bool(wanted_by(pod)) or fits(pod.requests(template), total([held, free])),
         sized=sized,
         once_sized=sized or bool(record.report and (record.report.once_sized or record.report.sized)),
         birth_rewritten=record.birth_rewritten,

@@ -22,7 +22,7 @@ from agent.fleet.birth.stages import (
     with_start_limits,
 )
 from agent.fleet.birth.succession import last_failure, vacated_for
-from agent.fleet.state import DRY_RUN, PAUSED, Fleet, find
+from agent.fleet.state import DRY_RUN, Fleet, find
 from agent.model.control import NO_DIRECTIVE
 from agent.model.decision import Hold
 from agent.model.namespace import LimitRule
@@ -121,13 +121,6 @@ def fulfil(pod: Pod, wish: Wish, policy: Policy, rules: tuple[LimitRule, ...] = 
     boosted = birth.then(with_boost(pod, birth.sizes, wish, stated, rules), Origin(Stage.BOOST))
     unboosted = {name: size for name, size in birth.sizes.items() if size != boosted.sizes[name]}
     return replace(boosted, unboosted=unboosted, unsized=unsized)
-
-
-def standing_back(dry_run: bool, paused: bool, template_fits: bool) -> Hold | None:
-    """Says why a policy that applies sizes no new pod. A pause must not cost a node its daemon."""
-    if dry_run:
-        return DRY_RUN
-    return PAUSED if paused and template_fits else None
 
 
 def needs_site(pod: Pod, fleet: Fleet, now: float) -> bool:

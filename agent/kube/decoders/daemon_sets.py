@@ -12,6 +12,7 @@ from agent.kube.decoding import FullMetadata, Shape, decode
 from agent.model.cluster_policy import OPT_OUT_ANNOTATION
 from agent.model.daemon_set import AGENT_LABELS, DaemonSet, Placement
 from agent.model.pod import AUTHORED_ANNOTATION, DAEMON_POD_KEY, Owner, with_defaults
+from agent.sizing.own_pods import REQUESTS_ANNOTATION, as_charted
 
 
 class _PodSpec(Shape, frozen=True):
@@ -108,10 +109,12 @@ def _from_template(metadata: FullMetadata, owner: Owner, raw: Raw, field: str) -
     spec, labels = decode(template.spec, _PodSpec, f"{field}.spec"), template.metadata.labels or {}
     # Only a daemon's pod has its runtime settings read.
     annotations: dict[str, object] = {DAEMON_POD_KEY: "true"}
-    if authored := (template.metadata.annotations or {}).get(AUTHORED_ANNOTATION):
-        annotations[AUTHORED_ANNOTATION] = authored
+    for key in (AUTHORED_ANNOTATION, REQUESTS_ANNOTATION):
+        if text := (template.metadata.annotations or {}).get(key):
+            annotations[key] = text
     marked = {"namespace": metadata.namespace, "annotations": annotations, "ownerReferences": [owner]}
     pod = parse_pod(msgspec.json.encode({"metadata": marked, "spec": template.spec}))
+    pod = pod.with_specs(as_charted(pod, pod.spec_sizes))
     return DaemonSet(
         workload=workload,
         pod=with_defaults(replace(pod, workload=workload)),

@@ -9,6 +9,7 @@ from agent.model.pod import ANNOTATION_PREFIX, ASKED_ANNOTATION, AUTHORED_ANNOTA
 from agent.model.quantity import Amounts, Resource, parse_quantity
 from agent.model.size import Size, Sizes, changes
 from agent.model.wire import from_wire
+from agent.sizing.own_pods import as_charted
 
 T = TypeVar("T")
 
@@ -117,7 +118,7 @@ def template_of(pod: Pod, declared: Sizes, first_seen: Sizes | None = None) -> S
     for name in pod.spec_sizes:
         given = declared.get(name, Size())
         sizes[name] = Size(created[name].requests | given.requests, created[name].limits | given.limits)
-    return sizes
+    return as_charted(pod, sizes)
 
 
 def _annotation(pod: Pod, key: str, kind: type[T]) -> T | None:
