@@ -221,9 +221,10 @@ def test_figures_give_each_sides_losses_and_both_outages():
         (BARE, felt(Absence(20, with_coordinator=6), preempted=[LATECOMER]), felt()),
     ]
     assert list(figures([run(*races)]).values()) == [
+        "1 and 0 of 6",
         "0 of 2 lost; the others down for a median of 7 s, at most 9 s",
         "1 of 2 lost; the others down for a median of 3 s, at most 3 s",
-        "2, of 1 races",
+        "2 (1 compared)",
         "0 of 0 lost",
         "1 and 0",
         "1 and 2 of 2; small Pending: 1 and 2 of 2",

@@ -1,10 +1,11 @@
 """The upkeep's output: Markdown tables, and the files that are kept of each seed."""
 
+from collections import Counter
 from datetime import UTC, datetime
 from itertools import pairwise
 
 from benchmarks.incident import report
-from benchmarks.incident.upkeep.count import Counts
+from benchmarks.incident.upkeep.count import LATECOMER, Counts
 from benchmarks.incident.upkeep.script import describe
 from benchmarks.incident.upkeep.targets import length
 
@@ -24,12 +25,14 @@ def seed_table(counts):
         )
         for race in counts.races
     ]
-    return f"Seed {counts.seed}. Memory is in MiB.\n\n{report.table(COLUMNS, rows)}"
+    return f"Seed {counts.seed}. Memory is in MiB. The last two columns have the time down, and what became of applications.\n\n{report.table(COLUMNS, rows)}"
 
 
 def _felt(step, outcome):
     down = (f"{'' if name == step.daemon else f'{name} '}{length(each)}" for name, each in outcome.absences.items())
-    return ", ".join([*down, *(f"{name} preempted" for name in outcome.preempted)])
+    placed = [f"{number} placed"] if (number := outcome.kept.count(LATECOMER)) else []
+    preempted = (f"**{name} preempted** ({number})" for name, number in Counter(outcome.preempted).items())
+    return ", ".join([*down, *placed, *preempted])
 
 
 def timeline(takes):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from benchmarks.incident.count import AGENT
 from benchmarks.incident.targets import Verdict, listed
-from benchmarks.incident.upkeep.count import Absence, Counts, Race
+from benchmarks.incident.upkeep.count import LATECOMER, Absence, Counts, Race
 from benchmarks.incident.upkeep.script import Action, Pending, describe
 
 ALLOWANCE_SECONDS = 15
@@ -94,13 +94,18 @@ def figures(runs: list[Counts]) -> dict[str, str]:
     usual = [gap for gap in rolled if gap.race.step.action != Action.OUTAGE]
     timed = [gap.excess for gap in usual if not gap.twin.lost and not gap.ours.lost]
     everywhere = [race for _, _, race in races(runs)]
-    ours, twins = (sum(len(getattr(race, side).preempted) for race in everywhere) for side in ("ours", "twin"))
+
+    def both(figure) -> str:
+        return f"{sum(figure(race.ours) for race in everywhere)} and {sum(figure(race.twin) for race in everywhere)}"
+
+    contested = both(lambda outcome: LATECOMER in (*outcome.kept, *outcome.preempted))
     return {
+        "Races in which a Pending application got room, and on the twins": f"{contested} of {len(everywhere)}",
         "Sized daemons, replaced while a coordinator runs": _spread([gap.ours for gap in usual]),
         "Their twins": _spread([gap.twin for gap in usual]),
-        "Most seconds behind a twin that came back": f"{max(timed):.0f}, of {len(timed)} races" if timed else "none",
+        "Most seconds behind a twin that came back": f"{max(timed):.0f} ({len(timed)} compared)" if timed else "none",
         "Agents": _spread([gap.ours for gap in agents]),
-        "Applications preempted, and on the twins": f"{ours} and {twins}",
+        "Applications preempted, and on the twins": both(lambda outcome: len(outcome.preempted)),
         "Daemons without a policy that were lost, and on the twins": _losses(unmanaged),
         "Outage with the net": _outage([gap for gap in rolled if is_outage(gap.race, net=True)]),
         "Outage without the net": _outage([gap for gap in rolled if is_outage(gap.race, net=False)]),
