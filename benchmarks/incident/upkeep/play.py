@@ -176,12 +176,12 @@ class Stage:
         if step.raised_by:
             raised = {"memory": f"{mebibytes(daemon.requests) + step.raised_by:.0f}Mi"}
             daemon = self.templates[step.daemon] = replace(daemon, requests=daemon.requests | raised)
-        surges = step.action == Action.SURGE
-        strategy = {"maxSurge": "100%", "maxUnavailable": 0} if surges else {"maxSurge": 0, "maxUnavailable": "100%"}
+        pace = 1 if step.in_turn else "100%"
+        surge, unavailable = (pace, 0) if step.action == Action.SURGE else (0, pace)
         for side in SIDES:
             spec = daemons.manifest(daemon, [kind.node(side) for kind in KINDS])["spec"]
             spec["template"]["metadata"]["annotations"] = {"rolled": str(time.time())}
-            spec["updateStrategy"] = {"rollingUpdate": strategy}
+            spec["updateStrategy"] = {"rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable}}
             self.cluster.api("PATCH", f"/apis/apps/v1/namespaces/{side}/daemonsets/{daemon.name}", {"spec": spec})
 
     def upgrade(self, step):

@@ -56,6 +56,8 @@ class Step:
     crowds: dict[str, Crowd]
     """By kind of node."""
     raised_by: int = 0
+    in_turn: bool = False
+    """Whether the rollout takes one node at a time, and not both at once."""
     net: bool = False
     """Whether the admission net is installed by the end of the step."""
 
@@ -84,13 +86,13 @@ def write_script(seed: int, *, has_net: bool = True) -> Script:
         cast[critical.name] = replace(critical, requests={"cpu": critical.requests["cpu"]})
     racing = (Pending.SMALL, Pending.BETWEEN, Pending.LARGE)
 
-    def step(action: Action, daemon: str, role: str, *certain: Pending, raised_by: int = 0) -> Step:
+    def step(action: Action, daemon: str, role: str, *certain: Pending, **more) -> Step:
         """The two kinds of node get different crowds, so that small applications never decide a step alone."""
         pending = [*certain, *draw.sample([each for each in racing if each not in certain], len(KINDS) - len(certain))]
         draw.shuffle(pending)
         shares = (round(draw.uniform(0.2, 0.9), 2) for _ in KINDS)
         crowds = {kind.name: Crowd(*crowd) for kind, *crowd in zip(KINDS, pending, shares, strict=True)}
-        return Step(action, daemon, role, crowds, raised_by)
+        return Step(action, daemon, role, crowds, **more)
 
     raised = draw.choice(shrunk)
     raised_by = round(mebibytes(cast[raised].requests) * draw.uniform(0.05, 0.2))
@@ -102,7 +104,7 @@ def write_script(seed: int, *, has_net: bool = True) -> Script:
         step(Action.ROLLOUT, preempting, PREEMPTING),
         step(Action.RAISE, raised, "shrunk", raised_by=raised_by),
         step(Action.SURGE, SURGING, "shrunk", Pending.LARGE, Pending.SMALL),
-        step(draw.choice(QUOTAS), draw.choice(shrunk), "shrunk", Pending.HUGE, Pending.HUGE),
+        step(draw.choice(QUOTAS), draw.choice(shrunk), "shrunk", Pending.HUGE, Pending.HUGE, in_turn=seed % 2 == 1),
         *(step(Action.ROLLOUT, unmanaged, "no policy") for _ in range(2)),
     ]
     outage = [
@@ -143,4 +145,4 @@ def lay_out(step: Step, crowd: Crowd, *, held: float, template: float, freed: fl
 
 def describe(step: Step) -> str:
     raised = f" by {step.raised_by}Mi" if step.raised_by else ""
-    return f"{step.daemon} ({step.role}): {step.action}{raised}"
+    return f"{step.daemon} ({step.role}): {step.action}{raised}{', node by node' * step.in_turn}"
