@@ -25,7 +25,8 @@ def seed_table(counts):
         )
         for race in counts.races
     ]
-    return f"Seed {counts.seed}. Memory is in MiB. The last two columns have the time down, and what became of applications.\n\n{report.table(COLUMNS, rows)}"
+    legend = "Memory is in MiB. The last two columns have the time down, and what became of applications."
+    return f"Seed {counts.seed}. {legend}\n\n{report.table(COLUMNS, rows)}"
 
 
 def _felt(step, outcome):
