@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--namespace", default="daemonfit", metavar="NAME", help="where daemonfit is installed (%(default)s)")
     add("--max-daemon-share", type=share, metavar="PERCENT", help="of allocatable, beyond which no daemon grows")
     add("--spend-requested-memory", action="store_true", help="raise limits into what others request but do not use")
+    add("--no-coordinator", action="store_true", help="do not count on the admission net, whatever a status says")
     for name, kind, description in (
         ("sample_interval", interval, "time between readings of each container"),
         ("warmup", duration, "usage that a revision must show before it shrinks, or its CPU request grows"),
@@ -44,6 +45,7 @@ def run(args: argparse.Namespace) -> int:
         namespace=args.namespace,
         max_daemon_share=args.max_daemon_share,
         spend_requested_memory=args.spend_requested_memory,
+        has_coordinator=not args.no_coordinator,
         settings=Settings(**{name: getattr(args, name) for name in Settings.__struct_fields__}),
     )
     asyncio.run(run_agent(options))

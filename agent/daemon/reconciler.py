@@ -15,6 +15,7 @@ from agent.model.control import Control, Orders
 from agent.model.decision import Evict, Hold, Resize
 from agent.model.node import Node
 from agent.model.pod import Pod
+from agent.model.policy import without_net
 from agent.model.quantity import Amounts
 from agent.model.report import NodeReserve, ReportSpec
 from agent.model.sample import KernelLimits
@@ -38,6 +39,7 @@ class AgentOptions:
     namespace: str = "daemonfit"
     max_daemon_share: float | None = None
     spend_requested_memory: bool = False
+    has_coordinator: bool = True
 
 
 log = logging.getLogger(__name__)
@@ -90,12 +92,12 @@ class Reconciler:
         return split_requests(entry, pod, daemon.policy, facts.rules if facts else ())
 
     def _node_view(self, node: Node) -> NodeView:
-        view, options = self._view, self._options
+        view, options, policies = self._view, self._options, self._view.policies.items.values()
         return NodeView(
             now=self._roster.now,
             node=node,
             pods=view.pods.items.values(),
-            policies=view.policies.items.values(),
+            policies=policies if options.has_coordinator else list(map(without_net, policies)),
             host=self._roster.host,
             quiet_seconds=view.quiet_seconds,
             acknowledged=self._acknowledged,

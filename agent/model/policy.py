@@ -229,3 +229,8 @@ def applying(policy: Policy | None, rival: str | None, node: Node | None = None)
     if rival:
         return Hold(Reason.CONFLICT, f"{rival} also sizes this DaemonSet; remove one, or set it to Off")
     return policy
+
+
+def without_net(policy: Policy) -> Policy:
+    """The net goes with the coordinator, which is then not there to take it out of the status."""
+    return replace(policy, fleet=replace(policy.fleet, net=False))

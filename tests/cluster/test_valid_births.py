@@ -6,8 +6,10 @@ from copy import deepcopy
 
 import pytest
 from msgspec import Raw
+from msgspec.structs import replace
 
 from agent.coordinator.webhooks import Request, sizing_patch
+from agent.fleet.birth.admission import Admission
 from agent.fleet.birth.pipeline import fulfil
 from agent.fleet.birth.sources import Source, Wish
 from agent.kube.decoders.pods import parse_pod
@@ -103,10 +105,14 @@ def test_a_sized_pod_is_valid(cluster, space, seed):
         for container in seen["spec"]["containers"]:
             container.pop("volumeMounts", None)
         pod = parse_pod(raw := json.dumps(seen).encode())
-        sizes = fulfil(pod, random_wish(rng, pod), random_policy(rng), rules).sizes
-        if sizes != pod.spec_sizes:
+        wish = random_wish(rng, pod)
+        if sized % 2:
+            room = {resource: rng.choice([0, amount // 3, amount]) for resource, amount in pod.requests().items()}
+            wish = replace(wish, admission=Admission(room, random_wish(rng, pod).sizes))
+        birth = fulfil(pod, wish, random_policy(rng), rules)
+        if birth.sizes != pod.spec_sizes:
             sized += 1
-            patch = sizing_patch(Request("uid", object=Raw(raw)), pod.spec_sizes, sizes, pod.spec_sizes, "", None)
+            patch = sizing_patch(Request("uid", object=Raw(raw)), pod.spec_sizes, birth, pod.spec_sizes, "")
             born = patched(seen, patch)
             refused += filter(None, [refusal(born)])
     assert not refused, "\n".join(refused)

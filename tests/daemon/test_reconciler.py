@@ -16,7 +16,7 @@ from agent.kube.errors import ApiError, Cause
 from agent.model.decision import Resize
 from agent.model.node import Host
 from agent.model.pod import ResizeCondition
-from agent.model.policy import Vpa
+from agent.model.policy import FleetStatus, Vpa
 from agent.model.quantity import MEMORY, MI
 from agent.model.reason import Reason
 from agent.model.report import Disruption, Grant, NodeReport, ReportStatus
@@ -30,7 +30,7 @@ from tests.sizing import builders as build
 class Bench:
     """The real reconciler and actuator. It is also their client and their roster."""
 
-    def __init__(self, monkeypatch):
+    def __init__(self, monkeypatch, **options):
         self.now, self.host, self.node = build.NOW, Host(), build.node(memory="4Gi")
         self.daemons, self.truth, self.patched = [], {}, []
         self.evictions, self.refusals = 0, []
@@ -45,7 +45,7 @@ class Bench:
         self.lookups.fetch_namespace = lambda namespace: None
         self.lookups.namespaces["system"] = NamespaceFacts((), (), float("inf"))
         self.actuator = actuator = Actuator(self, self.view, MagicMock(), MagicMock(save_ahead=AsyncMock()))
-        options = AgentOptions(node_name="node", cgroup_root=Path(), state_dir=Path())
+        options = AgentOptions(node_name="node", cgroup_root=Path(), state_dir=Path(), **options)
         self.reconciler = Reconciler(options, self.view, self, self.lookups, self.tasks, actuator, MagicMock())
 
     def watch_brings(self, pod):
@@ -273,3 +273,16 @@ async def test_a_pod_that_a_vpa_has_taken_over_is_not_restored(bench):
     bench.now += 60
     await bench.one_pass()
     assert bench.patched == []
+
+
+@pytest.mark.parametrize("has_coordinator", [True, False])
+async def test_a_status_that_outlives_the_coordinator_lets_no_daemon_that_may_preempt_shrink(
+    monkeypatch, has_coordinator
+):
+    bench = Bench(monkeypatch, has_coordinator=has_coordinator)
+    pod = build.pod(cpu="110m", memory="500Mi", priority=1000)
+    bench.add(pod, "20Mi")
+    bench.view.policies.items[pod.name] = build.policy(target=pod.workload, fleet=FleetStatus(net=True))
+    bench.reconciler.run(bench.node)
+    assert bench.daemons[0].decision.reason == (Reason.SHRINK if has_coordinator else Reason.CRITICAL_FLOOR)
+    await bench.tasks.finish(0)

@@ -103,6 +103,8 @@ def test_without_the_coordinator_the_agent_cannot_evict():
     objects = rendered("coordinator.enabled=false")
     assert ("pods/eviction", "create") not in permissions(objects["ClusterRole", "daemonfit-agent"])
     assert not [kind for kind, name in objects if "Webhook" in kind or "coordinator" in name]
+    [agent] = objects["DaemonSet", "daemonfit-agent"]["spec"]["template"]["spec"]["containers"]
+    assert "--no-coordinator" in agent["args"]
 
 
 def test_values_reach_the_pods():

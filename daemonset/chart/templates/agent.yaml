@@ -55,6 +55,9 @@ spec:
             {{- if .Values.agent.spendRequestedMemory }}
             - --spend-requested-memory
             {{- end }}
+            {{- if not .Values.coordinator.enabled }}
+            - --no-coordinator
+            {{- end }}
             {{- range .Values.agent.extraArgs }}
             - {{ . | quote }}
             {{- end }}
