@@ -24,15 +24,12 @@ from agent.sizing.state.template import authored_requests
 from agent.sizing.usage.demand import DAY_HOURS, Estimate
 from agent.sizing.usage.history import STARVED_MARKUP, ContainerHistory
 from agent.sizing.usage.memory import FULL_SHARE, MIN_HEADROOM
+from agent.sizing.weight import least_weight
 
 WAITING_RULE = "waiting"
 """A request that is raised under this rule waits for no cooldown."""
 WEIGHT_RULE = "weight"
 """It matters only with a small `reservePercent`, since the default reserve is at least as much."""
-WEIGHT_SHARE = 0.5
-"""Among busy neighbours, work takes less than twice as long with half the weight."""
-USUAL_WEIGHT = 50
-"""More millicores than this are kept only where room is likely to be taken."""
 
 
 def bumped(killed_at: int, policy: ContainerPolicy) -> int:
@@ -67,12 +64,9 @@ def _weight(situation: Situation, container: Container) -> tuple[int, str]:
         return template, WAITING_RULE
     if not (template and waits.has_work(now, situation.settings)):
         return 0, "none"
-    share = int(template * WEIGHT_SHARE)
-    if not situation.container_policy(container.name).reserve_percent:
-        # With no reserve above it, the weight is what gets committed, and it must not halve again.
-        authored = authored_requests(situation.pod).get(container.name, {}).get(CPU, 0)
-        share = max(share, min(int(authored * WEIGHT_SHARE), template))
-    return share if situation.is_tight(CPU) else min(share, USUAL_WEIGHT), WEIGHT_RULE
+    authored = authored_requests(situation.pod).get(container.name, {}).get(CPU, 0)
+    policy = situation.container_policy(container.name)
+    return least_weight(policy, template, authored, tight=situation.is_tight(CPU)), WEIGHT_RULE
 
 
 def why_unmeasurable(situation: Situation) -> Hold | None:

@@ -20,7 +20,7 @@ from agent.model.quantity import CPU, DAY, HOUR, RESOURCES, Amounts, Resource
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport
 from agent.model.size import Size, Sizes
-from agent.sizing.recommend import WEIGHT_SHARE
+from agent.sizing.weight import WEIGHT_SHARE
 
 HISTORY_FORMAT = 1
 KEPT_DAYS = 30
