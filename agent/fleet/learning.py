@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from statistics import median_low
 
 from msgspec import Struct
 
 from agent.fleet.samples import Requests
 from agent.fleet.state import Member
 from agent.model.policy import Policy
-from agent.model.quantity import MEMORY, RESOURCES, Amounts, Resource, describe_quantity
+from agent.model.quantity import MEMORY, MI, RESOURCES, Amounts, Resource, describe_quantity
 from agent.model.report import DaemonReport
 from agent.model.rule import NodeShape, Rules
 from agent.sizing.fit import within_policy
@@ -19,6 +20,12 @@ REFERENCE_QUANTILE = 0.9
 REFERENCE_NODES = 3
 REFERENCE_DRIFT = 0.1
 
+SURGE_OVER_PEERS = 1.5
+"""A node is in a surge if its need is this much further above its usual use than the other nodes' is above theirs."""
+SURGE_OVER_USUAL = 4
+"""A need of this many times the usual use is a surge even on all nodes at once, as when a back end fails."""
+USUAL_HEADROOM = 8 * MI
+"""The need of the smallest daemon is this much above its use."""
 
 BUSIEST_LEFT_OUT = 0.05
 """This share of the nodes may leak or lie without costing the others their reserve. From four nodes on, one may."""
@@ -33,6 +40,7 @@ class NeedReading(Struct, frozen=True, array_like=True):
     shape: NodeShape
     allocatable: Amounts
     need: Requests
+    usual: Requests = {}
 
 
 def readings_of(policy: Policy, members: Iterable[Member]) -> list[NeedReading]:
@@ -42,6 +50,7 @@ def readings_of(policy: Policy, members: Iterable[Member]) -> list[NeedReading]:
             NodeShape.of(node, min(max(entry.pods_seen, 0), node.max_pods), policy.group_label),
             node.allocatable,
             entry.need,
+            entry.usual,
         )
         for node, report, entry in members
         if entry.need and not report.spec.dry_run
@@ -53,7 +62,7 @@ def learn_model(policy: Policy, readings: Iterable[NeedReading], containers: Col
 
     `containers` are the template's. An injected container is known only for as long as nodes report it.
     """
-    lessons, known = _lessons(policy, readings), policy.fleet
+    lessons, known = _lessons(policy, _without_surges(list(readings))), policy.fleet
     model = Model({}, {})
     for name in sorted({*containers, *(name for name, _ in lessons)}):
         for resource in RESOURCES:
@@ -77,6 +86,23 @@ def describe_model(policy: Policy, model: Model) -> str:
     for name, amounts in sorted(model.reference.items()) if policy.learned_reference else ():
         parts += [f"{name} {r} reference: {describe_quantity(r, amounts[r])}" for r in RESOURCES if r in amounts]
     return "; ".join(parts) or "none yet: new nodes start from the template"
+
+
+def _without_surges(readings: list[NeedReading]) -> list[NeedReading]:
+    """Leaves out the nodes that are in a surge. Their CPU says no more of a new node than their memory does."""
+    rises = [_rises(reading) for reading in readings]
+    typical = {name: median_low(each[name] for each in rises if name in each) for name in set[str]().union(*rises)}
+    most = {name: min(max(rise, 1) * SURGE_OVER_PEERS, SURGE_OVER_USUAL) for name, rise in typical.items()}
+    return [reading for reading, own in zip(readings, rises, strict=True) if all(own[n] <= most[n] for n in own)]
+
+
+def _rises(reading: NeedReading) -> dict[str, float]:
+    """Returns each container's need of memory, as a multiple of its usual use."""
+    return {
+        name: reading.need.get(name, {}).get(MEMORY, 0) / (max(usual[MEMORY], 0) + USUAL_HEADROOM)
+        for name, usual in reading.usual.items()
+        if MEMORY in usual
+    }
 
 
 def _lessons(policy: Policy, readings: Iterable[NeedReading]) -> dict[tuple[str, Resource], list[Lesson]]:

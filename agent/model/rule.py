@@ -8,10 +8,8 @@ from msgspec import Struct
 from agent.model.node import Node
 from agent.model.quantity import CPU, GI, MEMORY, Resource
 
-REACH_UP = 16
-REACH_DOWN = 4
+REACH = 2
 """A learned rule follows a fact to this many times the most seen, and to this fraction of the least."""
-OTHER_SIZE = 2
 LARGEST = 2**62
 
 Facts = tuple[float, float, float, float]
@@ -52,17 +50,11 @@ class Experience(Struct, frozen=True, kw_only=True, rename="camel"):
     def within_reach(self, facts: Facts) -> Facts:
         """A node is bought to be filled, so an empty one counts as the least busy one seen."""
         least, most = self.least, self.most
-        lowest = (least[0] / REACH_DOWN, least[1] / REACH_DOWN, least[2] / REACH_DOWN, least[3])
+        lowest = (least[0] / REACH, least[1] / REACH, least[2] / REACH, least[3])
         cores, gibibytes, max_pods, pods = (
-            min(max(fact, low), high * REACH_UP) for fact, low, high in zip(facts, lowest, most, strict=True)
+            min(max(fact, low), high * REACH) for fact, low, high in zip(facts, lowest, most, strict=True)
         )
         return cores, gibibytes, max_pods, pods
-
-    def vouches_for_constant(self, facts: Facts) -> bool:
-        """Nodes of one size cannot show that size makes no difference."""
-        sizes = list(zip(facts, self.least, self.most, strict=True))[:2]
-        varied = any(most >= least * OTHER_SIZE for _, least, most in sizes)
-        return varied or all(fact <= most * OTHER_SIZE for fact, _, most in sizes)
 
 
 class GroupFactor(Struct, frozen=True):
@@ -90,15 +82,19 @@ class SizeRule(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=
         return self.per_core, self.per_gibibyte, self.per_max_pod, self.per_pod
 
     def predict(self, shape: NodeShape) -> int | None:
-        """Returns None where the rule knows too little."""
-        facts = shape.facts
-        if self.experience:
-            if not any(self.slopes) and not self.experience.vouches_for_constant(facts):
-                return None
-            facts = self.experience.within_reach(facts)
+        """A node beyond the rule's reach counts as the nearest one within it."""
+        facts = self.experience.within_reach(shape.facts) if self.experience else shape.facts
         factor, margin = self.for_group(shape.group)
         amount = (self.base + sum(map(mul, self.slopes, facts))) * factor * (1 + margin)
         return math.ceil(min(amount, LARGEST)) if amount > 0 else None
+
+    def is_outgrown_by(self, shape: NodeShape) -> bool:
+        """Says whether the node is so much larger than the rule's teachers that a prediction is only a lower bound."""
+        if self.experience is None:
+            return False
+        matters = (True, True, self.per_max_pod, self.per_pod)
+        facts = zip(shape.facts, self.experience.most, matters, strict=True)
+        return any(fact > most * REACH for fact, most, counts in facts if counts)
 
     def for_group(self, name: str) -> tuple[float, float]:
         """The factor on the terms, and the margin."""

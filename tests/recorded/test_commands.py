@@ -18,7 +18,7 @@ from tests.recorded.api_server import ADMINISTRATOR, REPORT_READER, TENANT, Reco
 
 EXPECTED = Path(__file__).with_name("expected")
 PRICES = "--cpu-price 0.035 --memory-price 0.0045"
-NEW_NODE = "--cpu 16 --memory 64Gi --label kubernetes.io/os=linux --label kubernetes.io/hostname=medium"
+NEW_NODE = "--cpu 4 --memory 15Gi --label kubernetes.io/os=linux --label kubernetes.io/hostname=medium"
 
 
 def with_json(**commands):

@@ -33,6 +33,7 @@ from agent.sizing.reserve import with_reserves
 from agent.sizing.room import CRITICAL_MARGIN
 from agent.sizing.start import boosted, boosts_for
 from agent.sizing.state.template import authored_requests
+from agent.sizing.weight import least_weight
 
 
 def is_new(node: Node, now: float) -> bool:
@@ -56,11 +57,11 @@ class FirstPod:
             if other != pod.workload and other not in site.present
         }
         self._pods = site.pods + len(self._awaited) + 1
-        self._predicted = _predicted(policy, pod, site.node, self._pods)
+        self._predicted = _predicted(policy, pod, site.node, self._pods, fleet)
 
     def requests(self) -> Requests:
         """Returns the requests that a rule or an autoscaler's reference calls for. Others stay the template's."""
-        requests = _first_requests(self._policy, self.pod, self._site.node, self._pods, self._now)
+        requests = _first_requests(self._policy, self.pod, self._site.node, self._pods, self.fleet, self._now)
         least = MIN_REQUEST if self.pod.qos() == QoS.BEST_EFFORT else {}
         return {name: least | amounts for name, amounts in requests.items()}
 
@@ -116,38 +117,60 @@ class FirstPod:
         node = self._site.node
         for other, daemon_set in self._awaited.items():
             if isinstance(theirs := self.fleet.policy_on(other, node), Policy):
-                sizes = daemon_set.template
-                growth = _growth(_first_requests(theirs, daemon_set.pod, node, self._pods, self._now), sizes, theirs)
-                yield total([growth, _boost(daemon_set.pod, theirs, node)])
+                requests = _first_requests(theirs, daemon_set.pod, node, self._pods, self.fleet, self._now)
+                yield total([_growth(requests, daemon_set.template, theirs), _boost(daemon_set.pod, theirs, node)])
 
 
-def ruled_requests(rules: Mapping[Resource, SizeRule | None], shape: NodeShape) -> Amounts:
-    """Returns what one container's rules call for on such a node."""
-    predicted = {resource: rule.predict(shape) for resource, rule in rules.items() if rule}
-    return {r: max(round_up(amount, STEP[r]), MIN_REQUEST[r]) for r, amount in predicted.items() if amount}
-
-
-def _predicted(policy: Policy, pod: Pod, node: Node, pods: int) -> Requests:
-    """Returns the rules' needs with their reserve. A node whose kubelet has not reported yet has no shape to go by."""
-    shape, template = NodeShape.of(node, pods, policy.group_label), pod.spec_sizes
-    rules = {name: {r: policy.rule_for(name, r) for r in RESOURCES} for name in template}
-    needs = {name: ruled_requests(each, shape) if shape.cores else {} for name, each in rules.items()}
-    requests = with_reserves(needs, policy, template, authored_requests(pod))
-    return {name: _unless_shrinking_is_stopped(requests[name], size, policy) for name, size in template.items()}
-
-
-def _first_requests(policy: Policy, pod: Pod, node: Node, pods: int, now: float) -> Requests:
-    """On a bought node the pod may be the next sample, so it aims for the reference."""
-    requests, template = _predicted(policy, pod, node, pods), pod.spec_sizes
-    if is_bought(node, policy, now):
-        for name, reference in reference_requests(policy, template).items():
-            requests[name] |= _unless_shrinking_is_stopped(reference, template[name], policy)
+def ruled_requests(
+    rules: Mapping[Resource, SizeRule | None], shape: NodeShape, template: Amounts | None = None
+) -> Amounts:
+    """Returns what one container's rules call for on such a node. Beyond their reach, that is at least `template`."""
+    requests: Amounts = {}
+    for resource, rule in rules.items():
+        if rule and (amount := rule.predict(shape)):
+            least = (template or {}).get(resource, 0) if rule.is_outgrown_by(shape) else 0
+            requests[resource] = max(round_up(amount, STEP[resource]), MIN_REQUEST[resource], least)
     return requests
 
 
-def _unless_shrinking_is_stopped(requests: Amounts, template: Size, policy: Policy) -> Amounts:
-    floors = template.requests if policy.fleet.shrink_stop else {}
-    return {resource: max(amount, floors.get(resource, 0)) for resource, amount in requests.items()}
+def _predicted(policy: Policy, pod: Pod, node: Node, pods: int, fleet: Fleet) -> Requests:
+    """Returns the rules' needs with their reserve. A node whose kubelet has not reported yet has no shape to go by."""
+    shape, template = NodeShape.of(node, pods, policy.group_label), pod.spec_sizes
+    rules = {name: {r: policy.rule_for(name, r) for r in RESOURCES if shape.cores} for name in template}
+    needs = {name: ruled_requests(each, shape, template[name].requests) for name, each in rules.items()}
+    return _with_floors(with_reserves(needs, policy, template, authored_requests(pod)), policy, pod, node, fleet)
+
+
+def _first_requests(policy: Policy, pod: Pod, node: Node, pods: int, fleet: Fleet, now: float) -> Requests:
+    """On a bought node the pod may be the next sample, so it aims for the reference."""
+    requests = _predicted(policy, pod, node, pods, fleet)
+    if is_bought(node, policy, now):
+        references = _with_floors(reference_requests(policy, pod.spec_sizes), policy, pod, node, fleet)
+        return {name: amounts | references[name] for name, amounts in requests.items()}
+    return requests
+
+
+def _with_floors(requests: Requests, policy: Policy, pod: Pod, node: Node, fleet: Fleet) -> Requests:
+    """Raises predicted requests to what the agent would keep for a running pod, if that turns out to have work.
+
+    The floors that follow from the policy and the template alone come later, with the fit that both go through.
+    """
+    report, template, authored = fleet.report_of(node.name), requests_in(pod.spec_sizes), authored_requests(pod)
+    tight = CPU in policy.fleet.tight or bool(report and any(CPU in each.tight for each in report.spec.daemons))
+    reserve = report.spec.node.reserve if report else None
+    # The node's reserve has to cover this pod's return to its template too.
+    spare = reserve.kept.get(MEMORY, 0) if reserve and reserve.applications_use_memory else inf
+    raised: Requests = {}
+    for name, amounts in requests.items():
+        own, stated = policy.for_container(name), total([template[name]])
+        floors = {
+            CPU: least_weight(own, stated[CPU], authored.get(name, {}).get(CPU, 0), tight=tight),
+            MEMORY: int(max(stated[MEMORY] - max(spare, 0), 0)) if own.reserve_percent else 0,
+        }
+        floors = stated if policy.fleet.shrink_stop else floors
+        raised[name] = {resource: max(amount, floors[resource]) for resource, amount in amounts.items()}
+        spare -= max(stated[MEMORY] - raised[name].get(MEMORY, stated[MEMORY]), 0)
+    return raised
 
 
 def _limits(template: Size, predicted: Amounts) -> Amounts:

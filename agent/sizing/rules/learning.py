@@ -115,7 +115,8 @@ class _Model(NamedTuple):
 def learn(resource: Resource, lessons: Sequence[Lesson], previous: SizeRule | None) -> SizeRule | None:
     """Returns None when too little is known.
 
-    `previous` stands against fewer or narrower lessons unless they contradict it.
+    `previous` stands against fewer or narrower lessons unless they contradict it. If they do, and are too few to
+    agree on another, as after a restart of their pods, it keeps its form and moves to their level.
     """
     usable = sorted((each.shape.group, each.shape.facts, each.need) for each in lessons if _is_possible(each))
     points = [
@@ -125,8 +126,10 @@ def learn(resource: Resource, lessons: Sequence[Lesson], previous: SizeRule | No
         for group, (cores, gibibytes, max_pods, pods), need in spaced(usable, JUDGED_NODES)
     ]
     fit = fit_rule(points, len(usable), previous.slopes if previous else (0, 0, 0, 0))
-    if previous is None or previous.experience is None or _is_contradicted(previous, points, fit):
+    if previous is None or previous.experience is None:
         return fit.rule if fit else None
+    if _is_contradicted(previous, points, fit):
+        return fit.rule if fit else _moved_to(previous, points)
     if fit is None or fit.rule.experience is None:
         return previous
     old, new = previous.experience, fit.rule.experience
@@ -193,10 +196,8 @@ def _is_possible(lesson: Lesson) -> bool:
 def _is_contradicted(rule: SizeRule, points: Sequence[NodeNeed], fit: Fit | None) -> bool:
     """A node that the new fit misses as well is wild, and says nothing against the old rule."""
     only_old = only_new = 0
-    by_group = {name: rule.for_group(name) for name in {point.group for point in points}}
     for index, point in enumerate(points):
-        factor, margin = by_group[point.group]
-        expected = (rule.base + sum(map(mul, rule.slopes, point.facts))) * factor
+        expected, (_, margin) = _expected(rule, point), rule.for_group(point.group)
         tolerance = (1 + max(margin, 0)) * (1 + MARGIN)
         old_misses = not expected / tolerance <= point.need <= expected * tolerance
         new_misses = fit is not None and abs(fit.errors[index]) > math.log(tolerance)
@@ -207,6 +208,22 @@ def _is_contradicted(rule: SizeRule, points: Sequence[NodeNeed], fit: Fit | None
     if fit is None:
         return only_old > len(points) / 2
     return only_old - only_new >= CONTRADICTED * math.sqrt(only_old + only_new)
+
+
+def _moved_to(rule: SizeRule, points: Sequence[NodeNeed]) -> SizeRule | None:
+    """Scales the rule to cover most of these nodes, and never just the heaviest one."""
+    expected = [_expected(rule, point) * (1 + rule.for_group(point.group)[1]) for point in points]
+    if min(expected) <= 0:
+        return None
+    ratios = sorted(point.need / amount for point, amount in zip(points, expected, strict=True))
+    scale = ratios[min(int(len(ratios) * COVERED), len(ratios) - 2)]
+    terms = ("base", "per_pod", "per_max_pod", "per_core", "per_gibibyte")
+    return replace(rule, **{term: _rounded(getattr(rule, term) * scale) for term in terms})
+
+
+def _expected(rule: SizeRule, point: NodeNeed) -> float:
+    """Returns the rule's line at this node, without its margin and whatever its reach."""
+    return (rule.base + sum(map(mul, rule.slopes, point.facts))) * rule.for_group(point.group)[0]
 
 
 def _is_wider(one: Experience, other: Experience) -> bool:

@@ -27,28 +27,28 @@ def birth(others, own, header=f"{HEADER},node_cpu_cores,node_memory_bytes"):
     return found[len(others) + 2]
 
 
-PREDICTED = pytest.approx((330 * 1.1, 360 * 1.1 * MI), rel=0.03)
+PREDICTED = pytest.approx((170 * 1.1, 200 * 1.1 * MI), rel=0.03)
 
 
 def test_a_late_instance_is_born_at_the_size_of_its_node():
-    assert birth(teachers(), rows(32, start=2 * HOUR + STEP)) == PREDICTED
+    assert birth(teachers(), rows(16, start=2 * HOUR + STEP)) == PREDICTED
 
 
 def test_the_rule_outlives_its_teachers():
-    assert birth(teachers(), rows(32, start=20 * HOUR, end=21 * HOUR)) == PREDICTED
+    assert birth(teachers(), rows(16, start=20 * HOUR, end=21 * HOUR)) == PREDICTED
 
 
 def test_samples_from_the_time_of_birth_on_have_no_part_in_it():
     others = teachers(end=2 * HOUR) + teachers(start=2 * HOUR, scale=9)
-    assert birth(others, rows(32, start=2 * HOUR, scale=5)) == PREDICTED
+    assert birth(others, rows(16, start=2 * HOUR, scale=5)) == PREDICTED
 
 
 @pytest.mark.parametrize(
     "own",
     [
-        pytest.param(rows(32, start=HOUR // 2), id="the others are warming up"),
-        pytest.param(rows(32, start=2 * HOUR, workload="metrics"), id="another workload"),
-        pytest.param(rows(32, start=2 * HOUR, known=False), id="its node is unknown"),
+        pytest.param(rows(16, start=HOUR // 2), id="the others are warming up"),
+        pytest.param(rows(16, start=2 * HOUR, workload="metrics"), id="another workload"),
+        pytest.param(rows(16, start=2 * HOUR, known=False), id="its node is unknown"),
     ],
 )
 def test_without_a_rule_it_has_the_size_at_birth(own):

@@ -78,8 +78,9 @@ def test_the_margin_follows_the_errors():
         ),
     ],
 )
-def test_a_few_small_nodes_size_a_much_larger_one(lessons):
-    assert learned(lessons).predict(shape(16)) == pytest.approx(200 * MI, rel=0.08)
+def test_a_few_small_nodes_size_one_twice_as_large(lessons):
+    cores = 2 * max(each.shape.cores for each in lessons[:4])
+    assert learned(lessons).predict(shape(cores)) == pytest.approx((40 + 10 * cores) * MI, rel=0.08)
 
 
 @pytest.mark.parametrize(
@@ -89,15 +90,22 @@ def test_too_little_is_known(lessons):
     assert learned(lessons) is None
 
 
-def test_nodes_of_one_size_say_nothing_of_a_much_larger_one():
-    alike, varied = learned(taught(*[(2, 50)] * 9)), learned(taught((1, 50), (2, 50), (4, 50)))
-    assert alike.predict(shape(4)) == varied.predict(shape(64)) == pytest.approx(50 * MI, rel=0.001)
-    assert alike.predict(shape(8)) is None
+@pytest.mark.parametrize("lessons", [taught(*[(4, 50)] * 9), taught((1, 50), (2, 50), (4, 50))])
+def test_small_nodes_that_need_the_same_say_nothing_of_a_much_larger_one(lessons):
+    assert [learned(lessons).is_outgrown_by(shape(cores)) for cores in (8, 9)] == [False, True]
 
 
-def test_extrapolation_is_bounded():
+def test_a_rule_reaches_to_half_and_twice_what_was_seen():
     rule = learned(taught((8, 80), (16, 160), (32, 320)))
-    assert [rule.predict(shape(cores)) / MI for cores in (0.1, 1e5)] == pytest.approx([20, 5120], rel=0.01)
+    assert [rule.predict(shape(cores)) / MI for cores in (0.1, 1e5)] == pytest.approx([40, 640], rel=0.01)
+
+
+def test_it_survives_a_restart_after_which_its_few_teachers_no_longer_line_up():
+    restarted = taught((1, 75), (2, 72), (4, 140))
+    assert learned(restarted) is None
+    rule = learned(restarted, learned(taught((1, 50), (2, 60), (4, 80))))
+    assert [rule.predict(shape(cores)) / MI for cores in (1, 4)] == pytest.approx([75, 120], rel=0.02)
+    assert not differs(rule, learned(restarted, rule))
 
 
 def test_an_empty_node_is_sized_as_the_least_busy_one():

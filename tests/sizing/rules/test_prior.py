@@ -47,9 +47,9 @@ def test_growth_follows_the_group():
     assert [rule_floor(rule, shape(20, group), 10, estimate(50), True) for group in ("gpu", "")] == [110, 70]
 
 
-def test_a_rule_that_knows_too_little_sets_no_floor():
-    rule = SizeRule(base=100, experience=Experience(nodes=3, least=(1, 2, 110, 5), most=(1, 2, 110, 5)))
-    assert rule_floor(rule, shape(10), 0, None, False) == 0
+def test_beyond_its_reach_a_rule_sets_the_floor_of_the_largest_node_within_it():
+    rule = SizeRule(per_core=100, experience=Experience(nodes=3, least=(0.5, 1, 110, 5), most=(1, 2, 110, 5)))
+    assert rule_floor(rule, shape(10), 0, None, False) == 200
 
 
 def run(under, pods_by_minute):
