@@ -196,8 +196,8 @@ class _Peers:
             if differs(stored, rule := learn(resource, lessons, stored)):
                 self._rules[resource] = rule
 
-    def birth(self, shape: NodeShape) -> Amounts:
-        return ruled_requests(self._rules, shape)
+    def birth(self, shape: NodeShape, template: Amounts) -> Amounts:
+        return ruled_requests(self._rules, shape, template)
 
 
 class Newcomers:
@@ -229,7 +229,7 @@ class Newcomers:
         while self._waiting and self._waiting[-1][0] <= time:
             _, peers, shape, sizer = self._waiting.pop()
             peers.relearn(time)
-            sizer.start_with(peers.birth(shape))
+            sizer.start_with(peers.birth(shape, sizer.template))
         self.due = min(self._waiting[-1][0], self._relearn_at) if self._waiting else math.inf
 
 

@@ -101,6 +101,7 @@ class DaemonfitSizer:
         self._pod = IdealPod(pod, _TIGHT_POLICY if tight else _POLICY, _NODE, 0)
         self._history = self._pod.record.containers[_NAME]
         self._size, self._requests = container.spec, birth
+        self.template = container.spec.requests
         self._warm_until = -math.inf
         """The warm-up is over, and a sample that starts by this time does not begin another."""
         self._longest_gap = self._pod.settings.warmup / 2
