@@ -114,6 +114,8 @@ class Container(Struct, frozen=True):
     """Its runtime's options may come from a ConfigMap or a Secret."""
     mended: bool = False
     """An ordinary init container that is sized all the same, because it has run out of memory."""
+    reads_memory_request: bool = False
+    """Its runtime takes its own size from the memory request, at each start."""
 
     @property
     def is_sized(self) -> bool:
@@ -210,6 +212,9 @@ class Pod(Struct, frozen=True, kw_only=True):
     @property
     def sizes_in_force(self) -> Sizes:
         return {container.name: container.in_force for container in self.sized_containers}
+
+    def heap_follows_request(self, name: str) -> bool:
+        return any(each.reads_memory_request for each in self.containers if each.name == name)
 
     @property
     def restart_count(self) -> int:

@@ -139,6 +139,9 @@ def _bound_request(frame: Frame, slot: Slot, request: Value, guaranteed: bool) -
         template = frame.template.get(name, Size())
         if template.requests.get(MEMORY) == template.limits.get(MEMORY) and not guaranteed:
             request.at_least(template.requests.get(MEMORY), Reason.TEMPLATE_LIMIT)
+    if resource == MEMORY and frame.pod.heap_follows_request(name):
+        # A restart reads the request again, so a cut in place would shrink the heap too.
+        request.at_least(frame.template.get(name, Size()).requests.get(MEMORY), Reason.RUNTIME_LIMIT)
     request.at_least(policy.min_allowed.get(resource), Reason.MIN_ALLOWED)
     request.at_most(policy.max_allowed.get(resource), Reason.MAX_ALLOWED)
     _apply_limit_ranges(frame, resource, request)

@@ -3,7 +3,7 @@
 from agent.model.pod import Container, Pod
 from agent.model.quantity import MEMORY, MI, round_up
 from agent.model.reason import Reason
-from agent.model.size import Sizes
+from agent.model.size import Size, Sizes
 from agent.sizing.fit import Bound, Slot
 from agent.sizing.situation import Situation
 
@@ -34,8 +34,12 @@ def heap_floors(pod: Pod, template: Sizes | None = None) -> dict[Slot, Bound]:
     """A heap that is a share of the limit would shrink with it, and what is in use does not show how far it may."""
     floors: dict[Slot, Bound] = {}
     for container in pod.sized_containers:
-        limit = (template or {}).get(container.name, container.spec).limits.get(MEMORY, 0)
-        fixed = round_up((container.heap_bytes or 0) * HEAP_OVERHEAD, MI)
-        if floor := max(fixed, limit if container.reads_memory_limit else 0):
+        size = (template or {}).get(container.name, container.spec)
+        fixed = round_up(_stated_heap(container, size) * HEAP_OVERHEAD, MI)
+        if floor := max(fixed, size.limits.get(MEMORY, 0) if container.reads_memory_limit else 0):
             floors[Slot(container.name, MEMORY)] = Bound(floor, Reason.RUNTIME_LIMIT)
     return floors
+
+
+def _stated_heap(container: Container, template: Size) -> int:
+    return max(container.heap_bytes or 0, template.requests.get(MEMORY, 0) if container.reads_memory_request else 0)

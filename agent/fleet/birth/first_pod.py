@@ -106,12 +106,13 @@ class FirstPod:
         template = requests_in(self.pod.spec_sizes)
         if not self._policy.mode.resizes:
             return within_policy({name: total([amounts]) for name, amounts in template.items()}, self._policy)
-        if self.pod.qos() == QoS.GUARANTEED:
-            return {
-                name: {r: min(amount, self._predicted[name].get(r, amount)) for r, amount in amounts.items()}
-                for name, amounts in template.items()
-            }
-        return {}
+        floors: Requests = {name: {} for name in template}
+        for name, amounts in template.items():
+            if self.pod.qos() == QoS.GUARANTEED:
+                floors[name] = {r: min(amount, self._predicted[name].get(r, amount)) for r, amount in amounts.items()}
+            if self.pod.heap_follows_request(name):
+                floors[name][MEMORY] = amounts.get(MEMORY, 0)
+        return floors
 
     def _growths_of_others(self) -> Iterator[Amounts]:
         node = self._site.node

@@ -396,9 +396,9 @@ def _latest_end(status: _ContainerStatus, path: str, matches: Callable[[_Termina
 
 
 def _with_runtime_settings(containers: list[Container], spec: _PodSpec) -> list[Container]:
-    limits_read: set[str] = set()
-    if b"limits.memory" in bytes(spec.volumes):
-        limits_read = runtime.memory_limits_in_files(decode(spec.volumes, tuple[Volume, ...], "spec.volumes"))
+    read: set[tuple[str, str]] = set()
+    if b"resourceFieldRef" in bytes(spec.volumes):
+        read = runtime.read_in_files(decode(spec.volumes, tuple[Volume, ...], "spec.volumes"))
     settled: list[Container] = []
     for container, (path, given, _) in zip(containers, _each_container(spec), strict=True):
         parts = (given.command, given.args, given.env, given.env_from)
@@ -406,12 +406,19 @@ def _with_runtime_settings(containers: list[Container], spec: _PodSpec) -> list[
         words, env = [*(invocation.command or ()), *(invocation.args or ())], invocation.env or ()
         heap, is_share = runtime.heap_bytes(words, env), runtime.heap_is_share(words, env)
         # An init container that has ended may have left the limit in a file, so it counts too.
-        limits_read |= runtime.memory_limits_read(container.name, env)
+        read |= runtime.read_in_variables(container.name, env)
         if is_share or (not heap and runtime.sizes_itself(words, env)):
-            limits_read.add(container.name)
+            read.add((container.name, runtime.LIMIT))
         hidden = bool(invocation.env_from) or runtime.hides_options(env)
         settled.append(replace(container, heap_bytes=heap, heap_is_share=is_share, hides_options=hidden))
-    return [replace(container, reads_memory_limit=container.name in limits_read) for container in settled]
+    return [
+        replace(
+            c,
+            reads_memory_limit=(c.name, runtime.LIMIT) in read,
+            reads_memory_request=(c.name, runtime.REQUEST) in read,
+        )
+        for c in settled
+    ]
 
 
 def _node_in_affinity(affinity: _Affinity | None) -> str | None:

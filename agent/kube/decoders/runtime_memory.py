@@ -25,7 +25,7 @@ _SIZES_ITSELF = re.compile(
 )
 """Without a heap size, these take a share of the limit."""
 _OPTIONS_VARIABLE = re.compile(r"OPTS|OPTIONS|JAVA|JVM|HEAP|MEMLIMIT|^DOTNET_|^COMPlus_")
-_LIMIT = "limits.memory"
+LIMIT, REQUEST = "limits.memory", "requests.memory"
 
 
 class _ResourceField(Shape, frozen=True):
@@ -59,18 +59,18 @@ class Variable(Shape, frozen=True):
     value_from: _Source | None = None
 
 
-def memory_limits_read(container: str, env: Iterable[Variable]) -> set[str]:
-    """Names the containers whose memory limit this one's environment takes from the downward API."""
+def read_in_variables(container: str, env: Iterable[Variable]) -> set[tuple[str, str]]:
+    """Returns what this container's environment takes from the downward API: whose value it is, and which."""
     references = (variable.value_from.resource_field_ref for variable in env if variable.value_from)
-    return {ref.container_name or container for ref in references if ref and ref.resource == _LIMIT}
+    return {(ref.container_name or container, ref.resource) for ref in references if ref}
 
 
-def memory_limits_in_files(volumes: Iterable[Volume]) -> set[str]:
-    """Names the containers whose memory limit a volume shows."""
+def read_in_files(volumes: Iterable[Volume]) -> set[tuple[str, str]]:
+    """Returns the same for what volumes show."""
     sources = (each for v in volumes for each in (v, *(v.projected.sources or () if v.projected else ())))
     items = (item for each in sources if each.downward_api for item in each.downward_api.items or ())
     references = (item.resource_field_ref for item in items)
-    return {ref.container_name for ref in references if ref and ref.resource == _LIMIT}
+    return {(ref.container_name, ref.resource) for ref in references if ref}
 
 
 def heap_is_share(words: Iterable[str], env: Iterable[Variable]) -> bool:

@@ -112,3 +112,11 @@ def test_off_with_a_boost_is_a_rival_in_a_vpa_and_has_no_effect_in_a_policy(in_c
     assert parse_vpa(raw).active
     assert not parse_vpa(spec_with(None, in_container, "Off")).active
     assert parse_policy(raw).ignored_fields[0].endswith("startupBoost")
+
+
+def test_a_heap_that_follows_the_request_is_recognised():
+    reference = {"resourceFieldRef": {"containerName": "main", "resource": "requests.memory"}}
+    by_variable = main(env=[{"name": "GOMEMLIMIT", "valueFrom": {"resourceFieldRef": {"resource": "requests.memory"}}}])
+    by_file, by_limit = main(volumes=[{"downwardAPI": {"items": [reference]}}]), main(volumes=[IN_A_FILE])
+    found = [(each.reads_memory_request, each.reads_memory_limit) for each in (by_variable, by_file, by_limit)]
+    assert found == [(True, False), (True, False), (False, True)]
