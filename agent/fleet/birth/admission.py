@@ -128,6 +128,7 @@ class _Cut:
         """It first gives up what its predecessor did without, then what it needs, and last its init containers'.
 
         A Guaranteed pod stays so only in the first case. It then turns Burstable, since a lower limit could kill it.
+        A heap that follows its request is cut only once all else has gone: a slow daemon is better than none.
         """
 
         def is_within(pod: Pod) -> bool:
@@ -137,7 +138,13 @@ class _Cut:
         if is_within(pod):
             return pod
         lasting = {WHOLE_POD, *(each.name for each in pod.containers if each.role != Role.INIT)}
-        choices = self._as_it_ran(limits=pod.qos() == QoS.GUARANTEED), self._least(lasting), self._least(None)
+        ran = self._as_it_ran(limits=False)
+        heaps = {name: ran[name] for name in ran if self._resource == MEMORY and pod.heap_follows_request(name)}
+        least = self._least(lasting) | heaps, self._least(None) | heaps
+        choices = self._as_it_ran(limits=pod.qos() == QoS.GUARANTEED), *least
+        if heaps and not is_within(bare := self._at(choices[-1], 0)):
+            rest = _Cut(bare, self._resource, self._ran, self._rules)
+            return rest._largest(rest._least(None), is_within)
         floors = next((each for each in choices if is_within(self._at(each, 0))), choices[-1])
         return self._largest(floors, is_within)
 

@@ -5,6 +5,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
+from agent.fleet.birth.admission import Admission, admitted
 from agent.fleet.birth.pipeline import birth_of, needs_site
 from agent.fleet.birth.site import Site
 from agent.fleet.birth.succession import as_created
@@ -268,3 +269,11 @@ def test_a_quota_does_not_count_the_pod_that_is_being_replaced():
 def test_a_limit_range_ratio_holds_the_cut():
     given = born_beside(2048, limit_ranges=limit_range(max_ratio={MEMORY: 50}), waiting=queue(500))
     assert given.requests()[MEMORY] == 10 * MI
+
+
+@pytest.mark.parametrize(("room", "expected"), [(420, (400, 20)), (400, (400, 0)), (250, (250, 0)), (0, (0, 0))])
+def test_a_heap_that_follows_its_request_is_cut_last_and_no_further_than_it_takes_to_start(room, expected):
+    newborn = pod(sizes(400), {"reads_memory_request": True})
+    newborn = replace(newborn, containers=(*newborn.containers, SIDECAR))
+    cut = admitted(newborn, Admission({CPU: 10} | memory(room), newborn.spec_sizes), Size(), ())
+    assert tuple(each.spec.requests[MEMORY] // MI for each in cut.containers) == expected
