@@ -380,3 +380,16 @@ def test_a_history_that_may_not_be_read_is_not_passed_over(fake):
     assert "no history of that time" in fake.run("export")[2]
     fake.answers[CONFIG_MAPS] = 403
     assert fake.run("export")[:2] == (2, "")
+
+
+def test_a_request_that_a_heap_follows_is_not_advised_lower(fake):
+    def advised(**fields):
+        whole = daemon_set()
+        whole["spec"]["template"]["spec"]["containers"][0].update(fields)
+        with_history(fake, machines([10] * 4), whole)
+        stated = whole["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"]
+        requests = pod_spec(fake)["containers"][0]["resources"]["requests"]
+        return requests.get("memory", stated["memory"]) == stated["memory"]
+
+    heap = {"name": "GOMEMLIMIT", "valueFrom": {"resourceFieldRef": {"resource": "requests.memory"}}}
+    assert (advised(), advised(env=[heap])) == (False, True)

@@ -84,6 +84,8 @@ def suggest(tally: DaemonSetTally, policy: Policy | None) -> Suggestion | None:
         limit = max(limit, request, *(needs.limit(slot) for needs, _ in samples)) if limit else None
         if limit and requests_its_limit(slot, current, policy):
             request = limit
+        if slot.resource == MEMORY and tally.traits.pod.heap_follows_request(slot.container):
+            request = max(request, current.requests.get(MEMORY, 0))
         sizes[slot.container] = sizes.get(slot.container, Size()).replacing(slot.resource, request, limit)
     return Suggestion(sizes, static=is_static and not past, needs=needed) if sizes else None
 
