@@ -256,7 +256,9 @@ def note_climb(history: ContainerHistory, needed: int, used: int, limit: int, ag
     if age < YOUNG_SECONDS and history.has_lived_with(used, limit, now):
         return False
     last = history.climb
-    if last and needed <= last.amount * REPEAT_GROWTH and abs(now - last.time) <= REPEAT_SECONDS:
+    # Past either mark, a limit may rise that was held back until then.
+    passes = any(history.need_bytes <= mark < used for mark in (history.runs.limit, limit * FULL_SHARE))
+    if last and needed <= last.amount * REPEAT_GROWTH and abs(now - last.time) <= REPEAT_SECONDS and not passes:
         return False
     history.record_climb(needed, now)
     history.need_bytes = used
