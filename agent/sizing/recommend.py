@@ -218,7 +218,7 @@ def advise(situation: Situation, container: Container, current: Size, resource: 
     if limit is not None:
         limit, limit_rule = _limit(situation, container, resource, limit, request or 0, estimate, no_shrink is None)
         if resource == MEMORY and history.spike_is_over and no_shrink in (None, Reason.WARMING_UP):
-            kept = max(_after_spike(situation, container, estimate), target or 0)
+            kept = max(after_spike(situation, container, estimate), target or 0)
             if limit > kept * LIMIT_SLACK:
                 request, limit, limit_rule = request and min(request, max(kept, standing.amount)), kept, "spike"
         ceiling = runtime_ceiling(situation, container) if resource == MEMORY else None
@@ -399,7 +399,7 @@ def _grew_for_cache_lately(situation: Situation, history: ContainerHistory) -> b
     )
 
 
-def _after_spike(situation: Situation, container: Container, estimate: Estimate | None) -> int:
+def after_spike(situation: Situation, container: Container, estimate: Estimate | None) -> int:
     """A rescue is generous, since it cannot know where a climb ends. This is the limit that would have done."""
     history = situation.record.containers[container.name]
     return max(
