@@ -23,6 +23,19 @@ def runtime_ceiling(situation: Situation, container: Container) -> int | None:
     return max(round_up(template * HEAP_OVERHEAD, MI), container.spec.limits.get(MEMORY, 0))
 
 
+def usable_limit(situation: Situation, container: Container) -> int | None:
+    """Caps a rescue. A runtime allocates fast up to the heap that it started with, and then collects.
+
+    Once it has outgrown the limit that it started with, its heap is not what climbs.
+    """
+    runs, template = situation.record.containers[container.name].runs, situation.template.get(container.name, Size())
+    if (ceiling := runtime_ceiling(situation, container)) or runs.outgrew_limit:
+        return ceiling
+    if not ((heap := _stated_heap(container, template)) or container.reads_memory_limit):
+        return None
+    return round_up(max(heap, runs.limit, template.limits.get(MEMORY, 0)) * HEAP_OVERHEAD, MI)
+
+
 def limit_at_start(situation: Situation, container: Container, limit: int) -> int:
     """The limit that its runtime may have sized itself to, or 0."""
     runs = situation.record.containers[container.name].runs

@@ -10,6 +10,7 @@ from agent.model.policy import UpdateMode
 from agent.model.quantity import CPU, HOUR, MEMORY, MI
 from agent.model.reason import Reason
 from agent.sizing.decide.choice import decide
+from agent.sizing.entries import BIRTH_DRIFT
 from agent.sizing.node_pass import DaemonView, NodeView, node_pass
 from agent.sizing.room import free_room
 from tests.sizing import promises
@@ -64,7 +65,9 @@ def test_only_a_pause_that_keeps_rescues_raises_a_limit_and_passes_it_on(keep_re
     assert (raised.limits[MEMORY] > 500 * MI, daemon.kills == 0) == (limit_rises, limit_rises)
     assert raised.requests == TEMPLATE.spec_sizes["main"].requests
     world.recreate(daemon)
-    assert daemon.main == raised
+    needed = 750 * MI if limit_rises else raised.limits[MEMORY]
+    assert daemon.main.requests == raised.requests
+    assert daemon.main.limits[MEMORY] == pytest.approx(needed, rel=BIRTH_DRIFT * limit_rises)
 
 
 def test_a_pause_that_keeps_rescues_ends_an_oom_loop_even_by_an_eviction():

@@ -32,3 +32,37 @@ def test_a_heap_that_follows_the_request_keeps_it_in_place_and_at_birth(cpu, mem
     for each in (running, daemon.main):
         assert (each.requests[MEMORY], each.limits.get(MEMORY)) == (400 * MI, size(memory=kept).limits.get(MEMORY))
     assert reason == Reason.RUNTIME_LIMIT
+
+
+RUNTIMES = {"a default heap": {"reads_memory_limit": True}, "a fixed one": {"heap_bytes": 180 * MI}}
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES.values(), ids=RUNTIMES)
+def test_a_runtime_that_allocates_fast_for_a_moment_is_raised_only_a_little(runtime):
+    world, daemon = started("100m", "128Mi/256Mi", 30, **runtime)
+    world.climb(daemon, 130 * MI, 50 * MI)
+    assert daemon.main.limits[MEMORY] == 320 * MI
+
+
+@pytest.mark.parametrize("per_second", [5, 50, 150])
+@pytest.mark.parametrize("runtime", RUNTIMES.values(), ids=RUNTIMES)
+def test_one_that_climbs_past_its_heap_is_rescued_like_any_other(runtime, per_second):
+    world, daemon = started("100m", "128Mi/256Mi", 30, **runtime)
+    world.climb(daemon, 700 * MI, per_second * MI)
+    assert daemon.kills == 0
+
+
+@pytest.mark.parametrize(("peak", "needed"), [(130, 256), (300, 450)])
+@pytest.mark.parametrize(("cpu", "memory"), [("100m", "128Mi/256Mi"), ("100m/100m", "256Mi/256Mi")])
+@pytest.mark.parametrize("runtime", [{}, RUNTIMES["a default heap"]], ids=["plain", "runtime"])
+def test_the_advice_and_the_successor_get_only_the_limit_that_a_climb_needed(runtime, cpu, memory, peak, needed):
+    world, daemon = started(cpu, memory, 30, **runtime)
+    world.climb(daemon, peak * MI, 50 * MI)
+    for _ in range(6):
+        advised = daemon.record.report.recommended["main"]
+        assert max(advised.limits[MEMORY], advised.requests[MEMORY]) <= needed * MI < daemon.main.limits[MEMORY]
+        world.run(10)
+    world.recreate(daemon)
+    assert daemon.main.limits[MEMORY] == needed * MI
+    world.run(60)
+    assert (daemon.kills, daemon.main.limits[MEMORY]) == (0, needed * MI)

@@ -11,6 +11,7 @@ from agent.sizing.decide.orders import HANDS_OFF_POLICY, back_to, held_by, plan_
 from agent.sizing.decide.resizer import Plan, Standpoint, standpoint_of, unless_backing_off
 from agent.sizing.decide.setback import is_own_resize, take_back
 from agent.sizing.decide.start import end_boost, naming_a_failed_start
+from agent.sizing.decide.unneeded import without_unneeded_raises
 from agent.sizing.outcomes import is_urgent
 from agent.sizing.progress import Progress
 from agent.sizing.recommend import why_unmeasurable
@@ -22,7 +23,7 @@ RELEASE_SECONDS = 10
 
 def decide(situation: Situation) -> Plan:
     at = standpoint_of(situation)
-    plan = _plan(situation, at)
+    plan = without_unneeded_raises(situation, _plan(situation, at))
     if not isinstance(plan.decision, Hold):
         return plan
     # Nothing of daemonfit's waits for room, whatever has become of the policy, and even in a pause.

@@ -15,7 +15,7 @@ from agent.sizing.fit import Cap, Slot, admits_resize, fit
 from agent.sizing.frames import birth_frame, in_place_frame
 from agent.sizing.progress import Progress, applied_sizes, taken_back
 from agent.sizing.recommend import bumped, matters
-from agent.sizing.runtime import runtime_ceiling
+from agent.sizing.runtime import usable_limit
 from agent.sizing.situation import Situation
 from agent.sizing.state.record import Attempt, Obstacle, was_sized
 from agent.sizing.usage.memory import FULL_SHARE
@@ -123,7 +123,7 @@ def _limit_needed(situation: Situation, container: Container) -> tuple[int, Reas
     needs = [(0, Reason.RESCUE)]
     if history.climb and is_climbing(situation, name):
         climb = history.climb.amount
-        needs.append((min(climb, runtime_ceiling(situation, container) or climb), Reason.RESCUE))
+        needs.append((min(climb, usable_limit(situation, container) or climb), Reason.RESCUE))
     kill = history.current_kill(situation.now)
     # Once the limit is clear of the kill, any rest of the bump can go the ordinary way.
     if kill and situation.pod.sizes_in_force[name].limits.get(MEMORY, 0) <= kill.amount:
