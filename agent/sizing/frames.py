@@ -16,11 +16,31 @@ from agent.sizing.room import Room
 from agent.sizing.runtime import heap_floors
 from agent.sizing.situation import Situation
 from agent.sizing.state.record import Obstacle
+from agent.sizing.usage.memory import FULL_SHARE, MIN_HEADROOM
 
 NODE_MEMORY_SHARE = 0.9
 """Of the node's available memory, what one limit may promise."""
 REFUSED_ROOM_TIMEOUTS = 12
 """Room that looked free, and that the kubelet refused, is not asked for again for this many resize timeouts."""
+SLACK_SHARE = 0.5
+"""A raised limit that must come down gives up this share of what is left of the raise too, so that it stays there."""
+
+
+def well_within(situation: Situation, name: str, most: int, template: int) -> int:
+    """Returns a memory limit that need not come down again as soon as the node's room falls from `most`.
+
+    A container that climbs gives up no more than the least step.
+    """
+    share = 0 if situation.record.containers[name].is_climbing(situation.now) else SLACK_SHARE
+    limit = round_down(most - max((most - template) * share, MIN_HEADROOM), MI)
+    return limit if limit >= template + MIN_HEADROOM else template
+
+
+def is_pressed(situation: Situation, name: str) -> bool:
+    """Says whether memory is really near the limit, and not only by a climb's projection."""
+    history, limit = situation.record.containers[name], situation.pod.sizes_in_force[name].limits.get(MEMORY, 0)
+    kill = history.current_kill(situation.now)
+    return max(history.need_bytes, kill.amount if kill else 0) >= limit * FULL_SHARE
 
 
 def birth_frame(situation: Situation, policy: Policy, current: Sizes, displace: bool = False) -> Frame:
@@ -56,12 +76,22 @@ def _memory_ceilings(situation: Situation, policy: Policy) -> dict[Slot, Bound]:
             bounds.append(used + available * NODE_MEMORY_SHARE - room.promised)
         # A Guaranteed pod's request rises with its limit, so the free room may be the bound to name.
         by_request = container.spec.limits.get(MEMORY, 0) + room.free[MEMORY] if pod.qos() == QoS.GUARANTEED else inf
+        template = situation.template.get(name, container.spec).limits.get(MEMORY, 0)
         if room.may_rise_to.get(name, inf) < by_request:
-            bounds.append(room.may_rise_to[name])
+            most, limit = room.may_rise_to[name], container.spec.limits.get(MEMORY, 0)
+            is_a_crumb = well_within(situation, name, most, template) < limit + MIN_HEADROOM
+            bounds.append(min(most, limit) if is_a_crumb and _stays_lowered(situation, name) else most)
         if bounds:
-            template = situation.template.get(name, container.spec).limits.get(MEMORY, 0)
             ceilings[Slot(name, MEMORY)] = Bound(max(round_down(min(bounds), MI), template), Reason.NODE_MEMORY)
     return ceilings
+
+
+def _stays_lowered(situation: Situation, name: str) -> bool:
+    """The slack that a lowered limit has just left is not taken again, unless the container is about to be killed."""
+    sent = situation.record.resize
+    if sent is None or sent.reason != Reason.LIMIT_LOWERED or situation.now - sent.time >= situation.settings.cooldown:
+        return False
+    return sent.before.get(name) != sent.after.get(name) and not is_pressed(situation, name)
 
 
 def in_place_frame(situation: Situation, birth: Frame, obstacle: Obstacle | None, may_restart: bool = False) -> Frame:

@@ -389,3 +389,39 @@ def test_nobody_makes_way_unless_that_is_enough_and_safe(templates, use, mebibyt
     world.applications.append(application("500Mi"))
     settle(world)
     assert awaiting(world, mebibytes) <= 10
+
+
+def squeezed():
+    """A limit was raised into the other daemons' reserve, and they come to use that, a little at a time."""
+    world, (raised, *others) = world_of("200Mi/200Mi", *["300Mi/600Mi"] * 3, use=0.95)
+    settle(world)
+    world.fill(amounts(memory="0"))
+    world.run(4, every=0.2)
+    world.climb(raised, 130 * MI, 50 * MI)
+    before, first = len(raised.acts), limit(raised)
+    return world, raised, others, before, first
+
+
+def test_a_limit_follows_falling_room_in_a_few_steps_and_is_never_above_it():
+    world, raised, others, before, first = squeezed()
+    rooms = []
+    world.check = lambda view, daemons, result: rooms.append(result.turns[0].situation.room.may_stay_at["main"])
+    for used in range(20, 200, 5):
+        for other in others:
+            other.uses["main"].memory = used * MI
+        world.run(1, every=1)
+        assert limit(raised) * MI <= max(rooms[-1], 200 * MI)
+    steps = [act.reason for _, act in raised.acts[before:]]
+    assert (first, limit(raised)) == (346, 200)
+    assert set(steps) == {Reason.LIMIT_LOWERED} and len(steps) <= 3
+
+
+def test_what_a_lowered_limit_left_is_there_before_a_kill():
+    world, raised, others, _, _ = squeezed()
+    for other in others:
+        other.uses["main"].memory = 50 * MI
+    world.run(2, every=1)
+    lowered = limit(raised)
+    assert raised.acts[-1][1].reason == Reason.LIMIT_LOWERED
+    world.climb(raised, (lowered + 20) * MI, 50 * MI)
+    assert raised.kills == 0

@@ -8,17 +8,16 @@ from msgspec.structs import replace
 from agent.model.decision import Resize
 from agent.model.pod import Container, Pod, QoS
 from agent.model.policy import Policy
-from agent.model.quantity import MEMORY, MI, RESOURCES, round_down
+from agent.model.quantity import MEMORY, RESOURCES
 from agent.model.reason import Reason
 from agent.model.size import Size, Sizes, changes, describe_changes, increases
 from agent.sizing.fit import Cap, Slot, admits_resize, fit
-from agent.sizing.frames import birth_frame, in_place_frame
+from agent.sizing.frames import birth_frame, in_place_frame, is_pressed, well_within
 from agent.sizing.progress import Progress, applied_sizes, taken_back
 from agent.sizing.recommend import bumped, matters
 from agent.sizing.runtime import usable_limit
 from agent.sizing.situation import Situation
 from agent.sizing.state.record import Attempt, Obstacle, was_sized
-from agent.sizing.usage.memory import FULL_SHARE
 
 
 def rescue(
@@ -40,7 +39,8 @@ def rescue(
     bystanders = {Slot(name, r): Reason.RESCUE for name in base for r in RESOURCES if name not in short or r != MEMORY}
     fitted = fit(wanted, replace(frame, pinned=frame.pinned | bystanders, limits_only=True))
 
-    caps = tuple(cap for cap in fitted.caps if cap.reason != Reason.RESCUE and _is_pressed(situation, cap.container))
+    # A climb's limit is a projection, so what caps it is worth telling only if memory is really near the limit.
+    caps = tuple(cap for cap in fitted.caps if cap.reason != Reason.RESCUE and is_pressed(situation, cap.container))
     # Every patch restarts a container that is in back-off, so a ceiling that creeps is not followed step by step.
     raised = [
         short[c.container][1]
@@ -60,7 +60,10 @@ def rescue(
 def lower_raised_limits(
     situation: Situation, policy: Policy, progress: Progress, obstacle: Obstacle | None
 ) -> Resize | None:
-    """Takes back what a limit has above the template's, as far as the node no longer has that memory for it."""
+    """Takes back what a limit has above the template's, once the node no longer has all that memory for it.
+
+    The room is likely to go on falling, so the limit goes well below it.
+    """
     pod, record, before = situation.pod, situation.record, situation.pod.spec_sizes
     if progress != Progress.DONE or policy.allow_displacement or not (policy.mode.resizes and was_sized(pod, record)):
         return None
@@ -68,9 +71,9 @@ def lower_raised_limits(
     for name, most in situation.room.may_stay_at.items():
         # A limit that a person has raised is theirs to answer for.
         stated = (situation.template.get(name, before[name]), record.raised_by_others.get(name, Size()))
-        limit = max(round_down(most, MI), *(size.limits.get(MEMORY, 0) for size in stated))
-        if limit < before[name].limits.get(MEMORY, 0):
-            wanted[name] = before[name].replacing(MEMORY, None, limit)
+        least = max(size.limits.get(MEMORY, 0) for size in stated)
+        if max(most, least) < before[name].limits.get(MEMORY, 0):
+            wanted[name] = before[name].replacing(MEMORY, None, well_within(situation, name, most, least))
     if not wanted:
         return None
     frame = in_place_frame(situation, birth_frame(situation, policy, before), obstacle)
@@ -93,13 +96,6 @@ def climbs_unreported(situation: Situation) -> bool:
     pod, seen = situation.pod, situation.kernel.containers if situation.kernel else {}
     starting = not (pod.finished or pod.terminating or any(container.running for container in pod.containers))
     return starting and any(is_climbing(situation, name) for name in seen)
-
-
-def _is_pressed(situation: Situation, name: str) -> bool:
-    """A climb's limit is a projection, so what caps it is worth telling only if memory is really near the limit."""
-    history, limit = situation.record.containers[name], situation.pod.sizes_in_force[name].limits.get(MEMORY, 0)
-    kill = history.current_kill(situation.now)
-    return max(history.need_bytes, kill.amount if kill else 0) >= limit * FULL_SHARE
 
 
 def _in_the_way(pod: Pod, obstacle: Obstacle | None) -> Obstacle | None:
