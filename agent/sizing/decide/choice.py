@@ -5,7 +5,9 @@ from msgspec.structs import replace
 from agent.model.control import Control
 from agent.model.decision import Hold, Resize
 from agent.model.policy import Policy, applying
+from agent.model.quantity import CPU
 from agent.model.reason import Reason, Trait, reasons
+from agent.model.size import Size, Sizes
 from agent.sizing.decide.by_usage import plan_by_usage
 from agent.sizing.decide.orders import HANDS_OFF_POLICY, back_to, held_by, plan_for, with_stated
 from agent.sizing.decide.resizer import Plan, Standpoint, standpoint_of, unless_backing_off
@@ -16,6 +18,7 @@ from agent.sizing.outcomes import is_urgent
 from agent.sizing.progress import Progress
 from agent.sizing.recommend import why_unmeasurable
 from agent.sizing.situation import Situation
+from agent.sizing.start import without_boost
 from agent.sizing.state.record import was_sized
 
 RELEASE_SECONDS = 10
@@ -30,7 +33,20 @@ def decide(situation: Situation) -> Plan:
     waits = at.setback is not None and at.setback.reason == Reason.DEFERRED and is_own_resize(situation)
     if waits and at.setback and (undo := take_back(situation, at.setback)):
         return replace(plan, decision=unless_backing_off(situation, undo))
-    return replace(plan, decision=naming_a_failed_start(situation, plan.decision))
+    if situation.record.unboosted:
+        plan = replace(plan, decision=_while_boosted(situation, plan.decision))
+    if isinstance(plan.decision, Hold):
+        return replace(plan, decision=naming_a_failed_start(situation, plan.decision))
+    return plan
+
+
+def _while_boosted(situation: Situation, hold: Hold) -> Hold | Resize:
+    """Whatever else leaves the pod alone, only a pause keeps its startup boost from ending."""
+    if situation.control == Control.PAUSED:
+        return hold
+    if isinstance(unboost := end_boost(situation, situation.policy or HANDS_OFF_POLICY), Resize):
+        return unboost
+    return Hold(Reason.WARMING_UP, "the pod has its startup boost") if hold.reason == Reason.RIGHT_SIZED else hold
 
 
 def _plan(situation: Situation, at: Standpoint) -> Plan:
@@ -49,9 +65,13 @@ def _plan(situation: Situation, at: Standpoint) -> Plan:
 
     # Whatever is decided below, the report goes on saying what usage calls for.
     hands_off = policy if isinstance(policy, Hold) else None
-    plan = _hands_off(situation, at, policy) if isinstance(policy, Hold) else plan_by_usage(situation, at, policy)
+    if isinstance(policy, Hold):
+        plan = Plan(policy, at.advice, obstacle=situation.record.obstacle)
+    else:
+        plan = plan_by_usage(situation, at, policy)
     if _is_to_be_restored(situation, hands_off):
-        target = back_to(situation.template, "the pod has its template's size; requests that it was given stay")
+        sizes = with_stated(_steady_cpu(situation), situation.template)
+        target = back_to(sizes, "the pod has its template's size; requests that it was given stay")
         decision = plan_for(situation, at, target).decision
         return replace(plan, decision=decision, obstacle=at.obstacle, birth=at.current if plan.birth else {})
     if directive.pause:
@@ -61,10 +81,11 @@ def _plan(situation: Situation, at: Standpoint) -> Plan:
     return plan
 
 
-def _hands_off(situation: Situation, at: Standpoint, hold: Hold) -> Plan:
-    """Leaves the pod alone, but for taking a startup boost back."""
-    unboost = end_boost(situation, situation.policy) if situation.policy and not situation.directive.pause else None
-    return Plan(unboost or hold, at.advice, obstacle=situation.record.obstacle)
+def _steady_cpu(situation: Situation) -> Sizes:
+    """Returns the CPU requests that boosts return to, which count where the template states none."""
+    unboosted = situation.record.unboosted
+    steady = without_boost(situation.pod.spec_sizes, unboosted)
+    return {name: Size({CPU: cpu}) for name in unboosted if (cpu := steady[name].requests.get(CPU))}
 
 
 def _after_a_pin(situation: Situation, at: Standpoint, plan: Plan, hands_off: Hold | None) -> Plan:

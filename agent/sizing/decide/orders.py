@@ -117,7 +117,10 @@ def _go_to(resizer: Resizer, target: Target) -> tuple[Decision, tuple[Cap, ...]]
     room = resizer.room(ordered=True)
     frame = in_place_frame(situation, room, at.obstacle)
     if target.is_final:
-        frame = replace(frame, limit_floors=_all_or_nothing(situation, target.stated, frame.limit_floors))
+        # A restore ends a startup boost at once.
+        pinned = {slot: reason for slot, reason in frame.pinned.items() if reason != Reason.WARMING_UP}
+        floors = _all_or_nothing(situation, target.stated, frame.limit_floors)
+        frame = replace(frame, pinned=pinned, limit_floors=floors)
     fitted, stated = fit(resizer.reachable(resizer.wanted), frame), stated_for(target.stated, pod)
     caps = (*caps, *fitted.caps)
     exact = set(misses(stated, room.current, exactly=True))

@@ -15,23 +15,39 @@ from agent.sizing.recommend import learned_start_limits
 from agent.sizing.situation import Situation
 from agent.sizing.start import able_to_start, boosted, boosts_for, unbounded, without_boost
 from agent.sizing.state.record import Attempt
+from agent.sizing.usage.runs import LONGEST_START
 
 
 def end_boost(situation: Situation, policy: Policy) -> Resize | Hold | None:
     """In every mode, and whether or not the policy is followed otherwise."""
     pod, record, now = situation.pod, situation.record, situation.now
-    ready_at = {name: record.containers[name].runs.ready_at for name in record.unboosted}
-    over = [name for name, at in ready_at.items() if at is not None and now - at >= policy.boost_for(name).seconds]
-    if not (over and pod.ready and status_agrees(pod)) or pod.resize_pending or pod.resize_in_progress:
+    over = [c.name for c in pod.containers if c.name in record.unboosted and _boost_is_over(situation, policy, c)]
+    is_unreported = any(each.running and each.applied is None for each in pod.containers)
+    if not over or is_unreported or not status_agrees(pod) or pod.resize_pending or pod.resize_in_progress:
         return None
     wanted = without_boost(pod.spec_sizes, {name: record.unboosted[name] for name in over})
     others = {Slot(name, r): Reason.WARMING_UP for name in wanted for r in RESOURCES if name not in over or r != CPU}
-    frame = birth_frame(situation, unbounded(policy, wanted, over), pod.spec_sizes)
+    # The policy may have let go of limits since it boosted them.
+    free = unbounded(policy, wanted, over).changed({name: {"controls_limits": True} for name in over})
+    frame = birth_frame(situation, free, pod.spec_sizes)
     if (sizes := fit(wanted, replace(frame, pinned=others)).sizes) == pod.spec_sizes:
         return None
     if backoff := record.backing_off(Attempt.RESIZE, now):
         return Hold(backoff.reason, backoff.message)
     return Resize(Reason.SHRINK, f"the startup boost is over: {describe_changes(pod.spec_sizes, sizes)}", sizes)
+
+
+def _boost_is_over(situation: Situation, policy: Policy, container: Container) -> bool:
+    """Its time runs from when the container is Ready, or else from when no start could last any longer.
+
+    Without a policy that time is unknown, and a restore as a rule comes first.
+    """
+    pod, runs = situation.pod, situation.record.containers[container.name].runs
+    first_run = container.running and not container.restart_count
+    ends = [(runs.began_at if first_run else pod.created_at) + max(LONGEST_START, runs.probe_seconds)]
+    if situation.policy and pod.ready and runs.ready_at is not None:
+        ends.append(runs.ready_at)
+    return situation.now - min(ends) >= policy.boost_for(container.name).seconds
 
 
 def start_requests(situation: Situation, birth: Sizes, frame: Frame) -> Amounts:

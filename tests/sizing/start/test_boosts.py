@@ -6,11 +6,12 @@ import pytest
 from msgspec.structs import replace
 
 from agent.fleet.birth.pipeline import birth_of
-from agent.model.control import Orders, Pause
+from agent.model.control import Control, Orders, Pause
 from agent.model.decision import Evict, Hold, Resize
 from agent.model.pod import ASKED_ANNOTATION, TEMPLATE_ANNOTATION
 from agent.model.policy import Autoscaler, Boost, ContainerPolicy, FleetStatus, UpdateMode
 from agent.model.quantity import CPU, HOUR, MI
+from agent.model.reason import Reason
 from agent.model.report import Sampled
 from agent.model.wire import to_wire
 from agent.sizing.state.template import Asked
@@ -73,6 +74,7 @@ def boosted(rule, steady="100m/200m", boost="300m/600m", memory="100Mi/500Mi", *
     annotations = {ASKED_ANNOTATION: Asked("1", more, steady_size), TEMPLATE_ANNOTATION: steady_size}
     annotations = {key: json.dumps(to_wire(value)) for key, value in annotations.items()}
     daemon.pod = replace(asking_for(daemon.pod, more), uid="new", annotations=annotations, generation=1)
+    daemon.pod = replace(daemon.pod, created_at=world.now)
     daemon.set_container("main", started_at=world.now, applied=more["main"], allocated=more["main"].requests)
     daemon.pod_cgroup = pod_cgroup_limits(daemon.pod)
     return world, daemon
@@ -140,3 +142,53 @@ def test_a_birth_below_the_template_is_undone_although_a_boost_hid_it():
     daemon.set_container("main", id="again", restart_count=1, started_at=world.now)
     world.run(120)
     assert daemon.main.requests[CPU] == 100
+
+
+LONG = replace(policy(), boost=Boost(factor=3, seconds=HOUR))
+
+
+@pytest.mark.parametrize(("steady", "boost", "after"), [("100m/200m", "300m/600m", "100m/200m"), ("", "500m", "1m")])
+@pytest.mark.parametrize("end", ["deleted", "restore"])
+def test_it_ends_with_its_policy_and_with_a_restore(end, steady, boost, after):
+    world, daemon = boosted(LONG, steady, boost)
+    world.run(30)
+    if end == "deleted":
+        daemon.policy = None
+    else:
+        world.control = Control.RESTORING
+    world.run(30)
+    assert daemon.main == size(after, "100Mi/500Mi")
+    assert [act.reason for _, act in daemon.acts] == [Reason.RESTORE]
+
+
+@pytest.mark.parametrize("state", ["unready", "restarting", "never started"])
+def test_it_ends_although_the_pod_never_turns_ready(state):
+    world, daemon = boosted(replace(policy(), boost=TRIPLE))
+    daemon.pulling, daemon.pod = True, replace(daemon.pod, ready=False)
+    daemon.uses["main"].start_cpu_seconds = 10**9
+    if state == "never started":
+        daemon.set_container("main", id=None, running=False, started_at=None)
+    for minute in range(1, 13):
+        assert (daemon.main.requests[CPU] == 300) == (minute <= 11)
+        if state == "restarting":
+            daemon.set_container("main", id=f"run-{minute}", restart_count=minute, started_at=world.now)
+        world.run(60)
+    assert daemon.acts[0][1].sizes == TEMPLATE
+
+
+def test_it_ends_for_a_limit_that_the_policy_no_longer_controls():
+    world, daemon = boosted(replace(policy(controls_limits=False), boost=TRIPLE))
+    world.run(120)
+    assert daemon.main.limits[CPU] == 200
+
+
+def test_a_boosted_pod_is_not_called_right_sized():
+    world, daemon = boosted(replace(policy(controlled=()), boost=LONG.boost))
+    world.run(600)
+    assert daemon.decision.reason == Reason.WARMING_UP
+
+
+def test_a_pause_keeps_it():
+    world, daemon = boosted(replace(policy(), boost=TRIPLE), control=Control.PAUSED)
+    world.run(HOUR, every=600)
+    assert daemon.acts == []
