@@ -8,7 +8,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.decoders.nodes import parse_node, parse_report
-from agent.kube.decoders.pods import parse_placement, parse_pod, parse_revision_template
+from agent.kube.decoders.pods import parse_current_template, parse_placement, parse_pod, parse_revision_template
 from agent.kube.decoders.policies import parse_limit_range, parse_policy, parse_vpa
 from agent.kube.errors import ApiError, jittered_delay
 from agent.kube.orders import OrdersMirror
@@ -31,6 +31,7 @@ from agent.model.policy import Vpa
 from agent.model.quantity import RESOURCES
 from agent.model.report import Grant, NodeReport, Refusal
 from agent.model.size import Sizes
+from agent.sizing.state.template import is_sized_at_birth
 
 PLACED_LIST_SECONDS = 1
 PLACED_SECONDS = 30
@@ -274,14 +275,15 @@ class Lookups:
     def fetch_declared(self, workload: Workload, pod: Pod) -> None:
         async def fetch() -> None:
             declared: Sizes = {}
-            try:
-                path = paths.revision(pod.namespace, f"{workload.name}-{pod.revision}")
-                declared = parse_revision_template(await self._client.get(path))
-            except ValueError as error:
-                log.warning("cannot read the template of %s: %s; using its pod's size", workload, error)
-            except ApiError as error:
-                if error.status != 404:
-                    raise
+            for path, parse in _template_sources(workload, pod):
+                try:
+                    declared = parse(await self._client.get(path))
+                    break
+                except ValueError as error:
+                    log.warning("cannot read the template of %s: %s", workload, error)
+                except ApiError as error:
+                    if error.status != 404:
+                        raise
             self._declared[pod.uid] = declared
 
         self._start(("template", workload), fetch, f"get the template of {workload}")
@@ -319,6 +321,17 @@ class Lookups:
         log.warning("%s", message)
         self._tasks.wake()
         await asyncio.sleep((error.retry_after or 0) + jittered_delay(failures, 1, 60))
+
+
+def _template_sources(workload: Workload, pod: Pod) -> Iterator[tuple[str, Callable[[bytes], Sizes]]]:
+    """A DaemonSet adopts revisions along with pods, and they keep the name of the one that made them.
+
+    If none is found, the DaemonSet tells more than a pod that has been resized and has no record of its first size.
+    """
+    for name in filter(None, (pod.adopted_from, workload.name)):
+        yield paths.revision(pod.namespace, f"{name}-{pod.revision}"), parse_revision_template
+    if pod.generation > 1 and not is_sized_at_birth(pod):
+        yield paths.daemon_set(*workload), parse_current_template
 
 
 def _keys(workload: Workload) -> tuple[Hashable, Hashable]:

@@ -47,6 +47,7 @@ class Metadata(Shape, frozen=True):
 
 
 class FullMetadata(Metadata, frozen=True):
+    generate_name: str = ""
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
     labels: dict[str, str] | None = None

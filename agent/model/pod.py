@@ -175,6 +175,8 @@ class Pod(Struct, frozen=True, kw_only=True):
     """The scheduler has chosen a node for it."""
     evicted_for_memory: bool = False
     """The kubelet evicted it under memory pressure."""
+    adopted_from: str = ""
+    """The DaemonSet that made it, if another controls it now."""
 
     @property
     def finished(self) -> bool:

@@ -217,6 +217,7 @@ def parse_pod(raw: bytes) -> Pod:
     marked = DAEMON_POD_KEY in annotations and bytes(annotations[DAEMON_POD_KEY]) == b'"true"'
     workload = _workload_of(namespace, metadata.owner_references or (), labels, marked=marked)
     foreign = workload is not None and not workload.is_daemon_set
+    maker = metadata.generate_name.removesuffix("-")
     conditions = {condition.type: condition for condition in status.conditions or ()}
     containers = _containers(spec, status)
     pod_level = read_size(spec.resources, "spec.resources")
@@ -258,13 +259,22 @@ def parse_pod(raw: bytes) -> Pod:
         unschedulable_why="" if unschedulable_since is None else conditions["PodScheduled"].message,
         nominated=bool(status.nominated_node_name),
         evicted_for_memory=status.reason == "Evicted" and _MEMORY_EVICTION in status.message,
+        adopted_from=maker if workload and not foreign and maker != workload.name else "",
     )
     return parsed.mending(_inits_to_mend(parsed)) if workload and spec.init_containers else parsed
 
 
 def parse_revision_template(raw: bytes) -> Sizes:
     """Returns the sizes that a pod made from this ControllerRevision starts with."""
-    spec, root = decode(raw, _Revision).data.spec.template.spec, "data.spec.template"
+    return _template_sizes(decode(raw, _Revision).data.spec.template.spec, "data.spec.template")
+
+
+def parse_current_template(raw: bytes) -> Sizes:
+    """Returns the sizes that this DaemonSet's next pod starts with."""
+    return _template_sizes(decode(raw, _RevisionData).spec.template.spec, "spec.template")
+
+
+def _template_sizes(spec: _PodSpec, root: str) -> Sizes:
     containers = tuple(
         Container(container.name, read_size(container.resources, f"{root}.{path}.resources"), role)
         for path, container, role in _each_container(spec)
