@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from agent.model.decision import Decision
 from agent.model.namespace import LimitRule
 from agent.model.node import Host, Node
-from agent.model.pod import OomKill, Pod, QoS, ResizeCondition
+from agent.model.pod import OomKill, Pod, QoS, ResizeCondition, Workload
 from agent.model.policy import Policy
 from agent.model.quantity import CPU, MEMORY, MI, RESOURCES, Amounts, Resource, total
 from agent.model.report import Grant, Refusal
@@ -54,6 +54,8 @@ class Daemon:
     pulling: bool = False
     """Its image cannot be pulled."""
     outgoing: bool = False
+    known_as: Workload | None = None
+    """The DaemonSet under which the agent keeps its record."""
     plan: Plan | None = None
     decision: Decision | None = None
     in_flight: Decision | None = None

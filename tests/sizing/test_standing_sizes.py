@@ -1,6 +1,7 @@
 """Sizes that a person, VPA or a runtime has set."""
 
 import pytest
+from msgspec.structs import replace
 
 from agent.fleet.policy_status import fleet_starts
 from agent.model.pod import Workload
@@ -122,3 +123,15 @@ def test_the_fleet_gives_new_nodes_the_most_that_the_current_revision_has_needed
     entries = [seen(900, "r1"), seen(900, "r1"), seen(100), entry(revision="r2", created_at=2)]
     assert fleet_starts(entries) == Starts()
     assert fleet_starts([*entries, seen(240)]) == Starts("r2", {"main": {CPU: 240}})
+
+
+@pytest.mark.parametrize(("rule", "request_after"), [(policy(), 28), (None, 400)], ids=["policy", "none"])
+def test_an_adopted_pod_keeps_its_template_and_its_history_and_is_restored_without_a_policy(rule, request_after):
+    world = World(node=node())
+    daemon = world.add(pod(cpu="10m", memory="400Mi"), Use(9, 20 * MI))
+    world.run(2 * HOUR, every=600)
+    daemon.pod, daemon.policy = replace(daemon.pod, workload=Workload("system", "renamed")), rule
+    world.run(30)
+    [reported] = world.report.daemons
+    assert (reported.daemon_set, reported.template["main"].requests[MEMORY]) == ("renamed", 400 * MI)
+    assert reported.need and daemon.main.requests[MEMORY] == pytest.approx(request_after * MI, abs=4 * MI)

@@ -184,11 +184,12 @@ class World(ModelNode):
 
     def _pair_up(self, *newcomers):
         by_uid = {daemon.pod.uid: daemon for daemon in (*self.daemons, *newcomers)}
-        known = [*(Pairing(d.pod.workload, d.record, d.pod, d.outgoing) for d in self.daemons), *self.podless]
-        pairings = pair_up(known, [d.pod for d in by_uid.values()], self.now)
+        known = [Pairing(d.known_as or d.pod.workload, d.record, d.pod, d.outgoing) for d in self.daemons]
+        pairings = pair_up([*known, *self.podless], [d.pod for d in by_uid.values()], self.now)
         self.daemons, self.podless = [], [each for each in pairings if each.pod is None]
-        for _, record, pod, outgoing in (each for each in pairings if each.pod):
+        for workload, record, pod, outgoing in (each for each in pairings if each.pod):
             by_uid[pod.uid].record, by_uid[pod.uid].outgoing = record, outgoing
+            by_uid[pod.uid].known_as = workload
             self.daemons.append(by_uid[pod.uid])
 
     def _advance(self, seconds):

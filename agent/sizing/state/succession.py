@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from agent.model.pod import Pod, Workload
 from agent.model.quantity import DAY, HOUR
 from agent.sizing.state.record import DaemonRecord
@@ -31,11 +33,15 @@ def pair_up(known: Iterable[Pairing], pods: Iterable[Pod], now: float) -> list[P
     """
     records: defaultdict[Workload, list[Pairing]] = defaultdict(list)
     present: defaultdict[Workload, list[Pod]] = defaultdict(list)
-    for pairing in known:
-        records[pairing.workload].append(pairing)
     for pod in pods:
         if pod.workload:
             present[pod.workload].append(pod)
+    owners = {pod.uid: workload for workload, each in present.items() for pod in each}
+    for pairing in known:
+        if (owner := owners.get(pairing.record.pod_uid, pairing.workload)) == pairing.workload:
+            records[owner].append(pairing)
+        else:  # Another DaemonSet has adopted the pod, with its history and with what was done to it.
+            records[owner].insert(0, pairing._replace(workload=owner, record=replace(pairing.record, report=None)))
     pairings = [each for w in sorted({*records, *present}) for each in _pair(w, records[w], present[w], now)]
     surging = {each.workload for each in pairings if each.outgoing}
 
