@@ -26,13 +26,17 @@ from agent.sizing.outcomes import Failure
 from agent.sizing.room import Room, free_room
 
 _BUDGET_NAME = re.compile(r"disruption budget ([a-z0-9][-.a-z0-9]*)")
-_NEVER_IN_PLACE = re.compile(r"non-sidecar init containers are immutable|pod-level resources cannot be resized")
+_NEVER_IN_PLACE = re.compile(
+    r"non-sidecar init containers are immutable|pod-level resources (cannot be resized|is forbidden when)"
+    r"|requires features .* not available on node"
+)
+"""The API server lacks a feature, or it is newer than a kubelet that does."""
 ADVICE_SECONDS = 1
 """The pod's rescues wait behind this look-up."""
 
 
 def resize_failure(error: ApiError) -> Failure:
-    if error.status == 422 and _NEVER_IN_PLACE.search(error.message):
+    if error.status in (403, 422) and _NEVER_IN_PLACE.search(error.message):
         message = f"this cluster cannot make that change in place: {error.message}"
         return Failure(Reason.KUBERNETES_VERSION, message, never_in_place=True)
     return _failure(*resize_refusal(error), error)

@@ -48,6 +48,11 @@ class Node(Struct, frozen=True, kw_only=True):
     def lowers_memory_limits(self) -> bool:
         return self.kubelet_version >= (1, 34)
 
+    @property
+    def frees_pod_level_memory(self) -> bool:
+        """An older kubelet keeps a lowered pod-level request in the status, and the scheduler counts that."""
+        return self.kubelet_version >= (1, 37)
+
 
 class NodeClaim(Struct, frozen=True, kw_only=True, gc=False):
     """Karpenter's order for a node."""

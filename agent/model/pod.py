@@ -161,6 +161,7 @@ class Pod(Struct, frozen=True, kw_only=True):
     pod_level: Size | None = None
     """`spec.resources`."""
     pod_level_allocated: Amounts | None = None
+    """Without the overhead, which the status includes."""
     pod_level_applied: Size | None = None
     """From the status, which has them only where a pod can be resized as a whole."""
     lacks_sandbox: bool = False

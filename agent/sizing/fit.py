@@ -54,6 +54,7 @@ class Frame(Struct, frozen=True, kw_only=True):
     rules: tuple[LimitRule, ...] = ()
     pinned: dict[Slot, Reason] = {}
     """These stay as they are."""
+    request_floors: dict[Slot, Bound] = {}
     limit_floors: dict[Slot, Bound] = {}
     limit_ceilings: dict[Slot, Bound] = {}
     raised_by_others: Sizes = {}
@@ -147,6 +148,8 @@ def _bound_request(frame: Frame, slot: Slot, request: Value, guaranteed: bool) -
     _apply_limit_ranges(frame, resource, request)
     if name == WHOLE_POD:
         request.at_least(frame.pod.least_as_a_whole().requests[resource], Reason.POD_LEVEL_RESOURCES)
+    if floor := frame.request_floors.get(slot):
+        request.at_least(floor.amount, floor.reason)
 
 
 def _bound_limit(frame: Frame, slot: Slot, limit: Value, request: Value, guaranteed: bool) -> None:

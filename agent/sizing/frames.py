@@ -5,7 +5,7 @@ from math import inf
 from msgspec.structs import replace
 
 from agent.model.node import Node
-from agent.model.pod import Pod, QoS
+from agent.model.pod import WHOLE_POD, Pod, QoS
 from agent.model.policy import Policy
 from agent.model.quantity import CPU, MEMORY, MI, RESOURCES, round_down
 from agent.model.reason import Reason, Trait, reasons
@@ -115,7 +115,16 @@ def in_place_frame(situation: Situation, birth: Frame, obstacle: Obstacle | None
         if limit := birth.current[container.name].limits.get(MEMORY):
             slot, floor = Slot(container.name, MEMORY), lowest_cut(situation, container, limit)
             floors[slot] = max(floor, floors.get(slot, floor), key=lambda bound: bound.amount)
-    return replace(birth, pinned=pinned, limit_floors=floors, limit_ceilings=ceilings)
+    counted = _counted_for_life(situation, birth.current)
+    return replace(birth, pinned=pinned, request_floors=counted, limit_floors=floors, limit_ceilings=ceilings)
+
+
+def _counted_for_life(situation: Situation, current: Sizes) -> dict[Slot, Bound]:
+    """A cut that the scheduler would not count frees nothing, so it is left to the next pod."""
+    if (applied := situation.pod.pod_level_applied) is None or situation.node.frees_pod_level_memory:
+        return {}
+    request = min(size.requests.get(MEMORY, 0) for size in (applied, current[WHOLE_POD]))
+    return {Slot(WHOLE_POD, MEMORY): Bound(request, Reason.POD_LEVEL_RESOURCES)}
 
 
 def _refused_room(situation: Situation) -> Obstacle | None:

@@ -27,6 +27,12 @@ def refusal(pod, sizes, version, rules):
     return invalid(pod, sizes, rules)
 
 
+def exceeds_the_node(pod, sizes, node):
+    """From 1.36 the API server refuses that itself, and even if the resize is a shrink."""
+    asked = {r: _whole_pod(pod, [sizes.get(c.name, c.spec).requests.get(r) for c in pod.containers]) for r in RESOURCES}
+    return node.kubelet_version >= (1, 36) and any((asked[r] or 0) > node.allocatable.get(r, 0) for r in RESOURCES)
+
+
 def invalid(pod, sizes, rules):
     """Why no pod of these sizes may exist."""
     every = [sizes.get(c.name, c.spec) for c in pod.containers]

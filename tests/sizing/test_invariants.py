@@ -27,7 +27,7 @@ class Story:
     """One node, and the things that can happen to it."""
 
     def __init__(self, rng):
-        version = rng.choice([(1, 33), (1, 34), (1, 34)])
+        version = rng.choice([(1, 33), (1, 34), (1, 36)])
         node = builders.node(cpu=rng.choice(["6", "16"]), memory=rng.choice(["6Gi", "16Gi"]), kubelet_version=version)
         static = rng.choice([(), (), (CPU,), RESOURCES])
         self.world = World(node=node, static=static, max_share=rng.choice([None] * 4 + [0.3]), check=promises.check)

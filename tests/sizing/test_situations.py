@@ -231,3 +231,12 @@ def test_a_leak_stops_at_the_ceiling_and_is_named():
         world.run(600, every=600)
     assert (limit(daemon), daemon.decision.reason) == (800, Reason.SUSPECTED_LEAK)
     assert (daemon.uses["main"].memory, evictions(daemon)) == (805 * MI, 0)
+
+
+def test_a_shrink_that_ends_above_what_the_node_now_has_is_refused_by_name_and_seldom_tried():
+    world = World(node=node(kubelet_version=(1, 36)))
+    daemon = world.add(pod(cpu="10m", memory="4Gi"), Use(9, 2048 * MI))
+    world.node = node(memory="2Gi", kubelet_version=(1, 36))
+    world.run(3 * HOUR, every=60)
+    assert daemon.decision.reason == Reason.NODE_CAPACITY
+    assert 0 < len(daemon.acts) < 15

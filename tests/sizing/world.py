@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from agent.daemon.actuator import resize_failure
 from agent.fleet.state import Fleet
-from agent.kube.errors import ApiError
+from agent.kube.errors import ApiError, Cause
 from agent.model.control import Control, Orders, Pause
 from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Evict, Hold, Resize
@@ -362,6 +362,8 @@ class World(ModelNode):
         if why := model_api.refusal(pod, resize.sizes, self.node.kubelet_version, daemon.rules):
             assert daemon.known_rules != daemon.rules, f"{why}: {resize}"
             error = ApiError(422, why)
+        elif model_api.exceeds_the_node(pod, resize.sizes, self.node):
+            error = ApiError(403, "node didn't have enough allocatable resources", (Cause("NodeCapacity"),))
         if error or self.answers_lost:
             failure = resize_failure(error or ApiError(0, "timed out"))
             record = outcomes.resize_failed(daemon.record, resize, failure, self.now, _longest_delay)

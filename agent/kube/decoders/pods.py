@@ -51,6 +51,8 @@ _START_ERROR = "StartError"
 _OUT_OF_MEMORY = re.compile(r"unable to set memory limit|OOM-killed|cannot allocate memory|memory limit too low", re.I)
 _OF_THE_CGROUP = "cgroup"
 _ERROR_CHARACTERS = 200
+_NO_LIMIT = 2**62
+"""Cgroup v1 writes "no limit" as a number above this, and the kubelet passes that on."""
 _RESTARTED_WITH_ALL = "RestartingAllContainers"
 
 
@@ -223,6 +225,8 @@ def parse_pod(raw: bytes) -> Pod:
     pod_level = read_size(spec.resources, "spec.resources")
     # Every pod's status has these where pods can be resized as a whole.
     whole = status if pod_level.requests or pod_level.limits else _NO_POD_STATUS
+    overhead = read_amounts(spec.overhead, "spec.overhead")
+    allocated = read_amounts(whole.allocated_resources, "status.allocatedResources")
     sandbox = conditions.get("PodReadyToStartContainers")
     unschedulable_since = _unschedulable_since(conditions.get("PodScheduled"))
     parsed = Pod(
@@ -247,10 +251,10 @@ def parse_pod(raw: bytes) -> Pod:
         terminating=metadata.deletion_timestamp is not None,
         priority=spec.priority or 0,
         preempts=spec.preemption_policy != "Never",
-        overhead=read_amounts(spec.overhead, "spec.overhead"),
+        overhead=overhead,
         pod_level=pod_level if pod_level.requests or pod_level.limits else None,
-        pod_level_allocated=read_amounts(whole.allocated_resources, "status.allocatedResources") or None,
-        pod_level_applied=read_size(whole.resources, "status.resources") if whole.resources else None,
+        pod_level_allocated={r: max(amount - overhead.get(r, 0), 0) for r, amount in allocated.items()} or None,
+        pod_level_applied=_in_force(whole.resources, "status.resources") if whole.resources else None,
         lacks_sandbox=sandbox is not None and sandbox.status == "False" and not any(each.id for each in containers),
         restarting_all=any(c.type == "AllContainersRestarting" and c.status == "True" for c in conditions.values()),
         resize_pending=_resize_condition(conditions.get("PodResizePending")),
@@ -361,7 +365,7 @@ def _container(path: str, spec: _ContainerSpec, role: Role, status: _ContainerSt
         spec=read_size(spec.resources, f"{path}.resources"),
         role=role,
         allocated=None if allocated is None else read_amounts(allocated, f"{status_path}.allocatedResources"),
-        applied=None if status.resources is None else read_size(status.resources, f"{status_path}.resources"),
+        applied=None if status.resources is None else _in_force(status.resources, f"{status_path}.resources"),
         restarts_on=frozenset(r for r in RESOURCES if r in restarting) or _NO_RESOURCES,
         id=_without_scheme(status.container_id) or None,
         running=running is not None,
@@ -374,6 +378,12 @@ def _container(path: str, spec: _ContainerSpec, role: Role, status: _ContainerSt
         probe_seconds=_probe_seconds(spec),
         start_error="" if running else _start_error(status.state.terminated or status.last_state.terminated),
     )
+
+
+def _in_force(resources: Requirements, path: str) -> Size:
+    size = read_size(resources, path)
+    limits = {resource: limit for resource, limit in size.limits.items() if limit < _NO_LIMIT}
+    return size if limits == size.limits else Size(size.requests, limits)
 
 
 def _ran_out_of_memory(end: _Terminated) -> bool:

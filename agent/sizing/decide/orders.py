@@ -120,7 +120,7 @@ def _go_to(resizer: Resizer, target: Target) -> tuple[Decision, tuple[Cap, ...]]
         # A restore ends a startup boost at once.
         pinned = {slot: reason for slot, reason in frame.pinned.items() if reason != Reason.WARMING_UP}
         floors = _all_or_nothing(situation, target.stated, frame.limit_floors)
-        frame = replace(frame, pinned=pinned, limit_floors=floors)
+        frame = replace(frame, pinned=pinned, request_floors={}, limit_floors=floors)
     fitted, stated = fit(resizer.reachable(resizer.wanted), frame), stated_for(target.stated, pod)
     caps = (*caps, *fitted.caps)
     exact = set(misses(stated, room.current, exactly=True))
