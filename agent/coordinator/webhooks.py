@@ -33,10 +33,10 @@ from agent.kube.decoding import NULL, Shape, decode
 from agent.kube.errors import ApiError
 from agent.kube.webhooks import PROBE_ANSWER, WebhookConfiguration, passed_over, probe_failure
 from agent.model.decision import Hold
-from agent.model.pod import ASKED_ANNOTATION, TEMPLATE_ANNOTATION, WHOLE_POD, Pod, Workload
+from agent.model.pod import ASKED_ANNOTATION, TEMPLATE_ANNOTATION, WHOLE_POD, Pod, Workload, with_defaults
 from agent.model.policy import Policy
 from agent.model.quantity import format_quantity
-from agent.model.size import Size, Sizes, changes, describe_changes
+from agent.model.size import Change, Size, Sizes, changes, describe_changes
 from agent.model.wire import to_wire
 from agent.model.wording import some
 from agent.sizing.state.template import NET_ANNOTATION, Asked, net_values
@@ -208,8 +208,11 @@ def parse_request(body: bytes) -> Request:
 
 
 def pod_in(request: Request) -> Pod:
-    """A new pod may have no namespace of its own yet, and has only the prefix of its name."""
-    pod = parse_pod(bytes(request.object))
+    """A new pod may have no namespace of its own yet, and has only the prefix of its name.
+
+    From Kubernetes 1.37 it also lacks the pod-level requests that follow from its limits.
+    """
+    pod = with_defaults(parse_pod(bytes(request.object)))
     return replace(
         pod,
         namespace=request.namespace,
@@ -254,6 +257,10 @@ def sizing_patch(request: Request, before: Sizes, birth: Birth, template: Sizes,
     for name, path, holder in _holders_of_resources(pod["spec"]):
         resources = holder.get("resources") or {}
         own = [change for change in changes(before, after) if change.container == name]
+        if own and name == WHOLE_POD:
+            # A request that is left out would follow the new limit.
+            unstated = [r for r in after[name].requests if r not in (resources.get("requests") or {})]
+            own += [Change(name, r, "request", 0, after[name].requests[r]) for r in unstated]
         for change in own:
             key, quantity = f"{change.kind}s", format_quantity(change.resource, change.after)
             resources[key] = (resources.get(key) or {}) | {change.resource.value: quantity}

@@ -9,6 +9,7 @@ from aiohttp.test_utils import TestClient, TestServer
 from agent.coordinator.telemetry import Telemetry
 from agent.coordinator.webhooks import MAX_BODY_BYTES, NODE_NAME_EXTRA, Webhooks
 from agent.fleet.birth.site import Site
+from agent.model.pod import WHOLE_POD
 from agent.model.quantity import MEMORY, MI
 from agent.model.rule import SizeRule
 from agent.model.size import Size
@@ -125,3 +126,13 @@ async def test_other_bodies_are_refused(path, body, status, cause):
         answer = await client.post(path, data=io.BytesIO(body))
         assert answer.status == status
         assert cause in await answer.text()
+
+
+@pytest.mark.parametrize(("birth", "expected"), [((20, 300), ("20Mi", "300Mi")), ((300, 450), ("300Mi", "450Mi"))])
+async def test_a_pod_whose_pod_level_requests_are_defaulted_only_later_is_sized_and_states_them(birth, expected):
+    template, wish = ({WHOLE_POD: Size(memory(request), memory(limit))} for request, limit in ((300, 300), birth))
+    known = fleet(reports=report(entry(template=template, applied=wish, birth=wish, held=memory(birth[0]), spare={})))
+    request = newborn(containers=[{"name": "main"}], resources={"limits": {"memory": "300Mi"}})
+    response, _ = await review("/births", known, request)
+    resources = patch_in(response)["/spec/resources"]
+    assert (resources["requests"]["memory"], resources["limits"]["memory"]) == expected
