@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from agent.kube.decoders.pods import parse_pod
 from tests.cluster.kit import container, daemon_set, hold, mebibytes, memory, need_policy, restarts, uid
 from tests.testbed import wait_for
 
@@ -74,3 +75,24 @@ def test_pod_level_resources_are_sized_by_a_new_pod_where_they_cannot_change_in_
     assert "PodLevelResources" in command("doctor", "-n", space.name, "-o", "json", check=False).stdout
     [reported] = json.loads(command("report", "-n", space.name, "-o", "json").stdout)["daemonSets"]
     assert reported["total"]["freed"]["memoryBytes"] > 300 * 2**20
+
+
+def test_an_adopted_pod_keeps_its_template_and_gets_it_back(daemonfit, space):
+    first = daemon_set([NODE], container(hold(5), {"cpu": "10m", "memory": "100Mi"}))
+    space.apply(first)
+    pod = space.pod(NODE)
+    space.apply(need_policy())
+    space.pod(NODE, where=lambda pod: memory(pod) < 50)
+
+    space.kubectl("delete", "daemonset", "daemon", "--cascade=orphan")
+    space.apply(need_policy("renamed"), first | {"metadata": {"name": "renamed"}})
+    entry = wait_for(lambda: daemonfit.entry(NODE, space, "renamed"), 60, "the adopted pod's entry")
+    assert (entry["podUid"], entry["template"]["main"]["requests"]["memory"]) == (uid(pod), "100Mi")
+    space.kubectl("delete", "sizingpolicy", "renamed")
+    space.pod(NODE, where=lambda now: (uid(now), memory(now)) == (uid(pod), 100))
+
+    # An agent that has no record of the pod goes by the revision, which has kept the first name.
+    adopted = parse_pod(json.dumps(space.pod(NODE)).encode())
+    assert (adopted.workload.name, adopted.adopted_from) == ("renamed", "daemon")
+    revisions = space.cluster.api("GET", f"/apis/apps/v1/namespaces/{space.name}/controllerrevisions")["items"]
+    assert [each["metadata"]["name"] for each in revisions] == [f"daemon-{adopted.revision}"]

@@ -130,3 +130,22 @@ def test_a_cpu_limit_is_verified_on_a_node_that_sets_no_quotas(daemonfit, space)
     verified = daemonfit.await_audit("static", space, event="verified", timeout=60)
     assert verified["after"]["main"]["limits"]["cpu"] == "50m"
     assert (uid(space.pod("static")), millicores(space.pod("static"), "limits")) == (uid(pod), 20)
+
+
+def test_a_boost_ends_with_its_policy_and_with_a_restore(daemonfit, space, command):
+    names, boost = ("deleted", "restored"), {"cpu": {"type": "Factor", "factor": 3, "durationSeconds": 3600}}
+    for name in names:
+        rule = need_policy(name)
+        space.apply(rule | {"spec": rule["spec"] | {"startupBoost": boost}})
+    space.kubectl("wait", "sizingpolicy", "--all", "--for=condition=IgnoredFields=False", "--timeout=60s")
+    space.apply(*(daemon_set([NODE], container(requests={"cpu": "50m"}), name=name) for name in names))
+    born = {name: uid(space.pod(NODE, name, lambda pod: millicores(pod) == 150)) for name in names}
+    for name in names:
+        daemonfit.await_decision(NODE, space, "WarmingUp", name)
+
+    space.kubectl("delete", "sizingpolicy", "deleted")
+    try:
+        command("restore", f"{space.name}/restored", "--yes")
+        assert {name: uid(space.pod(NODE, name, lambda pod: millicores(pod) == 50)) for name in names} == born
+    finally:
+        command("resume", f"{space.name}/restored")
