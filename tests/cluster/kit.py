@@ -331,3 +331,7 @@ def stays(predicate, seconds, what):
         if not predicate():
             raise with_evidence(AssertionError(f"expected {what} to last"))
         time.sleep(0.5)
+
+
+def is_at_least(cluster, major, minor):
+    return tuple(map(int, cluster.version.split(".")[:2])) >= (major, minor)

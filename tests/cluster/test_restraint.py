@@ -2,7 +2,19 @@
 
 import pytest
 
-from tests.cluster.kit import container, daemon_set, fill, hold, memory, need_policy, policy, restarts, stays, uid
+from tests.cluster.kit import (
+    container,
+    daemon_set,
+    fill,
+    hold,
+    is_at_least,
+    memory,
+    need_policy,
+    policy,
+    restarts,
+    stays,
+    uid,
+)
 from tests.testbed import wait_for
 
 pytestmark = pytest.mark.cluster
@@ -39,6 +51,9 @@ def test_more_than_the_node_holds_gets_what_fits(daemonfit, space):
     assert "8Gi" in line["message"]
     assert daemonfit.get("small", "/status")["node"]["free"]["memory"] == "0"
     assert not daemonfit.audit("small", space, event="take-back")
+
+    if is_at_least(space.cluster, 1, 36):
+        return  # The API server lets no such patch through to the kubelet.
 
     # The kubelet's own form of the refusal, as when a node has shrunk under a patch.
     too_large = {"spec": {"containers": [{"name": "main", "resources": {"requests": {"memory": "8Gi"}}}]}}

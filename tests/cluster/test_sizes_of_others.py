@@ -5,7 +5,7 @@ import json
 import pytest
 
 from agent.kube.decoders.pods import parse_pod
-from tests.cluster.kit import container, daemon_set, hold, mebibytes, memory, need_policy, restarts, uid
+from tests.cluster.kit import container, daemon_set, hold, is_at_least, mebibytes, memory, need_policy, restarts, uid
 from tests.testbed import wait_for
 
 pytestmark = pytest.mark.cluster
@@ -54,6 +54,8 @@ def test_a_resize_by_hand_is_told_and_stands_for_a_warm_up(daemonfit, space):
 
 
 def test_pod_level_resources_are_sized_by_a_new_pod_where_they_cannot_change_in_place(daemonfit, space, command):
+    if is_at_least(space.cluster, 1, 37):
+        pytest.skip("this kubelet frees pod-level memory in place")
     own = container(hold(10), {"memory": "20Mi"}, name="own")
     whole = {"requests": {"cpu": "500m", "memory": "400Mi"}, "limits": {"memory": "800Mi"}}
     space.apply(daemon_set([NODE], container(hold(40)), own, resources=whole))
@@ -65,7 +67,9 @@ def test_pod_level_resources_are_sized_by_a_new_pod_where_they_cannot_change_in_
     assert 50 < mebibytes(resources["requests"]) < 100
     assert resources["limits"] == whole["limits"]
     assert second["spec"]["containers"][1]["resources"] == {"requests": {"memory": "20Mi"}}
-    assert [subresource for subresource, _, _ in daemonfit.writes(space)] == ["eviction"]
+    writes = [subresource for subresource, _, _ in daemonfit.writes(space)]
+    # From 1.36 its CPU changes in place.
+    assert [each for each in writes if each != "resize" or not is_at_least(space.cluster, 1, 36)] == ["eviction"]
 
     wait_for(lambda: daemonfit.entry(NODE, space)["podUid"] == uid(second), 60, "the new pod's entry")
     for shown in (daemonfit.get(NODE, "/metrics"), daemonfit.get(NODE, "/")):

@@ -4,7 +4,18 @@ import json
 
 import pytest
 
-from tests.cluster.kit import container, daemon_set, memory, millicores, need_policy, restarts, statuses, stays, uid
+from tests.cluster.kit import (
+    container,
+    daemon_set,
+    is_at_least,
+    memory,
+    millicores,
+    need_policy,
+    restarts,
+    statuses,
+    stays,
+    uid,
+)
 from tests.testbed import wait_for
 
 pytestmark = pytest.mark.cluster
@@ -101,7 +112,8 @@ def test_starts_that_run_out_of_memory_are_named_and_then_cured(daemonfit, space
 
     space.apply(*(need_policy(name) for name in FAILURES))
     cured = {name: space.pod(NODE, name) for name in FAILURES}
-    assert born_with(cured["init"])["prepare"]["limits"]["memory"] == "64Mi"
+    assert cured["init"]["spec"]["initContainers"][0]["resources"]["limits"]["memory"] == "64Mi"
+    assert is_at_least(space.cluster, 1, 36) or born_with(cured["init"])["prepare"]["limits"]["memory"] == "64Mi"
     assert (memory(cured["sandbox"], "limits"), memory(cured["start-error"], "limits")) == (12, 8)
     daemonfit.await_audit(NODE, space, daemonSet="init", event="hold", reason="RightSized")
 
