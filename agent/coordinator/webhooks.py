@@ -187,20 +187,20 @@ async def _read(call: web.Request) -> Request:
 
 async def look_up_node(client: Client, fleet: Fleet, name: str) -> Site | None:
     """Asks the API server about a node's pods, while a birth waits."""
-    node = fleet.nodes.get(name)
+    node, queue = fleet.nodes.get(name), fleet.queue.copy()
+    waiting = {pod.uid: pod for pod in fleet.unscheduled.values() if pod.node == name}
     try:
         async with asyncio.timeout(LOOKUP_SECONDS):
             # The DaemonSet controller can hear of a node before this process does.
             node = node or parse_node(await client.get(paths.node(name)))
-            bound = await client.list(paths.pods(), parse_pod, fieldSelector=f"spec.nodeName={name}", resourceVersion=0)
+            bound = await client.list(paths.pods(), parse_pod, fieldSelector=f"spec.nodeName={name}")
     except (ApiError, TimeoutError, ValueError) as error:
         if node:
             log.warning(
                 "cannot list the pods of %s, so a new one goes by its report: %s", name, str(error) or "timed out"
             )
         return Site.listed(node, None) if node else None
-    waiting = {pod.uid: pod for pod in fleet.unscheduled.values() if pod.node == name}
-    return Site.listed(node, list((waiting | {pod.uid: pod for pod in bound}).values()))
+    return replace(Site.listed(node, list((waiting | {pod.uid: pod for pod in bound}).values())), queue=queue)
 
 
 def parse_request(body: bytes) -> Request:

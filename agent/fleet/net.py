@@ -7,11 +7,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agent.fleet.birth.admission import Admission, admitted, every_size
-from agent.fleet.state import Fleet
+from agent.fleet.state import Fleet, Member
+from agent.model.control import NO_DIRECTIVE
 from agent.model.daemon_set import DaemonSet
 from agent.model.namespace import LimitRule
-from agent.model.pod import Pod, QoS, with_defaults
-from agent.model.quantity import RESOURCES, STEP, Amounts, Resource, excess, fits, total
+from agent.model.pod import Container, Pod, QoS, with_defaults
+from agent.model.policy import Policy
+from agent.model.quantity import MEMORY, RESOURCES, STEP, Amounts, Resource, excess, fits, total
 from agent.model.report import DaemonReport
 from agent.model.size import Size, Sizes, increases, with_values
 from agent.model.wire import to_wire
@@ -51,6 +53,8 @@ class NetFacts(Struct, frozen=True, kw_only=True):
     """By node. They are not trusted."""
     rules: tuple[LimitRule, ...] = ()
     quota: Size = Size()
+    regrown: Mapping[str, tuple[Resource, ...]] = {}
+    """By node, the resources that Pending pods may well want, and that its agent would grow back in place."""
 
 
 def facts_of(daemon_set: DaemonSet, fleet: Fleet, classes: Collection[PriorityClass]) -> NetFacts:
@@ -62,11 +66,27 @@ def facts_of(daemon_set: DaemonSet, fleet: Fleet, classes: Collection[PriorityCl
         pod = replace(pod, priority=priority.value, preempts=priority.preempts)
     members = fleet.members(fleet.entries_of(daemon_set.workload))
     reports = {each.node.name: each.entry for each in members if not each.report.spec.dry_run}
-    return NetFacts(pod=pod, reports=reports, rules=rules, quota=fleet.quota(pod))
+    regrown = {each.node.name: _regrown(pod, each, fleet) for each in members if each.entry.tight}
+    return NetFacts(pod=pod, reports=reports, rules=rules, quota=fleet.quota(pod), regrown=regrown)
+
+
+def _regrown(pod: Pod, member: Member, fleet: Fleet) -> tuple[Resource, ...]:
+    node, _, entry = member
+    policy = fleet.policy_on(entry.workload, node)
+    is_followed = fleet.directive(entry.workload, node.name) == NO_DIRECTIVE and fleet.is_attended(node.name)
+    is_resizable = pod.qos() == QoS.BURSTABLE and not pod.pod_level and node.resizes_in_place
+    if not (isinstance(policy, Policy) and is_followed and policy.mode.resizes and is_resizable):
+        return ()
+
+    def follows(container: Container, resource: Resource) -> bool:
+        is_fixed = resource in container.restarts_on or (resource == MEMORY and container.reads_memory_request)
+        return resource in policy.for_container(container.name).controlled and not is_fixed
+
+    return tuple(r for r in RESOURCES if r in entry.tight and all(follows(each, r) for each in pod.sized_containers))
 
 
 def held_sizes(facts: NetFacts) -> HeldSizes:
-    """Lists the nodes where a sized daemon holds less than its template, and a pod of that size could do harm.
+    """Lists the nodes where a sized daemon's next pod could do harm at its template's size.
 
     A daemon that may preempt is listed before any application takes the room. Where not all entries have a place,
     nodes that are full go first.
@@ -75,7 +95,8 @@ def held_sizes(facts: NetFacts) -> HeldSizes:
     everywhere = facts.pod.may_preempt or _outgrows_quota(facts, sized.values())
     nodes, left = {}, MAX_BYTES
     for node, entry in sorted(sized.items(), key=lambda item: (item[1].template_fits, item[0])):
-        if (everywhere or not entry.template_fits) and (cuts := _cuts(facts, entry)):
+        regrown = facts.regrown.get(node, ())
+        if (everywhere or regrown or not entry.template_fits) and (cuts := _cuts(facts, entry, regrown)):
             wire = to_wire(cuts)
             if (left := left - len(msgspec.json.encode({node: wire}))) < 0:
                 break
@@ -117,18 +138,22 @@ def _limits_to_cut(facts: NetFacts) -> Collection[Resource]:
     return RESOURCES if facts.pod.qos() == QoS.GUARANTEED else facts.quota.limits.keys()
 
 
-def _cuts(facts: NetFacts, entry: DaemonReport) -> Sizes:
-    """Returns the values that are below the template's, if a pod with them is valid."""
+def _cuts(facts: NetFacts, entry: DaemonReport, regrown: Collection[Resource]) -> Sizes:
+    """Returns the values that are below the template's, if a pod with them is valid.
+
+    The net sees no Pending pod, so only a request of zero is sure to fit. What is not `regrown` stays as it was held.
+    """
     template, rules, limited = facts.pod, facts.rules, _limits_to_cut(facts)
     full = every_size(template)
     held = {name: _as_held(name, size, entry, limited) for name, size in full.items()}
     pod = template.with_specs(held)
-    if fits(template.requests(), entry.held) and pod.limits() == template.limits():
+    room = total([entry.held]) | dict.fromkeys(regrown, 0)
+    if fits(template.requests(), room) and pod.limits() == template.limits():
         return {}
     # Init containers, new containers and a changed LimitRange need more than the predecessor's own values.
     is_valid = admits(rules, pod, {})
-    if not (is_valid and fits(pod.requests(), entry.held)):
-        pod = admitted(pod if is_valid else template, Admission(total([entry.held]), held), Size(), rules)
+    if not (is_valid and fits(pod.requests(), room)):
+        pod = admitted(pod if is_valid else template, Admission(room, held), Size(), rules)
     cuts = {
         name: Size(_below(size.requests, full[name].requests), _positive(_below(size.limits, full[name].limits)))
         for name, size in every_size(pod).items()

@@ -40,6 +40,9 @@ class Queue(Struct):
             if not self.applicants[old]:
                 del self.applicants[old]
 
+    def copy(self) -> "Queue":
+        return Queue(self.applicants.copy(), self.shortened_at)
+
     def waiting_for(self, node: Node) -> Iterator[tuple[Amounts, int]]:
         """Yields the requests of the pods that may land on the node, and how many ask for each."""
         return ((each.requests, pods) for each, pods in self.applicants.items() if each.may_land_on(node))

@@ -7,12 +7,14 @@ import pytest
 from agent.kube.decoders.pods import parse_pod
 from agent.sizing.state.template import NET_ANNOTATION, sizes_before_birth
 from tests.cluster.kit import (
+    application,
     asked,
     container,
     daemon_set,
     fill,
     hold,
     is_ready,
+    is_unschedulable,
     memory,
     need_policy,
     uid,
@@ -145,7 +147,8 @@ def test_with_no_coordinator_shrunk_daemons_come_back_and_preempt_nobody(net, da
     wait_for(lambda: "urgent" in listed(space), 30, "an entry while the node still has room")
     assert "daemon" not in listed(space)
     filler = fill(space, NODE, leaving_mebibytes=60)
-    wait_for(lambda: "daemon" in listed(space), 60, "an entry for the full node")
+    entry = ("get", "heldsizes", "-o", f"jsonpath={{.items[*].spec.nodes.{NODE}.main.requests.memory}}")
+    wait_for(lambda: space.kubectl(*entry).stdout == "0 0", 60, "the entries for a full node")
 
     # The webhook sizes a pod from its true template.
     sized = parse_pod(json.dumps(space.rehearse(first["urgent"], MAIN)).encode())
@@ -153,11 +156,17 @@ def test_with_no_coordinator_shrunk_daemons_come_back_and_preempt_nobody(net, da
     assert sizes_before_birth(sized)["main"].requests["memory"] == 300 * 2**20
 
     with daemonfit.without_coordinator():
+        # It fits only once a daemon's pod has gone.
+        space.apply(application("rival", NODE, 65))
+        wait_for(lambda: any(map(is_unschedulable, space.pods("rival"))), 60, "a Pending application")
         space.kubectl("delete", "pod", *(pod["metadata"]["name"] for pod in first.values()))
         old = set(map(uid, first.values()))
         second = {name: space.pod(NODE, name, lambda pod: uid(pod) not in old, timeout=30) for name in DAEMONS}
         assert all(asked(pod) < 60 and NET_ANNOTATION in pod["metadata"]["annotations"] for pod in second.values())
         assert [(uid(pod), is_ready(pod)) for pod in space.pods("filler")] == [(uid(filler), True)]
+        assert space.pod(NODE, "rival") and not space.events("Preempted")
+        space.kubectl("delete", "pod/rival")
+        assert all(space.pod(NODE, name, lambda pod: memory(pod) >= 8) for name in DAEMONS)
         check_that_every_cut_is_valid(space)
 
     try:

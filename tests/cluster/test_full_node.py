@@ -39,6 +39,7 @@ def test_the_node_keeps_its_daemon_through_a_raised_template_and_a_missed_webhoo
     wait_for(lambda: daemonfit.entry(NODE, space).get("podUid") == uid(second), 60, "the agent to see the new pod")
 
     with daemonfit.without_coordinator():
+        space.kubectl("delete", "heldsizes", "--all", check=False)  # Only some versions have the admission net.
         space.kubectl("delete", "pod", second["metadata"]["name"])
         stranded = wait_for(lambda: next(filter(is_unschedulable, space.pods()), None), 60, "a pod that cannot start")
         assert asked(stranded) == 301

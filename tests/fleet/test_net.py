@@ -9,12 +9,14 @@ from msgspec.structs import replace
 
 from agent.fleet import net
 from agent.fleet.net import PriorityClass, facts_of, has_a_place_for_all, has_injected_containers, held_sizes
+from agent.model.control import Orders, Pause
 from agent.model.pod import Container, QoS, Role
+from agent.model.policy import UpdateMode
 from agent.model.quantity import CPU, MEMORY, MI
 from agent.model.size import Size, Sizes
 from agent.model.wire import from_wire
 from agent.sizing.fit import admits
-from tests.fleet.builders import daemon_set, entry, fleet, limit_range, memory, pod, quota, report, sizes
+from tests.fleet.builders import daemon_set, entry, fleet, limit_range, memory, pod, policy, quota, report, sizes
 
 URGENT = PriorityClass("urgent", 1000)
 
@@ -62,6 +64,30 @@ def test_an_ordinary_daemon_is_listed_only_where_it_was_sized_and_its_template_d
 def test_a_daemon_that_may_preempt_is_listed_wherever_it_holds_less(name, classes, nodes):
     entries = holding(sizes(40)), holding(sizes(300)), holding(sizes(400))
     assert listed(*entries, of=daemon_set(sizes(300), priority_class=name), classes=classes).keys() == nodes
+
+
+@pytest.mark.parametrize("fits", [True, False])
+def test_on_a_tight_node_a_pod_that_its_agent_will_grow_back_starts_at_zero(fits):
+    tight = holding(sizes(40), tight=(MEMORY,), template_fits=fits)
+    assert listed(tight) == {"a": requesting("0")}
+    assert listed(tight, limit_ranges=limit_range(min=memory(8))) == {"a": requesting("8Mi")}
+    only_memory = {"main": Size(memory(300))}
+    assert listed(replace(tight, requested={}, applied={}), template=only_memory) == {"a": requesting("1Mi")}
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"policies": None},
+        {"policies": policy(mode=UpdateMode.INITIAL)},
+        {"policies": policy({"controlled": (CPU,)})},
+        {"control": Orders((Pause(),))},
+        {"of": replace(daemon_set(), pod=pod(sizes(300), {"reads_memory_request": True}))},
+        {"of": replace(daemon_set(), pod=pod(sizes(300), {"restarts_on": frozenset({MEMORY})}))},
+    ],
+)
+def test_a_pod_that_nobody_would_grow_back_gets_what_was_held(given):
+    assert listed(full(tight=(MEMORY,)), **given) == {"a": requesting("40Mi")}
 
 
 def test_a_quota_must_have_room_for_every_node_at_once():

@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agent.fleet.birth.site import Site
 from agent.fleet.birth.succession import reported_room, stays_beside, vacated_for
@@ -36,7 +37,7 @@ def sure_room(
 ) -> Amounts:
     """Returns the room that is left for a successor once every Pending pod that can has taken its part."""
     if site and site.listed_pods is not None:
-        return _room_among(site.listed_pods, pod, entry, report, node, fleet)
+        return _room_among(site.listed_pods, pod, entry, report, node, replace(fleet, queue=site.queue or fleet.queue))
     vacated = vacated_for(pod, report, fleet)
     if fleet.is_attended(node.name):
         share = {resource: free // len(report.spec.daemons) for resource, free in report.spec.node.free.items()}

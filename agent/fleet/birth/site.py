@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agent.fleet.queue import Queue
 from agent.model.node import Node
 from agent.model.pod import Pod, Workload
 from agent.model.quantity import RESOURCES, Amounts, excess, total
@@ -22,6 +23,8 @@ class Site(Struct, frozen=True):
     held_by_daemons: Amounts
     listed_pods: Sequence[Pod] | None = None
     """Those that have not finished, where the node's pods were listed."""
+    queue: Queue | None = None
+    """As it was before that list. A pod that is bound meanwhile would otherwise be in neither."""
     imagined: bool = False
     """The node does not exist, and is taken to get an agent."""
 

@@ -196,6 +196,11 @@ def test_a_pending_pod_that_a_taint_keeps_off_takes_nothing(tolerations, expecte
     assert born_beside(2048 - 260, **known).requests()[MEMORY] == expected * MI
 
 
+def test_a_pending_pod_counts_although_it_was_bound_while_the_node_was_being_listed():
+    site = replace(Site.listed(NODE, [app(2048 - 260)]), queue=queue(250))
+    assert sized(pod(sizes(300)), fleet(reports=leaving(0)), NOW, site) == sizes(10)
+
+
 def test_the_node_is_not_listed_while_its_report_vouches_for_the_room():
     newborn, known = pod(sizes(300)), fleet(reports=leaving(0))
     assert not needs_site(newborn, known, NOW)
