@@ -26,9 +26,9 @@ from agent.fleet.state import DRY_RUN, Fleet, find
 from agent.model.control import NO_DIRECTIVE
 from agent.model.decision import Hold
 from agent.model.namespace import LimitRule
-from agent.model.pod import Pod
+from agent.model.pod import Pod, QoS
 from agent.model.policy import Policy
-from agent.model.quantity import fits, total
+from agent.model.quantity import MEMORY, Amounts, fits, total
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport, NodeReport
 from agent.model.size import Change, Size, Sizes
@@ -109,7 +109,8 @@ def fulfil(pod: Pod, wish: Wish, policy: Policy, rules: tuple[LimitRule, ...] = 
     birth = birth.then(after_template_edits(wish.sizes, wish.template, template), Origin(Stage.TEMPLATE_EDIT))
     ceilings = {name: {"max_limit": kept | policy.for_container(name).max_limit} for name, kept in wish.in_use.items()}
     stated, policy = policy, capped(policy.changed(ceilings), wish.caps)
-    fitted = fit_birth(pod, birth.sizes, policy, rules, wish.room, wish.quota, wish.limits_are_fitted)
+    room, quota = _room_to_grow(pod, wish)
+    fitted = fit_birth(pod, birth.sizes, policy, rules, room, quota, wish.limits_are_fitted)
     birth = birth.then(fitted.sizes, partial(_what_held, fitted, wish))
     unsized: Sizes = {}
     if wish.admission:
@@ -121,6 +122,18 @@ def fulfil(pod: Pod, wish: Wish, policy: Policy, rules: tuple[LimitRule, ...] = 
     boosted = birth.then(with_boost(pod, birth.sizes, wish, stated, rules), Origin(Stage.BOOST))
     unboosted = {name: size for name, size in birth.sizes.items() if size != boosted.sizes[name]}
     return replace(boosted, unboosted=unboosted, unsized=unsized)
+
+
+def _room_to_grow(pod: Pod, wish: Wish) -> tuple[Amounts, Size]:
+    """A Guaranteed pod's limit falls with its request, so only admission may cut the memory that it ran with."""
+    if wish.admission is None or pod.qos() != QoS.GUARANTEED:
+        return wish.room, wish.quota
+    ran = pod.requests(wish.admission.ran)[MEMORY]
+    room, requests = total([wish.room]), dict(wish.quota.requests)
+    for bounds in (room, requests):
+        if MEMORY in bounds:
+            bounds[MEMORY] = max(bounds[MEMORY], ran)
+    return room, Size(requests, wish.quota.limits)
 
 
 def needs_site(pod: Pod, fleet: Fleet, now: float) -> bool:

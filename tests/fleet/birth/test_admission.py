@@ -282,3 +282,13 @@ def test_a_heap_that_follows_its_request_is_cut_last_and_no_further_than_it_take
     newborn = replace(newborn, containers=(*newborn.containers, SIDECAR))
     cut = admitted(newborn, Admission({CPU: 10} | memory(room), newborn.spec_sizes), Size(), ())
     assert tuple(each.spec.requests[MEMORY] // MI for each in cut.containers) == expected
+
+
+@pytest.mark.parametrize(
+    ("known", "expected"),
+    [({"waiting": queue(250)}, 360), ({"waiting": queue(550)}, 60), ({"quotas": quota(memory(350))}, 350)],
+)
+def test_a_guaranteed_pod_that_has_grown_keeps_the_limit_that_ran(known, expected):
+    grown = entry(template=guaranteed(300), applied=guaranteed(600), birth=guaranteed(600), held=memory(600), spare={})
+    given = born_beside(2048 - 610, pod(guaranteed(300)), reports=leaving(0, grown), **known)
+    assert (given.requests()[MEMORY], given.limits()[MEMORY]) == (expected * MI, 600 * MI)
