@@ -194,8 +194,10 @@ class _Cut:
             sizes[name] = size.replacing(resource, request and min(request, limit or request), limit)
         pod = self._pod.with_specs(sizes)
         if WHOLE_POD in sizes and (request := sizes[WHOLE_POD].requests.get(resource)) is not None:
-            least = pod.least_as_a_whole().requests[resource]
-            return pod.with_specs({WHOLE_POD: sizes[WHOLE_POD].replacing(resource, max(request, least), None)})
+            least, limit = pod.least_as_a_whole(), sizes[WHOLE_POD].limits.get(resource)
+            request = max(request, least.requests[resource])
+            limit = limit and max(limit, request, least.limits[resource])
+            return pod.with_specs({WHOLE_POD: sizes[WHOLE_POD].replacing(resource, request, limit)})
         return pod
 
     def _between(self, floor: int | None, wish: int | None, part: int) -> int | None:

@@ -292,3 +292,12 @@ def test_a_guaranteed_pod_that_has_grown_keeps_the_limit_that_ran(known, expecte
     grown = entry(template=guaranteed(300), applied=guaranteed(600), birth=guaranteed(600), held=memory(600), spare={})
     given = born_beside(2048 - 610, pod(guaranteed(300)), reports=leaving(0, grown), **known)
     assert (given.requests()[MEMORY], given.limits()[MEMORY]) == (expected * MI, 600 * MI)
+
+
+@pytest.mark.parametrize("container", [Size(memory(400)), Size(memory(50), memory(500))], ids=["request", "limit"])
+def test_a_pod_level_limit_stays_above_its_containers(container):
+    newborn, ran = pod({"main": container}, pod_level=guaranteed(600)["main"]), {WHOLE_POD: guaranteed(200)["main"]}
+    for room, left in ((2048, Size(limits=memory(250))), (250, Size())):
+        cut = admitted(newborn, Admission({CPU: 10} | memory(room), ran), left, ())
+        assert cut.limits()[MEMORY] >= max(cut.requests()[MEMORY], cut.least_as_a_whole().limits[MEMORY])
+        assert cut.requests()[MEMORY] <= room * MI
