@@ -1,16 +1,22 @@
 """The pods that wait for room, and that take a daemon's as soon as its pod has gone."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct, field
 
-from agent.model.daemon_set import Placement
+from agent.model.daemon_set import Placement, Toleration
 from agent.model.node import Node
 from agent.model.quantity import Amounts
 
 LANDING_SECONDS = 10
 """A pod that has left the queue may not be in its node's report for this long."""
+
+
+def tolerates(tolerations: Iterable[Toleration], node: Node) -> bool:
+    """Taints are compared by their keys alone."""
+    tolerated = {each.key for each in tolerations}
+    return "" in tolerated or node.taints <= tolerated
 
 
 class Applicant(Struct, frozen=True, eq=False):
@@ -20,9 +26,8 @@ class Applicant(Struct, frozen=True, eq=False):
     placement: Placement = Placement()
 
     def may_land_on(self, node: Node) -> bool:
-        """Taints are compared by their keys alone, and ports, volumes and other pods not at all."""
-        tolerated = {each.key for each in self.placement.tolerations}
-        return ("" in tolerated or node.taints <= tolerated) and self.placement.selects(node)
+        """Ports, volumes and other pods are not looked at."""
+        return tolerates(self.placement.tolerations, node) and self.placement.selects(node)
 
 
 class Queue(Struct):

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from agent.fleet.birth.site import Site
 from agent.fleet.birth.succession import reported_room, stays_beside, vacated_for
+from agent.fleet.queue import tolerates
 from agent.fleet.state import Fleet, Unplaced
 from agent.model.namespace import LimitRule
 from agent.model.node import Node
@@ -55,12 +56,16 @@ def _room_among(
     left = excess(node.allocatable, total(each.reserved() for each in placed))
     # Other daemons may be born at this moment too.
     here = {pod.workload, *(each.workload for each in placed)}
-    coming = {workload for workload, _ in fleet.daemon_sets_for(node)} - here
+    coming = {workload: each.placement for workload, each in fleet.daemon_sets_for(node) if workload not in here}
     absent = [each for each in report.spec.daemons if each.workload in coming]
     held = {} if any(each.uid == entry.pod_uid for each in placed) else entry.held
-    theirs = total(each.held for each in absent)
-    unscheduled = [each.requests() for each in others if each.unschedulable_since is not None]
-    left = excess(left, taken_first(left, total([held, theirs]), node, fleet, unscheduled))
+    unscheduled = [each for each in others if each.unschedulable_since is not None]
+    # One that cannot start now has no claim on the room that this daemon held.
+    barred = {each.workload for each in unscheduled if not fits(each.requests(), left)}
+    barred |= {w for w, each in coming.items() if not tolerates((*each.tolerations, *each.added_tolerations), node)}
+    theirs = total(each.held for each in absent if each.workload not in barred)
+    vacated = total([held, *(each.held for each in absent)])
+    left = excess(left, taken_first(left, vacated, node, fleet, [each.requests() for each in unscheduled]))
     return larger(_at_most(held, excess(left, theirs)), excess(left, total(map(reported_room, absent))))
 
 

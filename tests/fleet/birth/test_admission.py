@@ -301,3 +301,18 @@ def test_a_pod_level_limit_stays_above_its_containers(container):
         cut = admitted(newborn, Admission({CPU: 10} | memory(room), ran), left, ())
         assert cut.limits()[MEMORY] >= max(cut.requests()[MEMORY], cut.least_as_a_whole().limits[MEMORY])
         assert cut.requests()[MEMORY] <= room * MI
+
+
+@pytest.mark.parametrize(
+    ("known", "expected"),
+    [
+        pytest.param({"others": [unschedulable(200, workload=Workload("ns", "metrics"))]}, 20, id="it is stranded"),
+        pytest.param({"nodes": node(taints=frozenset({"gpu"}))}, 20, id="a taint keeps it off"),
+        pytest.param({"nodes": node(taints=frozenset({"node.kubernetes.io/unschedulable"}))}, 0, id="it may come"),
+    ],
+)
+def test_a_daemon_that_cannot_come_back_does_not_cost_another_its_own_room(known, expected):
+    both = {str(each): daemon_set(workload=each) for each in (LOGS, Workload("ns", "metrics"))}
+    reports = leaving(0, SHRUNK, replace(SHRUNK, daemon_set="metrics", held=memory(200)))
+    given = born_beside(2048 - 20, daemon_sets=both, reports=reports, waiting=queue(900), **known)
+    assert given.requests()[MEMORY] == expected * MI
