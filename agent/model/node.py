@@ -26,7 +26,7 @@ class Node(Struct, frozen=True, kw_only=True):
     conditions: frozenset[str] = frozenset({"Ready"})
     """The types of those that are True."""
     taints: frozenset[str] = frozenset()
-    """Their keys."""
+    """The keys of those that keep pods off."""
     cordoned: bool = False
     terminating: bool = False
     kubelet_version: tuple[int, int] = (1, 34)

@@ -85,7 +85,7 @@ def parse_node(raw: bytes) -> Node:
         max_pods=_max_pods(node.status.allocatable),
         labels={intern(key): intern(value) for key, value in (node.metadata.labels or {}).items()},
         conditions=shared_names(c.type for c in node.status.conditions or () if c.status == "True"),
-        taints=shared_names(taint.key for taint in node.spec.taints or ()),
+        taints=shared_names(taint.key for taint in node.spec.taints or () if taint.effect != "PreferNoSchedule"),
         cordoned=node.spec.unschedulable,
         terminating=node.metadata.deletion_timestamp is not None,
         kubelet_version=_version(node.status.node_info.kubelet_version),

@@ -75,6 +75,11 @@ def test_a_node_whose_version_is_not_one_still_counts(version):
     assert (parsed.resizes_in_place, parsed.lowers_memory_limits) == (True, False)
 
 
+def test_a_taint_that_only_prefers_keeps_no_pod_off():
+    taints = [{"key": "DeletionCandidateOfClusterAutoscaler", "effect": "PreferNoSchedule"}]
+    assert not parse_node(encoded({"metadata": {"name": "small"}, "spec": {"taints": taints}})).taints
+
+
 def test_a_node_without_a_kubelet_can_do_nothing():
     node = parse_node(encoded({"metadata": {"name": "new"}}))
     assert (node.allocatable, node.ready, node.resizes_in_place) == ({}, False, False)
