@@ -106,10 +106,11 @@ def admitted(pod: Pod, admission: Admission, quota: Size, rules: tuple[LimitRule
     for resource in RESOURCES:
         cut = _Cut(cut, resource, admission.ran, rules).to_limit(quota.limits.get(resource))
         cut = _Cut(cut, resource, admission.ran, rules).to_request(room[resource])
-    if cut.qos() == QoS.BEST_EFFORT != pod.qos() and room[CPU]:
+    spare = next((resource for resource in (CPU, MEMORY) if room[resource] >= STEP[resource]), None)
+    if cut.qos() == QoS.BEST_EFFORT != pod.qos() and spare:
         # A pod without any request could never be grown.
         name, size = next(iter(cut.spec_sizes.items()))
-        return cut.with_specs({name: size.replacing(CPU, STEP[CPU], None)})
+        return cut.with_specs({name: size.replacing(spare, STEP[spare], None)})
     return cut
 
 

@@ -316,3 +316,9 @@ def test_a_daemon_that_cannot_come_back_does_not_cost_another_its_own_room(known
     reports = leaving(0, SHRUNK, replace(SHRUNK, daemon_set="metrics", held=memory(200)))
     given = born_beside(2048 - 20, daemon_sets=both, reports=reports, waiting=queue(900), **known)
     assert given.requests()[MEMORY] == expected * MI
+
+
+def test_a_pod_that_loses_its_only_request_on_a_node_without_cpu_gets_memory_so_that_it_can_grow():
+    newborn = pod({"main": Size({CPU: 100})})
+    cut = admitted(newborn, Admission({CPU: 0} | memory(60), newborn.spec_sizes), Size(), ())
+    assert cut.requests() == {CPU: 0} | memory(1)
