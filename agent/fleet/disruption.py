@@ -194,7 +194,7 @@ def _may_lose_its_place(pod: Pod, requests: Amounts, node: Node, pods: Sequence[
     """`requests` are the replacement's."""
     left = total([excess(free_room(node, pods), {}), pod.reserved()])
     if sum(not each.finished for each in pods) >= node.max_pods:
-        return any(fits(theirs, left) for theirs, _ in fleet.queue.waiting_for(node))
+        return any(fleet.queue.waiting_for(node, left))
     daemons = [each.requests() for each in fleet.unscheduled.values() if each.node == node.name]
     taken = taken_first(left, pod.reserved(), node, fleet, daemons)
     return any(taken.values()) and not fits(requests, excess(left, taken))

@@ -153,7 +153,7 @@ def _cuts(facts: NetFacts, entry: DaemonReport, regrown: Collection[Resource]) -
     # Init containers, new containers and a changed LimitRange need more than the predecessor's own values.
     is_valid = admits(rules, pod, {})
     if not (is_valid and fits(pod.requests(), room)):
-        pod = admitted(pod if is_valid else template, Admission(room, held), Size(), rules)
+        pod = admitted(pod if is_valid else template, Admission(room, held), rules)
     cuts = {
         name: Size(_below(size.requests, full[name].requests), _positive(_below(size.limits, full[name].limits)))
         for name, size in every_size(pod).items()

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from agent.model.daemon_set import Placement, Toleration
 from agent.model.node import Node
-from agent.model.quantity import Amounts
+from agent.model.quantity import CPU, MEMORY, Amounts
 
 LANDING_SECONDS = 10
 """A pod that has left the queue may not be in its node's report for this long."""
@@ -48,9 +48,12 @@ class Queue(Struct):
     def copy(self) -> "Queue":
         return Queue(self.applicants.copy(), self.shortened_at)
 
-    def waiting_for(self, node: Node) -> Iterator[tuple[Amounts, int]]:
-        """Yields the requests of the pods that may land on the node, and how many ask for each."""
-        return ((each.requests, pods) for each, pods in self.applicants.items() if each.may_land_on(node))
+    def waiting_for(self, node: Node, room: Amounts) -> Iterator[tuple[Amounts, int]]:
+        """Yields the requests of the pods that may land in this room on the node, and how many ask for each."""
+        cpu, memory = room.get(CPU, 0), room.get(MEMORY, 0)
+        for each, pods in self.applicants.items():
+            if each.requests[MEMORY] <= memory and each.requests[CPU] <= cpu and each.may_land_on(node):
+                yield each.requests, pods
 
     def is_calm(self, now: float) -> bool:
         return not self.applicants and now - self.shortened_at >= LANDING_SECONDS

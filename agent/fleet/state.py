@@ -68,7 +68,11 @@ def left_for(pod: Pod, priority_class: str, quotas: Iterable[Quota]) -> Size:
     if pod.qos() == QoS.BEST_EFFORT and any(s.scope_name == "NotBestEffort" for q in matching for s in q.scopes):
         # Any request would bring the pod under that quota, which may demand limits or have no pod to spare.
         return Size(dict.fromkeys(RESOURCES, 0))
-    return Size(tightest(quota.left.requests for quota in matching), tightest(quota.left.limits for quota in matching))
+    return _tightest_of(matching)
+
+
+def _tightest_of(quotas: Collection[Quota]) -> Size:
+    return Size(tightest(quota.left.requests for quota in quotas), tightest(quota.left.limits for quota in quotas))
 
 
 def tightest(each: Iterable[Amounts]) -> Amounts:
@@ -214,8 +218,17 @@ class Fleet(Struct, frozen=True, kw_only=True):
         return rules_in(namespace, self.limit_ranges.values())
 
     def quota(self, pod: Pod) -> Size:
+        """Returns what the pod may grow to, under every quota that may count it."""
+        return left_for(pod, self._priority_class(pod), self.quotas.values())
+
+    def sure_quota(self, pod: Pod) -> Size:
+        """Returns what the pod has to be cut to, under the quotas that are sure to count it."""
+        priority_class = self._priority_class(pod)
+        return _tightest_of([each for each in self.quotas.values() if each.counts(pod, priority_class)])
+
+    def _priority_class(self, pod: Pod) -> str:
         daemon_set = self.daemon_set(pod.workload) if pod.workload else None
-        return left_for(pod, daemon_set.priority_class if daemon_set else "", self.quotas.values())
+        return pod.priority_class or (daemon_set.priority_class if daemon_set else "")
 
 
 def find(entries: Iterable[Entry], workload: Workload | None) -> Entry | None:

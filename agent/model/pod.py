@@ -176,6 +176,7 @@ class Pod(Struct, frozen=True, kw_only=True):
     """The scheduler has chosen a node for it."""
     evicted_for_memory: bool = False
     """The kubelet evicted it under memory pressure."""
+    priority_class: str = ""
     adopted_from: str = ""
     """The DaemonSet that made it, if another controls it now."""
 

@@ -29,7 +29,7 @@ from agent.sizing.room import (
 from agent.sizing.situation import Situation, crowded
 from agent.sizing.state.pod_state import Evicting, InFlight
 from agent.sizing.state.record import Attempt, DaemonRecord
-from agent.sizing.state.succession import BIRTH_GRACE
+from agent.sizing.state.succession import BIRTH_GRACE, ENTRY_KEPT
 from agent.sizing.state.template import template_of
 from agent.sizing.step import Command, Freshness, LookUp, step
 
@@ -333,8 +333,9 @@ def _note_absence(daemon: DaemonView, turn: Turn, view: NodeView) -> None:
 
 
 def _is_expected(record: DaemonRecord, now: float) -> bool:
+    """A pod that may be stranded is waited for longer, but a taint can keep it off for good."""
     may_be_stranded = record.report is not None and not record.report.template_fits
-    return not record.unwanted and (now - record.seen_at < BIRTH_GRACE or may_be_stranded)
+    return not record.unwanted and now - record.seen_at < (ENTRY_KEPT if may_be_stranded else BIRTH_GRACE)
 
 
 def _unsized_successor_is_due(daemon: DaemonView, view: NodeView) -> bool:

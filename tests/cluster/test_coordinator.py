@@ -126,7 +126,7 @@ def test_a_lying_report_is_held_to_the_policy_limit_ranges_and_quotas(ghost, spa
     space.apply(core("ResourceQuota", {"hard": {"requests.memory": "350Mi"}}))
     space.kubectl("wait", "resourcequota/rule", r"--for=jsonpath={.status.used.requests\.memory}=100Mi")
     ghost.report(space, pod, **GROWN)
-    await_birth_size(space, pod, (250, 500))
+    await_birth_size(space, pod, (350, 500))
 
 
 def test_only_a_granted_eviction_of_an_agent_passes(daemonfit, ghost, space):

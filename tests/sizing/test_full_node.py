@@ -93,7 +93,8 @@ def test_the_room_of_a_daemon_without_a_policy_is_left_to_its_next_pod():
     assert held(daemon) == before + 50
 
 
-def test_growth_does_not_lock_out_a_daemon_that_may_be_stranded():
+@pytest.mark.parametrize("deleted", [True, False])
+def test_growth_does_not_lock_out_a_daemon_that_may_be_stranded_until_it_is_deleted_or_long_overdue(deleted):
     world = World(node=node(), check=promises.check)
     daemon, other = (
         world.add(replace(BURSTABLE, name=n, uid=n, workload=Workload("system", n)), Use(10, 20 * MI)) for n in "ab"
@@ -105,8 +106,8 @@ def test_growth_does_not_lock_out_a_daemon_that_may_be_stranded():
     daemon.uses["main"].memory = 200 * MI
     world.run(HOUR / 2)
     assert asked(daemon) == 24
-    world.deleted.add(other.pod.workload)
-    world.run(20)
+    world.deleted = {other.pod.workload} if deleted else set()
+    world.run(20 if deleted else HOUR)
     assert asked(daemon) == 24 + 24
 
 

@@ -31,6 +31,7 @@ class Admission(Struct, frozen=True):
     """The node is sure to admit these requests."""
     ran: Sizes
     """The last size that ran. No limit is cut below it."""
+    quota: Size = Size()
 
 
 def sure_room(
@@ -75,7 +76,7 @@ def taken_first(left: Amounts, vacated: Amounts, node: Node, fleet: Fleet, daemo
     The scheduler binds them before the successor exists. One that fitted before is held up by something else.
     """
     before, parts = excess(left, vacated), []
-    for requests, pods in (*fleet.queue.waiting_for(node), *((each, 1) for each in daemons)):
+    for requests, pods in (*fleet.queue.waiting_for(node, left), *((each, 1) for each in daemons)):
         if fits(requests, left) and not fits(requests, before):
             landing = min([pods, *(left[r] // amount for r, amount in requests.items() if amount)])
             parts.append({resource: amount * landing for resource, amount in requests.items()})
@@ -88,9 +89,9 @@ def after_failure(room: Amounts, failure: Unplaced) -> Amounts:
     return room | dict.fromkeys(refuted, 0)
 
 
-def quota_for(pod: Pod, fleet: Fleet, site: Site | None) -> Size:
-    """Returns what quotas leave a new pod, once the one that it replaces has gone."""
-    left, listed = fleet.quota(pod), (site and site.listed_pods) or ()
+def quota_for(pod: Pod, left: Size, fleet: Fleet, site: Site | None) -> Size:
+    """Returns what is `left` of quotas for a new pod, once the one that it replaces has gone."""
+    listed = (site and site.listed_pods) or ()
     leaving = [each for each in listed if each.workload == pod.workload and not stays_beside(each, pod, fleet)]
     requests, limits = total(each.reserved() for each in leaving), total(each.limits() for each in leaving)
     return Size(
@@ -99,12 +100,12 @@ def quota_for(pod: Pod, fleet: Fleet, site: Site | None) -> Size:
     )
 
 
-def admitted(pod: Pod, admission: Admission, quota: Size, rules: tuple[LimitRule, ...]) -> Pod:
+def admitted(pod: Pod, admission: Admission, rules: tuple[LimitRule, ...]) -> Pod:
     """Cuts the pod to its room and its quota, no further than it takes, and as far as LimitRanges allow."""
-    room = admission.room | _at_most(quota.requests, admission.room)
+    room = admission.room | _at_most(admission.quota.requests, admission.room)
     cut = pod
     for resource in RESOURCES:
-        cut = _Cut(cut, resource, admission.ran, rules).to_limit(quota.limits.get(resource))
+        cut = _Cut(cut, resource, admission.ran, rules).to_limit(admission.quota.limits.get(resource))
         cut = _Cut(cut, resource, admission.ran, rules).to_request(room[resource])
     spare = next((resource for resource in (CPU, MEMORY) if room[resource] >= STEP[resource]), None)
     if cut.qos() == QoS.BEST_EFFORT != pod.qos() and spare:

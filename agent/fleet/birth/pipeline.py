@@ -48,10 +48,11 @@ def birth_of(pod: Pod, fleet: Fleet, now: float, site: Site | None = None) -> Bi
         return Hold(Reason.NOT_RUNNING, "it is not a daemon's pod for a known node")
     report, policy = fleet.report_of(node.name), fleet.policy_on(pod.workload, node)
     entry = find(report.spec.daemons, pod.workload) if report else None
-    failure, quota, admission = last_failure(pod, fleet, now), quota_for(pod, fleet, site), None
+    failure, quota, admission = last_failure(pod, fleet, now), quota_for(pod, fleet.quota(pod), fleet, site), None
     if report and entry and _is_owed_a_place(entry, report, policy):
         room = sure_room(pod, entry, report, node, fleet, site)
-        admission = Admission(after_failure(room, failure) if failure else room, entry.applied)
+        room = after_failure(room, failure) if failure else room
+        admission = Admission(room, entry.applied, quota_for(pod, fleet.sure_quota(pod), fleet, site))
 
     wish: Wish | Hold
     if isinstance(policy, Hold):
@@ -64,7 +65,7 @@ def birth_of(pod: Pod, fleet: Fleet, now: float, site: Site | None = None) -> Bi
     rules = fleet.rules(pod.namespace)
     if not isinstance(wish, Hold):
         return fulfil(pod, wish, policy if isinstance(policy, Policy) else HANDS_OFF_POLICY, rules)
-    if admission is None or admitted(pod, admission, quota, rules) == pod:
+    if admission is None or admitted(pod, admission, rules) == pod:
         return wish
     as_it_is = Wish(Source.TEMPLATE, pod.spec_sizes, pod.spec_sizes, {}, quota, admission=admission)
     return fulfil(pod, with_what_was_learned(as_it_is, pod, HANDS_OFF_POLICY, entry, node), HANDS_OFF_POLICY, rules)
@@ -114,8 +115,8 @@ def fulfil(pod: Pod, wish: Wish, policy: Policy, rules: tuple[LimitRule, ...] = 
     birth = birth.then(fitted.sizes, partial(_what_held, fitted, wish))
     unsized: Sizes = {}
     if wish.admission:
-        cut = admitted(pod.with_specs(birth.sizes), wish.admission, wish.quota, rules)
-        birth = birth.then(cut.spec_sizes, partial(_what_cut, wish.admission, wish.quota))
+        cut = admitted(pod.with_specs(birth.sizes), wish.admission, rules)
+        birth = birth.then(cut.spec_sizes, partial(_what_cut, wish.admission))
         unsized = {n: size for n, size in every_size(cut).items() if n not in template and size != every_size(pod)[n]}
         pod = pod.with_specs(unsized)
     birth = birth.then(with_start_limits(pod, birth.sizes, wish, stated, rules), Origin(Stage.START))
@@ -157,8 +158,8 @@ def needs_site(pod: Pod, fleet: Fleet, now: float) -> bool:
     return not (paused or fleet.only_dry_runs) and (node is None or is_new(node, now))
 
 
-def _what_cut(admission: Admission, quota: Size, change: Change) -> Origin:
-    resource = change.resource
+def _what_cut(admission: Admission, change: Change) -> Origin:
+    resource, quota = change.resource, admission.quota
     by_limits = change.kind == "limit" and resource in quota.limits
     by_quota = by_limits or quota.requests.get(resource, math.inf) < admission.room[resource]
     return Origin(Stage.ADMISSION, Reason.QUOTA if by_quota else Reason.NO_ROOM)

@@ -49,6 +49,6 @@ def awaited_among(pods: Iterable[Pod], fleet: Fleet, now: float) -> tuple[Awaite
         node, requests = fleet.nodes.get(pod.node or ""), pod.requests()
         if node is None or pod.workload is None or is_worth_replacing(pod, fleet, now):
             continue
-        if not any(all(theirs[r] <= requests[r] for r in pod.lacks) for theirs, _ in fleet.queue.waiting_for(node)):
+        if not any(fleet.queue.waiting_for(node, node.allocatable | {r: requests[r] for r in pod.lacks})):
             return (Awaited(namespace=pod.namespace, daemon_set=pod.workload.name, pod_uid=pod.uid, requests=requests),)
     return ()

@@ -54,7 +54,7 @@ class Wish(Struct, frozen=True):
     caps: Requests = {}
     """The most that each container may request, for this birth alone."""
     admission: Admission | None = None
-    """A successor is cut to this and to its quota, even below its template."""
+    """A successor is cut to this, even below its template."""
     start: dict[str, Amounts] = {}
     """The limits that this revision has been seen to start with."""
     in_use: dict[str, Amounts] = {}
@@ -106,11 +106,11 @@ def _grant(newborn: Newborn) -> Wish | None:
     # The grant was checked against the quota without the old pod, and against the pods that it may displace.
     if newborn.now < grant.expires_at + QUOTA_LAG_SECONDS:
         quota = Size(_raised(wish.quota.requests, needs), _raised(wish.quota.limits, pod.limits(grant.sizes)))
-        wish = replace(wish, quota=quota)
+        wish = replace(wish, quota=quota, admission=wish.admission and replace(wish.admission, quota=Size()))
     if not newborn.policy.allow_displacement or last_failure(pod, newborn.fleet, newborn.now):
         return wish
     room = _raised(total([wish.room]), needs)
-    return replace(wish, room=room, admission=Admission(room, entry.applied))
+    return replace(wish, room=room, admission=wish.admission and replace(wish.admission, room=room))
 
 
 def _autoscaler(newborn: Newborn) -> Wish | None:

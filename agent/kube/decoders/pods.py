@@ -108,6 +108,7 @@ class _PodSpec(Shape, frozen=True):
     node_name: str = ""
     affinity: _Affinity | None = None
     priority: int | None = None
+    priority_class_name: str = ""
     preemption_policy: str | None = None
     overhead: Quantities = None
     resources: Requirements | None = None
@@ -250,6 +251,7 @@ def parse_pod(raw: bytes) -> Pod:
         ready="Ready" in conditions and conditions["Ready"].status == "True",
         terminating=metadata.deletion_timestamp is not None,
         priority=spec.priority or 0,
+        priority_class=intern(spec.priority_class_name),
         preempts=spec.preemption_policy != "Never",
         overhead=overhead,
         pod_level=pod_level if pod_level.requests or pod_level.limits else None,

@@ -11,6 +11,7 @@ from agent.fleet.birth.site import Site
 from agent.fleet.birth.succession import as_created
 from agent.fleet.conditions import of_type
 from agent.fleet.policy_status import Findings, PolicyStatus, next_status, take_census
+from agent.fleet.state import Scope
 from agent.insight.checks import Command, run_checks
 from agent.model.control import Control, Orders, Pause
 from agent.model.daemon_set import Toleration
@@ -267,6 +268,15 @@ def test_a_quota_cuts_a_raised_limit_no_lower_than_the_one_that_ran():
         assert given.limits()[MEMORY] == expected * MI
 
 
+@pytest.mark.parametrize(("priority_class", "expected"), [("", 20), ("batch", 0)])
+def test_only_a_quota_that_counts_the_pod_cuts_it(priority_class, expected):
+    used_up = quota(memory(0), scopes=(Scope("PriorityClass", "In", ("batch",)),))
+    assert (
+        born_beside(0, pod(sizes(300), priority_class=priority_class), quotas=used_up).requests()[MEMORY]
+        == expected * MI
+    )
+
+
 def test_a_quota_does_not_count_the_pod_that_is_being_replaced():
     assert born_beside(0, others=[pod(sizes(20))], quotas=quota(memory(0))).requests()[MEMORY] == 20 * MI
 
@@ -280,7 +290,7 @@ def test_a_limit_range_ratio_holds_the_cut():
 def test_a_heap_that_follows_its_request_is_cut_last_and_no_further_than_it_takes_to_start(room, expected):
     newborn = pod(sizes(400), {"reads_memory_request": True})
     newborn = replace(newborn, containers=(*newborn.containers, SIDECAR))
-    cut = admitted(newborn, Admission({CPU: 10} | memory(room), newborn.spec_sizes), Size(), ())
+    cut = admitted(newborn, Admission({CPU: 10} | memory(room), newborn.spec_sizes), ())
     assert tuple(each.spec.requests[MEMORY] // MI for each in cut.containers) == expected
 
 
@@ -298,7 +308,7 @@ def test_a_guaranteed_pod_that_has_grown_keeps_the_limit_that_ran(known, expecte
 def test_a_pod_level_limit_stays_above_its_containers(container):
     newborn, ran = pod({"main": container}, pod_level=guaranteed(600)["main"]), {WHOLE_POD: guaranteed(200)["main"]}
     for room, left in ((2048, Size(limits=memory(250))), (250, Size())):
-        cut = admitted(newborn, Admission({CPU: 10} | memory(room), ran), left, ())
+        cut = admitted(newborn, Admission({CPU: 10} | memory(room), ran, left), ())
         assert cut.limits()[MEMORY] >= max(cut.requests()[MEMORY], cut.least_as_a_whole().limits[MEMORY])
         assert cut.requests()[MEMORY] <= room * MI
 
@@ -320,5 +330,5 @@ def test_a_daemon_that_cannot_come_back_does_not_cost_another_its_own_room(known
 
 def test_a_pod_that_loses_its_only_request_on_a_node_without_cpu_gets_memory_so_that_it_can_grow():
     newborn = pod({"main": Size({CPU: 100})})
-    cut = admitted(newborn, Admission({CPU: 0} | memory(60), newborn.spec_sizes), Size(), ())
+    cut = admitted(newborn, Admission({CPU: 0} | memory(60), newborn.spec_sizes), ())
     assert cut.requests() == {CPU: 0} | memory(1)
