@@ -8,7 +8,7 @@ from msgspec import Struct
 from agent.insight.savings.template import NEGLIGIBLE
 from agent.model.pod import Workload
 from agent.model.quantity import CPU, MEMORY, Amounts, larger, total
-from agent.model.reason import OBSTACLES, Kind, Reason, reasons
+from agent.model.reason import OBSTACLES, Kind, Trait, reasons
 from agent.model.report import DaemonReport, NodeReserve
 from agent.model.size import Sizes, increases
 from agent.sizing.split import without_reserve
@@ -29,7 +29,7 @@ def lacking_reserve(entry: DaemonReport) -> Amounts:
 
 def _lack(entry: DaemonReport, wanted: Sizes) -> Amounts:
     """Returns what its requests or its limits lack, whichever is more. It is empty if the pod is about to get that."""
-    if entry.reason == Reason.RIGHT_SIZED or entry.reason in reasons(Kind.CHANGING, Kind.WAITING):
+    if entry.reason in reasons(Trait.SIZED, Kind.CHANGING, Kind.WAITING):
         return {}
     gaps = [
         change

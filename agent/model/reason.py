@@ -45,7 +45,9 @@ class Trait(Enum):
     RELEASED = auto()
     """The policy has let go of the pod, which therefore returns to its template."""
     CEILING = auto()
-    """Memory that only rises up to this cap is suspected of leaking."""
+    """The policy sets this cap, so a leak that reaches it is named in its place."""
+    SIZED = auto()
+    """The pod has the size that it is advised, whether usage or a floor decides that."""
     LASTING_FLOOR = auto()
     """The floor comes from the template, so it holds for as long as the revision does."""
     LACKS_ROOM = auto()
@@ -66,6 +68,9 @@ class Trait(Enum):
     """A server did not answer, so the attempt is soon made again."""
     HIDES_A_FAILED_START = auto()
     """A container that cannot start leads to this reason, so the failed start is named in its place."""
+
+
+_SIZED = Trait.SIZED, Trait.HIDES_A_FAILED_START
 
 
 class Reason(StrEnum):
@@ -107,7 +112,19 @@ class Reason(StrEnum):
     RESTORE = "Restore", Kind.CHANGING, "the pod returns to its template's size"
 
     RIGHT_SIZED = ("RightSized", Kind.SETTLED,
-        "the size covers usage and the reserve, and on a tight node the daily peak", "", Trait.HIDES_A_FAILED_START)
+        "the size follows usage and the reserve, and on a tight node the daily peak", "", *_SIZED)
+    WAITING_FOR_CPU = ("WaitingForCpu", Kind.SETTLED,
+        "it has waited for a core lately, so its CPU request stays above its use", "", *_SIZED)
+    CPU_WEIGHT = ("CpuWeight", Kind.SETTLED,
+        "it has recurring work, so it keeps part of its template's CPU request as a weight", "", *_SIZED)
+    AFTER_OOM_KILL = ("AfterOOMKill", Kind.SETTLED,
+        "for a week after a kill, the request covers the memory that was too little", "", *_SIZED)
+    WORKING_SET = ("WorkingSet", Kind.SETTLED,
+        "the node is short of memory, so the request covers the working set, cache included", "", *_SIZED)
+    SIZE_RULE = ("SizeRule", Kind.SETTLED,
+        "the fleet's size rule predicts more for this node than it has used so far", "", *_SIZED)
+    STARTUP_BOOST = ("StartupBoost", Kind.SETTLED, "it still has the CPU that it was given for its start", "",
+        Trait.HIDES_A_FAILED_START)
     NO_POLICY = ("NoPolicy", Kind.SETTLED, "no policy covers the DaemonSet", "apply one", Trait.UNGOVERNED,
         Trait.RELEASED)
     MODE_OFF = "ModeOff", Kind.SETTLED, "updateMode is Off", "choose another mode", Trait.UNGOVERNED
@@ -207,15 +224,16 @@ class Reason(StrEnum):
         "a LimitRange allows no other size, or would add its defaults to a pod that is older than it",
         "change it, or roll the DaemonSet")
     NO_ROOM = ("NoRoom", Kind.CAPPED, "the node has no more free room", "move other pods or set allowDisplacement",
-        Trait.CEILING, Trait.LACKS_ROOM)
+        Trait.LACKS_ROOM)
     DAEMON_SHARE = ("DaemonShare", Kind.CAPPED, "the daemons have their whole share of the node",
         "raise the chart's agent.maxDaemonShare, or the daemon's priority", Trait.LACKS_ROOM)
     NODE_CAPACITY = ("NodeCapacity", Kind.CAPPED, "the node can never hold that much",
-        "use a larger node or set maxAllowed", Trait.CEILING, Trait.LACKS_ROOM, Trait.TAKEN_BACK)
+        "use a larger node or set maxAllowed", Trait.LACKS_ROOM, Trait.TAKEN_BACK)
     NODE_MEMORY = ("NodeMemory", Kind.CAPPED,
         "the node's other memory is in use, requested by applications, or kept for other daemons",
-        "move other pods or set allowDisplacement", Trait.CEILING)
-    SUSPECTED_LEAK = ("SuspectedLeak", Kind.CAPPED, "its memory has only risen, up to the ceiling",
+        "move other pods or set allowDisplacement")
+    SUSPECTED_LEAK = ("SuspectedLeak", Kind.CAPPED,
+        "its memory has risen for hours, or from kill to kill, up to the policy's ceiling",
         "look for a leak, or else raise the ceiling")
     POD_LEVEL_RESOURCES = ("PodLevelResources", Kind.CAPPED,
         "spec.resources stays above its containers' own values, and changes in place only where the cluster allows",

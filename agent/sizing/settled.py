@@ -143,7 +143,7 @@ def _standing_drifts(
     reason, history = taken.plan.decision.reason, taken.record.containers[container]
     if reason == Reason.BEST_EFFORT:
         return _OF_REQUESTS
-    if reason not in reasons(Trait.LASTING_FLOOR) and not (history.kill and reason == Reason.RIGHT_SIZED):
+    if reason not in reasons(Trait.LASTING_FLOOR) and not (history.kill and reason in reasons(Trait.SIZED)):
         return _HARMLESS
     floored = {_TOO_HIGH[resource] for resource, advice in taken.plan.advice[container].items() if not advice.withheld}
     return _HARMLESS | (floored & _drifts(history, size, now, reserves, tight=False))

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from kubernetes.utils import parse_quantity
 
+from agent.model.reason import Trait, reasons
 from tests.testbed import BUSYBOX, daemonfit_image, wait_for
 from tests.testbed.sandbox import PROJECT
 from tests.testbed.waiting import with_evidence
@@ -13,6 +14,8 @@ from tests.testbed.waiting import with_evidence
 MI = 2**20
 CHART = PROJECT / "daemonset/chart"
 STATIC_CPUS = {"cpuManagerPolicy": "static", "reservedSystemCPUs": "0"}
+SIZED = reasons(Trait.SIZED)
+"""On a busy machine, a pod that has its size may be held by a CPU floor and not be `RightSized`."""
 QUICK = ("--sample-interval=500ms", "--warmup=4s", "--cooldown=2s", "--resize-timeout=20s", "--quiet-period=3s")
 PATIENCE = 150
 """For a machine that runs several clusters."""
@@ -85,9 +88,12 @@ class Daemonfit:
         wait_for(sampled, PATIENCE, f"{name} on {node} to use {mebibytes_used}Mi")
 
     def await_decision(self, node, space, reason, name="daemon"):
+        """`reason` may be a set of them."""
+        wanted = {reason} if isinstance(reason, str) else reason
+
         def decided():
             status = self.status(node, space, name)
-            return status and status["decision"] and status["decision"]["reason"] == reason and status
+            return status and status["decision"] and status["decision"]["reason"] in wanted and status
 
         return wait_for(decided, PATIENCE, f"{name} on {node} to be {reason}")
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cluster.kit import QUICK, container, daemon_set, hold, memory, policy, restarts, uid
+from tests.cluster.kit import QUICK, SIZED, container, daemon_set, hold, memory, policy, restarts, uid
 from tests.conftest import unavailable
 from tests.testbed import Unavailable
 from tests.testbed.browser import chromium
@@ -29,7 +29,7 @@ def test_the_daemons_share_is_capped_and_spent_by_priority(daemonfit, space):
         space.apply(policy("first"))
         space.pod("small", "first", where=lambda pod: memory(pod) > 250)
         daemonfit.await_decision("small", space, "DaemonShare")
-        daemonfit.await_decision("small", space, "RightSized", "first")
+        daemonfit.await_decision("small", space, SIZED, "first")
         own = memory(daemonfit.agent("small"), name="agent")
         assert 480 < own + memory(space.pod("small")) + memory(space.pod("small", "first")) <= 2048 / 4
     finally:

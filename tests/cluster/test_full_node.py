@@ -23,7 +23,7 @@ from tests.testbed import wait_for
 pytestmark = pytest.mark.cluster
 
 NODE = "small"
-SHORT_OF_ROOM = ("NoRoom", "SuspectedLeak")
+SHORT_OF_ROOM = ("NoRoom",)
 
 
 def test_the_node_keeps_its_daemon_through_a_raised_template_and_a_missed_webhook(daemonfit, space, command):
@@ -73,7 +73,7 @@ def test_three_leaks_stop_at_what_nobody_was_promised_and_the_application_lives(
         60,
         "a refusal that names the application",
     )
-    assert refusal[0]["reason"] in ("NodeMemory", "SuspectedLeak")
+    assert refusal[0]["reason"] == "NodeMemory"
 
     def within_the_budget():
         limits = [memory(pod, "limits") for name in names for pod in space.pods(name)]

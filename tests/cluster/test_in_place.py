@@ -11,6 +11,7 @@ from tests.cluster.kit import (
     MI,
     PATIENCE,
     QUICK,
+    SIZED,
     container,
     daemon_set,
     hold,
@@ -71,7 +72,7 @@ def test_limits_and_native_sidecars_follow_into_the_kernel(daemonfit, space):
     space.apply(need_policy())
 
     pod = space.pod("small", where=lambda pod: memory(pod) > 59 and memory(pod, name="side") < 30)
-    daemonfit.await_decision("small", space, "RightSized")
+    daemonfit.await_decision("small", space, SIZED)
     pod = space.pod("small")
     limit = memory(pod, "limits")
     assert limit > 80
@@ -150,7 +151,7 @@ def test_history_survives_a_restart_of_the_agent_and_a_rollout(daemonfit, space)
     daemonfit.await_usage("small", space, 130)
     space.run_in(first, "touch /dev/shm/done")
     space.pod("small", where=lambda pod: memory(pod) > 130)
-    daemonfit.await_decision("small", space, "RightSized")
+    daemonfit.await_decision("small", space, SIZED)
     size = memory(space.pod("small"))
     daemonfit.await_birth("small", space, lambda request: request == size)
 

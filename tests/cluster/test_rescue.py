@@ -4,7 +4,20 @@ from itertools import groupby
 
 import pytest
 
-from tests.cluster.kit import MI, climb, container, daemon_set, hold, memory, policy, restarts, statuses, stays, uid
+from tests.cluster.kit import (
+    MI,
+    SIZED,
+    climb,
+    container,
+    daemon_set,
+    hold,
+    memory,
+    policy,
+    restarts,
+    statuses,
+    stays,
+    uid,
+)
 from tests.testbed import wait_for
 
 pytestmark = pytest.mark.cluster
@@ -98,12 +111,12 @@ def test_a_stale_pod_cgroup_is_repaired_in_place(daemonfit, space):
     assert (uid(pod := space.pod("large")), restarts(pod)) == (uid(first), restarts(repaired))
 
 
-def test_a_leak_stops_at_the_ceiling(daemonfit, space):
-    """Memory that only rises is not followed for ever."""
+def test_a_climb_stops_at_the_ceiling(daemonfit, space):
+    """Ten seconds of it are no evidence of a leak."""
     space.apply(daemon_set(["large"], container("sleep inf", REQUESTS, {"memory": "64Mi"})))
     space.apply(policy(maxLimit={"memory": "160Mi"}))
     space.run_in(managed(daemonfit, space, "large"), climb(150, per_second=15))
-    assert "leak" in daemonfit.await_audit("large", space, reason="SuspectedLeak")["message"]
+    assert "leak" not in daemonfit.await_audit("large", space, reason="MaxLimit")["message"]
     space.pod("large", where=lambda pod: memory(pod, "limits") == 160)
 
 
@@ -127,7 +140,7 @@ def test_file_cache_is_not_need_but_shared_memory_is(daemonfit, space):
         space.run_in(space.pod("large", name), write)
     space.pod("large", "shared", where=lambda pod: memory(pod) > 220)
     wait_for(lambda: cached() > 190 * MI, 60, "the file to be cached")
-    daemonfit.await_decision("large", space, "RightSized")
+    daemonfit.await_decision("large", space, SIZED)
     assert (memory(pod := space.pod("large")) < 64, memory(pod, "limits")) == (True, 400)
 
 

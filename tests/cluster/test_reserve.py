@@ -4,6 +4,7 @@ import pytest
 
 from tests.cluster.kit import (
     PATIENCE,
+    SIZED,
     application,
     asked,
     climb,
@@ -25,7 +26,7 @@ from tests.testbed import SlowVolume, wait_for
 pytestmark = pytest.mark.cluster
 
 NODE = "small"
-SHORT_OF_ROOM = ("NoRoom", "NodeMemory", "SuspectedLeak")
+SHORT_OF_ROOM = ("NoRoom", "NodeMemory")
 # The agent remembers for a week that a node's applications used their memory, so every test here has to pass with
 # the larger reserve that this calls for, and without it.
 
@@ -42,7 +43,7 @@ def settle(daemonfit, space, *names):
 
     def is_settled(name):
         status = daemonfit.status(NODE, space, name)
-        return status and status["decision"] and status["decision"]["reason"] in ("RightSized", "CriticalFloor")
+        return status and status["decision"] and status["decision"]["reason"] in {*SIZED, "CriticalFloor"}
 
     wait_for(lambda: all(map(is_settled, names)), PATIENCE, "the daemons to settle")
     return [space.pod(NODE, name) for name in names]

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.cluster.kit import (
+    SIZED,
     container,
     daemon_set,
     is_at_least,
@@ -115,7 +116,7 @@ def test_starts_that_run_out_of_memory_are_named_and_then_cured(daemonfit, space
     assert cured["init"]["spec"]["initContainers"][0]["resources"]["limits"]["memory"] == "64Mi"
     assert is_at_least(space.cluster, 1, 36) or born_with(cured["init"])["prepare"]["limits"]["memory"] == "64Mi"
     assert (memory(cured["sandbox"], "limits"), memory(cured["start-error"], "limits")) == (12, 8)
-    daemonfit.await_audit(NODE, space, daemonSet="init", event="hold", reason="RightSized")
+    daemonfit.await_decision(NODE, space, SIZED, "init")
 
 
 @pytest.mark.every_version

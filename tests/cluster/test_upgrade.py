@@ -10,6 +10,7 @@ from tests.cluster.kit import (
     PATIENCE,
     QUICK,
     REPORTS,
+    SIZED,
     STATIC_CPUS,
     Daemonfit,
     Namespace,
@@ -217,7 +218,7 @@ def test_an_upgrade_takes_everything_over(daemonfit, command):
     small = shrink(shrunk, NODE)
     cluster.load_image(daemonfit_image())
     evict_and_size_a_birth(daemonfit, evicted, "released")
-    daemonfit.await_decision(NODE, space, "RightSized")
+    daemonfit.await_decision(NODE, space, SIZED)
     command("pause", "kept/killed", "--for=1h", "--keep-rescue")
     before = lasting_state(daemonfit, space)
     assert before["kills"] and before["writes to pods"] and before["has a size at birth"] and before["orders followed"]

@@ -5,6 +5,7 @@ import json
 import msgspec
 
 from agent.model.quantity import MI
+from agent.model.reason import Trait, reasons
 from agent.model.sample import Memory, Sample
 from agent.model.size import Size
 from agent.model.wire import from_wire, parse_time
@@ -66,7 +67,7 @@ class _Watch:
 
     def all_right_sized(self):
         self._look()
-        settled = all(self._status[node]["decision"]["reason"] == "RightSized" for node in NODES)
+        settled = all(self._status[node]["decision"]["reason"] in reasons(Trait.SIZED) for node in NODES)
         for node in NODES:
             lines = self._daemonfit.audit(node, self._space)
             for line in lines[self._shown[node] :]:

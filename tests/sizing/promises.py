@@ -7,7 +7,7 @@ from agent.model.decision import Evict, Hold, Resize
 from agent.model.pod import QoS, Role
 from agent.model.policy import UpdateMode
 from agent.model.quantity import DAY, MEMORY, RESOURCES
-from agent.model.reason import Reason
+from agent.model.reason import Reason, Trait, reasons
 from agent.model.report import Disruption, Grant
 from agent.model.size import changes, increases
 from agent.sizing.step import Verified
@@ -32,7 +32,9 @@ def _check_decision(situation, decision):
     assert record.resize or pod.generation == 1, "a resize is forgotten, so it would never be restored"
     if isinstance(decision, Hold):
         waiting = pod.resize_pending or pod.resize_in_progress
-        assert not (waiting and decision.reason == Reason.RIGHT_SIZED), "verified: an unfinished resize passes as done"
+        assert not (waiting and decision.reason in reasons(Trait.SIZED)), (
+            "verified: an unfinished resize passes as done"
+        )
         _nothing_waits_for_room(situation)
         return
     _acts_only_when_told_to(situation, decision)

@@ -46,7 +46,7 @@ def _while_boosted(situation: Situation, hold: Hold) -> Hold | Resize:
         return hold
     if isinstance(unboost := end_boost(situation, situation.policy or HANDS_OFF_POLICY), Resize):
         return unboost
-    return Hold(Reason.WARMING_UP, "the pod has its startup boost") if hold.reason == Reason.RIGHT_SIZED else hold
+    return hold
 
 
 def _plan(situation: Situation, at: Standpoint) -> Plan:

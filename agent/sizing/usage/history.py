@@ -11,6 +11,7 @@ from agent.model.sample import Memory, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
 from agent.sizing.usage.demand import Demand
+from agent.sizing.usage.leak import Troughs, window_seconds
 from agent.sizing.usage.memory import (
     CLIMB_URGENT_SECONDS,
     FULL_SHARE,
@@ -34,7 +35,7 @@ STARVED_MARKUP = 1 / STARVED_REQUEST_SHARE
 PEAK_NOISE = 1.1
 SPIKE_OVER_SHARE = 0.75
 LEAK_STEP = 1.1
-LEAK_STEPS = 4
+LEAK_KILLS = 3
 INHERITED_KERNEL_MIN = 32 * MI
 
 REPEAT_SECONDS = 5
@@ -82,7 +83,11 @@ class ContainerHistory(Struct, omit_defaults=True):
     thrashing_seconds: float = 0
     rise_mark_bytes: int = 0
     rise_steps: int = 0
+    """The size of the latest of this revision's kills at rising sizes, and their number."""
     rose_until_killed: bool = False
+    rise_is_of_kills: bool = False
+    """The three fields above count only after a kill has set them."""
+    troughs: Troughs = field(default_factory=Troughs)
     short_at: dict[Resource, float] = {}
     """When it last used more than it requested, or all that it may."""
     climb_peak: int = 0
@@ -101,9 +106,10 @@ class ContainerHistory(Struct, omit_defaults=True):
         return self.cpu if resource == CPU else self.memory
 
     @property
-    def only_rises(self) -> bool:
-        """Memory has gone up step after step, and come down only by a kill, as a leak does."""
-        return self.rise_steps >= LEAK_STEPS or self.rose_until_killed
+    def seems_to_leak(self) -> bool:
+        """Memory has risen for long without levelling off, or this revision's kills have come at rising sizes."""
+        by_kills = self.rise_is_of_kills and (self.rose_until_killed or self.rise_steps >= LEAK_KILLS)
+        return by_kills or self.troughs.keep_rising
 
     def observe(
         self, sample: Sample, size: Size, host: Host, settings: Settings, ready: bool = True, steady: bool = True
@@ -131,8 +137,7 @@ class ContainerHistory(Struct, omit_defaults=True):
         self.kill_is_of_this_revision = True
         self.kill_count += 1
         self.short_at[MEMORY] = time
-        self._track_rise(max(amount, self.rise_mark_bytes))
-        self.rose_until_killed = self.only_rises
+        self._track_kills(amount)
 
     def record_climb(self, limit: int, time: float) -> None:
         if self.climb and (self.spike_is_over or not self.keeps_raised_limit(time)):
@@ -178,7 +183,7 @@ class ContainerHistory(Struct, omit_defaults=True):
 
     def start_revision(self) -> None:
         self.evidence_seconds = {}
-        self.kill_is_of_this_revision = self.rose_until_killed = False
+        self.kill_is_of_this_revision, self.rise_is_of_kills, self.troughs = False, False, Troughs()
         self.runs.start_revision()
 
     def follow(self, container_id: str) -> None:
@@ -235,7 +240,7 @@ class ContainerHistory(Struct, omit_defaults=True):
         elif on_host < max(self.inherited_kernel_bytes, self.host_kernel_bytes - self.inherited_kernel_bytes // 2):
             self.inherited_kernel_bytes = 0  # the machine no longer holds it
         own = process_bytes(memory) + memory.swapped
-        self._track_rise(own)
+        self.troughs.observe(own, sample.seconds, window_seconds(settings))
         self.last_memory = memory
         self.need_bytes = own + max(self.kernel_bytes, self.inherited_kernel_bytes)
         self.need_bytes += needed_cache_bytes(memory, refaulted)
@@ -244,11 +249,15 @@ class ContainerHistory(Struct, omit_defaults=True):
         self.held_at_high = unreclaimable_bytes(memory) >= high * FULL_SHARE > 0
         return max(self.need_bytes, round(high * STARVED_MARKUP)) if self.held_at_high else self.need_bytes
 
-    def _track_rise(self, used: int) -> None:
-        if used * LEAK_STEP < self.rise_mark_bytes or not self.rise_mark_bytes:
-            self.rise_mark_bytes, self.rise_steps = used, 0
-        elif used > self.rise_mark_bytes * LEAK_STEP:
-            self.rise_mark_bytes, self.rise_steps = used, self.rise_steps + 1
+    def _track_kills(self, amount: int) -> None:
+        if not self.rise_is_of_kills:
+            self.rise_mark_bytes, self.rise_steps, self.rose_until_killed = 0, 0, False
+        self.rose_until_killed |= self.troughs.keep_rising
+        if amount > self.rise_mark_bytes * LEAK_STEP:
+            # Kills within one window are one trouble, such as a backlog or a start that does not fit.
+            self.rise_steps += not self.rise_steps or bool(self.troughs.closed)
+            self.rise_mark_bytes = amount
+        self.rise_is_of_kills, self.troughs = True, Troughs()
 
 
 def note_climb(history: ContainerHistory, needed: int, used: int, limit: int, age: float, now: float) -> bool:

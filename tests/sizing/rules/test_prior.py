@@ -91,4 +91,4 @@ def test_a_node_that_needs_less_than_the_rule_shrinks_once_it_is_known():
         record = watched(subject, cpu="9m", memory="100Mi", seconds=seconds)
         record.pods_seen = 100
         reasons.append(decide(situation(subject, record, policy=LEARNED, running_pods=100)).decision.reason)
-    assert reasons == [Reason.RIGHT_SIZED, Reason.SHRINK]
+    assert reasons == [Reason.SIZE_RULE, Reason.SHRINK]

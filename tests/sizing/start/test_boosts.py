@@ -185,7 +185,7 @@ def test_it_ends_for_a_limit_that_the_policy_no_longer_controls():
 def test_a_boosted_pod_is_not_called_right_sized():
     world, daemon = boosted(replace(policy(controlled=()), boost=LONG.boost))
     world.run(600)
-    assert daemon.decision.reason == Reason.WARMING_UP
+    assert daemon.decision.reason == Reason.STARTUP_BOOST
 
 
 def test_a_pause_keeps_it():
