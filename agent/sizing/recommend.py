@@ -445,6 +445,7 @@ def _limit(
     wanted = max(wanted, LOWEST_CPU_LIMIT) if resource == CPU else wanted
     climbed = resource == MEMORY and history.keeps_raised_limit(situation.now)
     strained = resource == CPU and history.throttled_seconds
-    if may_shrink and not climbed and not strained and limit > wanted * LIMIT_SLACK:
+    lead = estimate.lead if estimate else 0
+    if may_shrink and not climbed and not strained and limit > wanted * LIMIT_SLACK + lead:
         return wanted, rule
     return limit, "unchanged"

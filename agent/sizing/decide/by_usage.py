@@ -6,13 +6,14 @@ from agent.model.decision import Decision, Hold, Resize
 from agent.model.policy import Autoscaler, Policy, UpdateMode
 from agent.model.quantity import MEMORY
 from agent.model.reason import ROUTINE, Reason
-from agent.model.size import Change, Sizes, describe_changes
+from agent.model.size import Change, Sizes, describe_changes, increases
 from agent.sizing.decide.autoscaler import held_for_autoscaler, is_sampled
 from agent.sizing.decide.eviction import meets_requirements
 from agent.sizing.decide.explain import why_unchanged
 from agent.sizing.decide.rescue import climbs_unreported, is_climbing, lower_raised_limits, rescue
 from agent.sizing.decide.resizer import NOT_RUNNING, Plan, Resizer, Standpoint, unless_backing_off
 from agent.sizing.decide.start import end_boost
+from agent.sizing.decide.stride import ahead_of_ramps, is_a_crumb
 from agent.sizing.fit import Cap, Fitted, Frame, fit
 from agent.sizing.frames import in_place_frame
 from agent.sizing.progress import Progress, is_live
@@ -35,7 +36,7 @@ def plan_by_usage(situation: Situation, at: Standpoint, policy: Policy) -> Plan:
     held = held_for_autoscaler(situation, policy, at.advice, at.current, wanted)
     follower = _ByUsage(resizer, resizer.reachable(held), is_held=held != wanted)
     decision, caps = follower.decide()
-    return resizer.plan(decision, caps, detours=follower.goal != wanted)
+    return resizer.plan(decision, caps, detours=follower.goal != wanted or follower.strides)
 
 
 class _ByUsage:
@@ -43,6 +44,8 @@ class _ByUsage:
         """`is_held` says that the goal's requests are an autoscaler's reference, and not what usage calls for."""
         self.resizer, self.goal, self.is_held = resizer, goal, is_held
         self.situation, self.at, self.policy = resizer.situation, resizer.at, resizer.policy
+        self.strides = False
+        """The pod is resized to more than its goal."""
 
     def decide(self) -> tuple[Decision, tuple[Cap, ...]]:
         """Returns the decision, and the caps that it met."""
@@ -71,12 +74,13 @@ class _ByUsage:
         as_at_birth = (frame, self.goal) == (self.resizer.birth_frame, self.resizer.wanted)
         fitted = self.resizer.birth if as_at_birth else fit(self.goal, frame)
         caps = (*rescue_caps, *fitted.caps)
-        return self._change(room, fitted, caps), caps
+        return self._change(room, frame, fitted, caps), caps
 
-    def _change(self, room: Frame, fitted: Fitted, caps: tuple[Cap, ...]) -> Decision:
+    def _change(self, room: Frame, frame: Frame, fitted: Fitted, caps: tuple[Cap, ...]) -> Decision:
         situation, policy, disruptions = self.situation, self.policy, self.resizer.disruptions
-        if moves := self.resizer.moves(room.current, fitted.sizes, self._enters_bounds):
-            return self._resize(fitted, moves)
+        moves = self.resizer.moves(room.current, fitted.sizes, self._enters_bounds)
+        if moves := [move for move in moves if not is_a_crumb(move, fitted.caps)]:
+            return self._resize(self._with_lead(frame, fitted, moves), moves)
         displacing = disruptions.for_displacing() if self.resizer.was_deferred and policy.allow_displacement else None
         if restart := displacing or disruptions.for_what_is_blocked(room, fitted) or disruptions.for_a_start():
             return restart
@@ -89,6 +93,16 @@ class _ByUsage:
             why = f"{policy.fleet.autoscaler} may take this pod's requests for the whole fleet's, so they are held"
             return Hold(Reason.AUTOSCALER_SAMPLE, f"{why}; its limits still follow the node")
         return hold
+
+    def _with_lead(self, frame: Frame, fitted: Fitted, moves: list[Change]) -> Fitted:
+        """An autoscaler would plan every new node from a guess, so its sample makes none."""
+        if self.is_held or is_sampled(self.situation, self.policy):
+            return fitted
+        if (ahead := ahead_of_ramps(self.situation, fitted.sizes, moves)) == fitted.sizes:
+            return fitted
+        further = fit(ahead, frame)
+        self.strides = further.sizes != fitted.sizes and not increases(further.sizes, fitted.sizes)
+        return further if self.strides else fitted
 
     def _enters_bounds(self, change: Change) -> bool:
         policy = self.policy.for_container(change.container)

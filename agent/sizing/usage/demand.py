@@ -9,6 +9,7 @@ from operator import sub
 from msgspec import Struct, field
 
 from agent.model.quantity import CPU, DAY, GI, HOUR, MI, Resource
+from agent.sizing.usage.ramp import Ramp
 
 DAY_HOURS = 24
 WEEK_HOURS = 7 * DAY_HOURS
@@ -263,19 +264,24 @@ class MemoryUse(Struct, tag="memory"):
     tail: float = 0
     lowest: float = 0
     """Of all samples."""
+    ramp: Ramp = field(default_factory=Ramp)
 
     def observe(self, time: float, value: float, seconds: float, observed_seconds: float) -> bool:
         """Returns False if `need` cannot have changed."""
         hours, changed = self.hours, False
         if not hours:
-            hours.append(0)
+            hours.append(value)
             self.lowest, changed = value, True
         elif observed_seconds // HOUR != (observed_seconds - seconds) // HOUR:
             changed = len(hours) > HELD_HOURS and hours.pop(0) > max(hours)
             hours.append(0)
         if value > hours[-1]:
-            changed = changed or value > max(hours)
+            if value > (peak := max(hours)):
+                self.ramp.note_peak(peak, value, observed_seconds)
+                changed = True
             hours[-1] = value
+        if self.ramp.lead and observed_seconds > self.ramp.until:
+            self.ramp.lead, changed = 0, True
         if value < self.lowest:
             self.lowest = value
 
@@ -372,6 +378,8 @@ class Estimate(Struct, frozen=True, gc=False):
     """The usage that the rule started from."""
     peak: int
     """The highest sample of the last week or so."""
+    lead: int = 0
+    """While memory is on a ramp, a growth goes this far beyond the target. `high` includes it."""
 
 
 class Demand(Struct):
@@ -417,7 +425,9 @@ class Demand(Struct):
 
     def _covering(self, seen: float, rule: str, swing: float, peak: int) -> Estimate:
         use = self.use
-        headroom = use.headroom(seen, swing, self.observed_seconds) if type(use) is MemoryUse else seen * MARGIN + swing
-        return Estimate(
-            ceil(seen + headroom), ceil(seen + headroom * _LOW), ceil(seen + headroom * _HIGH), rule, ceil(seen), peak
-        )
+        if type(use) is MemoryUse:
+            headroom, lead = use.headroom(seen, swing, self.observed_seconds), ceil(use.ramp.lead)
+        else:
+            headroom, lead = seen * MARGIN + swing, 0
+        low, high = ceil(seen + headroom * _LOW), ceil(seen + headroom * _HIGH) + lead
+        return Estimate(ceil(seen + headroom), low, high, rule, ceil(seen), peak, lead)

@@ -32,6 +32,9 @@ STARVED_REQUEST_SHARE = 0.8
 """A container that waits, and uses this much of its request, needs more CPU and not only more weight."""
 STARVED_MIN_MILLICORES = 10
 STARVED_MARKUP = 1 / STARVED_REQUEST_SHARE
+STARVED_STEP = 1.5
+"""A request that starvation has raised, and that is outgrown again, rises by at least this factor."""
+STARVED_AGAIN_SHARE = 0.85
 PEAK_NOISE = 1.1
 SPIKE_OVER_SHARE = 0.75
 LEAK_STEP = 1.1
@@ -223,9 +226,17 @@ class ContainerHistory(Struct, omit_defaults=True):
         if counts and (starved or self.starved_seconds):
             self.starved_seconds = _tally(self.starved_seconds, starved, sample.seconds)
             if starved and self.starved_seconds >= settings.cooldown:
-                self.starvation = Shortage(round(used), sample.time)
+                self._note_starvation(used, size.requests.get(CPU, 0), sample.time)
                 self.starved_seconds = 0
         return used * STARVED_MARKUP if starved else used
+
+    def _note_starvation(self, used: float, request: int, now: float) -> None:
+        if (earlier := self.starvation) and now - earlier.time < HOUR:
+            if used < earlier.amount:
+                return
+            if earlier.amount < request * STARVED_AGAIN_SHARE <= used:
+                used = max(used, request * STARVED_STEP / STARVED_MARKUP)
+        self.starvation = Shortage(round(used), now)
 
     def _memory_need(self, sample: Sample, memory: Memory, host: Host, settings: Settings) -> int:
         thrashing = is_thrashing(sample)

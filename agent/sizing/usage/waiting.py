@@ -1,6 +1,8 @@
 """Whether a container waits for a core, which its use never shows. This is a stored format."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from agent.model.node import Host
 from agent.model.sample import Sample
@@ -16,6 +18,9 @@ NOTICED_WAIT_SHARE = 0.02
 SATURATED_WAIT_SHARE = 0.001
 LONG_WAIT_SHARE = 0.25
 SHORTEST_HOLD = 60
+HOLDS = (1, 4, DAY_HOURS)
+"""The hold is this many times as long, each time that the waiting came back soon after it had ended."""
+SOON_HOLDS = 3
 
 
 class Waits(Struct, omit_defaults=True):
@@ -23,6 +28,7 @@ class Waits(Struct, omit_defaults=True):
     worked_from: float | None = None
     worked_at: float | None = None
     """The ends of its latest stretch of work, in which no pause has lasted for a day."""
+    returns: Annotated[int, Meta(ge=0, lt=len(HOLDS))] = 0
 
     def observe(self, sample: Sample, host: Host, settings: Settings, steady: bool, throttled: bool) -> bool:
         """Returns True if it waited in this sample. A container that is `throttled` gets all that its limit allows."""
@@ -38,6 +44,9 @@ class Waits(Struct, omit_defaults=True):
         else:
             least = SATURATED_WAIT_SHARE if crowded_out else NOTICED_WAIT_SHARE
             waited = sample.cpu_wait_share >= max(least, min(used / 1000, LONG_WAIT_SHARE)) and not throttled
+        if waited and self.waited_at is not None and not self.is_waiting(now, settings):
+            is_soon = now - self.waited_at <= SOON_HOLDS * self._hold(now, settings)
+            self.returns = min(self.returns + 1, len(HOLDS) - 1) if is_soon else 0
         # A raise ends the waiting, but not its cause.
         if waited or (crowded_out and self.is_waiting(now, settings)):
             self.waited_at = now
@@ -45,8 +54,7 @@ class Waits(Struct, omit_defaults=True):
 
     def is_waiting(self, now: float, settings: Settings) -> bool:
         """Says whether it waits, or has waited too lately to take its weight away."""
-        hold = max(settings.warmup, settings.sample_interval, SHORTEST_HOLD if self.has_work(now, settings) else 0)
-        return self.waited_at is not None and now - self.waited_at <= hold
+        return self.waited_at is not None and now - self.waited_at <= self._hold(now, settings)
 
     def has_work(self, now: float, settings: Settings) -> bool:
         """Says whether it has work that comes again, unlike one burst."""
@@ -57,6 +65,10 @@ class Waits(Struct, omit_defaults=True):
         self.waited_at, self.worked_from, self.worked_at = (
             None if time is None else time + seconds for time in (self.waited_at, self.worked_from, self.worked_at)
         )
+
+    def _hold(self, now: float, settings: Settings) -> float:
+        least = SHORTEST_HOLD if self.has_work(now, settings) else 0
+        return max(settings.warmup, settings.sample_interval, least) * HOLDS[self.returns]
 
     def _has_worked(self, now: float, settings: Settings) -> bool:
         return self.worked_at is not None and now - self.worked_at <= DAY_HOURS * settings.warmup

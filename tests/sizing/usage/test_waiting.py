@@ -112,3 +112,24 @@ def test_on_a_node_that_is_filling_up_it_keeps_half_before_it_has_waited():
     world.fill({CPU: 400})
     world.run(600)
     assert request(daemon) == 250
+
+
+def test_waiting_that_keeps_coming_back_does_not_make_the_request_flap():
+    world, daemon = shrunk("500m")
+    acts = len(daemon.acts)
+    for _ in range(6):
+        world.host = BUSY
+        world.run(600, every=600)
+        world.host = QUIET
+        world.run(1.5 * HOUR, every=600)
+    assert (len(daemon.acts) - acts, request(daemon)) == (3, 500)
+
+
+def test_a_starved_daemon_grows_in_large_steps():
+    world, daemon = shrunk("100m", cpu=60, psi=True)
+    daemon.uses["main"].cpu = 90
+    world.host, world.measured, acts = BUSY, {"cpu_wait_share": 0.3}, len(daemon.acts)
+    for _ in range(10):
+        daemon.uses["main"].cpu *= 1.08
+        world.run(300, every=100)
+    assert (len(daemon.acts) - acts <= 4, request(daemon) > daemon.uses["main"].cpu) == (True, True)
