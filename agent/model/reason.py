@@ -123,6 +123,9 @@ class Reason(StrEnum):
         "the node is short of memory, so the request covers the working set, cache included", "", *_SIZED)
     SIZE_RULE = ("SizeRule", Kind.SETTLED,
         "the fleet's size rule predicts more for this node than it has used so far", "", *_SIZED)
+    AFTER_BURST = ("AfterBurst", Kind.SETTLED,
+        "a burst far above its usual peak has ended, and stays covered for two warm-ups in case it comes back", "",
+        *_SIZED)
     STARTUP_BOOST = ("StartupBoost", Kind.SETTLED, "it still has the CPU that it was given for its start", "",
         Trait.HIDES_A_FAILED_START)
     NO_POLICY = ("NoPolicy", Kind.SETTLED, "no policy covers the DaemonSet", "apply one", Trait.UNGOVERNED,

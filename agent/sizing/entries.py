@@ -119,12 +119,12 @@ def with_room_kept(record: DaemonRecord, pod: Pod | None, room: NodeRoom) -> Dae
 
 
 def _own_need(situation: Situation) -> dict[str, Amounts]:
-    """Free of any rule, so that the fleet's model never learns from itself."""
+    """Free of any rule, so that the fleet's model never learns from itself, and of what may be an incident."""
     need: dict[str, Amounts] = {}
     for name, history in situation.record.containers.items():
         for resource in RESOURCES:
             warm = history.demand(resource).observed_seconds >= situation.settings.warmup
-            if warm and (estimate := situation.estimate(name, resource)):
+            if warm and (estimate := history.demand(resource).ordinary(situation.now, situation.is_tight(resource))):
                 need.setdefault(name, {})[resource] = round_up(max(estimate.target, 1), STEP[resource])
     return need
 

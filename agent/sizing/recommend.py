@@ -45,7 +45,8 @@ def request_floor(situation: Situation, container: Container, resource: Resource
         if history.starvation and situation.now - history.starvation.time < HOUR:
             floors.append((round(history.starvation.amount * STARVED_MARKUP), "starved"))
         return max(floors)
-    if history.kill and situation.now - history.kill.time < WEEK:
+    was_an_incident = has_limit and history.was_killed_in(history.memory.incident)
+    if history.kill and situation.now - history.kill.time < WEEK and not was_an_incident:
         killed_at = history.kill.amount
         floors.append(
             (killed_at if has_limit else bumped(killed_at, situation.container_policy(container.name)), "oom")
@@ -199,7 +200,8 @@ def advise(situation: Situation, container: Container, current: Size, resource: 
     target: int | None = None
     need, rule, withheld = 0, "none", None if estimate else _why_no_estimate(situation, container)
     if estimate or floor:
-        usual, reserve = estimate.target if estimate else 0, situation.reserve(container.name, resource)
+        usual = estimate.target if estimate else 0
+        reserve = situation.reserve(container.name, resource).knowing(estimate)
         need = _as_request(resource, max(usual, floor))
         rule = estimate.rule if estimate and usual >= floor else floor_rule
         # A weight is itself a reserve.
@@ -442,6 +444,8 @@ def _limit(
     template = situation.template.get(container.name, Size()).limits.get(resource, 0)
     if not policy.allow_limits_below_template and wanted <= template:
         wanted, rule = template, "template"
+    if estimate and wanted < (for_incident := min(_above_peak(resource, estimate.incident), template)):
+        wanted, rule = for_incident, "incident"
     wanted = max(wanted, LOWEST_CPU_LIMIT) if resource == CPU else wanted
     climbed = resource == MEMORY and history.keeps_raised_limit(situation.now)
     strained = resource == CPU and history.throttled_seconds

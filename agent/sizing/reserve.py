@@ -26,6 +26,8 @@ class Reserve(Struct, frozen=True, gc=False):
     """The request that the template's author chose, before any suggestion of daemonfit's was committed."""
     busiest: int = 0
     """The usual need of the fleet's busiest nodes, or 0 if that is not known."""
+    incident: int = 0
+    """The peak of a recent incident on this node."""
 
     def added_to(self, need: int) -> int:
         """Returns the request that covers `need` and keeps the reserve. It never falls as the need rises."""
@@ -33,14 +35,18 @@ class Reserve(Struct, frozen=True, gc=False):
             return need
         if self.percent == ALL:
             return self.most
-        burst_room = max(self.authored - max(self.busiest, need), need)
+        burst_room = max(self.authored - max(self.busiest, need), need, min(self.incident, self.most) - need)
         return min(need + burst_room * self.percent // ALL, self.most)
+
+    def knowing(self, estimate: Estimate | None) -> "Reserve":
+        """An incident shows that the burst room is needed here, whatever the busiest nodes use."""
+        return replace(self, incident=estimate.incident) if estimate and estimate.incident else self
 
     def around(self, estimate: Estimate | None) -> Estimate | None:
         """Moves the estimate's band with its target, so that a reserve makes no more resizes than need alone would."""
         if estimate is None or not self.percent:
             return estimate
-        low, target, high = map(self.added_to, (estimate.low, estimate.target, estimate.high))
+        low, target, high = map(self.knowing(estimate).added_to, (estimate.low, estimate.target, estimate.high))
         return replace(estimate, low=low, target=target, high=high)
 
 

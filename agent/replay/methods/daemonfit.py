@@ -117,7 +117,7 @@ class DaemonfitSizer:
         demand, sampled_at = self._history.demand(resource), self._history.sampled_at.get(resource)
         if sampled_at is None or sampled_at < since or demand.observed_seconds < self._pod.settings.warmup:
             return None
-        estimate = demand.estimate(sampled_at, self._tight)
+        estimate = demand.ordinary(sampled_at, self._tight)
         return max(estimate.target, 1) if estimate else None
 
     def step(self, time: float, millicores: float, memory_bytes: float) -> Requests:
@@ -125,7 +125,7 @@ class DaemonfitSizer:
         if time < self._warm_until:
             # Past the warm-up, all else that a history keeps is about limits, kills and busy nodes. A trace has none.
             history.cpu.observe(now, millicores, self._interval)
-            history.memory.observe(now, used, self._interval)
+            history.memory.observe(now, used, self._interval, _DEFAULTS.warmup)
             history.sampled_at[CPU] = history.sampled_at[MEMORY] = now
             self._warm_until = now + self._longest_gap
         else:

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterable
 
 from agent.model.decision import Hold
-from agent.model.quantity import MEMORY, Resource, describe_quantity
+from agent.model.quantity import MEMORY, MI, Resource, describe_quantity, round_up
 from agent.model.reason import ROUTINE, Kind, Reason, Trait, reasons
 from agent.model.size import Change, Sizes
 from agent.sizing.fit import Cap
@@ -98,6 +98,10 @@ def _held_by_a_floor(situation: Situation, advice: dict[str, dict[Resource, Advi
         return Hold(Reason.STARTUP_BOOST, f"{boosted}: {Reason.STARTUP_BOOST.explanation}")
     held: dict[str, str] = {}
     for name, each in advice.items():
+        burst = situation.record.containers[name].memory.burst
+        if burst and burst.has_ended and MEMORY in situation.container_policy(name).controlled:
+            peak = describe_quantity(MEMORY, round_up(burst.peak, MI))
+            return Hold(Reason.AFTER_BURST, f"{name} memory reached {peak}: {Reason.AFTER_BURST.explanation}")
         for resource, one in each.items():
             if one.rule in _FLOORS and one.request and resource in situation.container_policy(name).controlled:
                 usual = situation.reserve(name, resource).around(situation.estimate(name, resource))

@@ -29,7 +29,8 @@ def ahead_of_ramps(situation: Situation, sizes: Sizes, moves: Iterable[Change]) 
         request, limit = sizes[name].requests.get(MEMORY, 0), sizes[name].limits.get(MEMORY)
         if limit and (name, "limit") in growing and runtime_ceiling(situation, container) is None:
             limit += lead
-        wanted = max(round_down(situation.reserve(name, MEMORY).added_to(estimate.target + lead), MI), request)
+        reserve = situation.reserve(name, MEMORY).knowing(estimate)
+        wanted = max(round_down(reserve.added_to(estimate.target + lead), MI), request)
         ahead[name] = sizes[name].replacing(MEMORY, min(wanted, limit or wanted), limit)
         spare -= lead
     return ahead

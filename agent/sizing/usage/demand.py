@@ -7,8 +7,10 @@ from math import ceil, inf, isfinite
 from operator import sub
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from agent.model.quantity import CPU, DAY, GI, HOUR, MI, Resource
+from agent.sizing.usage.burst import Burst, Verdict
 from agent.sizing.usage.ramp import Ramp
 
 DAY_HOURS = 24
@@ -317,6 +319,10 @@ class MemoryUse(Struct, tag="memory"):
     def headroom(self, seen: float, swing: float, observed_seconds: float) -> float:
         return HEADROOM.total(seen, swing, self.noise, self.lowest, observed_seconds)
 
+    def copy(self) -> "MemoryUse":
+        week = replace(self.week, peaks=self.week.peaks.copy())
+        return replace(self, hours=self.hours.copy(), week=week, ramp=Ramp())
+
     def cycle(self) -> float:
         """The peak of long enough that a daily one is still kept when it comes late."""
         return max(self.week.in_order()[-CYCLE_HOURS:], default=0)
@@ -380,6 +386,8 @@ class Estimate(Struct, frozen=True, gc=False):
     """The highest sample of the last week or so."""
     lead: int = 0
     """While memory is on a ramp, a growth goes this far beyond the target. `high` includes it."""
+    incident: int = 0
+    """The peak of a recent incident, which the other figures leave out."""
 
 
 class Demand(Struct):
@@ -391,8 +399,12 @@ class Demand(Struct):
     daily_peaks: list[int] = []
     """By day of observed time, oldest first."""
     latest: Estimate | None = None
+    burst: Burst | None = None
+    calm: "Demand | None" = None
+    """The history without the open `burst`. It takes this one's place if that turns out to be an incident."""
+    incident: Burst | None = None
 
-    def observe(self, time: float, value: float, seconds: float) -> None:
+    def observe(self, time: float, value: float, seconds: float, warmup: float = HOUR) -> None:
         """Takes in the mean CPU over, or the memory seen in, the `seconds` that end at `time`."""
         if not (seconds > 0 and 0 <= value < inf and isfinite(time)):
             return
@@ -400,6 +412,8 @@ class Demand(Struct):
             use = self.use = CpuUse() if self.resource == CPU else MemoryUse()
         if seconds > LONGEST_SAMPLE:
             seconds = LONGEST_SAMPLE
+        if type(use) is MemoryUse and (self.burst or self.incident or (self.latest and value > self.latest.peak)):
+            use = self._sift(use, time, value, seconds, warmup)
         before, peaks, latest = self.observed_seconds, self.daily_peaks, self.latest
         observed = self.observed_seconds = before + seconds
 
@@ -423,6 +437,33 @@ class Demand(Struct):
             return self._covering(cycle, CYCLE_RULE, self.use.swing(cycle), self.latest.peak)
         return self.latest
 
+    def ordinary(self, now: float, tight: bool = False) -> Estimate | None:
+        """Returns the estimate without a burst that may be an incident. Others learn from this one."""
+        return (self.calm if self.calm and self.burst and self.burst.is_notable else self).estimate(now, tight)
+
+    def _sift(self, use: MemoryUse, time: float, value: float, seconds: float, warmup: float) -> MemoryUse:
+        """Follows a burst, and returns the history that the sample goes into."""
+        if self.incident and self.incident.is_forgotten(seconds, warmup):
+            self.incident = self.latest = None
+        if not (self.burst and self.calm):
+            if not (self.latest and value > self.latest.peak and self.observed_seconds >= warmup):
+                return use
+            self.burst = Burst(time - seconds, self.latest.peak, self.latest.seen)
+            self.calm = replace(self, use=use.copy(), daily_peaks=self.daily_peaks.copy(), burst=None, incident=None)
+        burst, calm = self.burst, self.calm
+        verdict = burst.observe(value, seconds, warmup)
+        if self.incident and burst.far_seconds:
+            verdict, self.incident = Verdict.ORDINARY, None
+        if verdict is Verdict.OPEN:
+            if burst.is_notable:  # Most bursts are slight growth, and the copy can do without their minutes.
+                calm.observe(time, burst.without_it(value, warmup), seconds, inf)
+            return use
+        self.burst = self.calm = None
+        if verdict is Verdict.INCIDENT and type(calm.use) is MemoryUse:
+            self.use, self.daily_peaks, self.latest, self.incident = calm.use, calm.daily_peaks, None, burst
+            return calm.use
+        return use
+
     def _covering(self, seen: float, rule: str, swing: float, peak: int) -> Estimate:
         use = self.use
         if type(use) is MemoryUse:
@@ -430,4 +471,5 @@ class Demand(Struct):
         else:
             headroom, lead = seen * MARGIN + swing, 0
         low, high = ceil(seen + headroom * _LOW), ceil(seen + headroom * _HIGH) + lead
-        return Estimate(ceil(seen + headroom), low, high, rule, ceil(seen), peak, lead)
+        incident = self.incident.peak if self.incident else 0
+        return Estimate(ceil(seen + headroom), low, high, rule, ceil(seen), peak, lead, incident)

@@ -10,6 +10,7 @@ from agent.model.quantity import CPU, DAY, HOUR, MEMORY, MI, WEEK, Resource
 from agent.model.sample import Memory, Sample
 from agent.model.settings import Settings
 from agent.model.size import Size
+from agent.sizing.usage.burst import Burst
 from agent.sizing.usage.demand import Demand
 from agent.sizing.usage.leak import Troughs, window_seconds
 from agent.sizing.usage.memory import (
@@ -73,6 +74,8 @@ class ContainerHistory(Struct, omit_defaults=True):
 
     kill: Shortage | None = None
     kill_is_of_this_revision: bool = False
+    kill_burst: float | None = None
+    """The start of the burst in which all the kills that count have come."""
     kill_count: int = 0
     counted_kills: list[str] = []
     climb: Shortage | None = None
@@ -136,6 +139,8 @@ class ContainerHistory(Struct, omit_defaults=True):
     def record_kill(self, kill_id: str, amount: int, time: float) -> None:
         self.counted_kills = [*self.counted_kills[-7:], kill_id]
         earlier = self.current_kill(time)
+        burst = self.memory.burst.started_at if self.memory.burst else None
+        self.kill_burst = burst if earlier is None or self.kill_burst == burst else None
         self.kill = Shortage(max(amount, earlier.amount if earlier else 0), time)
         self.kill_is_of_this_revision = True
         self.kill_count += 1
@@ -174,6 +179,9 @@ class ContainerHistory(Struct, omit_defaults=True):
             return self.kill
         return None
 
+    def was_killed_in(self, burst: Burst | None) -> bool:
+        return burst is not None and self.kill_burst == burst.started_at
+
     def shift(self, seconds: float) -> None:
         self.sampled_at = {resource: time + seconds for resource, time in self.sampled_at.items()}
         self.short_at = {resource: time + seconds for resource, time in self.short_at.items()}
@@ -203,7 +211,7 @@ class ContainerHistory(Struct, omit_defaults=True):
     def _record(self, resource: Resource, need: float, size: Size, sample: Sample, ready: bool, warmup: float) -> None:
         if sample.time - sample.seconds - self.sampled_at.get(resource, sample.time) > warmup:
             self.evidence_seconds.pop(resource, None)  # What was seen before a long gap is not evidence of today.
-        self.demand(resource).observe(sample.time, need, sample.seconds)
+        self.demand(resource).observe(sample.time, need, sample.seconds, warmup)
         self.sampled_at[resource] = sample.time
         if need > size.requests.get(resource, 0) or need >= size.limits.get(resource, math.inf) * FULL_SHARE:
             self.short_at[resource] = sample.time
