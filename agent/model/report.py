@@ -83,6 +83,10 @@ class DaemonReport(_Entry, frozen=True, kw_only=True):
     """The part of the recommended requests that is kept for bursts, and that `reservePercent: 0` would free."""
     once_sized: bool = False
     """daemonfit has changed the size of this pod or an earlier one, and so owes the daemon a place on the node."""
+    burst: Sizes = {}
+    """The part of the recommended need and limits that is there for what is, or may be, an incident."""
+    incident: dict[str, Amounts] = {}
+    """The peak of an incident of the last eight days, which `need` leaves out."""
 
 
 class NodeReserve(Struct, frozen=True, kw_only=True, rename="camel"):

@@ -8,10 +8,10 @@ from agent.model.pod import Pod, Workload
 from agent.model.quantity import MEMORY, MI, RESOURCES, STEP, Amounts, excess, fits, round_up, total
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport, NodeFacts
-from agent.model.size import Sizes, increases, is_near
+from agent.model.size import Size, Sizes, increases, is_near
 from agent.sizing.decide.resizer import Plan
 from agent.sizing.own_pods import wanted_by
-from agent.sizing.recommend import learned_start_limits
+from agent.sizing.recommend import for_a_burst, learned_start_limits
 from agent.sizing.room import NodeRoom
 from agent.sizing.situation import Situation, tight_on_node
 from agent.sizing.state.pod_state import AwaitingGrant
@@ -51,6 +51,17 @@ def entry_of(workload: Workload, situation: Situation, plan: Plan, decision: Dec
             name: kept
             for name, each in plan.advice.items()
             if (kept := {r: a.reserve for r, a in each.items() if a.reserve})
+        },
+        burst={
+            each.name: part
+            for each in pod.sized_containers
+            if each.name in plan.advice
+            and (part := for_a_burst(situation, each, plan.advice[each.name][MEMORY])) != Size()
+        },
+        incident={
+            name: {MEMORY: round_up(history.memory.incident.peak, MI)}
+            for name, history in record.containers.items()
+            if history.memory.incident
         },
         pods_seen=round(record.pods_seen),
         group=situation.node.labels.get(policy.group_label if policy else INSTANCE_TYPE_LABEL, ""),

@@ -416,6 +416,25 @@ def _after_kill(situation: Situation, container: Container) -> int:
     return bumped(kill.amount, situation.container_policy(container.name)) if kill else 0
 
 
+def for_a_burst(situation: Situation, container: Container, advice: Advice) -> Size:
+    """Returns the part of the advised memory need and limit that only an incident, or what may be one, calls for."""
+    history = situation.record.containers[container.name]
+    demand = history.memory
+    burst = demand.burst if demand.burst and demand.burst.is_notable else demand.incident
+    # A rescue comes before the sample that opens a burst.
+    may_be_one = burst or (history.is_climbing(situation.now) and demand.observed_seconds >= situation.settings.warmup)
+    if not (may_be_one and advice.target and (usual := demand.ordinary(situation.now, situation.is_tight(MEMORY)))):
+        return Size()
+    after_kill = 0 if history.was_killed_in(burst) else _after_kill(situation, container)
+    floor, rule = request_floor(situation, container, MEMORY)
+    need = _as_request(MEMORY, max(usual.target, floor if after_kill and rule == "oom" else 0))
+    template = situation.template.get(container.name, container.spec).limits.get(MEMORY, 0)
+    limit = max(need, after_kill, _above_peak(MEMORY, usual.peak), template)
+    more_need = 0 if advice.rule == "node-rule" else advice.target - advice.reserve - need
+    more_limit = max(advice.limit, advice.target) - limit if advice.limit else 0
+    return Size({MEMORY: more_need} if more_need > 0 else {}, {MEMORY: more_limit} if more_limit > 0 else {})
+
+
 def _above_peak(resource: Resource, peak: int) -> int:
     return round_up(max(peak * LIMIT_OVER_PEAK, peak + LIMIT_HEADROOM[resource]), STEP[resource]) if peak else 0
 

@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from agent.fleet.history.day import needed_limits, needed_requests
 from agent.model.quantity import DAY, HOUR, MEMORY, MI
 from agent.model.reason import Reason
 from agent.sizing.reserve import Reserve
@@ -41,6 +42,25 @@ def test_a_stall_is_covered_and_given_back_within_hours_and_never_reported_as_ne
     world.restart_agent()
     world.run(1.5 * HOUR, every=600)
     assert (request(daemon), need(daemon), daemon.decision.reason) == (before, before, Reason.RIGHT_SIZED)
+
+
+@pytest.mark.parametrize("memory", ["32Mi", "32Mi/256Mi", "32Mi/128Mi"], ids=["no limit", "rescued", "killed"])
+def test_what_a_template_is_advised_from_never_has_the_incident(memory):
+    world, daemon = at_rest(memory, reserve_percent=50)
+
+    def advised():
+        return needed_requests(daemon.record.report, "main"), needed_limits(daemon.record.report, "main")
+
+    before = advised()
+    for _ in stall(world, daemon):
+        assert advised() == before
+        if daemon.kills:
+            break
+    daemon.uses["main"].memory = 20 * MI
+    for _ in range(20):
+        world.run(600, every=600)
+        assert advised() == before
+    assert daemon.record.report.incident["main"][MEMORY] > 400 * MI
 
 
 def test_what_stays_after_a_stall_is_need():

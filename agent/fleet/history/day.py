@@ -231,17 +231,29 @@ def recommended_request(entry: DaemonReport, resource: Resource) -> int | None:
 def needed_requests(entry: DaemonReport, container: str) -> Amounts:
     """Returns the recommended requests without what follows from the template, so that they outlast a change to it."""
     needs, template = _less_reserve(entry, container), entry.template.get(container, Size())
+    if container in entry.burst:
+        needs = _less(needs, entry.burst[container].requests)
     # A CPU weight is a share of the template, and a reserve takes its place.
     if container in entry.reserve and 0 < needs.get(CPU, 0) <= WEIGHT_SHARE * template.requests.get(CPU, 0):
         return needs | {CPU: min(needs[CPU], entry.need.get(container, {}).get(CPU) or needs[CPU])}
     return needs
 
 
+def needed_limits(entry: DaemonReport, container: str) -> Amounts:
+    """Returns the recommended limits without what an incident has added."""
+    limits = entry.recommended[container].limits
+    return _less(limits, entry.burst[container].limits) if container in entry.burst else limits
+
+
+def _less(amounts: Amounts, part: Amounts) -> Amounts:
+    return {resource: max(amount - part.get(resource, 0), 0) for resource, amount in amounts.items()}
+
+
 def _less_reserve(entry: DaemonReport, container: str) -> Amounts:
     requests = entry.recommended[container].requests
     if not (reserve := entry.reserve.get(container)):
         return requests
-    return {resource: max(request - reserve.get(resource, 0), 0) for resource, request in requests.items()}
+    return _less(requests, reserve)
 
 
 def _means(entry: DaemonReport) -> list[Part]:

@@ -30,6 +30,7 @@ from agent.fleet.history.day import (
     is_measured,
     joined,
     limit_of,
+    needed_limits,
     needed_requests,
     overlaid,
     pod_parts,
@@ -244,10 +245,11 @@ def _first_entries(spec: ReportSpec) -> dict[Workload, DaemonReport]:
 
 def _peaks(entry: DaemonReport, container: str, is_init: bool) -> Iterator[Part]:
     """Yields the needed sizes, even of a pod that has stopped, as on a node that was drained before it went."""
-    if size := entry.recommended.get(container):
+    if container in entry.recommended:
+        limits = needed_limits(entry, container)
         for resource, request in needed_requests(entry, container).items():
             if is_init or resource in entry.need.get(container, ()):
                 yield str(resource), resource, request
                 # A limit that is merely the template's would outlast a person's decision to lower it.
-                if size.limits.get(resource, 0) > entry.template[container].limits.get(resource, 0):
-                    yield limit_of(resource), resource, size.limits[resource]
+                if limits.get(resource, 0) > entry.template[container].limits.get(resource, 0):
+                    yield limit_of(resource), resource, limits[resource]

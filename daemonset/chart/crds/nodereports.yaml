@@ -139,6 +139,12 @@ spec:
                       start:
                         <<: *amountsByContainer
                         description: The limits that this revision needs in order to start, once a start has been seen.
+                      burst:
+                        <<: *sizes
+                        description: The part of the recommended need and limits that is there for what may be an incident.
+                      incident:
+                        <<: *amountsByContainer
+                        description: The peak of an incident of the last eight days, which need leaves out.
                       held:
                         <<: *amounts
                         description: Room that the current pod takes, and leaves to its replacement.
