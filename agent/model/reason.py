@@ -221,7 +221,7 @@ class Reason(StrEnum):
     REQUESTS_ONLY = ("RequestsOnly", Kind.CAPPED, "with controlledValues RequestsOnly the limit stays as it is",
         "raise the template's, or use RequestsAndLimits")
     RUNTIME_LIMIT = ("RuntimeLimit", Kind.CAPPED,
-        "its runtime was told that it may use that much, or takes its size from the limit",
+        "its runtime was told that it may use that much, or takes its size from the limit or the request",
         "change its heap size, or the template's limit")
     LIMIT_RANGE = ("LimitRange", Kind.CAPPED,
         "a LimitRange allows no other size, or would add its defaults to a pod that is older than it",

@@ -126,7 +126,7 @@ def _figures(daemon: DaemonReport) -> dict[tuple[str, str, Resource], int]:
 def _essence(spec: ReportSpec) -> ReportSpec:
     def steady(daemon: DaemonReport) -> DaemonReport:
         return replace(
-            daemon, used={}, need={}, usual={}, reserve={}, pods_seen=0, recommended={}, message="", spare={}
+            daemon, used={}, need={}, usual={}, reserve={}, burst={}, pods_seen=0, recommended={}, message="", spare={}
         )
 
     node = replace(spec.node, running_pods=0, free={}, reserve=None)

@@ -27,6 +27,7 @@ from agent.fleet.history.day import (
     day_of,
     is_measured,
     limit_of,
+    needed_limits,
     needed_requests,
     pod_parts,
 )
@@ -273,7 +274,7 @@ class DaemonSetTally:
         memory = {name: amount for name, resource, amount in parts if resource == MEMORY}
         self.pods_above_request += MEMORY in measured and memory.get("used", 0) > memory.get("applied", math.inf)
         init_containers = self.traits.init_sizes
-        needs = {name: Size(needed_requests(entry, name), size.limits) for name, size in entry.recommended.items()}
+        needs = {name: Size(needed_requests(entry, name), needed_limits(entry, name)) for name in entry.recommended}
         for name, size in needs.items():
             self.needs_now.add(name, size, RESOURCES if name in init_containers else measured)
         self._add_point(

@@ -206,6 +206,8 @@ def _compact(daemon: DaemonReport) -> DaemonReport:
         start=shared_by_container(daemon.start),
         usual=shared_by_container(daemon.usual),
         reserve=shared_by_container(daemon.reserve),
+        burst=shared_sizes(daemon.burst),
+        incident=shared_by_container(daemon.incident),
         held=shared_amounts(daemon.held),
         spare=shared_amounts(daemon.spare),
     )
