@@ -13,7 +13,7 @@ from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.kube.decoders.fleet import parse_policy_status, parse_quota
 from agent.kube.decoders.pods import parse_pod
 from agent.model.daemon_set import DaemonSet
-from agent.model.pod import Pod
+from agent.model.pod import Pod, with_defaults
 from agent.model.quantity import CPU, MEMORY
 from agent.model.size import Size
 from agent.model.wire import to_wire
@@ -193,7 +193,7 @@ def test_the_patch_for_any_readable_pod_gives_it_the_sizes(value, stride, edits)
             for key in path:
                 parent = parent[int(key) if isinstance(parent, list) else key]
             parent[last.replace("~1", "/")] = step["value"]
-        assert parse_pod(encoded(patched)).spec_sizes == wanted
+        assert with_defaults(parse_pod(encoded(patched))).spec_sizes == wanted
 
 
 @seeded(60)
