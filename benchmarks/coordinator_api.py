@@ -22,7 +22,7 @@ NAMESPACE = "system"
 CREATED_AT = 1_700_000_000
 TEMPLATE = {"requests": {"cpu": "100m", "memory": "200Mi"}, "limits": {"memory": "1Gi"}}
 CONTAINERS = [{"name": "main", "image": "daemon", "resources": TEMPLATE}]
-COLLECTIONS = ("/pods", "/limitranges", "/resourcequotas", "/configmaps", "/verticalpodautoscalers")
+COLLECTIONS = ("/pods", "/limitranges", "/resourcequotas", "/configmaps", "/verticalpodautoscalers", "/priorityclasses")
 
 
 def node_name(index: int) -> str:

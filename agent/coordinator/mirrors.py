@@ -23,6 +23,7 @@ from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.kube.decoders.fleet import (
+    FAILED_DAEMONS,
     SAMPLES_NAME,
     parse_applicant,
     parse_cluster_policy,
@@ -32,6 +33,7 @@ from agent.kube.decoders.fleet import (
     parse_node_claim,
     parse_policy_status,
     parse_quota,
+    parse_refused_pod,
     parse_samples,
 )
 from agent.kube.decoders.net import parse_held_sizes, parse_priority_class
@@ -156,7 +158,8 @@ class Mirrors:
         ]
         # Births can do without these, and so depend neither on Karpenter's API nor on that of cluster policies.
         self.all: list[Mirror[Any]] = [*self._needed, claims, self.namespaces, self.cluster_policies]
-        self.all += [self.held_sizes, self.priority_classes]
+        self.refused = Mirror(client, paths.pods(), parse_refused_pod, params=FAILED_DAEMONS)
+        self.all += [self.held_sizes, self.priority_classes, self.refused]
         self.fleet = LiveFleet(
             policies=self._specs,
             vpas=vpas.items,

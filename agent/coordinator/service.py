@@ -200,7 +200,8 @@ class Coordinator:
         for policy in self._mirrors.fleet.policies.values():
             if policy.target and policy.fleet.shrink_stop:
                 telemetry.shrinking_stopped.labels(*policy.target).set(1)
-        telemetry.show_stranded(stranded_in(self._mirrors.fleet, time.time()))
+        refused = filter(None, self._mirrors.refused.items.values())
+        telemetry.show_stranded(stranded_in(self._mirrors.fleet, time.time(), refused))
         if served := self._certificates.served:
             telemetry.certificate_expiry.set(served.expires_at)
 

@@ -31,8 +31,8 @@ def test_a_daemon_without_room_or_quota_is_named_by_status_doctor_and_the_metric
         lines = daemonfit.cluster.api("GET", metrics).splitlines()
         return sorted(line for line in lines if "pod_stranded{" in line and f'"{space.name}"' in line)
 
-    wait_for(lambda: len(series()) == 2, 60, "the metric to name both")
-    roomless, rationed = series()
+    refused, roomless, rationed = wait_for(lambda: len(found := series()) == 3 and found, 90, "the metric to name all")
+    assert 'cause="KubeletRefusal",daemonset="refused"' in refused
     assert 'cause="NoRoom",daemonset="roomless",lacks="memory"' in roomless and f'target_node="{NODE}"' in roomless
     assert 'cause="Quota",daemonset="rationed",lacks="requests.cpu",quota="budget"' in rationed
 
