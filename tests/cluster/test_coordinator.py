@@ -12,7 +12,7 @@ from agent.model.pod import TEMPLATE_ANNOTATION
 from agent.model.quantity import DAY
 from tests.cluster.kit import application, container, daemon_set, is_unschedulable, mebibytes, policy, stays, uid
 from tests.coordinator.ghost_node import GhostNode, eviction, pod_path, refusal_of
-from tests.testbed import wait_for
+from tests.testbed import ApiError, wait_for
 
 pytestmark = pytest.mark.cluster
 
@@ -62,6 +62,14 @@ def size_of(pod):
 
 def rehearse(space, pod):
     return size_of(space.rehearse(pod, MAIN))
+
+
+def is_over_quota(space, pod):
+    try:
+        rehearse(space, pod)
+    except ApiError as error:
+        return "exceeded quota" in str(error)
+    return False
 
 
 def await_birth_size(space, pod, expected):
@@ -125,8 +133,13 @@ def test_a_lying_report_is_held_to_the_policy_limit_ranges_and_quotas(ghost, spa
     await_birth_size(space, pod, (100, 500))
     space.apply(core("ResourceQuota", {"hard": {"requests.memory": "350Mi"}}))
     space.kubectl("wait", "resourcequota/rule", r"--for=jsonpath={.status.used.requests\.memory}=100Mi")
+    ghost.report(space, pod, birth=sized(200), spare={"memory": "300Mi"})
+    await_birth_size(space, pod, (200, 500))
     ghost.report(space, pod, **GROWN)
-    await_birth_size(space, pod, (350, 500))
+    # A rehearsal is refused once it asks for the part of the quota that the old pod has yet to leave.
+    wait_for(lambda: is_over_quota(space, pod), 60, "the larger size")
+    space.cluster.api("DELETE", pod_path(space, pod))
+    assert 200 < size_of(successor(space, ghost, pod))[0] <= 350
 
 
 def test_only_a_granted_eviction_of_an_agent_passes(daemonfit, ghost, space):
