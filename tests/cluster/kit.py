@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from kubernetes.utils import parse_quantity
 
 from agent.model.reason import Trait, reasons
+from agent.sizing.own_pods import REQUESTS_ANNOTATION
 from tests.testbed import BUSYBOX, daemonfit_image, wait_for
 from tests.testbed.sandbox import PROJECT
 from tests.testbed.waiting import with_evidence
@@ -271,14 +272,38 @@ def application(name, node, request, script="sleep inf", **pod_spec):
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}, "spec": spec}
 
 
+def free_mebibytes(cluster, node):
+    allocatable = cluster.api("GET", f"/api/v1/nodes/{node}")["status"]["allocatable"]
+    pods = cluster.api("GET", f"/api/v1/pods?fieldSelector=spec.nodeName={node},status.phase=Running")["items"]
+    taken = sum(mebibytes(c["resources"].get("requests", {})) for pod in pods for c in pod["spec"]["containers"])
+    return mebibytes(allocatable) - taken
+
+
 def fill(space, node, leaving_mebibytes):
     """Starts an application pod that requests all of the node's free memory but this much."""
-    allocatable = space.cluster.api("GET", f"/api/v1/nodes/{node}")["status"]["allocatable"]["memory"]
-    pods = space.cluster.api("GET", f"/api/v1/pods?fieldSelector=spec.nodeName={node},status.phase=Running")["items"]
-    taken = sum(mebibytes(c["resources"].get("requests", {})) for pod in pods for c in pod["spec"]["containers"])
-    request = int(mebibytes({"memory": allocatable}) - taken - leaving_mebibytes)
-    space.apply(application("filler", node, request, nodeName=node))
-    return space.pod(node, "filler")
+    _await_own_requests(space.cluster, node)
+    for _ in range(3):
+        request = int(free_mebibytes(space.cluster, node) - leaving_mebibytes)
+        space.apply(application("filler", node, request, nodeName=node))
+        filler = space.pod(node, "filler", lambda pod: is_ready(pod) or pod["status"]["phase"] == "Failed", ready=False)
+        if is_ready(filler):
+            return filler
+        # It passes the scheduler by, so the kubelet refuses it if a daemon has grown in that moment.
+        space.kubectl("delete", "pod", "filler")
+    raise with_evidence(AssertionError(f"the requests on {node} never stood still"))
+
+
+def _await_own_requests(cluster, node):
+    """daemonfit's own pods grow just after they start, unless the fleet is paused or the node is full."""
+
+    def have_grown():
+        pods = cluster.api("GET", f"/api/v1/namespaces/daemonfit/pods?fieldSelector=spec.nodeName={node}")["items"]
+        wanted = ((pod, pod["metadata"].get("annotations", {}).get(REQUESTS_ANNOTATION)) for pod in pods)
+        return all(asked(pod) >= mebibytes(json.loads(requests)) for pod, requests in wanted if requests)
+
+    deadline = time.monotonic() + 15
+    while not have_grown() and time.monotonic() < deadline:
+        time.sleep(0.5)
 
 
 def is_ready(pod):

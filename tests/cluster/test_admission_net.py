@@ -12,6 +12,7 @@ from tests.cluster.kit import (
     container,
     daemon_set,
     fill,
+    free_mebibytes,
     hold,
     is_ready,
     is_unschedulable,
@@ -157,7 +158,7 @@ def test_with_no_coordinator_shrunk_daemons_come_back_and_preempt_nobody(net, da
 
     with daemonfit.without_coordinator():
         # It fits only once a daemon's pod has gone.
-        space.apply(application("rival", NODE, 65))
+        space.apply(application("rival", NODE, int(free_mebibytes(space.cluster, NODE)) + 5))
         wait_for(lambda: any(map(is_unschedulable, space.pods("rival"))), 60, "a Pending application")
         space.kubectl("delete", "pod", *(pod["metadata"]["name"] for pod in first.values()))
         old = set(map(uid, first.values()))

@@ -101,14 +101,18 @@ def test_the_successor_fits_a_quota_that_a_neighbour_has_used_up_whatever_became
         assert 0 < asked(pod) <= 60
 
 
-def test_a_shrunk_daemon_makes_way_for_one_without_a_policy_that_has_lost_its_room(daemonfit, space):
-    space.apply(daemon_set([NODE], container(hold(1), {"cpu": "5m", "memory": "1000Mi"})), policy())
+def test_shrunk_daemons_make_way_for_one_without_a_policy_that_has_lost_its_room(daemonfit, space):
+    # Together they keep more than any one of them needs for its return.
+    names = ("first", "second", "third")
+    for name in names:
+        space.apply(daemon_set([NODE], container(hold(1), {"memory": "300Mi"}), name=name), policy(name))
     space.apply(daemon_set([NODE], container(requests={"memory": "100Mi"}), name="other"))
-    shrunk, other = space.pod(NODE, where=lambda pod: memory(pod) < 600), space.pod(NODE, "other")
+    before = sum(memory(space.pod(NODE, name, lambda pod: memory(pod) < 170)) for name in names)
+    other = space.pod(NODE, "other")
     fill(space, NODE, leaving_mebibytes=200)
     pending(space, "rival", 250)
 
     assert asked(rolled(space, other, "other")) == 100
     assert space.pod(NODE, "rival")
-    assert memory(shrunk) - 70 < memory(space.pod(NODE)) <= memory(shrunk) - 50
+    assert before - 70 < sum(memory(space.pod(NODE, name)) for name in names) <= before - 50
     assert any("making way" in line["message"] for line in daemonfit.audit(NODE, space, event="resize"))

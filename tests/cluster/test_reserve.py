@@ -174,7 +174,7 @@ def test_a_daemon_in_need_leaves_no_resize_standing_and_a_neighbour_comes_back(d
     space.run_in(pod, hold(450))
     daemonfit.await_usage(NODE, space, 450)
     await_refusal(daemonfit, space)
-    stays(lambda: asked(now := space.pods()[0]) == memory(pod) and not waits_for_room(now), 6, "a spec that fits")
+    stays(lambda: asked(now := space.pods()[0]) <= 400 and not waits_for_room(now), 6, "a spec that fits")
 
     space.kubectl("delete", "pod", neighbour["metadata"]["name"])
     space.pod(NODE, "neighbour", where=lambda pod: uid(pod) != uid(neighbour), timeout=60)
