@@ -199,7 +199,7 @@ async def look_up_node(client: Client, fleet: Fleet, name: str) -> Site | None:
             log.warning(
                 "cannot list the pods of %s, so a new one goes by its report: %s", name, str(error) or "timed out"
             )
-        return Site.listed(node, None) if node else None
+        return replace(Site.listed(node, None), queue=queue) if node else None
     return replace(Site.listed(node, list((waiting | {pod.uid: pod for pod in bound}).values())), queue=queue)
 
 

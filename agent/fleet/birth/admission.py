@@ -35,7 +35,7 @@ class Admission(Struct, frozen=True):
 
 
 def sure_room(
-    pod: Pod, entry: DaemonReport, report: NodeReport, node: Node, fleet: Fleet, site: Site | None
+    pod: Pod, entry: DaemonReport, report: NodeReport, node: Node, fleet: Fleet, site: Site | None, now: float
 ) -> Amounts:
     """Returns the room that is left for a successor once every Pending pod that can has taken its part."""
     if site and site.listed_pods is not None:
@@ -46,7 +46,10 @@ def sure_room(
         left = total([vacated, entry.spare, share])
     else:
         left = total([vacated or _at_most(entry.spare, pod.requests())])
-    return excess(left, taken_first(left, vacated, node, fleet))
+    left = excess(left, taken_first(left, vacated, node, fleet))
+    # A report is too coarse to show which Pending pods fit, and a preemption cannot be put right by a second try.
+    is_blind = site is not None and pod.may_preempt and not (site.queue or fleet.queue).is_calm(now)
+    return left | dict.fromkeys(entry.tight, 0) if is_blind else left
 
 
 def _room_among(

@@ -50,7 +50,7 @@ def birth_of(pod: Pod, fleet: Fleet, now: float, site: Site | None = None) -> Bi
     entry = find(report.spec.daemons, pod.workload) if report else None
     failure, quota, admission = last_failure(pod, fleet, now), quota_for(pod, fleet.quota(pod), fleet, site), None
     if report and entry and _is_owed_a_place(entry, report, policy):
-        room = sure_room(pod, entry, report, node, fleet, site)
+        room = sure_room(pod, entry, report, node, fleet, site, now)
         room = after_failure(room, failure) if failure else room
         admission = Admission(room, entry.applied, quota_for(pod, fleet.sure_quota(pod), fleet, site))
 

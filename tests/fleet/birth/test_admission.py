@@ -202,6 +202,14 @@ def test_a_pending_pod_counts_although_it_was_bound_while_the_node_was_being_lis
     assert sized(pod(sizes(300)), fleet(reports=leaving(0)), NOW, site) == sizes(10)
 
 
+@pytest.mark.parametrize(
+    ("priority", "waiting", "expected"), [(1000, queue(426), 0), (1000, queue(), 276), (0, queue(426), 20)]
+)
+def test_a_pod_that_may_preempt_takes_no_chance_when_the_node_cannot_be_listed(priority, waiting, expected):
+    known = fleet(reports=leaving(256, replace(SHRUNK, tight=(MEMORY,))), waiting=waiting)
+    assert sized(pod(sizes(300), priority=priority), known, NOW, Site.listed(NODE, None)) == sizes(expected)
+
+
 def test_the_node_is_not_listed_while_its_report_vouches_for_the_room():
     newborn, known = pod(sizes(300)), fleet(reports=leaving(0))
     assert not needs_site(newborn, known, NOW)
