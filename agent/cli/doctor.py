@@ -27,6 +27,7 @@ from agent.cli.kubectl import (
 )
 from agent.cli.render import LEVEL_STYLES, kubectl_flags, plain_table
 from agent.cli.snapshot import read_cluster, read_more
+from agent.cli.targets import add_targets_argument, namespace_to_read
 from agent.insight.checks import Command, inputs_of, run_checks
 from agent.insight.findings import Finding, Level
 from agent.insight.snapshot import Part, Scope, Snapshot
@@ -59,7 +60,7 @@ class _Diagnosis(NamedTuple):
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("names", nargs="*", metavar="DAEMONSET", help="default: all, in every namespace unless -n")
+    add_targets_argument(parser)
     parser.add_argument(
         "--policies",
         action="store_true",
@@ -99,8 +100,8 @@ def _run_on_each(args: Namespace) -> int:
 
 
 def _scope(args: Namespace) -> Scope:
-    namespace = None if args.all_namespaces else args.namespace
-    return Scope(namespace=namespace, names=args.names, home=args.home, kubectl=("kubectl", *kubectl_flags(args)))
+    kubectl = ("kubectl", *kubectl_flags(args))
+    return Scope(namespace=namespace_to_read(args), targets=args.targets, home=args.home, kubectl=kubectl)
 
 
 async def _diagnose(args: Namespace) -> _Diagnosis:

@@ -24,9 +24,10 @@ from agent.cli.kubectl import (
     namespace_of,
     print_document,
 )
-from agent.cli.listing import DAEMON_SET, workload_name
+from agent.cli.listing import workload_name
 from agent.cli.render import ago, order_line, plain_table
 from agent.cli.snapshot import read_cluster, read_more
+from agent.cli.targets import is_kind
 from agent.daemon.web.status import STATUS_FORMAT
 from agent.insight.account import (
     LIMIT_RULES,
@@ -277,7 +278,7 @@ def _with_kind(reason: str) -> str:
 
 
 def _generated_note(source: str, workload: Workload) -> str:
-    own = f"daemonfit doctor --policies {workload.name} -n {workload.namespace}"
+    own = f"daemonfit doctor --policies {workload}"
     return f"that policy comes from ClusterSizingPolicy {source}, and an edit is undone; `{own}` prints one to edit"
 
 
@@ -355,8 +356,7 @@ class _Controller(NamedTuple):
 def _namespace_in(given: str) -> str | None:
     """As in kubectl, a word that names a kind is a kind, even if a namespace has that name too."""
     first, slash, _ = given.partition("/")
-    is_kind = _POD.fullmatch(first) or DAEMON_SET.fullmatch(first) or "." in first
-    return first if slash and first and not is_kind else None
+    return first if slash and first and not (_POD.fullmatch(first) or is_kind(first)) else None
 
 
 async def _find_target(client: Client, given: str, scope: Scope) -> Pod | _Controller:

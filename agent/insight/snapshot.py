@@ -21,6 +21,7 @@ from agent.model.pod import Pod, Workload
 from agent.model.policy import Autoscaler, Policy, Vpa
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport, NodeReport
+from agent.model.target import Target, is_targeted
 from agent.model.wording import count, some
 
 Spec = dict[str, Any]
@@ -92,8 +93,8 @@ class Scope(Struct, frozen=True, kw_only=True):
     """What a command is about. A field that is left out narrows nothing."""
 
     namespace: str | None = None
-    names: Collection[str] = ()
-    """Only DaemonSets of these names are examined."""
+    targets: Collection[Target] = ()
+    """Only these DaemonSets are examined."""
     workload: Workload | None = None
     node: str | None = None
     home: str | None = None
@@ -254,8 +255,7 @@ class Snapshot(Struct, kw_only=True):
     @property
     def examined(self) -> list[DaemonSet]:
         """Returns the DaemonSets that the command is about, which daemonfit's own never is."""
-        names = self.scope.names
-        return [each for each in self.daemons if not each.is_agent and (not names or each.owner.name in names)]
+        return [each for each in self.daemons if not each.is_agent and is_targeted(each.workload, self.scope.targets)]
 
     def spec_of(self, sizer: Policy | Vpa) -> Spec | None:
         return self.specs.get((type(sizer), sizer.namespace, sizer.name))

@@ -10,6 +10,7 @@ from agent.fleet.state import Fleet
 from agent.insight.snapshot import DAEMONS, Lack, Part, Snapshot
 from agent.model.policy import Policy
 from agent.model.quantity import RESOURCES
+from agent.model.target import is_targeted
 from agent.model.wording import count, some
 
 STRANDED_INPUTS = (
@@ -21,10 +22,9 @@ _MOVE = "move another pod off the node"
 
 def stranded_with_remedies(snapshot: Snapshot) -> Iterator[tuple[Stranded, str]]:
     """Finds them as the coordinator does, which may be down."""
-    fleet, names = snapshot.fleet(), snapshot.scope.names
-    named = {each.workload for each in snapshot.examined}
+    fleet = snapshot.fleet()
     for each in stranded_in(fleet, snapshot.now, snapshot.refused_pods):
-        if names and each.workload not in named:
+        if not is_targeted(each.workload, snapshot.scope.targets):
             continue
         if each.pod:
             yield each, _remedy_for_room(each, fleet, snapshot.now)

@@ -32,6 +32,7 @@ from agent.model.pod import WHOLE_POD, Container, Pod, QoS, with_defaults
 from agent.model.policy import ContainerPolicy, Policy, UpdateMode, applying, governing
 from agent.model.quantity import CPU, MEMORY, MI, RESOURCES, Resource, describe_quantity, format_quantity, round_up
 from agent.model.reason import Reason
+from agent.model.target import refuse_unknown
 from agent.model.wording import count, some
 from agent.sizing.fit import DEFAULT_MAX_LIMIT_FACTOR
 
@@ -90,8 +91,7 @@ class Starter(NamedTuple):
 
 def examine_all(snapshot: Snapshot) -> list[Verdict]:
     examined = snapshot.examined
-    if missing := set(snapshot.scope.names) - {daemon.owner.name for daemon in examined}:
-        raise UserError(f"there is no DaemonSet named {some(missing)}; check the name and --namespace")
+    refuse_unknown(snapshot.scope.targets, [daemon.workload for daemon in examined])
     return [_examine(daemon, snapshot) for daemon in examined]
 
 
@@ -106,7 +106,7 @@ def starters(snapshot: Snapshot) -> Iterator[Starter]:
     for verdict in verdicts:
         daemon, namespace = verdict.daemon, verdict.daemon.workload.namespace
         lacks_own = bool(verdict.generated_spec) or (verdict.policy is None and can_use_policy(daemon))
-        if lacks_own if snapshot.scope.names else verdict.needs_policy:
+        if lacks_own if snapshot.scope.targets else verdict.needs_policy:
             name = free_name(daemon, taken)
             taken.add((namespace, name))
             yield Starter(policy_manifest(namespace, name, _starter_spec(verdict)), _starter_warnings(verdict))
@@ -438,6 +438,6 @@ def _starter_warnings(verdict: Verdict) -> list[str]:
         source = f"ClusterSizingPolicy {verdict.policy.generated_by}"
         warnings.insert(0, f"This takes the place of {source} for this DaemonSet, and does not follow its changes.")
     if any(each.fixes for each in serious):
-        command = f"daemonfit doctor {daemon.owner.name} -n {daemon.workload.namespace}"
+        command = f"daemonfit doctor {daemon.workload}"
         warnings.append(f"The fix is not made here; see `{command}`.")
     return warnings

@@ -171,3 +171,27 @@ def test_says_whether_the_admission_net_is_installed(fake, served, answer, level
     fake.answers[f"{group}/mutatingadmissionpolicybindings/daemonfit-net"] = answer
     findings = json.loads(fake.run("doctor", "-o", "json")[1])["cluster"]
     assert [each["level"] for each in findings if each["check"] == "Admission net"] == [level]
+
+
+@pytest.mark.parametrize("spelling", ["logging/logs", "logs", "ds/logs", "logging/ds/logs", "logging/logs -n logging"])
+def test_a_daemon_set_is_named_as_for_every_command(fake, spelling):
+    fake.answers[DAEMON_SETS] += [daemon_set("cni")]
+    fake.answers["/apis/apps/v1/namespaces/logging/daemonsets"] = fake.answers[DAEMON_SETS]
+    found = json.loads(fake.run("doctor", "-o", "json", *spelling.split())[1])
+    assert [each["name"] for each in found["daemonSets"]] == ["logs"]
+
+
+@pytest.mark.parametrize(
+    ("spelling", "why"),
+    [
+        ("logging/logs other/logs", "there is no DaemonSet named other/logs;"),
+        ("logging/logs -n other", "logging/logs is not in namespace other"),
+        ("logging/", "is not NAMESPACE/NAME"),
+    ],
+)
+def test_a_name_that_leads_to_no_daemon_set_is_refused(fake, capsys, spelling, why):
+    try:
+        code, _, err = fake.run("doctor", *spelling.split())
+    except SystemExit as stop:
+        code, err = stop.code, capsys.readouterr().err
+    assert code == 2 and why in err
