@@ -524,6 +524,44 @@ spec:
                       rescues: {type: integer, minimum: 0}
                       kills: {type: integer, minimum: 0}
                       failedAfterShrinkAt: *time
+                      harms:
+                        description: What has gone wrong for the daemon here in the last day. Those alike are merged.
+                        type: array
+                        maxItems: 64
+                        items:
+                          type: object
+                          required: [kind, firstAt, lastAt]
+                          properties:
+                            kind: *word
+                            firstAt: *time
+                            lastAt: *time
+                            count: &count {type: integer, minimum: 1}
+                            sized:
+                              description: daemonfit had changed the pod's size by then.
+                              type: boolean
+                            shrunk:
+                              description: daemonfit had left a request or a limit below the template's.
+                              type: boolean
+                      changes:
+                        description: The values that daemonfit has changed here in the last day. Older changes are merged.
+                        type: array
+                        maxItems: 64
+                        items:
+                          type: object
+                          required: [reason, firstAt, lastAt]
+                          properties:
+                            reason: *word
+                            firstAt: *time
+                            lastAt: *time
+                            count: *count
+                            before: *sizes
+                            after: *sizes
+                      watchedAt:
+                        <<: *time
+                        description: Since when harms have been counted.
+                      sizedAt:
+                        <<: *time
+                        description: Since when the DaemonSet's pods here have been sized, if the present one is.
                       request:
                         description: Asks the coordinator for leave to evict the pod or restart a container.
                         type: object

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from agent.model.harm import HarmRecord, SizeChange
 from agent.model.pod import Workload
 from agent.model.quantity import Amounts, Resource, fits
 from agent.model.size import Sizes
@@ -87,6 +88,14 @@ class DaemonReport(_Entry, frozen=True, kw_only=True):
     """The part of the recommended need and limits that is there for what is, or may be, an incident."""
     incident: dict[str, Amounts] = {}
     """The peak of an incident of the last eight days, which `need` leaves out."""
+    harms: tuple[HarmRecord, ...] = ()
+    """Those of the last day, to any of the DaemonSet's pods here. In a surge only the first entry has these four."""
+    changes: tuple[SizeChange, ...] = ()
+    """Those of the last day. Both have the oldest first."""
+    watched_at: float | None = None
+    """Since when harms have been counted. An agent that counts none leaves it out."""
+    sized_at: float | None = None
+    """Since when the DaemonSet's pods here have been sized, if the present one is."""
 
 
 class NodeReserve(Struct, frozen=True, kw_only=True, rename="camel"):

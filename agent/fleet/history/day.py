@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from agent.fleet.samples import POOL_LABELS
 from agent.model.daemon_set import DaemonSet
+from agent.model.harm import Harm
 from agent.model.namespace import LimitRange, rules_in
 from agent.model.node import INSTANCE_TYPE_LABEL
 from agent.model.pod import WHOLE_POD, Container, Pod, Role, Workload, with_defaults
@@ -75,6 +76,62 @@ class DaySeries(Struct, kw_only=True, rename="camel", omit_defaults=True):
         return Workload(self.namespace, self.daemon_set)
 
 
+class HarmSeries(Struct, kw_only=True, rename="camel", omit_defaults=True):
+    """The pods of a DaemonSet that were alike in `sized` and `shrunk`, as a `HarmRecord` has those."""
+
+    namespace: str
+    daemon_set: str
+    sized: bool = False
+    shrunk: bool = False
+    seconds: Count = 0
+    """This is summed over the pods whose agents count harms."""
+    harms: dict[Harm, Count] = {}
+    standing: dict[Harm, Count] = {}
+    """The part of `harms` that the cluster still shows, and that the next leader must not count again."""
+
+    @property
+    def workload(self) -> Workload:
+        return Workload(self.namespace, self.daemon_set)
+
+
+class Levels(Struct, frozen=True, array_like=True, gc=False):
+    """One resource of whole pods. The recommended request is `need` and `reserve` together."""
+
+    used: Count = 0
+    need: Count = 0
+    reserve: Count = 0
+    request: Count = 0
+    limit: Count = 0
+    """A pod adds nothing to this unless each of its containers has a limit."""
+    template: Count = 0
+    """This is the template's request."""
+
+
+class Moment(Struct, frozen=True, array_like=True, gc=False):
+    """A DaemonSet from this second of the day until its next moment, or `Day.through`, at its highest in that time."""
+
+    second: Annotated[int, Meta(ge=0, le=DAY)]
+    pods: Count
+    """Without any, nothing is known of that time."""
+    cpu: Levels = Levels()
+    memory: Levels = Levels()
+    """These two are the fleet's totals."""
+    highest_cpu: Levels = Levels()
+    highest_memory: Levels = Levels()
+    """Each figure of these two is that of the node where it is highest."""
+
+
+class Timeline(Struct, frozen=True, kw_only=True, rename="camel"):
+    namespace: str
+    daemon_set: str
+    moments: tuple[Moment, ...] = ()
+    """They lie close together where much changed, and far apart where little did."""
+
+    @property
+    def workload(self) -> Workload:
+        return Workload(self.namespace, self.daemon_set)
+
+
 class Day(Struct, frozen=True, kw_only=True, rename="camel"):
     format: int = HISTORY_FORMAT
     number: Annotated[int, Meta(ge=0, lt=10**6)]
@@ -86,6 +143,9 @@ class Day(Struct, frozen=True, kw_only=True, rename="camel"):
     labels: tuple[str, ...] = KIND_LABELS
     """These labels tell kinds apart."""
     kinds: tuple[NodeKind, ...] = (NodeKind(),)
+    harms: tuple[HarmSeries, ...] = ()
+    timelines: tuple[Timeline, ...] = ()
+    """A day that 0.2.0 stored has neither."""
     series: tuple[DaySeries, ...] = ()
     """It is the last field, so that it can be written piece by piece."""
 
