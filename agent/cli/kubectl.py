@@ -19,6 +19,7 @@ from rich.segment import Segment
 from agent import __version__
 from agent.cli.failures import describe_failure, one_line, printable
 from agent.cli.flags import duration, names, namespace_name
+from agent.insight.yaml_text import to_yaml
 from agent.kube.client import Client
 from agent.kube.credentials import Credentials, from_service_account, has_service_account, own_namespace
 from agent.kube.exec_plugin import PluginTerms, TerminalWantedError
@@ -238,5 +239,5 @@ def print_document(data: Mapping[str, Any], format: str) -> None:
 
 def dump(data: object, format: str) -> str:
     if format == "yaml":
-        return msgspec.yaml.encode(msgspec.json.decode(msgspec.json.encode(data))).decode()
+        return to_yaml(msgspec.json.decode(msgspec.json.encode(data)), allow_unicode=True)
     return msgspec.json.format(msgspec.json.encode(data), indent=2).decode() + "\n"

@@ -13,6 +13,9 @@ from agent.model.size import Sizes
 AGENT_LABELS = {"app.kubernetes.io/name": "daemonfit", "app.kubernetes.io/component": "agent"}
 AGENT_SELECTOR = ",".join(f"{key}={value}" for key, value in AGENT_LABELS.items())
 COORDINATOR_SELECTOR = "app.kubernetes.io/name=daemonfit,app.kubernetes.io/component=coordinator"
+MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
+ADD_ON_MODE_LABEL = "addonmanager.kubernetes.io/mode"
+ADD_ON_MANAGER = "the cluster's add-on manager"
 
 
 class _Spec(Struct, frozen=True, rename="camel"):
@@ -117,6 +120,7 @@ class DaemonSet(Struct, frozen=True, kw_only=True):
     """The controller, as its pods and a policy refer to it."""
     managed_by: str = ""
     """Its own controller, as `kind.group/name`."""
+    created_at: float = 0
     labels: dict[str, str] = {}
     """Of its pods."""
     own_labels: dict[str, str] = {}
@@ -153,6 +157,14 @@ class DaemonSet(Struct, frozen=True, kw_only=True):
     @property
     def critical(self) -> bool:
         return self.priority_class in SYSTEM_CRITICAL_CLASSES
+
+    @property
+    def reconciled_by(self) -> str:
+        """Names what would put an edit of its template back. It is empty if nothing is known to."""
+        if self.own_labels.get(ADD_ON_MODE_LABEL) == "Reconcile":
+            return ADD_ON_MANAGER
+        manager = self.own_labels.get(MANAGED_BY_LABEL, "")
+        return self.managed_by or (manager if manager.endswith("operator") else "")
 
     def may_run_on(self, node: Node) -> bool:
         """Taints are left out: start-up taints pass, and expecting too many pods only keeps the others smaller."""

@@ -119,6 +119,7 @@ def _from_template(metadata: FullMetadata, owner: Owner, raw: Raw, field: str) -
         workload=workload,
         pod=with_defaults(replace(pod, workload=workload)),
         owner=owner,
+        created_at=metadata.created_at(),
         labels=labels,
         own_labels=metadata.labels or {},
         stated_modes=tuple(
