@@ -542,6 +542,9 @@ spec:
                             shrunk:
                               description: daemonfit had left a request or a limit below the template's.
                               type: boolean
+                            suspect:
+                              description: daemonfit may be the cause.
+                              type: boolean
                       changes:
                         description: The values that daemonfit has changed here in the last day. Older changes are merged.
                         type: array

@@ -60,7 +60,9 @@ class HarmRecord(Struct, frozen=True, kw_only=True, rename="camel", omit_default
     sized: bool = False
     """daemonfit had changed the pod's size by then."""
     shrunk: bool = False
-    """It had also left a request or a limit below the template's, and so may be the cause."""
+    """It had also left a request or a limit below the template's."""
+    suspect: bool = False
+    """daemonfit may be the cause: what it had cut bears on this harm, or it had let the node's memory be fuller."""
 
     def count_since(self, since: float) -> int:
         """Takes those of a record that began earlier as evenly spread. The last one always counts."""

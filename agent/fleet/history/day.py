@@ -38,6 +38,8 @@ EVERY_NODE = Workload("", "")
 """Its series count the nodes themselves."""
 NODES, BORN = "nodes", "born"
 """Peaks with the one bin 1: the nodes that were measured, and those of them that were made that day."""
+INCIDENT = "incident"
+"""A container's peaks of memory in incidents, which its needs leave out. Only nodes that had one are in them."""
 
 BIN_BITS = 5
 """A bin is 3% to 6% wide."""
@@ -143,6 +145,8 @@ class Day(Struct, frozen=True, kw_only=True, rename="camel"):
     labels: tuple[str, ...] = KIND_LABELS
     """These labels tell kinds apart."""
     kinds: tuple[NodeKind, ...] = (NodeKind(),)
+    forgotten: tuple[str, ...] = ()
+    """The IDs of the orders to forget that have been applied to it."""
     harms: tuple[HarmSeries, ...] = ()
     timelines: tuple[Timeline, ...] = ()
     """A day that 0.2.0 stored has neither."""

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from agent.fleet.history.day import (
     BORN,
     EVERY_NODE,
+    INCIDENT,
     MEANS,
     NODES,
     OTHER_KIND,
@@ -38,7 +39,7 @@ from agent.fleet.history.day import (
 )
 from agent.model.node import Node
 from agent.model.pod import WHOLE_POD, Workload
-from agent.model.quantity import RESOURCES, STEP, Amounts, Resource
+from agent.model.quantity import MEMORY, RESOURCES, STEP, Amounts, Resource
 from agent.model.report import DaemonReport, ReportSpec
 
 DETAILED_SERIES = 2000
@@ -245,6 +246,8 @@ def _first_entries(spec: ReportSpec) -> dict[Workload, DaemonReport]:
 
 def _peaks(entry: DaemonReport, container: str, is_init: bool) -> Iterator[Part]:
     """Yields the needed sizes, even of a pod that has stopped, as on a node that was drained before it went."""
+    if peak := entry.incident.get(container, {}).get(MEMORY):
+        yield INCIDENT, MEMORY, peak
     if container in entry.recommended:
         limits = needed_limits(entry, container)
         for resource, request in needed_requests(entry, container).items():
