@@ -10,10 +10,10 @@ from agent.fleet.birth.pipeline import birth_of
 from agent.fleet.birth.site import Site
 from agent.fleet.birth.stages import Birth
 from agent.fleet.learning import learn_model, readings_of
-from agent.fleet.samples import POOL_LABELS, SampleLog, load, to_save
+from agent.fleet.samples import SampleLog, load, to_save
 from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Resize
-from agent.model.node import Node, NodeClaim
+from agent.model.node import INITIALIZED_LABEL, POOL_LABELS, Node, NodeClaim
 from agent.model.pod import Container, Pod, Workload
 from agent.model.policy import Autoscaler, FleetStatus, Policy
 from agent.model.quantity import CPU, MEMORY, MI, excess
@@ -44,7 +44,7 @@ def node_of(machine: Machine, now: float) -> Node:
         name=machine.name,
         allocatable={CPU: machine.size // 2, MEMORY: machine.size * MI},
         created_at=machine.registered_at,
-        labels={POOL_LABELS[0]: str(machine.size)},
+        labels={POOL_LABELS[0]: str(machine.size), INITIALIZED_LABEL: "true"},
         taints=frozenset({"example.com/starting"} if now < machine.opens_at else ()),
         provider_id=machine.name,
     )
@@ -152,6 +152,7 @@ class Daemonfit(Naive):
         self._fleet.claims[machine.name] = NodeClaim(
             created_at=machine.registered_at - BOOT_SECONDS,
             requests=planned,
+            allocatable={MEMORY: machine.size * MI},
             provider_id=machine.name,
             node=machine.name,
         )

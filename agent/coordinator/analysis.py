@@ -32,6 +32,7 @@ from agent.model.report import Sampled
 NODE_POOLS = tuple(f"/apis/karpenter.sh/{version}/nodepools" for version in ("v1", "v1beta1"))
 STATUS_NAME = "cluster-autoscaler-status"
 STATUS_MAP = f"{paths.config_maps('kube-system')}/{STATUS_NAME}"
+_BY_PRECEDENCE = (Autoscaler.KARPENTER, Autoscaler.CLUSTER_AUTOSCALER, Autoscaler.NONE)
 ALL_MAPS = paths.collection("/api/v1", None, "configmaps")
 
 
@@ -89,6 +90,8 @@ PAUSE_SECONDS = 0.003
 """The pause between slices. A webhook's answer takes several turns of the event loop."""
 CENSUS_SECONDS = 5
 DETECTION_SECONDS = 60
+ABSENCE_SECONDS = 30 * 60
+"""An autoscaler counts as gone only after this long. Cluster Autoscaler deletes its status whenever it stops."""
 LEARNING_CHECK_SECONDS = 1
 SURVEY_SECONDS = (1.0, 8.0)
 LEARNING_SECONDS = (5.0, 300.0)
@@ -127,6 +130,7 @@ class FleetAnalysis:
         self.autoscaler: Autoscaler | None = None
         self.netted: dict[Workload, bool] = {}
         """Whether the admission net covers each DaemonSet, once its writer has found out."""
+        self._missed_since = math.inf
         self._fleet = fleet
         self._samples = samples
         self._telemetry = telemetry
@@ -164,8 +168,16 @@ class FleetAnalysis:
                 await asyncio.sleep(PAUSE_SECONDS)
             self._census, self._counted_at = census, now
 
-    async def detect(self, client: Client) -> float:
-        if (found := await detect_autoscaler(client)) != self.autoscaler:
+    async def detect(self, client: Client, now: float) -> float:
+        found = await detect_autoscaler(client)
+        published = {policy.fleet.autoscaler for policy in self._fleet.policies.values()}
+        known = self.autoscaler or next((each for each in _BY_PRECEDENCE if each in published), Autoscaler.NONE)
+        if _BY_PRECEDENCE.index(found) <= _BY_PRECEDENCE.index(known):
+            self._missed_since = math.inf
+        else:
+            self._missed_since = min(self._missed_since, now)
+            found = found if now - self._missed_since >= ABSENCE_SECONDS else known
+        if found != self.autoscaler:
             log.info("node autoscaler: %s; --autoscaler overrides that", found)
         self.autoscaler = found
         return DETECTION_SECONDS

@@ -134,7 +134,7 @@ class Coordinator:
                 self._repeat("garbage", lambda _: freezer.freeze()),
             ]
             if options.autoscaler is None:
-                loops.append(self._repeat("autoscaler", lambda _: self._analysis.detect(self._client)))
+                loops.append(self._repeat("autoscaler", partial(self._analysis.detect, self._client)))
             tasks = [group.create_task(loop) for loop in loops]
             log.info("daemonfit %s coordinates from namespace %s", __version__, options.namespace)
             await stop.wait()

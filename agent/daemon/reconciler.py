@@ -125,6 +125,7 @@ class Reconciler:
             kernel=None if busy or pod.terminating or pod.finished else self._kernel_limits(daemon, pod),
             answer=view.answer_for(pod),
             sampled=view.is_sampled(pod),
+            planned=view.planned_with(pod, self._roster.now),
             declared=lookups.declared(pod),
             rules=facts.rules if facts else (),
             vpas=facts.vpas if facts else (),

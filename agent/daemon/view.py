@@ -28,8 +28,8 @@ from agent.model.namespace import LimitRule
 from agent.model.node import Node
 from agent.model.pod import Pod, Workload
 from agent.model.policy import Vpa
-from agent.model.quantity import RESOURCES
-from agent.model.report import Grant, NodeReport, Refusal
+from agent.model.quantity import RESOURCES, Amounts
+from agent.model.report import Grant, NodeReport, Refusal, Sampled
 from agent.model.size import Sizes
 from agent.sizing.state.template import is_sized_at_birth
 
@@ -115,7 +115,16 @@ class ClusterView:
         return await self._client.list(paths.pods(), parse_pod, queued=False, fieldSelector=selector)
 
     def is_sampled(self, pod: Pod) -> bool:
-        return self.report is not None and any(each.pod_uid == pod.uid for each in self.report.status.sampled)
+        """Until a coordinator has answered the node's report, nobody can say that the pod is not."""
+        return not (self.report and self.report.answered) or self._mark(pod) is not None
+
+    def planned_with(self, pod: Pod, now: float) -> dict[str, Amounts]:
+        mark = self._mark(pod)
+        return mark.planned if mark and now < mark.until else {}
+
+    def _mark(self, pod: Pod) -> Sampled | None:
+        marks = self.report.status.sampled if self.report else ()
+        return next((mark for mark in marks if mark.pod_uid == pod.uid), None)
 
     def answer_for(self, pod: Pod) -> Grant | Refusal | None:
         if self.report is None:

@@ -1,8 +1,8 @@
 """Keeps a node autoscaler's view of the daemons true.
 
-An autoscaler plans new nodes from a sample: the pod of each DaemonSet on some existing node. `survey_samples` finds
-those pods, `find_skew` tells when one is not at the reference size, and `affordable` keeps the first pod on a bought
-node within what the plan set aside for it.
+An autoscaler plans new nodes from a sample: the pod of each DaemonSet on some existing node. `survey_samples` records
+what it may have seen and marks Karpenter's sample, `find_skew` tells when that is not at the reference size, and
+`affordable` keeps the first pod on a bought node within what the plan set aside for it.
 """
 
 from collections import defaultdict
@@ -12,16 +12,22 @@ from enum import StrEnum
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from agent.fleet.samples import PURCHASE_SECONDS, Requests, SampleLog, pool_of, requests_in
-from agent.fleet.state import Fleet, Member, find
-from agent.model.node import INSTANCE_TYPE_LABEL, Node, NodeClaim
+from agent.fleet.samples import PURCHASE_SECONDS, Requests, SampleLog, least, pool_of, requests_in
+from agent.fleet.state import Fleet, Member, find, tightest
+from agent.model.node import INITIALIZED_LABEL, Node, NodeClaim
 from agent.model.pod import Pod, Workload
 from agent.model.policy import Autoscaler, Policy
 from agent.model.quantity import RESOURCES, STEP, Amounts, describe_quantity, excess, round_down, total
 from agent.model.reason import Trait, reasons
 from agent.model.report import DaemonReport, Sampled
 from agent.model.size import Change, Size, Sizes, changes
-from agent.sizing.decide.autoscaler import NEW_NODE_SECONDS, NEWCOMER_SECONDS, held_requests, reference_requests
+from agent.sizing.decide.autoscaler import (
+    NEW_NODE_SECONDS,
+    NEWCOMER_SECONDS,
+    held_requests,
+    reference_requests,
+    sample_bounds,
+)
 from agent.sizing.fit import within_policy
 from agent.sizing.recommend import MIN_CHANGE
 
@@ -31,9 +37,6 @@ NOTICE_SECONDS = 15
 """A survey may log a sample this long after Karpenter has seen it."""
 SKEW_TOLERANCE = 0.1
 SETTLING_SECONDS = 120
-ZONE_LABEL = "topology.kubernetes.io/zone"
-CANDIDATE_SECONDS = 60
-"""Cluster Autoscaler passes over a node that has been Ready for less."""
 CLOCK_SLACK_SECONDS = 60
 
 
@@ -44,6 +47,7 @@ class SkewCause(StrEnum):
     REPLACEMENT = "Replacement"
     FIRST_POD = "FirstPod"
     NOT_HELD = "NotHeld"
+    NEEDS_MORE = "NeedsMore"
 
 
 _WHY = {
@@ -53,6 +57,7 @@ _WHY = {
     SkewCause.REPLACEMENT: "a replacement starts at its node's size, and is then brought to the reference",
     SkewCause.FIRST_POD: "it started at what its node was bought with, and grows once that node's pods have landed",
     SkewCause.NOT_HELD: "it has not been brought to the reference; `daemonfit explain` on the pod says why",
+    SkewCause.NEEDS_MORE: "its node needs more than every node should be bought for; raise the template, or split it",
 }
 
 
@@ -94,26 +99,34 @@ def survey_samples(
     last_born = {workload: pod for workload, pod in last.last_born.items() if workload in watched}
     held: defaultdict[str, tuple[Sampled, ...]] = defaultdict(tuple)
     skews: dict[Workload, Skew] = {}
+    starting = starting_claims(fleet, now)
     for workload, policy in sorted(watched.items()):
-        if policy.fleet.autoscaler == Autoscaler.KARPENTER:
-            members = fleet.members(_latest(fleet, workload, last.taken_at))
-            sampled = _newest(members, now)
-            passing = [member for member in members if last.taken_at <= member.entry.created_at <= now]
-            if born[workload]:
-                last_born[workload] = max(born[workload], key=lambda pod: pod.created_at)
-            unreported = [*born[workload], *_if_still_newest(last_born.get(workload), sampled, fleet)]
-            seen = _in_one_pool([*sampled, *passing], unreported, workload, policy, fleet, now)
-        else:
+        if policy.fleet.autoscaler == Autoscaler.CLUSTER_AUTOSCALER:
             members = fleet.members(each for each in fleet.entries_of(workload) if each[1].requested)
-            sampled = _first_of_each_group(members, now)
-            seen = _by_pool(members, born[workload], fleet)
-        log = log.noting(workload, seen, now)
+            log = log.noting(workload, _by_group(members, born[workload], fleet), now)
+            continue
+        members = fleet.members(_latest(fleet, workload, last.taken_at))
+        sampled = _newest(members, now)
+        passing = [member for member in members if last.taken_at <= member.entry.created_at <= now]
+        if born[workload]:
+            last_born[workload] = max(born[workload], key=lambda pod: pod.created_at)
+        unreported = [*born[workload], *_if_still_newest(last_born.get(workload), sampled, fleet)]
+        log = log.noting(workload, _in_one_pool([*sampled, *passing], unreported, workload, policy, fleet, now), now)
         for node, _, entry in (each for each in sampled if _is_to_be_held(each, policy, fleet, now)):
-            held[node.name] += (Sampled(namespace=entry.namespace, daemon_set=entry.daemon_set, pod_uid=entry.pod_uid),)
+            held[node.name] += (_mark(entry, starting, fleet, now),)
         found = (find_skew(member, policy, last.started_at, now) for member in sampled)
         if isinstance(fleet.policy(workload), Policy) and (skew := next(filter(None, found), None)):
             skews[workload] = skew
     return replace(last, taken_at=now, held=dict(held), skews=skews, log=log, last_born=last_born)
+
+
+def _mark(entry: DaemonReport, starting: Collection[NodeClaim], fleet: Fleet, now: float) -> Sampled:
+    """Karpenter plans again for nodes that are still starting, and would buy another if the sample had risen."""
+    mark = Sampled(namespace=entry.namespace, daemon_set=entry.daemon_set, pod_uid=entry.pod_uid)
+    if not starting:
+        return mark
+    planned = _lowest(entry.workload, entry.template, "", _purchase(starting, now), fleet)
+    return replace(mark, planned=planned, until=max(claim.created_at for claim in starting) + PURCHASE_SECONDS)
 
 
 def _if_still_newest(pod: Pod | None, newest: list[Member], fleet: Fleet) -> list[Pod]:
@@ -161,37 +174,21 @@ def _newest(members: list[Member], now: float) -> list[Member]:
     return sorted((member for member in members if member.entry.created_at == latest), key=_node_name)
 
 
-def _first_of_each_group(members: list[Member], now: float) -> list[Member]:
-    """Returns each group's first node by name, and the younger ones that will be first once old enough."""
-    sampled: list[Member] = []
-    settled: set[tuple[str | None, ...]] = set()
-    for member in sorted(members, key=_node_name):
-        node = member.node
-        pool = pool_of(node, Autoscaler.CLUSTER_AUTOSCALER) or node.labels.get(INSTANCE_TYPE_LABEL)
-        group = (pool, node.labels.get(ZONE_LABEL))
-        if group not in settled and node.ready and not node.cordoned:
-            sampled.append(member)
-            if now - node.created_at >= CANDIDATE_SECONDS:
-                settled.add(group)
-    return sampled
-
-
-def _by_pool(members: list[Member], born: list[Pod], fleet: Fleet) -> dict[str, list[Requests]]:
-    """Cluster Autoscaler lists nodes from an unordered cache, so any node of a group may come first."""
-    by_pool: defaultdict[str, list[Requests]] = defaultdict(list)
+def _by_group(members: list[Member], born: list[Pod], fleet: Fleet) -> dict[str, list[Requests]]:
+    """Cluster Autoscaler samples anew in each loop, from whichever node of a group comes first."""
+    by_group: defaultdict[str, list[Requests]] = defaultdict(list)
     for member in members:
-        by_pool[pool_of(member.node, Autoscaler.CLUSTER_AUTOSCALER)].append(requests_in(member.entry.requested))
+        by_group[member.node.group].append(requests_in(member.entry.requested))
     for pod in born:
         if node := fleet.nodes.get(pod.node or ""):
-            by_pool[pool_of(node, Autoscaler.CLUSTER_AUTOSCALER)].append(requests_in(pod.spec_sizes))
-    return by_pool
+            by_group[node.group].append(requests_in(pod.spec_sizes))
+    return by_group
 
 
 def _is_to_be_held(member: Member, policy: Policy, fleet: Fleet, now: float) -> bool:
     """In a rollout a newer pod is about to come, and meanwhile the agent leaves this one's requests alone."""
     daemon_set = fleet.daemon_set(member.entry.workload)
-    rolling = daemon_set is not None and daemon_set.rolling_out and policy.fleet.autoscaler == Autoscaler.KARPENTER
-    passing = rolling and now - member.entry.created_at < NEWCOMER_SECONDS / 2
+    passing = daemon_set and daemon_set.rolling_out and now - member.entry.created_at < NEWCOMER_SECONDS / 2
     return not passing and not member.report.spec.dry_run and policy.covers(member.node)
 
 
@@ -201,18 +198,19 @@ def _node_name(member: Member) -> str:
 
 def find_skew(sample: Member, policy: Policy, started_at: float, now: float) -> Skew | None:
     """Returns how and why a sample differs from the reference size, if it does."""
-    entry = sample.entry
-    goals = within_policy(held_requests(policy, entry.template), policy)
+    node, _, entry = sample
+    goals = within_policy(held_requests(policy, entry.template, node), policy)
     reference = {name: Size(size.requests | goals.get(name, {}), size.limits) for name, size in entry.requested.items()}
     gaps = (gap for gap in changes(entry.requested, reference) if _is_wide(gap) and not _is_needed(gap, entry))
-    gap = next(gaps, None)
-    if gap is None:
+    excess_need = _beyond(sample_bounds(policy, entry.template, node), entry)
+    if (gap := excess_need or next(gaps, None)) is None:
         return None
-    cause = _cause(sample, gap, started_at, now)
+    cause = SkewCause.NEEDS_MORE if excess_need else _cause(sample, gap, started_at, now)
     has, wanted = (describe_quantity(gap.resource, amount) for amount in (gap.before, gap.after))
+    instead = f"where {wanted} is needed" if excess_need else f"instead of {wanted}"
     message = (
-        f"{policy.fleet.autoscaler} may plan with {has} of {gap.resource} for {gap.container[:63]} instead of "
-        f"{wanted}, from pod {entry.pod} on {sample.node.name}: {_WHY[cause]}"
+        f"Karpenter may plan with {has} of {gap.resource} for {gap.container[:63]} {instead}, "
+        f"from pod {entry.pod} on {node.name}: {_WHY[cause]}"
     )
     return Skew(
         cause=cause,
@@ -223,6 +221,15 @@ def find_skew(sample: Member, policy: Policy, started_at: float, now: float) -> 
         reference=reference,
         pod_uid=entry.pod_uid,
     )
+
+
+def _beyond(bounds: Requests, entry: DaemonReport) -> Change | None:
+    """Returns the way from what the sample requests to a need that is above its bound."""
+    for name in sorted(bounds.keys() & entry.recommended.keys() & entry.requested.keys()):
+        for resource, most in bounds[name].items():
+            if (need := entry.recommended[name].requests.get(resource, 0)) > most:
+                return Change(name, resource, "request", entry.requested[name].requests.get(resource, 0), need)
+    return None
 
 
 def _is_wide(gap: Change) -> bool:
@@ -261,43 +268,67 @@ class Purchase(Struct, frozen=True):
     """Room that the plan has no use for."""
 
 
-def purchase_of(node: Node, claims: Collection[NodeClaim]) -> Purchase:
-    """Returns bounds that hold for whichever claim turns out to be the node's."""
-    possible = _possible_claims(node, claims)
-    if not possible:
-        return Purchase(node.created_at - PURCHASE_SECONDS, node.created_at)
-    times = [claim.created_at for claim in possible]
-    planned = {resource: max(claim.requests.get(resource, 0) for claim in possible) for resource in RESOURCES}
-    slack = excess(node.allocatable, planned) if all(claim.requests for claim in possible) else {}
-    until = min(max(times) + NOTICE_SECONDS, node.created_at)
-    return Purchase(min(*times, until) - SAMPLE_AGE_SECONDS, until, slack)
+def starting_claims(fleet: Fleet, now: float) -> list[NodeClaim]:
+    """Returns the claims whose nodes are not yet open to the pods that they were bought for."""
 
+    def is_starting(claim: NodeClaim) -> bool:
+        node = fleet.nodes.get(claim.node)
+        return node is None or INITIALIZED_LABEL not in node.labels
 
-def _possible_claims(node: Node, claims: Collection[NodeClaim]) -> list[NodeClaim]:
-    """A daemon's pod can be created before the node, or its claim, has a provider's ID."""
-    recent = [claim for claim in claims if claim.created_at >= node.created_at - PURCHASE_SECONDS]
-    if own := [claim for claim in recent if node.provider_id and claim.provider_id == node.provider_id]:
-        return own
     return [
-        claim
-        for claim in recent
-        if claim.node in ("", node.name)
-        and not (node.provider_id and claim.provider_id)
-        and claim.created_at <= node.created_at
+        claim for claim in fleet.claims.values() if claim.created_at >= now - PURCHASE_SECONDS and is_starting(claim)
     ]
 
 
-def affordable(workload: Workload, template: Sizes, policy: Policy, node: Node, fleet: Fleet) -> Requests:
+def purchases_for(node: Node, fleet: Fleet, now: float) -> list[Purchase]:
+    """Returns the node's purchase and those of all that are starting, since its first pod is the next sample."""
+    starting = starting_claims(fleet, now)
+    own = [claim for claim in fleet.claims.values() if _is_for(node, claim)]
+    # A daemon's pod can be created before the node, or its claim, has a provider's ID.
+    own = own or [claim for claim in starting if _may_be_for(node, claim)]
+    if not own:
+        return [Purchase(node.created_at - PURCHASE_SECONDS, node.created_at)]
+    by_minute: defaultdict[float, list[NodeClaim]] = defaultdict(list)
+    for claim in starting:
+        if claim not in own:
+            by_minute[claim.created_at // 60].append(claim)
+    first = _purchase([replace(claim, allocatable=node.allocatable) for claim in own], node.created_at)
+    return [first, *(_purchase(claims, now) for claims in by_minute.values())]
+
+
+def _purchase(claims: Collection[NodeClaim], latest: float) -> Purchase:
+    """Returns bounds that hold for each of the claims."""
+    times = [claim.created_at for claim in claims]
+    slack = tightest(excess(claim.allocatable if claim.requests else {}, claim.requests) for claim in claims)
+    until = min(max(times) + NOTICE_SECONDS, latest)
+    return Purchase(min(*times, until) - SAMPLE_AGE_SECONDS, until, slack)
+
+
+def _is_for(node: Node, claim: NodeClaim) -> bool:
+    is_recent = claim.created_at >= node.created_at - PURCHASE_SECONDS
+    return is_recent and (claim.node == node.name or node.provider_id == claim.provider_id != "")
+
+
+def _may_be_for(node: Node, claim: NodeClaim) -> bool:
+    return not (claim.node or (node.provider_id and claim.provider_id)) and claim.created_at <= node.created_at
+
+
+def affordable(workload: Workload, template: Sizes, policy: Policy, node: Node, fleet: Fleet, now: float) -> Requests:
     """Returns the most that a daemon can request on a bought node, if the pods that it was bought for are to fit.
 
     That is what the autoscaler set aside, and a share of the plan's slack, so that a low sample is not passed on.
     Every daemon makes up the same part of its gap to the reference, and so the slack is spent once.
     """
-    autoscaler = policy.fleet.autoscaler
-    purchase = purchase_of(node, fleet.claims.values() if autoscaler == Autoscaler.KARPENTER else ())
-    pool = pool_of(node, autoscaler)
+    claimed = fleet if policy.fleet.autoscaler == Autoscaler.KARPENTER else Fleet()
+    return least(_within(each, workload, template, policy, node, fleet) for each in purchases_for(node, claimed, now))
+
+
+def _within(
+    purchase: Purchase, workload: Workload, template: Sizes, policy: Policy, node: Node, fleet: Fleet
+) -> Requests:
+    pool = pool_of(node, policy.fleet.autoscaler)
     lows = _lowest(workload, template, pool, purchase, fleet)
-    own = _gaps(within_policy(held_requests(policy, template), policy), lows)
+    own = _gaps(within_policy(held_requests(policy, template, node), policy), lows)
     if not any(purchase.slack.values()) or not any(total(own.values()).values()):
         return lows
 
@@ -308,7 +339,7 @@ def affordable(workload: Workload, template: Sizes, policy: Policy, node: Node, 
         sizes, theirs = daemon_set.template, fleet.policy_on(other, node)
         seen = _lowest(other, sizes, pool, purchase, fleet)
         if isinstance(theirs, Policy) and theirs.mode.resizes:
-            gaps = total([gaps, *_gaps(within_policy(held_requests(theirs, sizes), theirs), seen).values()])
+            gaps = total([gaps, *_gaps(within_policy(held_requests(theirs, sizes, node), theirs), seen).values()])
         else:
             # It starts at its template's size, whatever was set aside.
             slack = excess(slack, total(_gaps(requests_in(sizes), seen).values()))

@@ -1,17 +1,18 @@
 """What the fleet's reports teach about one DaemonSet."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from statistics import median_low
 
 from msgspec import Struct
 
 from agent.fleet.samples import Requests
 from agent.fleet.state import Member
-from agent.model.policy import Policy
-from agent.model.quantity import MEMORY, MI, RESOURCES, Amounts, Resource, describe_quantity
+from agent.model.policy import Autoscaler, FleetStatus, Policy
+from agent.model.quantity import MEMORY, MI, RESOURCES, STEP, Amounts, Resource, describe_quantity, round_up
 from agent.model.report import DaemonReport
 from agent.model.rule import NodeShape, Rules
+from agent.model.size import Size
 from agent.sizing.fit import within_policy
 from agent.sizing.recommend import MIN_CHANGE
 from agent.sizing.rules.learning import Lesson, describe_rule, differs, learn
@@ -19,6 +20,8 @@ from agent.sizing.rules.learning import Lesson, describe_rule, differs, learn
 REFERENCE_QUANTILE = 0.9
 REFERENCE_NODES = 3
 REFERENCE_DRIFT = 0.1
+MOST_GROUPS = 32
+"""Node groups beyond the largest so many keep the template's requests."""
 
 SURGE_OVER_PEERS = 1.5
 """A node is in a surge if its need is this much further above its usual use than the other nodes' is above theirs."""
@@ -34,6 +37,7 @@ BUSIEST_LEFT_OUT = 0.05
 class Model(Struct, frozen=True):
     rules: Rules
     reference: Requests
+    groups: dict[str, Requests] = {}
 
 
 class NeedReading(Struct, frozen=True, array_like=True):
@@ -41,6 +45,8 @@ class NeedReading(Struct, frozen=True, array_like=True):
     allocatable: Amounts
     need: Requests
     usual: Requests = {}
+    gets: Requests = {}
+    group: str = ""
 
 
 def readings_of(policy: Policy, members: Iterable[Member]) -> list[NeedReading]:
@@ -51,10 +57,21 @@ def readings_of(policy: Policy, members: Iterable[Member]) -> list[NeedReading]:
             node.allocatable,
             entry.need,
             entry.usual,
+            lasting_requests(entry),
+            node.group,
         )
         for node, report, entry in members
         if entry.need and not report.spec.dry_run
     ]
+
+
+def lasting_requests(entry: DaemonReport) -> Requests:
+    """Returns what a node's own evidence has its pod request outside an incident: need, reserve and CPU weight."""
+    lasting: Requests = {}
+    for name, needs in entry.need.items():
+        advised, burst = (sizes.get(name, Size()).requests for sizes in (entry.recommended, entry.burst))
+        lasting[name] = {r: max(need, advised.get(r, 0) - burst.get(r, 0)) for r, need in needs.items()}
+    return lasting
 
 
 def learn_model(policy: Policy, readings: Iterable[NeedReading], containers: Collection[str]) -> Model:
@@ -62,8 +79,9 @@ def learn_model(policy: Policy, readings: Iterable[NeedReading], containers: Col
 
     `containers` are the template's. An injected container is known only for as long as nodes report it.
     """
-    lessons, known = _lessons(policy, _without_surges(list(readings))), policy.fleet
-    model = Model({}, {})
+    calm, known = _without_surges(list(readings)), policy.fleet
+    lessons, requests = _lessons(policy, calm), _requests(calm)
+    model = Model({}, {}, _groups(calm, known) if known.autoscaler == Autoscaler.CLUSTER_AUTOSCALER else {})
     for name in sorted({*containers, *(name for name, _ in lessons)}):
         for resource in RESOURCES:
             taught, rule = lessons.get((name, resource), []), known.rules.get(name, {}).get(resource)
@@ -71,7 +89,8 @@ def learn_model(policy: Policy, readings: Iterable[NeedReading], containers: Col
                 rule = learned
             if rule:
                 model.rules.setdefault(name, {})[resource] = rule
-            if reference := _reference(taught, known.reference.get(name, {}).get(resource)):
+            previous = known.reference.get(name, {}).get(resource)
+            if reference := _reference(requests.get((name, resource), []), previous):
                 model.reference.setdefault(name, {})[resource] = reference
     return model
 
@@ -115,13 +134,44 @@ def _lessons(policy: Policy, readings: Iterable[NeedReading]) -> dict[tuple[str,
     return lessons
 
 
-def _reference(lessons: list[Lesson], previous: int | None) -> int | None:
+def _requests(readings: Iterable[NeedReading]) -> dict[tuple[str, Resource], list[int]]:
+    """Returns what the nodes' pods get, in rising order."""
+    requests: defaultdict[tuple[str, Resource], list[int]] = defaultdict(list)
+    for reading in readings:
+        for name, amounts in reading.gets.items():
+            for resource, amount in amounts.items():
+                if 0 < amount <= reading.allocatable.get(resource, 0):
+                    requests[name, resource].append(amount)
+    return {slot: sorted(amounts) for slot, amounts in requests.items()}
+
+
+def _reference(requests: list[int], previous: int | None) -> int | None:
     """Enough for most nodes, and never the largest one's."""
-    if len(lessons) < REFERENCE_NODES:
+    if len(requests) < REFERENCE_NODES:
         return previous
-    needs = sorted(round(lesson.need) for lesson in lessons)
-    reference = needs[min(int(REFERENCE_QUANTILE * len(needs)), len(needs) - 2)]
+    reference = requests[min(int(REFERENCE_QUANTILE * len(requests)), len(requests) - 2)]
     return previous if previous and abs(reference - previous) <= REFERENCE_DRIFT * previous else reference
+
+
+def _groups(readings: Iterable[NeedReading], known: FleetStatus) -> dict[str, Requests]:
+    """Returns one size for all the pods of each node group. An empty group keeps its own, as its sample does."""
+    members: defaultdict[str, list[NeedReading]] = defaultdict(list)
+    for reading in readings:
+        members[reading.group].append(reading)
+    groups: dict[str, Requests] = {}
+    for group in sorted({*members, *known.groups}, key=lambda each: (-len(members[each]), each))[:MOST_GROUPS]:
+        groups[group] = own = {name: dict(amounts) for name, amounts in known.groups.get(group, {}).items()}
+        for (name, resource), requests in _requests(members[group]).items():
+            found, before = enough_for(requests), own.setdefault(name, {}).get(resource, 0)
+            # With this margin, few changes resize the whole group.
+            if not (1 - 2 * REFERENCE_DRIFT) * before <= found <= before:
+                own[name][resource] = round_up(found * (1 + REFERENCE_DRIFT), STEP[resource])
+    return groups
+
+
+def enough_for(requests: Sequence[int]) -> int:
+    """Returns the highest of these requests, but for those of a few nodes in a large group."""
+    return sorted(requests)[-1 - int(BUSIEST_LEFT_OUT * len(requests))]
 
 
 def busiest_need(entries: Iterable[DaemonReport]) -> Requests:

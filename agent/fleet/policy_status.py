@@ -25,6 +25,7 @@ from agent.model.quantity import HOUR, RESOURCES, Amounts, Resource
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport
 from agent.model.wire import parse_time
+from agent.sizing.fit import with_floors
 from agent.sizing.situation import tight_in_fleet
 
 SHRINKING_STOPPED = "ShrinkingStopped"
@@ -93,13 +94,16 @@ def next_status(
             return None  # It is about to be removed.
     policy = _handed_over(policy, current, fleet)
     census, known = findings.census, policy.fleet
-    model = findings.model or Model(known.rules, known.reference)
+    model = findings.model or Model(known.rules, known.reference, known.groups)
     daemon_set = fleet.daemon_set(policy.target) if policy.target else None
+    if daemon_set:
+        model = replace(model, reference=with_floors(model.reference, daemon_set.pod, policy))
     since = shrinking_since(current.conditions)
     shared = FleetStatus(
         autoscaler=findings.autoscaler or known.autoscaler,
         rules=model.rules,
         reference=model.reference,
+        groups=model.groups,
         shrink_stop=next_stop(policy, daemon_set, census.failed_after_shrink, fleet, since, now),
         tight=tight_in_fleet(census.tight, census.nodes, known.tight),
         starts=census.starts,
@@ -149,7 +153,7 @@ def _rest(before: PolicyStatus, known: FleetStatus, after: PolicyStatus, shared:
         return (condition := of_type(status.conditions, SKEWED)) is not None and condition.status == "True"
 
     def ruled(fleet: FleetStatus) -> int:
-        return sum(map(len, fleet.rules.values()))
+        return sum(map(len, fleet.rules.values())) + len(fleet.groups)
 
     # A skew shows at once and goes slowly, so that a rollout's many replacements make one write.
     if urgent(before, known) != urgent(after, shared) or skewed(after) > skewed(before):

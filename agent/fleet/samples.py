@@ -20,13 +20,6 @@ Minutes = dict[int, Requests]
 PURCHASE_SECONDS = 16 * 60
 """Both autoscalers give a node 15 minutes to register, and Karpenter's sample may be a minute old."""
 KEPT_MINUTES = (PURCHASE_SECONDS + NEW_NODE_SECONDS) // 60 + 1
-POOL_LABELS = (
-    "eks.amazonaws.com/nodegroup",
-    "alpha.eksctl.io/nodegroup-name",
-    "cloud.google.com/gke-nodepool",
-    "kubernetes.azure.com/agentpool",
-    "kops.k8s.io/instancegroup",
-)
 SAMPLES_FORMAT = 1
 MOST_BYTES = 128 * 1024
 """Of the series, with amounts as numbers. A ConfigMap holds 1 MiB."""
@@ -34,12 +27,8 @@ REFRESH_MINUTES = 5
 
 
 def pool_of(node: Node, autoscaler: Autoscaler) -> str:
-    """Nodes whose purchase may rest on each other's pods. Those of no known group all count as one pool."""
-    if autoscaler == Autoscaler.CLUSTER_AUTOSCALER:
-        for label in POOL_LABELS:
-            if label in node.labels:
-                return node.labels[label]
-    return ""
+    """Names the nodes whose purchase may rest on each other's pods."""
+    return node.group if autoscaler == Autoscaler.CLUSTER_AUTOSCALER else ""
 
 
 def requests_in(sizes: Sizes) -> Requests:

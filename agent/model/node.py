@@ -5,6 +5,14 @@ from msgspec import Struct
 from agent.model.quantity import Amounts
 
 INSTANCE_TYPE_LABEL = "node.kubernetes.io/instance-type"
+INITIALIZED_LABEL = "karpenter.sh/initialized"
+POOL_LABELS = (
+    "eks.amazonaws.com/nodegroup",
+    "alpha.eksctl.io/nodegroup-name",
+    "cloud.google.com/gke-nodepool",
+    "kubernetes.azure.com/agentpool",
+    "kops.k8s.io/instancegroup",
+)
 
 DISRUPTION_TAINTS = frozenset(
     {
@@ -37,6 +45,11 @@ class Node(Struct, frozen=True, kw_only=True):
         return "Ready" in self.conditions
 
     @property
+    def group(self) -> str:
+        """Returns its node group under Cluster Autoscaler. Nodes of no known group all count as one."""
+        return next((self.labels[label] for label in POOL_LABELS if label in self.labels), "")
+
+    @property
     def draining(self) -> bool:
         return self.cordoned or self.terminating or not self.taints.isdisjoint(DISRUPTION_TAINTS)
 
@@ -60,6 +73,8 @@ class NodeClaim(Struct, frozen=True, kw_only=True, gc=False):
     created_at: float
     requests: Amounts = {}
     """Of the pods that it is for, and of the daemons as they were sampled."""
+    allocatable: Amounts = {}
+    """Empty until a machine has been launched."""
     provider_id: str = ""
     node: str = ""
     """Empty until the node has registered."""

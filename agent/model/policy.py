@@ -99,7 +99,9 @@ class FleetStatus(Struct, frozen=True, kw_only=True, rename="camel"):
     autoscaler: Autoscaler = Autoscaler.NONE
     rules: Rules = {}
     reference: dict[str, Amounts] = {}
-    """Learned requests for the autoscaler's sample, by container."""
+    """The requests that are enough for most nodes, by container, with their reserve and floors."""
+    groups: dict[str, dict[str, Amounts]] = {}
+    """Under Cluster Autoscaler, the requests that are enough for each node group."""
     shrink_stop: ShrinkStop | None = None
     tight: tuple[Resource, ...] = ()
     """Those of which many of the DaemonSet's nodes are nearly full."""

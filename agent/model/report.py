@@ -168,6 +168,10 @@ class Sampled(_Entry, frozen=True, kw_only=True):
     """A node autoscaler takes this pod's requests for those of all its DaemonSet's pods."""
 
     pod_uid: str
+    planned: dict[str, Amounts] = {}
+    """The requests with which the nodes that are still starting were bought."""
+    until: float = 0
+    """By then those nodes have started, or have been given up."""
 
 
 class ReportStatus(Struct, frozen=True, kw_only=True, rename="camel"):
@@ -182,5 +186,7 @@ class NodeReport(Struct, frozen=True, kw_only=True):
     resource_version: str = ""
     node_uid: str = ""
     """From the owner reference."""
+    answered: bool = False
+    """A coordinator has written its conditions."""
     spec: ReportSpec = ReportSpec()
     status: ReportStatus = ReportStatus()

@@ -403,6 +403,17 @@ def within_policy(requests: dict[str, Amounts], policy: Policy) -> dict[str, Amo
     return bounded
 
 
+def with_floors(requests: dict[str, Amounts], pod: Pod, policy: Policy) -> dict[str, Amounts]:
+    """Returns what a pod of this template comes to request where these are called for, and there is room."""
+    template, guaranteed = pod.spec_sizes, pod.qos() == QoS.GUARANTEED
+    frame = Frame(pod=pod, policy=policy, template=template, current=template, budget={})
+    floored = dict(requests)
+    for name in requests.keys() & template.keys():
+        wanted = Size(requests[name], requests[name] if guaranteed else {})
+        floored[name] = {r: bound(frame, Slot(name, r), wanted, guaranteed)[0].amount for r in requests[name]}
+    return floored
+
+
 def capped(policy: Policy, most: dict[str, Amounts]) -> Policy:
     """Like maxAllowed, caps beat minAllowed and a critical pod's floor, and yield to LimitRanges and QoS."""
     fields = {}

@@ -67,6 +67,7 @@ class DaemonView(Struct, frozen=True, kw_only=True):
     kernel: KernelLimits | None = None
     answer: Grant | Refusal | None = None
     sampled: bool = False
+    planned: dict[str, Amounts] = {}
     declared: Sizes | None = None
     """The sizes in the pod's ControllerRevision, once that has been looked up."""
     rules: tuple[LimitRule, ...] = ()
@@ -275,6 +276,7 @@ class _Pass:
             kernel=daemon.kernel,
             answer=daemon.answer,
             sampled=daemon.sampled,
+            planned=daemon.planned,
             running_pods=len(self.pods),
             empty=all(other.workload or other.critical for other in self.pods),
             quiet_seconds=view.quiet_seconds,

@@ -187,7 +187,7 @@ def advise(situation: Situation, container: Container, current: Size, resource: 
     request, limit = current.requests.get(resource), current.limits.get(resource) or None
     estimate = situation.estimate(container.name, resource)
     floor, floor_rule = request_floor(situation, container, resource)
-    no_shrink = _why_not_shrink(situation, container, resource)
+    no_shrink = why_not_shrink(situation, container, resource)
     if situation.policy and (node_rule := situation.policy.rule_for(container.name, resource)):
         shape = NodeShape.of(situation.node, situation.running_pods, situation.policy.group_label)
         # On a tight node, what the fleet predicts is given up only after a whole cycle of the node's own.
@@ -281,7 +281,7 @@ def _give_back(
     """Lowers the advised requests by this much together, as far as that takes only their reserve."""
     for container in situation.pod.sized_containers:
         name, one = container.name, advice[container.name][resource]
-        if amount <= 0 or one.target is None or _why_not_shrink(situation, container, resource):
+        if amount <= 0 or one.target is None or why_not_shrink(situation, container, resource):
             continue
         held = current[name].requests.get(resource, 0)
         least = max(one.target - one.reserve, standing_request(situation, name, resource).amount)
@@ -372,7 +372,7 @@ def _why_not_grow(situation: Situation, history: ContainerHistory, resource: Res
     return None
 
 
-def _why_not_shrink(situation: Situation, container: Container, resource: Resource) -> Reason | None:
+def why_not_shrink(situation: Situation, container: Container, resource: Resource) -> Reason | None:
     now, settings, history = situation.now, situation.settings, situation.record.containers[container.name]
     kills = (other.kill for other in situation.record.containers.values())
     if not situation.pod.ready or any(kill and now - kill.time < settings.warmup for kill in kills):

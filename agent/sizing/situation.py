@@ -70,6 +70,8 @@ class Situation(Struct, frozen=True, kw_only=True):
     """The coordinator's, for this pod."""
     sampled: bool = False
     """A node autoscaler takes this pod as its sample."""
+    planned: dict[str, Amounts] = {}
+    """The sample's requests with which the nodes that are still starting were bought."""
     running_pods: int = 0
     empty: bool = False
     """Only daemons run on the node."""

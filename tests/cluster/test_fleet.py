@@ -166,10 +166,13 @@ def karpenter(daemonfit):
     choose("auto")
 
 
+def marks(space, node):
+    return space.cluster.api("GET", f"{REPORTS}/{node}").get("status", {}).get("sampled", [])
+
+
 def observe_until_sampled(space, node, pod):
     def marked():
-        marks = space.cluster.api("GET", f"{REPORTS}/{node}").get("status", {}).get("sampled", [])
-        return uid(pod) in [mark["podUid"] for mark in marks]
+        return uid(pod) in [mark["podUid"] for mark in marks(space, node)]
 
     space.apply(need_policy(update={"updateMode": "Off"}))
     wait_for(marked, 60, "the pod to be named as the sample")
@@ -243,9 +246,13 @@ class TestUnderKarpenter:
         space.apply(daemon_set(["small", "bought"], main, tolerations=[{"operator": "Exists"}]))
         space.apply(need_policy(controlledResources=["memory"], maxAllowed={"memory": "110Mi"}))
         wait_for(lambda: 110 in saved_samples(space), PATIENCE, "the low sample to be saved")
-        order_node(f"{2048 - 40}Mi")
+        order_node("1Gi")
+        wait_for(lambda: any(mark.get("planned") for mark in marks(space, "small")), 30, "the order to be noticed")
         space.apply(need_policy(controlledResources=["memory"]))
+        stays(lambda: memory(space.pod("small")) == 110, 5, "the sample, while a node starts")
+        cluster.kubectl("delete", "nodeclaims", "--all")
         space.pod("small", where=lambda pod: memory(pod) == 500)
+        order_node(f"{2048 - 40}Mi")
 
         daemonfit.upgrade("coordinator.autoscaler=karpenter")
         assert 110 in saved_samples(space)
@@ -260,5 +267,23 @@ class TestUnderKarpenter:
         cluster.kubectl("taint", "node", "bought", f"{taint}-")
         application = fill(space, "bought", leaving_mebibytes=0)
         assert memory(space.pod("bought")) == 150
+        cluster.kubectl("delete", "nodeclaims", "--all")
         space.kubectl("delete", "pod", application["metadata"]["name"])
         space.pod("bought", where=lambda pod: memory(pod) == 500)
+
+    def test_with_no_coordinator_a_bought_nodes_pod_goes_to_what_was_planned(self, daemonfit, space, add_node):
+        """It is born at the template's size, and would leave no room for the pods that the node was bought for."""
+        main = container(hold(20), {"cpu": "5m", "memory": "500Mi"})
+        space.apply(daemon_set(["small", "large", "static", "bought"], main))
+        learned = need_policy(controlledResources=["memory"], minAllowed={"memory": "150Mi"})
+        learned["spec"]["referenceSize"] = "Learned"
+        space.apply(learned)
+
+        def reference():
+            return stored_policy(space).get("status", {}).get("fleet", {}).get("reference", {}).get("main", {})
+
+        wait_for(lambda: reference().get("memory") == "150Mi", PATIENCE, "the reference to be learned")
+        with daemonfit.without_coordinator():
+            add_node(NodeSpec("bought", 2))
+            space.pod("bought", where=lambda pod: memory(pod) == 150)
+            assert daemonfit.audit("bought", space, event="resize", reason="Reference")

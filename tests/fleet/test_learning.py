@@ -1,16 +1,18 @@
 """What nodes of 2 to 8Gi teach, and what a first pod on another node then gets."""
 
 import pytest
+from msgspec.structs import replace
 
 from agent.fleet.birth.site import Site
 from agent.fleet.learning import learn_model, readings_of
-from agent.model.node import Host
-from agent.model.policy import FleetStatus
+from agent.fleet.policy_status import Findings, PolicyStatus, next_status
+from agent.model.node import POOL_LABELS, Host
+from agent.model.policy import Autoscaler, FleetStatus
 from agent.model.quantity import CPU, GI, HOUR, MEMORY, MI
 from agent.model.report import NodeFacts, NodeReserve
 from agent.model.rule import SizeRule
 from agent.model.size import Size
-from tests.fleet.builders import LOGS, NOW, entry, fleet, memory, node, pod, policy, report, sized, sizes
+from tests.fleet.builders import LOGS, NOW, daemon_set, entry, fleet, memory, node, pod, policy, report, sized, sizes
 from tests.sizing import builders
 from tests.sizing.model_node import Use
 from tests.sizing.world import World
@@ -45,6 +47,37 @@ def test_a_surge_that_happens_to_line_up_teaches_nothing():
 def test_a_rule_and_a_reference_stand_through_a_surge(needs):
     quiet = taught((35, 35, 35))
     assert quiet.fleet.rules and taught(needs, known=quiet) == quiet
+
+
+def published(recommended, known, template=None, groups="xxx"):
+    """Each node needs 89m of CPU, and its pod gets more."""
+    nodes = [node(str(number), labels={POOL_LABELS[0]: group}) for number, group in enumerate(groups)]
+    reports = [
+        report(entry(need={"main": {CPU: 89}}, recommended={"main": Size({CPU: cpu})}), name=each.name)
+        for each, cpu in zip(nodes, recommended, strict=True)
+    ]
+    daemons = replace(daemon_set(), pod=template or pod({"main": Size({CPU: 450})}))
+    cluster = fleet(reports=reports, nodes=nodes, policies=known, daemon_sets=daemons)
+    model = learn_model(known, readings_of(known, cluster.members(cluster.entries_of(LOGS))), ["main"])
+    return next_status(known, PolicyStatus(), cluster, Findings(model=model), HOUR, NOW)[1]
+
+
+@pytest.mark.parametrize(("priority", "expected"), [(0, 225), (2_000_000_000, 450)])
+def test_the_reference_is_what_pods_really_get(priority, expected):
+    template = pod({"main": Size({CPU: 450})}, priority=priority)
+    assert published([225] * 3, policy(), template).reference == {"main": {CPU: expected}}
+
+
+def test_each_node_group_gets_one_size_that_covers_its_nodes_and_seldom_changes():
+    def after(recommended, known, groups="xxy"):
+        status = published(recommended, policy(fleet=known), groups=groups)
+        return status, {group: sizes["main"][CPU] for group, sizes in status.groups.items()}
+
+    first, sizes = after([100, 200, 300], FleetStatus(autoscaler=Autoscaler.CLUSTER_AUTOSCALER))
+    assert sizes == pytest.approx({"x": 220, "y": 330}, abs=1)
+    assert after([100, 215, 290], first)[1] == sizes
+    assert after([100, 100], first, "xx")[1] == pytest.approx({"x": 110, "y": 330}, abs=1)
+    assert after([100, 200, 300], FleetStatus(autoscaler=Autoscaler.KARPENTER))[1] == {}
 
 
 def test_a_peak_that_all_nodes_reach_is_taught():

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 from agent.coordinator.analysis import NODE_POOLS, STATUS_MAP, FleetAnalysis, SampleTracker, detect_autoscaler
 from agent.coordinator.telemetry import Telemetry
 from agent.fleet.autoscaler import SkewCause
-from agent.fleet.samples import POOL_LABELS
 from agent.kube.errors import ApiError
+from agent.model.node import INITIALIZED_LABEL, POOL_LABELS, NodeClaim
 from agent.model.policy import Autoscaler, FleetStatus, UpdateMode
 from agent.model.quantity import MEMORY, MI
 from agent.model.report import Sampled
@@ -80,7 +80,7 @@ def test_cluster_autoscaler_may_see_any_node_of_a_group():
     ]
     reports = (running(name, 500, mib) for name, mib in zip("abcde", (90, 100, 100, 40, 70), strict=True))
     sampling, known = surveyed(GROUPED, *reports, nodes=nodes)
-    assert sorted(sampling.held) == ["b", "c", "e"]
+    assert (sampling.held, sampling.skews) == ({}, {})
     assert [set_aside(known, pool) for pool in ("x", "y", "never seen")] == [40, 70, 40]
 
 
@@ -135,9 +135,9 @@ GUARANTEED = {"main": Size(*[sizes(300)["main"].requests] * 2)}
         (running("a", 500, requested=GUARANTEED), {}, SkewCause.GUARANTEED_POD),
         (running("a", 500, 40), {"started_ago": 10}, SkewCause.COORDINATOR_OUTAGE),
         (running("a", 500, 400), {}, SkewCause.NOT_HELD),
-        (running("a", 500, 400, recommended=sizes(380)), {}, None),
+        (running("a", 500, 300, recommended=sizes(280)), {}, None),
         (running("a", 500, 400, recommended=sizes(50)), {}, SkewCause.NOT_HELD),
-        (running("a", 500, 40, recommended=sizes(380), reason="NoRoom"), {}, SkewCause.NO_ROOM),
+        (running("a", 500, 40, recommended=sizes(280), reason="NoRoom"), {}, SkewCause.NO_ROOM),
         (running("a", 200, 40, reason="AutoscalerSample"), {"nodes": node(created_at=NOW - 200)}, SkewCause.FIRST_POD),
     ],
 )
@@ -145,6 +145,27 @@ def test_a_skew_names_its_cause(sample, more, cause):
     skew = surveyed(KARPENTER, sample, **more)[0].skews.get(LOGS)
     assert (skew and skew.cause) == cause
     assert skew is None or "instead of 100Mi, from pod logs-a on a" in skew.message
+
+
+def test_a_need_beyond_the_samples_bound_is_reported():
+    skew = surveyed(KARPENTER, running("a", 500, 300, recommended=sizes(1700)))[0].skews[LOGS]
+    assert skew.cause == SkewCause.NEEDS_MORE
+    assert "plan with 300Mi of memory for main where 1700Mi is needed" in skew.message
+
+
+@pytest.mark.parametrize(
+    ("ago", "labels", "planned"),
+    [(30, None, 60), (30, {}, 60), (30, {INITIALIZED_LABEL: "true"}, None), (3600, None, None)],
+    ids=["launching", "registered", "initialized", "given up"],
+)
+def test_the_sample_is_told_what_starting_nodes_were_bought_with(ago, labels, planned):
+    nodes = [node("a")] + ([] if labels is None else [node("new", labels=labels)])
+    claims = [NodeClaim(created_at=NOW - ago, node="new")]
+    sampling, known = surveyed(KARPENTER, running("a", 500, 60), nodes=nodes, claims=claims)
+    survey(sampling, known, [KARPENTER], NOW + 1)
+    (mark,) = sampling.held["a"]
+    assert mark.planned == ({"main": sizes(planned)["main"].requests} if planned else {})
+    assert (mark.until > NOW) == bool(planned)
 
 
 class Api(FakeApi):
@@ -174,3 +195,19 @@ async def test_a_refusal_is_not_taken_for_absence():
     api.failures[NODE_POOLS[0]] = ApiError(403, "forbidden")
     with pytest.raises(ApiError):
         await detect_autoscaler(api)
+
+
+@pytest.mark.parametrize("was_running", [True, False], ids=["this coordinator saw it", "an earlier one did"])
+async def test_an_autoscalers_restart_changes_nothing_and_its_removal_is_noticed(was_running):
+    api, known = Api(), fleet(policies=policy() if was_running else GROUPED)
+    analysis = FleetAnalysis(known, SampleTracker(NOW), Telemetry(print), lambda: True)
+
+    async def detected(at, objects):
+        api.objects = objects
+        await analysis.detect(api, NOW + at)
+        return analysis.autoscaler
+
+    if was_running:
+        await detected(-60, {STATUS_MAP: {}})
+    looks = [(0, {}), (60, {STATUS_MAP: {}}), (3600, {}), (3660, {}), (7200, {})]
+    assert [await detected(*look) for look in looks] == [Autoscaler.CLUSTER_AUTOSCALER] * 4 + [Autoscaler.NONE]

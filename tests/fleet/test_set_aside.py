@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from agent.coordinator.analysis import SampleTracker
 from agent.fleet.birth.site import Site
-from agent.model.node import NodeClaim
+from agent.model.node import INITIALIZED_LABEL, NodeClaim
 from agent.model.pod import Workload
 from agent.model.policy import Autoscaler, FleetStatus, UpdateMode
 from agent.model.quantity import MEMORY, MI
@@ -40,10 +40,13 @@ def born(*claims, low_at=range(30), on=NEW, workload=LOGS, policies=KARPENTER, *
     for ago in reversed(range(30)):
         seen = {"": [{"main": sizes(30 if ago in low_at else 100)["main"].requests}]}
         known.adopt(known.samples.noting(LOGS, seen, NOW - 60 * ago).noting(OTHER, seen, NOW - 60 * ago))
-    return (sized(pod(workload=workload), known, NOW, Site.listed(on, [])) or sizes(100))["main"].requests[MEMORY] / MI
+    site = Site.listed(known.nodes["a"], [])
+    return (sized(pod(workload=workload), known, NOW, site) or sizes(100))["main"].requests[MEMORY] / MI
 
 
 UNNAMED = replace(NEW, provider_id="")
+ROOM = memory(2048)
+OPEN, OPEN_CLAIM = node("b", labels={INITIALIZED_LABEL: "true"}), claim(0, provider_id="b", node="b")
 CASES = {
     "no claim": (born(), 30),
     "no slack": (born(claim()), 30),
@@ -56,11 +59,14 @@ CASES = {
     "one after it": (born(claim(ago=300), low_at=[1]), 100),
     "another node's claim": (born(claim(999, provider_id="other")), 30),
     "the claim of an earlier node with that ID": (born(claim(999, ago=3600)), 30),
-    "its own among others": (born(claim(25), claim(0, provider_id="")), 55),
+    "its own among others": (born(claim(25), OPEN_CLAIM, on=[NEW, OPEN]), 55),
+    "the slack of another that is starting": (born(claim(25), claim(10, provider_id="b", allocatable=ROOM)), 40),
+    "or that has no machine yet": (born(claim(25), claim(10, provider_id="")), 30),
+    "and the sample that it was bought with": (born(claim(), claim(ago=300, provider_id="b"), low_at=[5]), 30),
     "a claim without an ID yet": (born(claim(25, provider_id="")), 55),
     "a node without an ID takes the tightest": (born(claim(25), claim(10, provider_id="b"), on=UNNAMED), 40),
     "and the earliest": (born(claim(), claim(ago=300, provider_id="b"), on=UNNAMED, low_at=[5]), 30),
-    "but none that has its node": (born(claim(25), claim(0, provider_id="b", node="b"), on=UNNAMED), 55),
+    "but none that has its node": (born(claim(25), OPEN_CLAIM, on=[UNNAMED, OPEN]), 55),
 }
 
 

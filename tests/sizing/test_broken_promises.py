@@ -51,7 +51,7 @@ BREAKS = {
     "it waits for room": ("waiting", 58, [(setback, "is_own_resize", lambda _: False)]),
     "it evicts in a loop": ("evictions", 1, [(eviction, "DAY", 0)]),
     "it shrinks on stale data": ("evidence", 2, [(recommend, "STALE_INTERVALS", math.inf)]),
-    "it shrinks on too little": ("evidence", 1, [(recommend, "_why_not_shrink", lambda *_: None)]),
+    "it shrinks on too little": ("evidence", 1, [(recommend, "why_not_shrink", lambda *_: None)]),
     "it does not ask the kernel": ("verified", 0, BLIND),
     "it holds in silence": ("named", 0, [(by_usage, "why_unchanged", lambda *_: Hold(Reason.RIGHT_SIZED, ""))]),
     "it forgets a resize when it dies": ("a resize is forgotten", 5, [(outcomes, "resize_sent", lambda r, *_: r)]),

@@ -173,13 +173,6 @@ def test_a_new_policy_gives_the_coordinator_time_to_name_the_sample(age, has_sta
     assert decide(situation(subject, watched(subject, "10m", "20Mi"), policy=new)).decision.reason == reason
 
 
-def test_the_sample_of_a_template_without_requests_follows_its_need():
-    subject, fields = pod(cpu="1m", memory="8Mi"), {"policy": policy(fleet=KARPENTER), "template": {"main": size()}}
-    busy = situation(subject, watched(subject, "1", "1Gi"), sampled=True, **fields)
-    assert decide(busy).decision == decide(replace(busy, sampled=False)).decision
-    assert decide(busy).decision.reason == Reason.GROW
-
-
 def test_the_sample_is_never_held_below_its_need():
     """Consolidation would take the node for emptier than it is."""
     world = World(node=node())

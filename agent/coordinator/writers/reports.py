@@ -299,8 +299,9 @@ def _audit_changes(telemetry: Telemetry, fleet: Fleet, report: NodeReport, statu
             evidence = reported_evidence(entry)
             telemetry.audit("refusal", refusal.reason, about, refusal.message, sizes=sizes, more=evidence)
 
+    marked = {mark.pod_uid for mark in before.sampled}
     for mark in status.sampled:
-        if mark not in before.sampled and (entry := find(report.spec.daemons, mark.workload)):
+        if mark.pod_uid not in marked and (entry := find(report.spec.daemons, mark.workload)):
             telemetry.audit("sample-held", Reason.AUTOSCALER_SAMPLE, subject(entry.workload, entry.pod, mark.pod_uid))
 
     for awaited in status.awaited:

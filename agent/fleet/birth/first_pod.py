@@ -89,7 +89,7 @@ class FirstPod:
         """Returns what the autoscaler set aside for the pod when it bought the node."""
         pod, template = self.pod, self.pod.spec_sizes
         assert pod.workload is not None
-        set_aside = affordable(pod.workload, template, self._policy, self._site.node, self.fleet)
+        set_aside = affordable(pod.workload, template, self._policy, self._site.node, self.fleet, self._now)
         # A request cannot be removed, and a pod needs a millicore ever to be resized.
         caps = {
             name: {r: set_aside[name][r] or min(size.requests.get(r, 0), MIN_REQUEST[r]) for r in RESOURCES}
@@ -146,7 +146,7 @@ def _first_requests(policy: Policy, pod: Pod, node: Node, pods: int, fleet: Flee
     """On a bought node the pod may be the next sample, so it aims for the reference."""
     requests = _predicted(policy, pod, node, pods, fleet)
     if is_bought(node, policy, now):
-        references = _with_floors(reference_requests(policy, pod.spec_sizes), policy, pod, node, fleet)
+        references = _with_floors(reference_requests(policy, pod.spec_sizes, node), policy, pod, node, fleet)
         return {name: amounts | references[name] for name, amounts in requests.items()}
     return requests
 

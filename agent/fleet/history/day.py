@@ -11,11 +11,10 @@ from typing import Annotated, TypeVar
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from agent.fleet.samples import POOL_LABELS
 from agent.model.daemon_set import DaemonSet
 from agent.model.harm import Harm
 from agent.model.namespace import LimitRange, rules_in
-from agent.model.node import INSTANCE_TYPE_LABEL
+from agent.model.node import INSTANCE_TYPE_LABEL, POOL_LABELS
 from agent.model.pod import WHOLE_POD, Container, Pod, Role, Workload, with_defaults
 from agent.model.quantity import CPU, DAY, HOUR, RESOURCES, Amounts, Resource
 from agent.model.reason import Reason

@@ -172,6 +172,7 @@ class _ClaimSpec(Shape, frozen=True):
 class _ClaimStatus(Shape, frozen=True, rename={"provider_id": "providerID", "node_name": "nodeName"}):
     provider_id: str = ""
     node_name: str = ""
+    allocatable: Quantities = None
 
 
 class _NodeClaim(Shape, frozen=True):
@@ -185,6 +186,7 @@ def parse_node_claim(raw: bytes) -> NodeClaim:
     return NodeClaim(
         created_at=claim.metadata.created_at(),
         requests=read_amounts(claim.spec.resources.requests, "spec.resources.requests"),
+        allocatable=read_amounts(claim.status.allocatable, "status.allocatable"),
         provider_id=claim.status.provider_id,
         node=claim.status.node_name,
     )

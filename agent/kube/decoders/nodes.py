@@ -129,6 +129,7 @@ class _ReportStatus(Shape, frozen=True):
     refusals: list[Any] | None = None
     awaited: list[Any] | None = None
     sampled: list[Any] | None = None
+    conditions: list[Raw] | None = None
 
 
 class _Report(Shape, frozen=True):
@@ -152,6 +153,7 @@ def parse_report(raw: bytes) -> NodeReport:
     return NodeReport(
         name=name,
         resource_version=report.metadata.resource_version,
+        answered=bool(status.conditions),
         node_uid=next((owner.uid for owner in report.metadata.owner_references or () if owner.kind == "Node"), ""),
         spec=ReportSpec(
             format=version,

@@ -1,29 +1,50 @@
 """What a node autoscaler needs of a running pod.
 
-The pod that it samples stays at the fleet's reference size, unless it needs more. And since an autoscaler reserves
-nothing, no daemon grows while the pods that a node was bought for are still landing.
+A pod that it may sample stays at the reference size, unless it needs more. Karpenter samples the newest pod, and
+Cluster Autoscaler any pod of a node group. And since neither reserves anything, no daemon grows while the pods that a
+node was bought for are still landing.
 """
 
+from agent.model.node import INITIALIZED_LABEL, Node
+from agent.model.pod import Container
 from agent.model.policy import Autoscaler, Policy
-from agent.model.quantity import RESOURCES, Amounts, Resource
+from agent.model.quantity import MEMORY, MI, RESOURCES, Amounts, Resource, round_up
 from agent.model.reason import Reason
-from agent.model.size import Sizes
-from agent.sizing.recommend import MIN_REQUEST, Advice, request_floor, standing_request
-from agent.sizing.reserve import with_reserves
+from agent.model.size import Size, Sizes
+from agent.sizing.fit import within_policy
+from agent.sizing.recommend import MIN_REQUEST, Advice, standing_request, why_not_shrink
 from agent.sizing.situation import Situation
 
 NEWCOMER_SECONDS = 30
 """Karpenter samples the newest pod, and the coordinator needs this long to say whether a new one still is."""
+SAMPLE_BOUND = 3
+"""Every purchase follows Karpenter's sample, so one node's need takes it to no more than this many references."""
 
 
-def reference_requests(policy: Policy, template: Sizes) -> dict[str, Amounts]:
-    learned = with_reserves(policy.fleet.reference, policy, template, {}) if policy.learned_reference else {}
+def reference_requests(policy: Policy, template: Sizes, node: Node | None = None) -> dict[str, Amounts]:
+    """Returns what the autoscaler is to plan a node with. Under Cluster Autoscaler that depends on its group."""
+    learned = policy.fleet.reference if policy.learned_reference else {}
+    if policy.fleet.autoscaler == Autoscaler.CLUSTER_AUTOSCALER:
+        group = policy.fleet.groups.get(node.group, {}) if node else {}
+        learned = {
+            name: {r: min(amount, template[name].requests.get(r, amount)) for r, amount in group[name].items()}
+            for name in group.keys() & template.keys()
+        }
     return {name: size.requests | learned.get(name, {}) for name, size in template.items()}
 
 
-def held_requests(policy: Policy, template: Sizes) -> dict[str, Amounts]:
+def held_requests(policy: Policy, template: Sizes, node: Node) -> dict[str, Amounts]:
     """What the template does not request is held at the least that a pod can be given."""
-    return {name: MIN_REQUEST | reference for name, reference in reference_requests(policy, template).items()}
+    return {name: MIN_REQUEST | reference for name, reference in reference_requests(policy, template, node).items()}
+
+
+def sample_bounds(policy: Policy, template: Sizes, node: Node) -> dict[str, Amounts]:
+    """Returns the most that Karpenter's sample may request. What most nodes need is not one node's excess."""
+    bounds: dict[str, Amounts] = {}
+    for name, held in within_policy(held_requests(policy, template, node), policy).items():
+        usual = policy.fleet.reference.get(name, {})
+        bounds[name] = {r: SAMPLE_BOUND * max(amount, usual.get(r, 0)) for r, amount in held.items()}
+    return bounds
 
 
 def is_sampled(situation: Situation, policy: Policy) -> bool:
@@ -42,30 +63,58 @@ def _may_be_sampled(situation: Situation, policy: Policy) -> bool:
 def held_for_autoscaler(
     situation: Situation, policy: Policy, advice: dict[str, dict[Resource, Advice]], current: Sizes, wanted: Sizes
 ) -> Sizes:
-    """`wanted`, with its requests held. Limits follow the node, and the pod's own need comes before the sample."""
-    pod = situation.pod
-    if is_sampled(situation, policy):
-        goals = held_requests(policy, situation.template)
+    """`wanted`, with its requests held. Limits follow the node, and the pod's own need comes before the reference."""
+    autoscaler, sampled = policy.fleet.autoscaler, is_sampled(situation, policy)
+    if sampled or autoscaler == Autoscaler.CLUSTER_AUTOSCALER:
+        goals = held_requests(policy, situation.template, situation.node)
     elif _may_be_sampled(situation, policy):
         goals = {name: size.requests for name, size in current.items()}
     else:
         return wanted
-    may_shrink = pod.ready and not situation.node_short_of_memory and policy.fleet.shrink_stop is None
+    is_bounded = sampled and autoscaler == Autoscaler.KARPENTER
+    bounds = sample_bounds(policy, situation.template, situation.node) if is_bounded else {}
     held = dict(wanted)
-    for container in pod.sized_containers:
+    for container in situation.pod.sized_containers:
         name = container.name
         for resource, reference in goals.get(name, {}).items():
-            shortage, _ = request_floor(situation, container, resource)
+            if resource in situation.room.asked_back and not sampled:
+                continue
+            one, request = advice[name][resource], current[name].requests.get(resource, 0)
             # Consolidation trusts requests, and would move the pods of an understated node to one that is too small.
-            # A rule's guess is not enough, since every purchase would follow it.
-            estimate = situation.estimate(name, resource)
-            standing = standing_request(situation, name, resource).amount
-            needs_more = shortage or max(standing, estimate.target if estimate else 0) > reference
+            needs_more = _needs_more(situation, name, resource, one, reference)
             goal = max(reference, wanted[name].requests.get(resource, 0) if needs_more else 0)
-            if not may_shrink or advice[name][resource].withheld in (Reason.UNHEALTHY, Reason.SHRINKING_STOPPED):
-                goal = max(goal, current[name].requests.get(resource, 0))
+            if most := bounds.get(name, {}).get(resource):
+                planned = situation.planned.get(name, {}).get(resource, most)
+                least = _least_as_a_sample(situation, name, resource, one)
+                goal = min(goal, max(min(planned, most), min(request, reference), least))
+            if not _may_shrink(situation, policy, container, resource):
+                goal = max(goal, request)
             held[name] = held[name].replacing(resource, goal, None)
     return held
+
+
+def _needs_more(situation: Situation, name: str, resource: Resource, advice: Advice, reference: int) -> bool:
+    """A rule's guess is not enough, since purchases would follow it."""
+    estimate = situation.estimate(name, resource)
+    own = (estimate.target if estimate else 0) if advice.rule == "node-rule" else advice.target or 0
+    return max(own, standing_request(situation, name, resource).amount) > reference
+
+
+def _least_as_a_sample(situation: Situation, name: str, resource: Resource, advice: Advice) -> int:
+    """No bound undoes a person's raise, or leaves more memory in use and unrequested than the template could."""
+    template, least = situation.template.get(name, Size()), standing_request(situation, name, resource).amount
+    if resource == MEMORY and (limit := template.limits.get(MEMORY)):
+        unrequested = limit - template.requests.get(MEMORY, 0)
+        return max(least, round_up((advice.target or 0) - unrequested, MI))
+    return least
+
+
+def _may_shrink(situation: Situation, policy: Policy, container: Container, resource: Resource) -> bool:
+    """The sample goes by the fleet's evidence, and any other pod waits for its own."""
+    why_not = why_not_shrink(situation, container, resource)
+    if not is_sampled(situation, policy):
+        return why_not is None
+    return not situation.node_short_of_memory and why_not not in (Reason.UNHEALTHY, Reason.SHRINKING_STOPPED)
 
 
 NEW_NODE_SECONDS = 15 * 60
@@ -85,7 +134,7 @@ START_UP_PREFIXES = (
     "startup-taint.cluster-autoscaler.kubernetes.io/",
     "ignore-taint.cluster-autoscaler.kubernetes.io/",
 )
-_POOL_LABEL, _INITIALIZED_LABEL = "karpenter.sh/nodepool", "karpenter.sh/initialized"
+_POOL_LABEL = "karpenter.sh/nodepool"
 
 
 def is_landing(situation: Situation, policy: Policy) -> bool:
@@ -114,7 +163,7 @@ def _is_closed(situation: Situation) -> bool:
     node = situation.node
     if any(situation.empty or key in START_UP_TAINTS or key.startswith(START_UP_PREFIXES) for key in node.taints):
         return True
-    return _POOL_LABEL in node.labels and _INITIALIZED_LABEL not in node.labels
+    return _POOL_LABEL in node.labels and INITIALIZED_LABEL not in node.labels
 
 
 def _is_short(situation: Situation, name: str, resource: Resource) -> bool:

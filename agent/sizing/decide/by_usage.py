@@ -31,12 +31,13 @@ def plan_by_usage(situation: Situation, at: Standpoint, policy: Policy) -> Plan:
     for name, each in at.advice.items():
         for resource, one in each.items():
             wanted[name] = wanted[name].replacing(resource, one.request, one.limit)
-    # The successor gets what the node calls for, whatever an autoscaler samples.
-    resizer = Resizer(situation, at, policy, wanted)
     held = held_for_autoscaler(situation, policy, at.advice, at.current, wanted)
+    # The successor gets what the node calls for, unless any pod of the node's group may be sampled.
+    for_successor = held if policy.fleet.autoscaler == Autoscaler.CLUSTER_AUTOSCALER else wanted
+    resizer = Resizer(situation, at, policy, for_successor)
     follower = _ByUsage(resizer, resizer.reachable(held), is_held=held != wanted)
     decision, caps = follower.decide()
-    return resizer.plan(decision, caps, detours=follower.goal != wanted or follower.strides)
+    return resizer.plan(decision, caps, detours=follower.goal != for_successor or follower.strides)
 
 
 class _ByUsage:
@@ -90,7 +91,8 @@ class _ByUsage:
         if hold.reason in ROUTINE and (is_sampled(situation, policy) or self.is_held):
             if policy.fleet.autoscaler == Autoscaler.NONE:
                 return Hold(Reason.WARMING_UP, "the policy is new, so requests wait for the coordinator to look at it")
-            why = f"{policy.fleet.autoscaler} may take this pod's requests for the whole fleet's, so they are held"
+            whose = "the whole fleet's" if policy.fleet.autoscaler == Autoscaler.KARPENTER else "its node group's"
+            why = f"{policy.fleet.autoscaler} may take this pod's requests for {whose}, so they are held"
             return Hold(Reason.AUTOSCALER_SAMPLE, f"{why}; its limits still follow the node")
         return hold
 
