@@ -30,13 +30,14 @@ COMMANDS = {
     "pin": "hold a DaemonSet, or its pod on one node, at a size for a time",
     "resume": "end a pause or a pin",
     "restore": "pause, and return pods to their templates' sizes in place",
+    "forget": "drop a stretch of a DaemonSet's history, such as an incident, and resize its pods",
     "replay": "run a usage trace through the agent's decisions, beside VPA and others",
     "run": "run the agent that sizes one node's DaemonSet pods",
     "coordinator": "run the webhooks and the eviction budget",
 }
 """Each command has a module. Only the one that is called is imported: the agent's memory is paid on every node."""
 
-_ORDERS = ("pause", "pin", "resume", "restore")
+_ORDERS = ("pause", "pin", "resume", "restore", "forget")
 SERVICES = ("run", "coordinator")
 FAILED, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
 

@@ -159,7 +159,8 @@ class Agent:
             self._last_pass = time.monotonic()
             if sample := self._last_pass >= next_sample:
                 next_sample, samples = max(next_sample, self._last_pass - interval / 2) + interval, samples + 1
-            roster.follow(self._view.pods.items.values(), self._view.running_pods, sample)
+            forgets = [each for each in self._view.orders.forgets if each.node in ("", self._options.node_name)]
+            roster.follow(self._view.pods.items.values(), self._view.running_pods, sample, forgets)
             if node := self._view.node:
                 may_wait = sample and not woken and samples % samples_per_pass(settings)
                 if not (may_wait and is_calm(roster.daemons, node, roster.host, roster.now, settings)):

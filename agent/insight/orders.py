@@ -1,15 +1,16 @@
-"""Works out how far the agents have followed a change of orders, and what a restore or a pin came to for each pod."""
+"""Works out how far the agents have followed a change of orders, and what an order came to for each pod."""
 
 from collections.abc import Sequence
 from enum import StrEnum
 
 from msgspec import Struct
 
-from agent.model.control import Control, Orders, Pause, Pin
+from agent.model.control import AnyOrder, Control, Forget, Orders, Pause, Pin
 from agent.model.node import Node
 from agent.model.pod import Container, Pod, Workload
 from agent.model.reason import Kind, Reason, Trait, reasons
 from agent.model.report import DaemonReport, NodeReport
+from agent.model.size import describe_sizes
 from agent.sizing.decide.orders import misses
 
 _NO_ANSWER = "its node did not answer"
@@ -21,9 +22,9 @@ class Amendment(Struct, frozen=True):
 
     workload: Workload | None
     """None stands for the whole fleet."""
-    given: Pause | Pin | None
+    given: AnyOrder | None
     """The new order as it is stored, with its ID."""
-    ended: list[Pause | Pin]
+    ended: list[AnyOrder]
     others: Orders
     """These are in force, and were left as they were."""
 
@@ -43,6 +44,8 @@ class Outcome(StrEnum):
     NOT_RESTORED = "NotRestored"
     PINNED = "Pinned"
     NOT_PINNED = "NotPinned"
+    FORGOTTEN = "Forgotten"
+    NOT_FORGOTTEN = "NotForgotten"
     UNFINISHED = "Unfinished"
 
 
@@ -75,7 +78,7 @@ class Progress(Struct, frozen=True):
 
     @property
     def fallen_short(self) -> list[PodResult]:
-        return [pod for pod in self.pods if pod.outcome not in (Outcome.RESTORED, Outcome.PINNED)]
+        return [pod for pod in self.pods if pod.outcome not in (Outcome.RESTORED, Outcome.PINNED, Outcome.FORGOTTEN)]
 
     @property
     def reached(self) -> int:
@@ -127,6 +130,8 @@ def _judge(change: Amendment, report: NodeReport, entry: DaemonReport, *, answer
     order = change.given
     if order is None or not order.covers(entry.workload, report.name):
         return None
+    if isinstance(order, Forget):
+        return _judge_forget(entry, dry_run=report.spec.dry_run) if answered else (Outcome.NOT_FORGOTTEN, _NO_ANSWER)
     if isinstance(order, Pin):
         has_own_pin = any((pin.workload, pin.node) == (entry.workload, report.name) for pin in change.others.pins)
         if has_own_pin:
@@ -139,6 +144,18 @@ def _judge(change: Amendment, report: NodeReport, entry: DaemonReport, *, answer
     if not answered:
         return (Outcome.NOT_RESTORED, _NO_ANSWER) if differs_from_template(entry) else None
     return _judge_restore(entry, dry_run=report.spec.dry_run)
+
+
+def _judge_forget(entry: DaemonReport, *, dry_run: bool) -> _Verdict:
+    """The history is gone whatever keeps the pod at its size, so only a resize is waited for."""
+    if not dry_run and (entry.reason in reasons(Kind.CHANGING) or entry.reason == Reason.RESIZING):
+        return Outcome.UNFINISHED, f"still under way: {entry.message}"
+    if entry.reason == Reason.NOT_RUNNING:
+        return Outcome.FORGOTTEN, entry.message
+    return (
+        Outcome.FORGOTTEN,
+        f"{describe_sizes(entry.applied) or 'no requests'} ({_DRY_RUN if dry_run else entry.reason})",
+    )
 
 
 def _judge_pin(pin: Pin, entry: DaemonReport) -> _Verdict:

@@ -1,10 +1,12 @@
 """Reads, encodes and follows the ConfigMap that holds the orders. This is a stored format.
 
 `state` says whether the fleet is paused. Each order has a key of its own, so that one that is spoilt costs no other:
-`pause` for the fleet, `pause_NAMESPACE_NAME`, `pin_NAMESPACE_NAME` and `pin_NAMESPACE_NAME_NODE`.
+`pause` for the fleet, `pause_NAMESPACE_NAME`, `pin_NAMESPACE_NAME` and `pin_NAMESPACE_NAME_NODE`. An order to forget
+is named as a pin is, with `forget-TIME` for `pin`: a later one must not replace it before every agent has seen it.
 """
 
 import asyncio
+import re
 import time
 import zlib
 from collections.abc import Callable, Mapping
@@ -17,7 +19,17 @@ from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.decoding import Metadata, Shape, Versioned, decode, read_time
 from agent.kube.watch import Mirror
-from agent.model.control import CONTROL_NAME, MAX_REASON_CHARACTERS, Control, Orders, Pause, Pin
+from agent.model.control import (
+    CONTROL_NAME,
+    MAX_REASON_CHARACTERS,
+    MOST_READ,
+    AnyOrder,
+    Control,
+    Forget,
+    Orders,
+    Pause,
+    Pin,
+)
 from agent.model.size import Sizes, increases
 from agent.model.wire import format_time, from_wire, to_wire
 from agent.sizing.startable import why_unstartable
@@ -26,6 +38,8 @@ ORDER_FORMAT = 1
 STATE_KEY, FLEET_KEY = "state", "pause"
 SEE_ORDERS = "SeeOrders"
 """This `state` leaves it to the key `pause`, whose order has an end or keeps rescues."""
+MAX_ORDER_CHARACTERS = 16_384
+_KEY = re.compile(r"pause|(pause|pin|forget-\d+)_[^_]+_[^_]+(_.+)?")
 
 
 class ControlMap(Shape, frozen=True):
@@ -37,6 +51,8 @@ class _Stored(Versioned, frozen=True, omit_defaults=True):
     state: Control = Control.PAUSED
     keep_rescue: bool = False
     sizes: dict[str, Any] = {}
+    start: str | None = None
+    labels: dict[str, str] = {}
     since: str | None = None
     until: str | None = None
     by: str = ""
@@ -49,9 +65,18 @@ def parse_orders(raw: bytes) -> Orders:
 
 
 def orders_in(data: Mapping[str, str]) -> Orders:
-    found = [order for key, text in sorted(data.items()) if (order := order_at(key, text)) and order.workload]
-    pauses = (_fleet_pause(data), *(order for order in found if isinstance(order, Pause)))
-    return Orders(tuple(filter(None, pauses)), tuple(order for order in found if isinstance(order, Pin)))
+    """Too many orders are a pause of the fleet, since to read only some could lose a pause. A restore goes on."""
+    keys, fleet = order_keys(data), _fleet_pause(data)
+    if len(keys) > MOST_READ:
+        state = fleet.state if fleet else Control.PAUSED
+        why = f"{CONTROL_NAME} holds {len(keys):,} orders, and at most {MOST_READ} can be read"
+        return Orders((Pause(state=state, reason=why, unread=len(keys)),))
+    found = (order_at(key, data[key]) for key in sorted(keys) if key != FLEET_KEY)
+    return Orders.of(filter(None, (fleet, *found)))
+
+
+def order_keys(data: Mapping[str, str]) -> list[str]:
+    return list(filter(_KEY.fullmatch, data))
 
 
 def _fleet_pause(data: Mapping[str, str]) -> Pause | None:
@@ -72,22 +97,24 @@ def state_for(fleet_pause: Pause) -> str:
     return SEE_ORDERS if fleet_pause.keep_rescue or fleet_pause.until is not None else str(fleet_pause.state)
 
 
-def order_at(key: str, text: str) -> Pause | Pin | None:
+def order_at(key: str, text: str) -> AnyOrder | None:
     """Returns None for a key that is not an order's. An order that cannot be read is a pause of what its key names."""
-    kind, *names = key.split("_", 3)
-    names_a_workload = kind in ("pause", "pin") and len(names) > 1 and all(names)
-    if key != FLEET_KEY and not names_a_workload:
+    if not _KEY.fullmatch(key):
         return None
+    kind, *names = key.split("_", 3)
     namespace, name, node = (*names, "", "", "")[:3]
     digest = f"{zlib.crc32(f'{key}={text}'.encode()):08x}"
     named: dict[str, Any] = {"namespace": namespace, "daemon_set": name.replace("..", "/"), "node": node, "id": digest}
     try:
-        return _read(kind, text.encode(), named)
+        return _read(kind, text, named)
     except (ValueError, OverflowError) as error:
         return Pause(**named, reason=f"{key} in {CONTROL_NAME} cannot be read: {str(error)[:MAX_REASON_CHARACTERS]}")
 
 
-def _read(kind: str, raw: bytes, named: dict[str, Any]) -> Pause | Pin:
+def _read(kind: str, text: str, named: dict[str, Any]) -> AnyOrder:
+    if len(text) > MAX_ORDER_CHARACTERS:
+        raise ValueError(f"it has {len(text):,} characters, and the most is {MAX_ORDER_CHARACTERS:,}")
+    raw = text.encode()
     if (version := decode(raw, Versioned).format) > ORDER_FORMAT:
         raise ValueError(f"format {version} is newer than {ORDER_FORMAT}; upgrade this daemonfit")
     stored = decode(raw, _Stored)
@@ -101,6 +128,11 @@ def _read(kind: str, raw: bytes, named: dict[str, Any]) -> Pause | Pin:
         if stored.state == Control.RUNNING:
             raise ValueError("state: a pause is Paused or Restoring")
         return Pause(**common, state=stored.state, keep_rescue=stored.keep_rescue and stored.state == Control.PAUSED)
+    if kind != "pin":
+        forget = Forget(**common, start=read_time(stored.start, "start") or 0, labels=stored.labels)
+        if not 0 <= forget.start < forget.since:
+            raise ValueError("since: what is forgotten needs an end, after its start")
+        return forget
     sizes = from_wire(stored.sizes, Sizes)
     stated = sum(len(size.requests) + len(size.limits) for size in sizes.values())
     if not 0 < stated == len(increases({}, sizes)):
@@ -111,15 +143,18 @@ def _read(kind: str, raw: bytes, named: dict[str, Any]) -> Pause | Pin:
     return Pin(**common, sizes=sizes)
 
 
-def key_of(order: Pause | Pin) -> str:
+def key_of(order: AnyOrder) -> str:
     """A key may not hold the slash in the name of another daemon controller, and no name holds `_` or `..`."""
-    kind = "pin" if isinstance(order, Pin) else "pause"
+    kind = f"forget-{order.since * 1000:.0f}" if isinstance(order, Forget) else type(order).__name__.lower()
     return "_".join(filter(None, (kind, order.namespace, order.daemon_set.replace("/", ".."), order.node)))
 
 
-def text_of(order: Pause | Pin) -> str:
+def text_of(order: AnyOrder) -> str:
     since, until = (format_time(time) if time else None for time in (order.since, order.until))
     stored = _Stored(ORDER_FORMAT, since=since, until=until, by=order.by, reason=order.reason)
+    if isinstance(order, Forget):
+        start = format_time(order.start) if order.start else None
+        return msgspec.json.encode(replace(stored, start=start, labels=order.labels)).decode()
     if isinstance(order, Pin):
         return msgspec.json.encode(replace(stored, sizes=to_wire(order.sizes))).decode()
     return msgspec.json.encode(replace(stored, state=order.state, keep_rescue=order.keep_rescue)).decode()
@@ -148,6 +183,6 @@ class OrdersMirror(Mirror[Orders]):
         in_force = new and new.in_force(now)
         if self._timer:
             self._timer.cancel()
-        if in_force and (ends := [order.until - now for order in in_force.all if order.until is not None]):
+        if in_force and (ends := [order.until - now for order in in_force.stored if order.until is not None]):
             self._timer = asyncio.get_running_loop().call_later(min(*ends, RECHECK_SECONDS), self._set, key, new)
         super()._set(key, in_force, error)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from agent.model.control import Orders, Pause, Pin
+from agent.model.control import AnyOrder, Forget, Orders, Pause, Pin
 from agent.model.policy import Policy
 from agent.model.wire import format_time, to_wire
 
@@ -12,7 +12,7 @@ class OrderLine(NamedTuple):
     event: str
     reason: str
     message: str
-    order: Pause | Pin
+    order: AnyOrder
     fields: dict[str, Any]
 
 
@@ -32,14 +32,20 @@ def order_lines(before: Orders, after: Orders, now: float) -> Iterator[OrderLine
         yield OrderLine(
             _kind(order), order.state if isinstance(order, Pause) else "Pinned", str(order), order, order_fields(order)
         )
+    for forget in (each for each in after.forgets if each not in before.forgets):
+        yield OrderLine("forget", "Forgotten", str(forget), forget, order_fields(forget))
 
 
 def _kind(order: Pause | Pin) -> str:
     return "pin" if isinstance(order, Pin) else "pause"
 
 
-def order_fields(order: Pause | Pin) -> dict[str, Any]:
+def order_fields(order: AnyOrder) -> dict[str, Any]:
     since, until = (time and format_time(time) for time in (order.since, order.until))
     fields = {"daemonSet": order.daemon_set, "order": order.id, "by": order.by, "why": order.reason}
-    own = {"pinned": to_wire(order.sizes)} if isinstance(order, Pin) else {"keepRescue": order.keep_rescue}
+    own: dict[str, Any]
+    if isinstance(order, Forget):
+        own = {"start": order.start and format_time(order.start)}
+    else:
+        own = {"pinned": to_wire(order.sizes)} if isinstance(order, Pin) else {"keepRescue": order.keep_rescue}
     return {name: value for name, value in (fields | {"since": since, "until": until} | own).items() if value}

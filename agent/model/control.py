@@ -1,5 +1,6 @@
-"""What the person on call has ordered: pauses and pins, kept in one ConfigMap in daemonfit's namespace."""
+"""What the person on call has ordered: pauses, pins and what to forget, kept in one ConfigMap."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct
@@ -13,6 +14,10 @@ from agent.model.wire import format_time
 CONTROL_NAME = "daemonfit-control"
 MAX_ORDERS = 100
 """For single DaemonSets. Every agent holds them all, and names them in its report."""
+MAX_FORGETS = 50
+"""They are counted apart, so that they never stand in the way of a pause."""
+MOST_READ = 250
+"""With more orders than this, none is read. The commands never write so many, and a report has room for their IDs."""
 MAX_REASON_CHARACTERS = 200
 
 
@@ -51,7 +56,11 @@ class Order(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=Tru
     def terms(self) -> str:
         """Returns the words that follow what is ordered, in a sentence."""
         until = "" if self.until is None else f" until {format_time(self.until)[:19]}Z"
-        return f"{until}{self.by and f', by {self.by}'}{self.reason and f' ({self.reason})'}"
+        return f"{until}{self.signature}"
+
+    @property
+    def signature(self) -> str:
+        return f"{self.by and f', by {self.by}'}{self.reason and f' ({self.reason})'}"
 
     @property
     def undoing(self) -> str:
@@ -67,6 +76,12 @@ class Order(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=Tru
 class Pause(Order, frozen=True, kw_only=True):
     state: Control = Control.PAUSED
     keep_rescue: bool = False
+    unread: int = 0
+    """It stands for so many orders, which are too many to read. Any of them may be a pause."""
+
+    @property
+    def undoing(self) -> str:
+        return "`daemonfit resume --all` removes them" if self.unread else super().undoing
 
     def __str__(self) -> str:
         doing = "being restored" if self.state == Control.RESTORING else "paused"
@@ -96,6 +111,29 @@ class Pin(Order, frozen=True, kw_only=True):
         return Hold(Reason.PINNED, f"{self}; {self.undoing}")
 
 
+class Forget(Order, frozen=True, kw_only=True):
+    """The readings from `start` until it was given are dropped. It stays stored for those who come to it late."""
+
+    start: float = 0
+    """Zero for all that there are."""
+    labels: dict[str, str] = {}
+    """Those that tell its node's kind, by which the fleet's history is kept."""
+
+    def __str__(self) -> str:
+        start = f"from {format_time(self.start)[:19]}Z " if self.start else ""
+        stretch = f"{start}until {format_time(self.since)[:19]}Z"
+        return f"the history of {self.subject} {stretch} is forgotten{self.signature}"
+
+    def spans(self, time: float) -> bool:
+        return self.start <= time <= self.since
+
+    def includes(self, other: "Forget") -> bool:
+        return self.covers(other.workload, other.node) and self.spans(other.start) and self.spans(other.since)
+
+
+AnyOrder = Pause | Pin | Forget
+
+
 class Directive(Struct, frozen=True):
     """What the orders come to for one DaemonSet on one node."""
 
@@ -123,10 +161,25 @@ NO_DIRECTIVE = Directive()
 class Orders(Struct, frozen=True):
     pauses: tuple[Pause, ...] = ()
     pins: tuple[Pin, ...] = ()
+    forgets: tuple[Forget, ...] = ()
+
+    @classmethod
+    def of(cls, orders: Iterable[AnyOrder]) -> "Orders":
+        every = list(orders)
+        return cls(
+            tuple(each for each in every if isinstance(each, Pause)),
+            tuple(each for each in every if isinstance(each, Pin)),
+            tuple(each for each in every if isinstance(each, Forget)),
+        )
 
     @property
     def all(self) -> tuple[Pause | Pin, ...]:
+        """Returns those that hold pods, and that `daemonfit resume` ends."""
         return (*self.pauses, *self.pins)
+
+    @property
+    def stored(self) -> tuple[AnyOrder, ...]:
+        return (*self.pauses, *self.pins, *self.forgets)
 
     @property
     def fleet_pause(self) -> Pause | None:
@@ -138,13 +191,10 @@ class Orders(Struct, frozen=True):
         return Directive(self.fleet_pause).control
 
     def in_force(self, now: float) -> "Orders":
-        return Orders(
-            tuple(pause for pause in self.pauses if pause.holds_at(now)),
-            tuple(pin for pin in self.pins if pin.holds_at(now)),
-        )
+        return Orders.of(each for each in self.stored if each.holds_at(now))
 
     def ids_on(self, node: str) -> tuple[str, ...]:
-        return tuple(each.id for each in self.all if each.id and each.node in ("", node))[: MAX_ORDERS + 1]
+        return tuple(each.id for each in self.stored if each.id and each.node in ("", node))
 
     def directive(self, workload: Workload | None, node: str = "") -> Directive:
         """The strictest pause counts, and a node's own pin. A pin yields to a restore, and to a later pause."""

@@ -16,6 +16,7 @@ from agent.model.quantity import CPU, DAY, HOUR, MEMORY, RESOURCES, Resource
 from agent.model.reason import ROUTINE, Reason, Trait, reasons
 from agent.model.settings import Settings
 from agent.model.size import Size, Sizes
+from agent.sizing.forgetting import has_just_forgotten
 from agent.sizing.recommend import following
 from agent.sizing.reserve import NO_RESERVE, Reserve, reserve_for
 from agent.sizing.state.pod_state import SETTLED
@@ -89,6 +90,8 @@ def can_wait(record: DaemonRecord, pod: Pod | None, last: Decision | None, now: 
     if pod is None:
         return record.report is None
     if not (isinstance(last, Hold) and last.reason in ROUTINE) or record.unboosted:
+        return False
+    if has_just_forgotten(record, now, settings):
         return False
     if not record.governed:
         return record.governed_at is None  # Otherwise it is about to be restored.

@@ -292,6 +292,9 @@ def _shrinks_only_on_evidence(situation, decision):
                 MEMORY, 0
             )
             warm = history.evidence_seconds.get(resource, 0) >= settings.warmup
-            assert warm or (gives_back and resource == MEMORY), "evidence: there is too little"
+            template = situation.template[change.container]
+            stated = (template.limits if change.kind == "limit" else template.requests).get(resource, 0)
+            returns = situation.record.forgot_at is not None and change.after >= stated
+            assert warm or returns or (gives_back and resource == MEMORY), "evidence: there is too little"
             if (resource, change.kind) == (MEMORY, "limit") and (kill := history.current_kill(now)):
                 assert change.after > kill.amount, "back into the range that failed"

@@ -24,6 +24,7 @@ from agent.model.size import Size
 from agent.model.wire import to_wire
 from agent.sizing import node_pass, outcomes
 from agent.sizing.decide.explain import notes
+from agent.sizing.forgetting import forget
 from agent.sizing.intake import note_kill, take_in
 from agent.sizing.room import Vacancies, free_room
 from agent.sizing.state.record import StoredRecord, load, store
@@ -199,6 +200,8 @@ class World(ModelNode):
             self.run_containers(daemon, seconds)
         self._pair_up()
         for daemon in self.daemons:
+            forgets = [each for each in self.orders.forgets if each.covers(daemon.pod.workload, self.node.name)]
+            forget(daemon.record, daemon.pod, forgets, self.now, SETTINGS)
             for container in daemon.pod.sized_containers:
                 kill, history = container.oom_kill, daemon.record.containers[container.name]
                 if kill and kill.container_id not in history.counted_kills:

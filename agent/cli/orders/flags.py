@@ -1,13 +1,13 @@
 """The arguments that the commands for the person on call share."""
 
 import os
-import re
 from argparse import ArgumentParser, ArgumentTypeError
 
 from agent.cli.failures import one_line
 from agent.cli.flags import ENV_PREFIX, WithoutVariable, duration, namespace_name
 from agent.cli.kubectl import add_cluster_arguments, add_home_argument
-from agent.cli.listing import DAEMON_SET, workload_name
+from agent.cli.listing import DAEMON_SET
+from agent.cli.targets import target
 from agent.model.control import MAX_REASON_CHARACTERS
 from agent.model.errors import UserError
 from agent.model.pod import Workload
@@ -15,7 +15,6 @@ from agent.model.quantity import DAY
 
 LONGEST_DAYS = 365
 _FORMATS = ("json", "yaml")
-_NAME = r"[a-z0-9]+(?:(?:-+|\.)[a-z0-9]+)*"
 
 
 def add_order_arguments(parser: ArgumentParser, timeout: str, *, fleet: bool = True) -> None:
@@ -44,7 +43,7 @@ def _possible_home() -> str | None:
 def add_time_argument(parser: ArgumentParser, *, required: bool) -> None:
     default = "" if required else " (default: until `daemonfit resume`)"
     parser.add_argument(
-        "--for", dest="seconds", type=_lifetime, required=required, metavar="TIME", help=f"such as 30m or 2h{default}"
+        "--for", dest="seconds", type=lifetime, required=required, metavar="TIME", help=f"such as 30m or 2h{default}"
     )
 
 
@@ -52,16 +51,6 @@ def add_reason_argument(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--reason", type=_reason, default="", metavar="TEXT", help="for `daemonfit status` and the audit log"
     )
-
-
-def target(text: str) -> Workload:
-    """Parses NAMESPACE/NAME. The name of another daemon controller is `kind.group/name`."""
-    namespace, _, rest = text.strip().partition("/")
-    kind, _, name = rest.rpartition("/")
-    name = workload_name(kind, name)
-    if not re.fullmatch(f"(?:{_NAME}\\.[a-z0-9]+/)?{_NAME}", name[:600]):
-        raise ArgumentTypeError(f"{text[:80]!r} is not NAMESPACE/NAME, such as logging/fluent-bit")
-    return Workload(namespace_name(namespace), name)
 
 
 def is_a_kind(workload: Workload) -> bool:
@@ -75,13 +64,7 @@ def refuse_a_kind(workload: Workload) -> None:
         raise UserError(f"name the DaemonSet's namespace, not its kind: NAMESPACE/{workload.name}")
 
 
-def node_name(text: str) -> str:
-    if not re.fullmatch(_NAME, text):
-        raise ArgumentTypeError(f"{text[:80]!r} is not the name of a node")
-    return text
-
-
-def _lifetime(text: str) -> float:
+def lifetime(text: str) -> float:
     if not 1 <= (seconds := duration(text)) <= LONGEST_DAYS * DAY:
         raise ArgumentTypeError(f"{text!r} is not between 1s and {LONGEST_DAYS}d")
     return seconds

@@ -9,8 +9,9 @@ from typing import TypeVar
 
 from agent.cli.flags import WithoutVariable
 from agent.cli.listing import Lister
-from agent.cli.orders.flags import add_order_arguments, add_reason_argument, add_time_argument, node_name
+from agent.cli.orders.flags import add_order_arguments, add_reason_argument, add_time_argument
 from agent.cli.orders.session import Session, describe_amendment, look_up, open_session, show, warn
+from agent.cli.targets import node_name
 from agent.fleet.state import find
 from agent.insight.orders import pod_of
 from agent.kube import paths

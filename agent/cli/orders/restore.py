@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from agent.cli.kubectl import console
 from agent.cli.listing import Lister
 from agent.cli.orders.flags import add_order_arguments, add_reason_argument
-from agent.cli.orders.session import Session, describe_amendment, look_up, open_session, show
+from agent.cli.orders.session import Session, agrees, describe_amendment, look_up, open_session, show
 from agent.cli.orders.store import end_orders
 from agent.insight.leaving import Dependent, dependents
 from agent.insight.orders import Amendment, Progress, differs_from_template
@@ -19,7 +19,7 @@ from agent.kube.client import Client
 from agent.kube.decoders.fleet import parse_quota
 from agent.kube.decoders.nodes import parse_report
 from agent.kube.errors import ApiError
-from agent.model.control import Control, Orders, Pause, Pin
+from agent.model.control import AnyOrder, Control, Orders, Pause, Pin
 from agent.model.errors import UserError
 from agent.model.pod import Workload
 from agent.model.report import NodeReport
@@ -84,10 +84,7 @@ def _confirmed(reports: list[NodeReport] | None, target: Workload | None) -> boo
     )
     if unfit := [f"{entry.namespace}/{entry.pod}" for entry in differing if not entry.template_fits]:
         out.print(f"The template's size no longer fits for {some(unfit)}.")
-    try:
-        return out.input("Restore? (y/N) ").strip().lower() in ("y", "yes")
-    except EOFError:
-        return False
+    return agrees("Restore?")
 
 
 async def _restore(args: Namespace) -> int:
@@ -103,7 +100,8 @@ async def _restore(args: Namespace) -> int:
         try:
             try:
                 change = await session.give(replace(pause, state=Control.RESTORING))
-                ended = change.ended
+                # Too many orders are a pause too, which no `resume` of the fleet would end.
+                ended = [*change.ended, *(Pause() for each in change.others.pauses if each.unread)]
                 if args.yes:
                     await session.warn_of_unknown_target()
                 done = "the restore began" if undo else f"{pause.subject} is paused and the restore began"
@@ -143,13 +141,13 @@ async def _dependents(client: Client, progress: Progress, *, required: bool) -> 
     return dependents(progress, reports, await lister.list(paths.QUOTAS, parse_quota))
 
 
-async def _put_back(session: Session, ended: list[Pause | Pin]) -> Amendment:
+async def _put_back(session: Session, ended: list[AnyOrder]) -> Amendment:
     """Gives again the orders that the restore has ended, and ends its own pause if there was none."""
-    earlier = [each for each in ended if isinstance(each, Pin) or each.state == Control.PAUSED]
+    earlier = [
+        each for each in ended if isinstance(each, Pin) or (isinstance(each, Pause) and each.state == Control.PAUSED)
+    ]
     if not any(isinstance(each, Pause) for each in earlier):
         last = await end_orders(session.client, session.home, None, None, session.now(), everything=False)
     for order in earlier:
         last = await session.give(order)
-    standing = [*last.others.all, *([last.given] if last.given else [])]
-    pauses, pins = (each for each in standing if isinstance(each, Pause)), (e for e in standing if isinstance(e, Pin))
-    return Amendment(None, None, [], Orders(tuple(pauses), tuple(pins)))
+    return Amendment(None, None, [], Orders.of([*last.others.all, *([last.given] if last.given else [])]))

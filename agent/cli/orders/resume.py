@@ -3,9 +3,10 @@
 import asyncio
 from argparse import ArgumentParser, Namespace
 
-from agent.cli.orders.flags import add_order_arguments, node_name, refuse_a_kind
+from agent.cli.orders.flags import add_order_arguments, refuse_a_kind
 from agent.cli.orders.session import open_session, warn
 from agent.cli.orders.store import end_orders
+from agent.cli.targets import node_name
 from agent.model.errors import UserError
 
 

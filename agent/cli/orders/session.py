@@ -26,14 +26,14 @@ from agent.kube.decoders.nodes import parse_node, parse_report
 from agent.kube.decoding import Shape, decode, read_time
 from agent.kube.errors import ApiError
 from agent.model.audit import order_fields
-from agent.model.control import CONTROL_NAME, Control, Order, Pause, Pin
+from agent.model.control import CONTROL_NAME, AnyOrder, Control, Forget, Order, Pause, Pin
 from agent.model.daemon_set import DaemonSet
 from agent.model.errors import UserError
 from agent.model.pod import Workload
 from agent.model.wording import NAMES_SHOWN, count, some
 
 T = TypeVar("T")
-AnOrder = TypeVar("AnOrder", Pause, Pin)
+AnOrder = TypeVar("AnOrder", Pause, Pin, Forget)
 
 SELF_REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 LOOK_SECONDS = 5
@@ -64,7 +64,7 @@ class Session(Struct, frozen=True):
         until = seconds and now + seconds
         return replace(order, namespace=namespace, daemon_set=name, by=self.user, since=now, until=until)
 
-    async def give(self, order: Pause | Pin) -> Amendment:
+    async def give(self, order: AnyOrder) -> Amendment:
         if self.target and is_a_kind(self.target):
             await self.find_target(self.target)  # It refuses the name unless there really is such a namespace.
         return await give_order(self.client, self.home, order)
@@ -234,6 +234,13 @@ def _outstanding(progress: Progress) -> str:
     return ", ".join(parts)
 
 
+def agrees(question: str) -> bool:
+    try:
+        return console(stderr=True).input(f"{question} (y/N) ").strip().lower() in ("y", "yes")
+    except EOFError:
+        return False
+
+
 def warn(text: str) -> None:
     console(stderr=True).print(f"Warning: {text}", soft_wrap=True)
 
@@ -271,6 +278,6 @@ def show(
     return 0 if progress.succeeded else 1
 
 
-def _order_document(order: Pause | Pin) -> dict[str, Any]:
+def _order_document(order: AnyOrder) -> dict[str, Any]:
     place = {name: value for name, value in (("namespace", order.namespace), ("node", order.node)) if value}
     return {"kind": type(order).__name__} | place | order_fields(order)

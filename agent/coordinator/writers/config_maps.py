@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from agent.coordinator.analysis import SampleTracker
 from agent.coordinator.leader import LeaderClient, Writer, WriterContext
+from agent.fleet.forgetting import day_without, due_on, without_stale_entries
 from agent.fleet.history.day import KIND_LABELS, Day, PodTraits, day_of
 from agent.fleet.history.recorder import Incident, Recorder, incidents
 from agent.fleet.samples import SampleLog, StoredLog, to_save
@@ -142,6 +143,10 @@ class HistoryWriter(Writer):
         if day_of(now) != recorder.stored.number:
             await self._save(recorder, self._api)
             recorder.begin(await self._load(now))
+        if due_on(recorder.stored, forgets := self._fleet.orders.forgets):
+            await self._save(recorder, self._api)
+            recorder.begin(day_without(await self._load(now), forgets))
+            await self._save(recorder, self._api)
         await self._visit_some(recorder, now)
         await self._catch_up(recorder)
         if now - self._saved_at >= (NEWS_SECONDS if recorder.has_news else REFRESH_SECONDS):
@@ -157,18 +162,22 @@ class HistoryWriter(Writer):
         for _ in range(min(VISITS_PER_TURN, len(self._round))):
             name = self._round.pop()
             if (node := fleet.nodes.get(name)) and (report := fleet.report_of(name)):
-                recorder.visit(node, report.spec, self._traits, now)
+                recorder.visit(node, self._to_learn_from(node, report.spec), self._traits, now)
                 await asyncio.sleep(PAUSE_SECONDS)
 
     async def _catch_up(self, recorder: Recorder) -> None:
         while self._waiting:
             self._unsaved.append(each := self._waiting.popleft())
             if each.last_report:
-                recorder.visit(each.node, each.last_report, self._traits, each.time, last=True)
+                spec = self._to_learn_from(each.node, each.last_report)
+                recorder.visit(each.node, spec, self._traits, each.time, last=True)
             for incident in each.incidents:
                 if self._fleet.daemon_set(incident.workload):
                     recorder.count(each.node, incident)
             await asyncio.sleep(PAUSE_SECONDS)
+
+    def _to_learn_from(self, node: Node, spec: ReportSpec) -> ReportSpec:
+        return without_stale_entries(node.name, spec, self._fleet.orders.forgets)
 
     async def _load(self, now: float) -> Day:
         day, self._version = await self._read(now)

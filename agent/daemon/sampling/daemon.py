@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from agent.daemon.sampling.probe import PodProbe, Probe, Sigkills
-from agent.model.control import NO_DIRECTIVE, Directive, Orders
+from agent.model.control import NO_DIRECTIVE, Directive, Forget, Orders
 from agent.model.decision import Decision
 from agent.model.pod import Pod, Workload
 from agent.model.policy import Policy
@@ -97,6 +97,7 @@ class Daemon:
     orders: Orders | None = None
     """`decision` was made under these."""
     directive: Directive = NO_DIRECTIVE
+    forgets: list[Forget] = field(default_factory=list)
 
     def __str__(self) -> str:
         return str(self.workload)

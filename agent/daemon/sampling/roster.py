@@ -7,7 +7,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import Protocol
 
@@ -18,11 +18,13 @@ from agent.daemon.sampling.probe import Leftover, PodProbe, Probe, Sigkills, hei
 from agent.host.cgroup_files import Tripwire, await_movement
 from agent.host.cgroups import Cgroups
 from agent.host.facts import HostReader
+from agent.model.control import Forget
 from agent.model.node import Host, Node
 from agent.model.pod import Container, OomKill, Pod, Role, Workload
 from agent.model.quantity import CPU, DAY, MEMORY, Resource
 from agent.model.sample import KernelLimits, Reading
 from agent.model.settings import Settings
+from agent.sizing.forgetting import forget, is_forgotten
 from agent.sizing.intake import note_kill, take_in
 from agent.sizing.progress import ROUNDING
 from agent.sizing.settled import can_wait
@@ -94,6 +96,10 @@ class Sampler:
                     daemon.probes[name].follow_limit(limit)
                     self._hand_down(daemon, daemon.pod)
 
+    def forget(self, daemon: Daemon, orders: Sequence[Forget], now: float) -> None:
+        daemon.forgets = [order for order in orders if order.workload == daemon.workload]
+        forget(daemon.record, daemon.pod, daemon.forgets, now, self._settings)
+
     def sample(self, daemon: Daemon, pod: Pod, host: Host, running_pods: int, now: float) -> None:
         daemon.record.note_load(running_pods, self._settings.sample_interval, self._settings)
         # Read first: a kill before this shows in the container's own cgroup, if that is still there.
@@ -127,6 +133,8 @@ class Sampler:
             if sigkills.is_new(container) and sigkills.was_for_memory(pod, container, self._cgroups.pod_oom_kills(pod)):
                 unnamed = container.sigkill
             for kill in _kills(pod, container, unnamed, daemon.probes.get(container.name), now):
+                if is_forgotten(kill, pod, container, daemon.forgets):
+                    continue
                 if kill.container_id not in history.counted_kills:
                     yield container.name, note_kill(daemon.record, pod, container, kill, self._cgroups.pod(pod), now)
 
@@ -234,7 +242,8 @@ class Roster:
     def records(self) -> dict[str, DaemonRecord]:
         return {f"{d}{_OUTGOING}{d.record.pod_uid}" if d.outgoing else str(d): d.record for d in self.daemons}
 
-    def follow(self, pods: Iterable[Pod], running_pods: int, sample: bool) -> None:
+    def follow(self, pods: Iterable[Pod], running_pods: int, sample: bool, forgets: Sequence[Forget] = ()) -> None:
+        """`forgets` are the orders to forget that are for this node."""
         now, jump = self._clock.read()
         self.now, self.updates = now, self.updates + 1
         if jump:
@@ -254,6 +263,7 @@ class Roster:
             daemon.pod, daemon.outgoing = pod, outgoing
             self.daemons.append(daemon)
             try:
+                self._sampler.forget(daemon, forgets, now)
                 self._read(daemon, running_pods, now, sample)
             except Exception:
                 log.exception("cannot sample %s", workload)

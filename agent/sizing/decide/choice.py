@@ -9,6 +9,7 @@ from agent.model.quantity import CPU
 from agent.model.reason import Reason, Trait, reasons
 from agent.model.size import Size, Sizes
 from agent.sizing.decide.by_usage import plan_by_usage
+from agent.sizing.decide.forgotten import at_once, without_warm_up
 from agent.sizing.decide.orders import HANDS_OFF_POLICY, back_to, held_by, plan_for, with_stated
 from agent.sizing.decide.resizer import Plan, Standpoint, standpoint_of, unless_backing_off
 from agent.sizing.decide.setback import is_own_resize, take_back
@@ -25,7 +26,7 @@ RELEASE_SECONDS = 10
 
 
 def decide(situation: Situation) -> Plan:
-    at = standpoint_of(situation)
+    at = without_warm_up(situation, standpoint_of(situation))
     plan = without_unneeded_raises(situation, _plan(situation, at))
     if not isinstance(plan.decision, Hold):
         return plan
@@ -78,7 +79,7 @@ def _plan(situation: Situation, at: Standpoint) -> Plan:
         return plan if hands_off else replace(plan, decision=directive.pause.hold)
     if situation.record.unpinned and not directive.pin:
         return _after_a_pin(situation, at, plan, hands_off)
-    return plan
+    return plan if isinstance(policy, Hold) else at_once(situation, at, policy, plan)
 
 
 def _steady_cpu(situation: Situation) -> Sizes:

@@ -106,6 +106,10 @@ class RecordFields(Struct, omit_defaults=True):
     report: DaemonReport | None = None
     birth_requests: Amounts = {}
     """What the whole pod would request at the reported size at birth."""
+    forgotten: dict[str, float] = {}
+    """The IDs of the orders to forget that have been applied, and when each runs out."""
+    forgot_at: float | None = None
+    """When one of them last dropped anything."""
 
     # The rest is about the current pod.
     pod_uid: str = ""
@@ -155,7 +159,7 @@ class DaemonRecord(RecordFields):
         self.state, self.disrupted_at = self.state.clock_set(seconds), later(self.disrupted_at)
         self.governed_at, self.failed_after_shrink_at = later(self.governed_at), later(self.failed_after_shrink_at)
         self.boost_ended_at, self.raised_at = later(self.boost_ended_at), later(self.raised_at)
-        self.memory_used_at = later(self.memory_used_at)
+        self.memory_used_at, self.forgot_at = later(self.memory_used_at), later(self.forgot_at)
         self.backoffs = {attempt: replace(b, until=b.until + seconds) for attempt, b in self.backoffs.items()}
         self.resize = self.resize and replace(self.resize, time=self.resize.time + seconds)
         self.obstacle = self.obstacle and replace(self.obstacle, time=self.obstacle.time + seconds)

@@ -413,10 +413,26 @@ def test_a_pause_is_written_before_its_name_is_looked_up(fake, control):
     assert [pause.subject for pause in pauses_by_then] == [LOGS]
 
 
+def test_a_pause_is_stored_after_the_same_few_requests_in_a_fleet_of_any_size(fake, control):
+    def until_stored(nodes):
+        control.data, control.silent, fake.requests[:] = {}, [f"node-{n}" for n in range(nodes)], []
+        fake.run("pause", LOGS, "--timeout=0")
+        return sorted(fake.requests[: fake.requests.index(f"PATCH {CONTROL}")])
+
+    requests = until_stored(500)
+    assert requests == until_stored(1)
+    assert [each.partition("?")[0] for each in requests] == [
+        f"GET {CONTROL}",
+        f"GET {DAEMON_SETS}",
+        f"POST {SELF_REVIEWS}",
+    ]
+    assert "labelSelector=" in requests[1]
+
+
 def variables_of_other_commands():
     """Returns their names, but for those that say which installation to talk to, and how."""
     flags = set()
-    for command in COMMANDS.keys() - {"pause", "pin", "resume", "restore"}:
+    for command in COMMANDS.keys() - {"pause", "pin", "resume", "restore", "forget"}:
         _module_of(command).add_arguments(parser := ArgumentParser())
         flags |= {flag[2:] for flag in parser._option_string_actions if flag.startswith("--")}
     flags -= {"kubeconfig", "context", "as-user", "as-group", "as-uid", "request-timeout", "daemonfit-namespace"}
