@@ -17,6 +17,7 @@ from agent.fleet.conditions import Condition, dated, ignored_fields, of_type, so
 from agent.fleet.learning import Model, busiest_need, describe_model, steady_busiest
 from agent.fleet.missing import STRANDED, describe_stranded, stranded_pods
 from agent.fleet.state import Fleet, Member
+from agent.fleet.tail import Tails, fleet_tails, steady_tails
 from agent.model.daemon_set import DaemonSet
 from agent.model.decision import Hold
 from agent.model.pod import Pod, Workload
@@ -62,6 +63,7 @@ class Census(Struct, frozen=True):
     stranded: tuple[Pod, ...] = ()
     starts: Starts = Starts()
     busiest: dict[str, Amounts] = {}
+    tail: Tails = {}
 
 
 class Findings(Struct, frozen=True, kw_only=True):
@@ -79,9 +81,8 @@ def take_census(fleet: Fleet, workload: Workload, now: float) -> Census:
     unfit = sum(not entry.template_fits for entry in entries)
     tight = {resource: sum(resource in entry.tight for entry in entries) for resource in RESOURCES}
     failed, stranded = failed_members(fleet, workload), stranded_pods(fleet, workload, now)
-    return Census(
-        len(entries), unfit, tuple(failed), tight, tuple(stranded), fleet_starts(entries), busiest_need(entries)
-    )
+    learned = fleet_starts(entries), busiest_need(entries), fleet_tails(entry.spikes for entry in entries)
+    return Census(len(entries), unfit, tuple(failed), tight, tuple(stranded), *learned)
 
 
 def next_status(
@@ -108,6 +109,7 @@ def next_status(
         tight=tight_in_fleet(census.tight, census.nodes, known.tight),
         starts=census.starts,
         busiest=steady_busiest(known.busiest, census.busiest, daemon_set.template if daemon_set else ()),
+        tail=steady_tails(known.tail, census.tail, daemon_set.template if daemon_set else ()),
         owner=daemon_set.managed_by if daemon_set else known.owner,
         net=known.net if findings.net is None else findings.net,
     )

@@ -155,6 +155,10 @@ def shared_by_container(amounts: dict[str, Amounts]) -> dict[str, Amounts]:
     return _by_container(tuple((name, tuple(each.items())) for name, each in amounts.items()))
 
 
+def shared_spikes(spikes: dict[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
+    return _spikes(tuple(spikes.items()))
+
+
 def shared_names(names: Iterable[str]) -> frozenset[str]:
     return _names(tuple(names))
 
@@ -176,6 +180,11 @@ def _size(key: _SizeKey) -> Size:
 @lru_cache(_REMEMBERED)
 def _by_container(key: tuple[tuple[str, tuple[tuple[Resource, int], ...]], ...]) -> dict[str, Amounts]:
     return {sys.intern(name): shared_amounts(dict(amounts)) for name, amounts in key}
+
+
+@lru_cache(_REMEMBERED)
+def _spikes(key: tuple[tuple[str, tuple[int, ...]], ...]) -> dict[str, tuple[int, ...]]:
+    return {sys.intern(name): week for name, week in key}
 
 
 @lru_cache(_REMEMBERED)

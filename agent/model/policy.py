@@ -110,6 +110,8 @@ class FleetStatus(Struct, frozen=True, kw_only=True, rename="camel"):
     """The DaemonSet's own controller, such as an operator's resource, which a VPA targets in its place."""
     busiest: dict[str, Amounts] = {}
     """The memory that each container usually needs on the fleet's busiest nodes."""
+    tail: dict[str, int] = {}
+    """By how many percent each container's memory spikes above a node's usual peak, on a bad day."""
     net: bool = False
     """The admission net sizes its new pods while no coordinator answers, so that they need preempt nobody."""
 

@@ -88,6 +88,8 @@ class DaemonReport(_Entry, frozen=True, kw_only=True):
     """The part of the recommended need and limits that is there for what is, or may be, an incident."""
     incident: dict[str, Amounts] = {}
     """The peak of an incident of the last eight days, which `need` leaves out."""
+    spikes: dict[str, tuple[int, ...]] = {}
+    """For each day of the week, by how many percent memory exceeded its usual peak. -1 is a day that was not seen."""
     harms: tuple[HarmRecord, ...] = ()
     """Those of the last day, to any of the DaemonSet's pods here. In a surge only the first entry has these four."""
     changes: tuple[SizeChange, ...] = ()

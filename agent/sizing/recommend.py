@@ -21,6 +21,7 @@ from agent.sizing.rules.prior import rule_floor
 from agent.sizing.runtime import heap_floors, limit_at_start, runtime_ceiling
 from agent.sizing.situation import Situation
 from agent.sizing.state.template import authored_requests
+from agent.sizing.tail import tail_for
 from agent.sizing.usage.demand import DAY_HOURS, Estimate
 from agent.sizing.usage.history import STARVED_MARKUP, ContainerHistory
 from agent.sizing.usage.memory import FULL_SHARE, MIN_HEADROOM
@@ -182,6 +183,11 @@ def following(resource: Resource, request: int, estimate: Estimate | None, floor
     return target if _differs(resource, request, target) else request
 
 
+def with_tail(situation: Situation, container: str, resource: Resource, estimate: Estimate | None) -> Estimate | None:
+    tail = tail_for(situation.policy, container, situation.template)
+    return tail.covering(estimate, situation.record.containers[container].demand(resource))
+
+
 def advise(situation: Situation, container: Container, current: Size, resource: Resource) -> Advice:
     history = situation.record.containers[container.name]
     request, limit = current.requests.get(resource), current.limits.get(resource) or None
@@ -200,16 +206,17 @@ def advise(situation: Situation, container: Container, current: Size, resource: 
     target: int | None = None
     need, rule, withheld = 0, "none", None if estimate else _why_no_estimate(situation, container)
     if estimate or floor:
-        usual = estimate.target if estimate else 0
         reserve = situation.reserve(container.name, resource).knowing(estimate)
-        need = _as_request(resource, max(usual, floor))
-        rule = estimate.rule if estimate and usual >= floor else floor_rule
+        needed = with_tail(situation, container.name, resource, estimate)
+        wanted = with_tail(situation, container.name, resource, reserve.around(estimate))
+        need = _as_request(resource, max(needed.target if needed else 0, floor))
+        rule = needed.rule if needed and needed.target >= floor else floor_rule
         # A weight is itself a reserve.
         held, floor = request or 0, reserve.added_to(floor) if floor and floor_rule != WEIGHT_RULE else floor
-        target = _as_request(resource, max(reserve.added_to(usual), floor))
+        target = _as_request(resource, max(wanted.target if wanted else reserve.added_to(0), floor))
         if held < floor and _differs(resource, held, target):
             request = target
-        elif following(resource, held, reserve.around(estimate), floor) != held:
+        elif following(resource, held, wanted, floor) != held:
             withheld = no_shrink if target < held else _why_not_grow(situation, history, resource)
             request = request if withheld else target
 
@@ -423,7 +430,10 @@ def for_a_burst(situation: Situation, container: Container, advice: Advice) -> S
     burst = demand.burst if demand.burst and demand.burst.is_notable else demand.incident
     # A rescue comes before the sample that opens a burst.
     may_be_one = burst or (history.is_climbing(situation.now) and demand.observed_seconds >= situation.settings.warmup)
-    if not (may_be_one and advice.target and (usual := demand.ordinary(situation.now, situation.is_tight(MEMORY)))):
+    if not (may_be_one and advice.target):
+        return Size()
+    ordinary = demand.ordinary(situation.now, situation.is_tight(MEMORY))
+    if not (usual := with_tail(situation, container.name, MEMORY, ordinary)):
         return Size()
     after_kill = 0 if history.was_killed_in(burst) else _after_kill(situation, container)
     floor, rule = request_floor(situation, container, MEMORY)

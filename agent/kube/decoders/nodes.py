@@ -19,6 +19,7 @@ from agent.kube.decoding import (
     shared_by_container,
     shared_names,
     shared_sizes,
+    shared_spikes,
 )
 from agent.model.node import Node, Taint, TaintedNode
 from agent.model.quantity import parse_number
@@ -210,6 +211,7 @@ def _compact(daemon: DaemonReport) -> DaemonReport:
         reserve=shared_by_container(daemon.reserve),
         burst=shared_sizes(daemon.burst),
         incident=shared_by_container(daemon.incident),
+        spikes=shared_spikes(daemon.spikes),
         held=shared_amounts(daemon.held),
         spare=shared_amounts(daemon.spare),
     )

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from agent.model.quantity import CPU, DAY, GI, HOUR, MI, Resource
 from agent.sizing.usage.burst import Burst, Verdict
 from agent.sizing.usage.ramp import Ramp
-
-DAY_HOURS = 24
-WEEK_HOURS = 7 * DAY_HOURS
-UNSEEN = -1
+from agent.sizing.usage.spikes import DAY_HOURS as DAY_HOURS
+from agent.sizing.usage.spikes import LEAST_HOURS, Spikes, daily_spikes, highest_spike, usual_peak
+from agent.sizing.usage.spikes import UNSEEN as UNSEEN
+from agent.sizing.usage.spikes import WEEK_HOURS as WEEK_HOURS
 
 
 def hour_of(time: float) -> int:
@@ -223,8 +223,6 @@ DOUBT_FACTOR = 32
 MOVED_FACTOR = 2
 SAFE_OVER_LEAST = 1.75
 """With this much wanted, a request that falls out of the band is also far enough from its target to be resized."""
-USUAL_SHARE = 0.9
-"""Of a week's hours. Those that peak higher are its tail."""
 TAIL_EVERY_HOURS = 6
 
 
@@ -267,6 +265,9 @@ class MemoryUse(Struct, tag="memory"):
     lowest: float = 0
     """Of all samples."""
     ramp: Ramp = field(default_factory=Ramp)
+    usual_peak: float = 0
+    spikes: Spikes = ()
+    """These two are for the fleet's tail, and are absent until enough hours are known."""
 
     def observe(self, time: float, value: float, seconds: float, observed_seconds: float) -> bool:
         """Returns False if `need` cannot have changed."""
@@ -302,8 +303,10 @@ class MemoryUse(Struct, tag="memory"):
         if UNSEEN in peaks:
             peaks = [peak for peak in peaks if peak != UNSEEN]
         self.noise = _noise(peaks)
-        if hour % TAIL_EVERY_HOURS == 0:
-            self.tail = _tail(peaks)
+        if hour % TAIL_EVERY_HOURS == 0 and peaks:
+            self.tail = highest_spike(peaks, usual := usual_peak(peaks))
+            if len(peaks) >= LEAST_HOURS:
+                self.usual_peak, self.spikes = usual, daily_spikes(week.in_order(), hour, usual)
         return True
 
     def need(self) -> tuple[float, str, float]:
@@ -337,23 +340,6 @@ def _noise(peaks: list[float]) -> float:
     if len(peaks) >= 2 * DAY_HOURS:
         noise = min(noise, _distance(peaks, DAY_HOURS) / 2 / (len(peaks) - DAY_HOURS))
     return max(noise, 0)
-
-
-def _tail(peaks: list[float]) -> float:
-    """Returns how far the highest spike stood above the usual hours.
-
-    A step, a start-up or what every day has is no spike.
-    """
-    if not peaks:
-        return 0
-    usual, start, end = sorted(peaks)[int(len(peaks) * USUAL_SHARE)], 0, len(peaks)
-    if end >= 2 * DAY_HOURS:
-        usual = max(usual, min([max(peaks[stop - DAY_HOURS : stop]) for stop in range(end, DAY_HOURS - 1, -DAY_HOURS)]))
-    while peaks[start] > usual:
-        start += 1
-    while peaks[end - 1] > usual:
-        end -= 1
-    return max(max(peaks[start:end]) - usual, 0)
 
 
 def _distance(peaks: list[float], hours_apart: int) -> float:
@@ -439,7 +425,19 @@ class Demand(Struct):
 
     def ordinary(self, now: float, tight: bool = False) -> Estimate | None:
         """Returns the estimate without a burst that may be an incident. Others learn from this one."""
-        return (self.calm if self.calm and self.burst and self.burst.is_notable else self).estimate(now, tight)
+        return self._ordinary.estimate(now, tight)
+
+    @property
+    def usual_peak(self) -> float:
+        return use.usual_peak if type(use := self._ordinary.use) is MemoryUse else 0
+
+    @property
+    def spikes(self) -> Spikes:
+        return use.spikes if type(use := self._ordinary.use) is MemoryUse else ()
+
+    @property
+    def _ordinary(self) -> "Demand":
+        return self.calm if self.calm and self.burst and self.burst.is_notable else self
 
     def _sift(self, use: MemoryUse, time: float, value: float, seconds: float, warmup: float) -> MemoryUse:
         """Follows a burst, and returns the history that the sample goes into."""

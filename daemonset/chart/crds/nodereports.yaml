@@ -117,6 +117,14 @@ spec:
                       reserve:
                         <<: *amountsByContainer
                         description: The part of the recommended requests that is kept for bursts.
+                      spikes:
+                        description: For each day of the week, by how many percent memory exceeded its usual peak, or -1.
+                        type: object
+                        maxProperties: 64
+                        additionalProperties:
+                          type: array
+                          maxItems: 7
+                          items: {type: integer, minimum: -1}
                       podsSeen:
                         description: The number of running pods that need goes with.
                         type: integer
