@@ -28,7 +28,7 @@ from agent.cli.kubectl import (
 from agent.cli.render import LEVEL_STYLES, kubectl_flags, plain_table
 from agent.cli.snapshot import read_cluster, read_more
 from agent.cli.targets import add_targets_argument, namespace_to_read
-from agent.insight.checks import Command, inputs_of, run_checks
+from agent.insight.checks import HARM, Command, inputs_of, run_checks
 from agent.insight.findings import Finding, Level
 from agent.insight.snapshot import Part, Scope, Snapshot
 from agent.insight.workloads import (
@@ -100,14 +100,13 @@ def _run_on_each(args: Namespace) -> int:
 
 
 def _scope(args: Namespace) -> Scope:
-    kubectl = ("kubectl", *kubectl_flags(args))
-    return Scope(namespace=namespace_to_read(args), targets=args.targets, home=args.home, kubectl=kubectl)
+    return Scope(namespace=namespace_to_read(args), targets=args.targets, home=args.home, flags=kubectl_flags(args))
 
 
 async def _diagnose(args: Namespace) -> _Diagnosis:
     wanted = VERDICT_INPUTS | Part.CONTAINER_NAMES | inputs_of(Command.DOCTOR)
     async with connect(args) as client:
-        snapshot = await read_cluster(client, wanted, _scope(args), required=Part.DAEMON_SETS)
+        snapshot = await read_cluster(client, wanted, _scope(args), required=Part.DAEMON_SETS, optional=Part.HISTORY)
     return _Diagnosis(run_checks(snapshot, Command.DOCTOR), examine_all(snapshot))
 
 
@@ -142,13 +141,15 @@ def _print_diagnosis(out: Console, diagnosis: _Diagnosis) -> None:
     _print_each(out, diagnosis.cluster)
     out.print()
     out.print(_overview(verdicts) if verdicts else "No DaemonSets found.")
-    for verdict in verdicts:
+    for verdict in sorted(verdicts, key=lambda each: min(map(_rank, each.findings), default=0)):
         if verdict.findings:
             out.print(Text(f"\n{verdict.daemon.workload}", "bold"))
             _print_each(out, verdict.findings)
     problems, warnings = diagnosis.number_of(Level.PROBLEM), diagnosis.number_of(Level.WARNING)
     summary = f"\n{count(problems, 'problem')}, {count(warnings, 'warning')}."
-    if lacking := sum(verdict.needs_policy for verdict in verdicts):
+    if any(each.check == HARM and each.level == Level.PROBLEM for each in diagnosis.cluster):
+        summary += " daemonfit may be hurting daemons now; see Harm, at the top."
+    elif lacking := sum(verdict.needs_policy for verdict in verdicts):
         summary += f" `daemonfit doctor --policies` prints a starter policy for {count(lacking, 'DaemonSet')}."
     out.print(summary)
 
@@ -194,6 +195,10 @@ def _overview(verdicts: list[Verdict]) -> RenderableType:
     return table
 
 
+def _rank(finding: Finding) -> int:
+    return finding.level.rank
+
+
 def _print_each(out: Console, findings: Sequence[Finding]) -> None:
     """A table would break the lines that are to be pasted."""
     levels, checks = max(map(len, Level)), max((len(finding.check) for finding in findings), default=0)
@@ -203,10 +208,14 @@ def _print_each(out: Console, findings: Sequence[Finding]) -> None:
         for number, line in enumerate(Text(one_line(words)).wrap(out, max(out.width - len(margin), 20))):
             out.print(Text.assemble(margin if number else lead, line.plain.rstrip()), soft_wrap=True)
 
-    for finding in findings:
+    for finding in sorted(findings, key=_rank):
         level = (finding.level.ljust(levels), LEVEL_STYLES[finding.level])
         say(Text.assemble("  ", level, f"  {finding.check:{checks}}  "), finding.message)
         for index, fix in enumerate(finding.fixes):
+            if not fix.lines:
+                say(Text(margin), f"{'Or this' if index else 'This'} {fix.where}:")
+                out.print(Text(f"{margin}  {fix.command}", "cyan"), soft_wrap=True)
+                continue
             say(Text(margin), f"{'Or' if index else 'Set'}, {fix.where}:")
             for line in fix.lines:
                 out.print(Text(f"{margin}  {line}", "bold"), soft_wrap=True)

@@ -10,8 +10,11 @@ from msgspec.structs import replace
 
 from agent.cli import probes
 from agent.cli.listing import Lister, by_workload, home_among, list_agents, list_other_controllers, side_by_side
+from agent.fleet.history.day import KEPT_DAYS, Day, day_of
 from agent.fleet.missing import is_rolling_on, short_of_quota
 from agent.fleet.state import find
+from agent.insight.changes import ChangeTally
+from agent.insight.harm import HarmTally
 from agent.insight.need import short_reserve
 from agent.insight.overview import recent_days
 from agent.insight.snapshot import FROM_REPORTS, NOTHING, Occupant, Part, Replicas, RescueEvent, Scope, Snapshot, Spec
@@ -20,6 +23,7 @@ from agent.kube.client import Client, Param
 from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.kube.decoders.fleet import (
     FAILED_DAEMONS,
+    HISTORY_SELECTOR,
     history_name,
     parse_applicant,
     parse_day,
@@ -46,7 +50,7 @@ SECOND_LOOK_SECONDS = 2
 """By then a quota and a DaemonSet's counts have both followed a pod that came or went."""
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
-_AT_HOME = Part.AGENT | Part.AGENT_PODS | Part.ORDERS | Part.HISTORY
+_AT_HOME = Part.AGENT | Part.AGENT_PODS | Part.ORDERS | Part.HISTORY | Part.PAST_HARM
 
 
 async def read_cluster(
@@ -80,7 +84,7 @@ async def read_more(
             if part & wanted
         }
         await side_by_side(*(readers[part](lister, snapshot) for part, lister in listers.items()))
-        snapshot.gaps |= {part: lister.gaps for part, lister in listers.items()}
+        snapshot.gaps |= {part & wanted: lister.gaps for part, lister in listers.items()}
 
 
 async def _find_home(client: Client, wanted: Part, snapshot: Snapshot) -> None:
@@ -264,6 +268,14 @@ async def _read_history(lister: Lister, snapshot: Snapshot) -> None:
         snapshot.history += [day for day in found if day and day.number == number]
 
 
+async def _read_past_harm(lister: Lister, snapshot: Snapshot) -> None:
+    def parse_harms(raw: bytes) -> Day | None:
+        return (day := parse_day(raw)) and replace(day, series=(), timelines=())
+
+    found = await lister.list(paths.config_maps(snapshot.home), parse_harms, labelSelector=HISTORY_SELECTOR)
+    snapshot.history = [day for day in found if day and 0 <= day_of(snapshot.now) - day.number <= KEPT_DAYS]
+
+
 class _Replicas(Shape, frozen=True):
     replicas: int = 0
     ready_replicas: int = 0
@@ -284,6 +296,11 @@ async def _read_coordinators(lister: Lister, snapshot: Snapshot) -> None:
 async def _read_reports(wanted: Part, lister: Lister, snapshot: Snapshot) -> None:
     """Parses each NodeReport once and keeps only what is wanted of it, since a large fleet's are too many to hold."""
     scope = snapshot.scope
+    if Part.HARM in wanted:
+        # One DaemonSet's size can hurt daemons of other namespaces.
+        snapshot.harm = HarmTally(snapshot.now, scope.seconds, None if scope.workload else scope.namespace)
+    if Part.CHANGES in wanted:
+        snapshot.changes = ChangeTally(snapshot.now - scope.seconds)
     waited_for = {pod.node for pod in snapshot.waiting_pods}
     in_events = {(event.namespace, event.pod) for event in snapshot.events}
 
@@ -294,6 +311,12 @@ async def _read_reports(wanted: Part, lister: Lister, snapshot: Snapshot) -> Non
             snapshot.unreadable_reports.append(str(error))
             return
         entries = [each for each in report.spec.daemons if scope.namespace in (None, each.namespace)]
+        if Part.HARM in wanted:
+            snapshot.harm.add_node(report.name, report.spec.daemons)
+        if Part.CHANGES in wanted:
+            for entry in entries:
+                if scope.workload in (None, entry.workload):
+                    snapshot.changes.add(report.name, entry)
         if Part.NEED in wanted:
             for entry in entries:
                 snapshot.need.add(report.name, entry)
@@ -303,6 +326,8 @@ async def _read_reports(wanted: Part, lister: Lister, snapshot: Snapshot) -> Non
         if Part.CONTAINER_NAMES in wanted:
             for entry in entries:
                 snapshot.container_names.setdefault(entry.workload, set()).update(entry.template)
+                if not any(size.requests for size in entry.requested.values()):
+                    snapshot.without_requests.add(entry.workload)
         if Part.ENTRIES in wanted and (own := find(entries, scope.workload)):
             snapshot.entries[report.name] = own
         if Part.WHOLE_REPORTS in wanted or report.name in waited_for:
@@ -332,6 +357,7 @@ _READERS: dict[Part, Reader] = {
     Part.OCCUPANTS: _read_occupants,
     Part.EVENTS: _read_events,
     Part.HISTORY: _read_history,
+    Part.PAST_HARM: _read_past_harm,
     Part.COORDINATORS: _read_coordinators,
     Part.WEBHOOKS: probes.probe_webhooks,
     Part.API_SERVER: probes.probe_api_server,

@@ -11,7 +11,8 @@ from agent.fleet.birth.sources import Source
 from agent.fleet.birth.stages import Birth, Origin, Stage
 from agent.fleet.birth.succession import successor_of
 from agent.fleet.state import Fleet, find
-from agent.insight.overview import Document, ShownOrder, shown_orders
+from agent.insight.harm import Harms, HarmTally
+from agent.insight.overview import Document, ShownOrder, harms_in, harms_of, shown_orders
 from agent.insight.snapshot import BIRTH_INPUTS, NOTHING, Lack, Part, Snapshot
 from agent.model.control import Control, Orders, Pause
 from agent.model.decision import Hold
@@ -57,6 +58,29 @@ LIMIT_RULES = {
     "raised-in-place": REQUEST_RULES["raised-in-place"],
     "undone": REQUEST_RULES["undone"],
     "throttled": "above the limit at which it was throttled",
+    "incident": "room for an incident that it has had, up to the template's",
+}
+UNKNOWN_RULE = "set by a rule that only a newer daemonfit knows"
+"""The rules' and stages' own names are for JSON and the audit log. People get these words."""
+_BY_SOURCE: dict[str, str] = {
+    Source.REPORT: "is what the node's agent asks for",
+    Source.GRANT: "is what the pod is being evicted for",
+    Source.RULE: "is what the size rule gives a node like this",
+    Source.AUTOSCALER: "is what the autoscaler has planned with",
+    Source.BEST_EFFORT: "is a first one, since the template has none",
+    Source.BOOST: "includes its startup boost",
+    Source.PIN: "is pinned",
+}
+_BY_STAGE: dict[str, str] = {
+    Stage.TEMPLATE: "is the template's",
+    Stage.WISH: "is the template's",
+    Stage.TEMPLATE_EDIT: "follows an edit of the template",
+    Stage.CAPS: "is held to what was planned for a new node",
+    Stage.BOUNDS: "is kept within its bounds",
+    Stage.ROOM: "is held to the room that it has",
+    Stage.ADMISSION: "is cut so that the pod can start",
+    Stage.START: "is what its start needs",
+    Stage.BOOST: _BY_SOURCE[Source.BOOST],
 }
 
 WireSize = dict[str, dict[str, str]] | None
@@ -144,6 +168,13 @@ class SetBy(Document, frozen=True):
     stage: str
     reason: str = ""
 
+    def describe(self) -> str:
+        """Returns the predicate of a sentence about the value."""
+        if self.stage == Stage.WISH and self.reason in _BY_SOURCE:
+            return _BY_SOURCE[self.reason]
+        has_a_reason = self.reason and self.stage not in (Stage.WISH, Stage.CAPS)
+        return _BY_STAGE[self.stage] + (f" ({self.reason})" if has_a_reason else "")
+
 
 class NextPod(Document, frozen=True, kw_only=True):
     """What the birth pipeline gives the pod's replacement."""
@@ -157,6 +188,10 @@ class NextPod(Document, frozen=True, kw_only=True):
 
 
 class Account(Document, frozen=True, kw_only=True):
+    harm: Harms | None = None
+    """This is to its DaemonSet on this node, and to the daemons there that its size may have hurt."""
+    failed_shrink: bool = False
+    """A smaller size was followed by harm, so nothing smaller is advised."""
     source: Literal["Agent", "NodeReport"]
     node: str
     control: str
@@ -223,7 +258,11 @@ def account_from_report(pod: Pod, report: NodeReport, snapshot: Snapshot, why: s
     # The LimitRanges are read only for a DaemonSet.
     if snapshot.gaps_in(Part.POLICIES | Part.LIMIT_RANGES) or not entry.workload.is_daemon_set:
         daemon = replace(daemon, containers=tuple(replace(each, freeable=None) for each in daemon.containers))
+    tally = HarmTally(snapshot.now)
+    tally.add_node(report.name, report.spec.daemons)
     return Account(
+        harm=harms_in(tally, snapshot),
+        failed_shrink=entry.workload in tally.failed_shrinks,
         source="NodeReport",
         node=report.name,
         control=report.spec.control,
@@ -237,7 +276,7 @@ def account_from_report(pod: Pod, report: NodeReport, snapshot: Snapshot, why: s
 def account_inputs(workload: Workload) -> Part:
     """Only a DaemonSet's pods are sized at birth."""
     birth = BIRTH_INPUTS | Part.BIRTH_WEBHOOK if workload.is_daemon_set else NOTHING
-    return Part.AGENT_PODS | Part.ORDERS | Part.POLICIES | birth
+    return Part.AGENT_PODS | Part.ORDERS | Part.POLICIES | Part.HARM | birth
 
 
 def needs_node_pods(account: Account, pod: Pod, snapshot: Snapshot) -> bool:
@@ -258,6 +297,8 @@ def complete_account(account: Account, pod: Pod, workload: Workload, snapshot: S
     unread = (f"Pauses and pins were not read: {gap.error}" for gap in snapshot.gaps_in(Part.ORDERS, Lack.FAILED))
     return replace(
         account,
+        harm=account.harm or harms_of(snapshot),
+        failed_shrink=account.failed_shrink or snapshot.has_failed_shrink(workload),
         warnings=(*account.warnings, *unread),
         daemon=daemon,
         next_pod=_next_pod(account, pod, snapshot) if workload.is_daemon_set else None,
@@ -303,7 +344,7 @@ def _next_pod(account: Account, pod: Pod, snapshot: Snapshot) -> NextPod:
     has_failed = snapshot.gaps_in(~Part.VPAS, Lack.FAILED) or snapshot.gaps_in(Part.POLICIES)
     if has_failed or daemon_set is None or node not in fleet.nodes or node not in fleet.reports:
         why = "; ".join(snapshot.unchecked) or "its DaemonSet, node or NodeReport was not found"
-        return NextPod(notes=(f"the next pod's size is the agent's wish, which the webhook may cut: {why}",))
+        return NextPod(notes=(f"the next pod's size is what the agent asks for, which the webhook may cut: {why}",))
     if miss := snapshot.birth_webhook_miss:
         hold = Hold(Reason.COORDINATOR_UNAVAILABLE, f"{miss}; see `daemonfit doctor`")
         return _account_of(hold, daemon_set.pod.spec_sizes, ())

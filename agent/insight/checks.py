@@ -10,17 +10,20 @@ from typing import NamedTuple
 
 from agent.fleet.missing import STRANDED, Stranded
 from agent.insight.findings import Finding, Fix, Level
-from agent.insight.overview import coverage_of, shown_orders
+from agent.insight.harm import RESTORES
+from agent.insight.overview import HARM_INPUTS, coverage_of, harms_of, shown_orders
 from agent.insight.snapshot import DAEMONS, NOTHING, SIZERS, Lack, Part, Snapshot, Webhooks
 from agent.insight.stranded import STRANDED_INPUTS, describe_absence, describe_cause, stranded_with_remedies
 from agent.insight.workloads import CONTAINER_NAME, unmatched_containers
 from agent.model.cluster_policy import Omission
 from agent.model.control import Control
+from agent.model.harm import Harm
 from agent.model.node import Node, TaintedNode
 from agent.model.policy import Autoscaler, governing
 from agent.model.reason import Alert, reasons
 from agent.model.wording import count, some
 
+HARM = "Harm"
 _INSTALLATION, _PERMISSIONS, _WEBHOOKS, _AUTOSCALER = "Installation", "Permissions", "Webhooks", "Autoscaler"
 _WITHOUT_WEBHOOKS = "new pods start at their template's size, and nothing is evicted"
 _SAMPLES = {
@@ -61,6 +64,20 @@ def _agents_nodes(snapshot: Snapshot) -> list[Node]:
     """Returns the nodes that get an agent. Before it is installed, those are all but the ones with Windows."""
     agent = snapshot.agent
     return [site.node for site in _linux_nodes(snapshot) if agent is None or agent.placement.why_not(site) is None]
+
+
+def _harm(snapshot: Snapshot) -> Iterator[Finding]:
+    if (harms := harms_of(snapshot)) is None or snapshot.is_uninstalled:
+        return
+    if not harms.daemon_sets or harms.uncounted_pods:
+        yield Finding(HARM, Level.NOTE if harms.uncounted_pods else Level.OK, harms.summary)
+    # The next check tells of the pods that are missing.
+    for each in (each for each in harms.daemon_sets if each.counts.keys() != {Harm.MISSING}):
+        level = Level.PROBLEM if each.ongoing else Level.WARNING if each.suspected else Level.NOTE
+        message = f"{each.daemon_set}: {each.describe(snapshot.now)}; {each.verdict}"
+        message += f" ({each.evidence})" if each.evidence else ""
+        fixes = (Fix(RESTORES, (), each.stop),) if each.stop else ()
+        yield Finding(HARM, level, message, fixes, each.nodes)
 
 
 def _stranded(snapshot: Snapshot) -> Iterator[Finding]:
@@ -316,6 +333,7 @@ def _cluster_policy_entries(snapshot: Snapshot) -> Iterator[Finding]:
 _BOTH = Command.STATUS | Command.DOCTOR
 
 CHECKS = (
+    Check(_harm, Command.DOCTOR, Part.AGENT | HARM_INPUTS),
     Check(_stranded, Command.DOCTOR, STRANDED_INPUTS),
     Check(_versions, Command.DOCTOR, Part.API_SERVER | Part.NODES),
     Check(_resizing, Command.DOCTOR, Part.API_SERVER | Part.NODES | Part.OCCUPANTS),
@@ -334,4 +352,4 @@ CHECKS = (
     Check(_unchecked, Command.DOCTOR, NOTHING),
     Check(_cluster_policy_entries, Command.DOCTOR, DAEMONS | Part.POLICIES | Part.CONTAINER_NAMES),
 )
-"""`status` has sections of its own for stranded daemons, orders and gaps, and `doctor` a verdict on each policy."""
+"""`status` has sections for harm, stranded daemons, orders and gaps, and `doctor` a verdict on each policy."""

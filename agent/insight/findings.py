@@ -8,13 +8,13 @@ from copy import deepcopy
 from enum import StrEnum
 from typing import Any
 
-import yaml
 from msgspec import Struct
 
 from agent.insight.snapshot import Part, Snapshot, Spec
+from agent.insight.yaml_text import to_yaml
 from agent.model.daemon_set import DaemonSet
 from agent.model.pod import Container, Pod, Role
-from agent.model.policy import Policy, UpdateMode
+from agent.model.policy import Policy, UpdateMode, applying
 from agent.model.quantity import MEMORY, format_quantity
 from agent.sizing.fit import DEFAULT_MAX_LIMIT_FACTOR
 
@@ -32,11 +32,17 @@ class Level(StrEnum):
     NOTE = "note"
     WARNING = "warning"
     PROBLEM = "problem"
-    """daemonfit cannot be installed, or does not do what it has been told to."""
+    """daemonfit may be doing harm, cannot be installed, or does not do what it has been told to."""
+
+    @property
+    def rank(self) -> int:
+        """Puts the worst first."""
+        return -list(Level).index(self)
 
 
 class Fix(Struct, frozen=True):
     where: str
+    """This says where the lines go or, if there are none, what the command does."""
     lines: tuple[str, ...]
     command: str = ""
     """Makes the same change in the cluster. Empty where only a manifest can."""
@@ -70,6 +76,14 @@ class FixWriter(Struct, frozen=True):
             return None
         return starter_spec_for(self.daemon, self.pod, rivalled=self.rivalled)
 
+    @property
+    def is_governed(self) -> bool:
+        return not self.rivalled and isinstance(applying(self.policy, None), Policy)
+
+    @property
+    def may_advise_less(self) -> bool:
+        return not self.snapshot.has_failed_shrink(self.daemon.workload)
+
     def in_policy(self, edit: Edit, purpose: str = "") -> list[Fix]:
         """A generated policy would be put back, so the DaemonSet gets its own."""
         if (before := self.policy_spec) is None:
@@ -79,6 +93,7 @@ class FixWriter(Struct, frozen=True):
             return []
         if policy and not policy.generated_by:
             where = f"in the spec of SizingPolicy {policy.name}{purpose}"
+            where += " (any edit also lets it shrink again, after failures)" if policy.fleet.shrink_stop else ""
             return [self.in_spec(where, "sizingpolicy", policy.name, before, after)]
         taken = {(each.namespace, each.name) for each in self.snapshot.policies}
         manifest = policy_manifest(namespace, free_name(self.daemon, taken), after)
@@ -93,14 +108,19 @@ class FixWriter(Struct, frozen=True):
 
     def in_container(self, container: Container, fields: Spec) -> Fix:
         daemon, where = self.daemon, f"in container {container.name}"
-        if daemon.managed_by:
-            return Fix(f"{where}, by way of {daemon.managed_by}, which writes the DaemonSet", _lines(fields))
+        if daemon.reconciled_by:
+            return Fix(f"{where}, by way of {daemon.reconciled_by}, which writes the DaemonSet", _lines(fields))
         if not daemon.workload.is_daemon_set:
             return Fix(where, _lines(fields))
         kind = "containers" if container.role == Role.APP else "initContainers"
         patch = {"spec": {"template": {"spec": {kind: [{"name": container.name} | fields]}}}}
         command = self._patch("daemonset", daemon.workload.name, "strategic", patch)
         return Fix(f"{where}, which starts a rollout", _lines(fields), command)
+
+    def by_a_rollout(self, effect: str) -> Fix:
+        workload = self.daemon.workload
+        words = ["-n", workload.namespace, "rollout", "restart", f"daemonset/{workload.name}"]
+        return Fix(effect, (), shlex.join([*self.snapshot.scope.kubectl, *words]))
 
     def _patch(self, resource: str, name: str, kind: str, patch: object) -> str:
         words = [
@@ -224,4 +244,4 @@ def _lines(fields: Spec) -> tuple[str, ...]:
     plain = json.loads(json.dumps(fields))
     # A top level of scalars would be written in braces.
     flow = None if any(isinstance(value, dict | list) for value in plain.values()) else False
-    return tuple(yaml.safe_dump(plain, default_flow_style=flow, sort_keys=False, width=math.inf).splitlines())
+    return tuple(to_yaml(plain, default_flow_style=flow, width=math.inf).splitlines())

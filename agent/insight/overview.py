@@ -2,12 +2,16 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 
 from msgspec import Struct
 
 from agent.fleet.history.day import STALE_SECONDS, day_of
-from agent.fleet.missing import STRANDED, Cause
+from agent.fleet.missing import SLOTS, STRANDED, Cause, Stranded
+from agent.fleet.state import Fleet, find
+from agent.insight.changes import DaemonSetChanges
 from agent.insight.findings import Finding, Level
+from agent.insight.harm import Harms, HarmTally, Missing
 from agent.insight.need import ShortReserve, UnmetNeed
 from agent.insight.snapshot import SIZERS, Lack, Part, RescueEvent, Snapshot
 from agent.insight.stranded import STRANDED_INPUTS, describe_cause, may_miss_some, stranded_with_remedies
@@ -15,12 +19,14 @@ from agent.model.control import Pause, Pin
 from agent.model.decision import Hold
 from agent.model.pod import Workload
 from agent.model.policy import applying, governing
-from agent.model.quantity import DAY
+from agent.model.quantity import DAY, fits, total
 from agent.model.reason import Kind, Reason, kind_of
+from agent.model.target import is_targeted
 from agent.model.wire import format_time, to_wire
 from agent.model.wording import some
 
-OVERVIEW_INPUTS = STRANDED_INPUTS | SIZERS | Part.NEED | Part.EVENTS | Part.HISTORY
+HARM_INPUTS = STRANDED_INPUTS | Part.HARM | Part.HISTORY
+OVERVIEW_INPUTS = HARM_INPUTS | SIZERS | Part.NEED | Part.EVENTS
 
 SIZED, LEFT_OUT = "Sized", "LeftOut"
 
@@ -99,6 +105,8 @@ class Overview(Document, frozen=True, kw_only=True):
     """Each list has the worst first. None stands for what could not be seen, and `unchecked` says why."""
 
     home: str
+    harm: Harms | None
+    changes: list[DaemonSetChanges] | None
     health: list[Finding]
     coverage: list[Governance] | None
     orders: list[ShownOrder] | None
@@ -110,13 +118,15 @@ class Overview(Document, frozen=True, kw_only=True):
 
 
 def overview_of(snapshot: Snapshot, health: list[Finding]) -> Overview:
-    if stranded := _stranded(snapshot):
+    if stranded := stranded_of(snapshot):
         message = f"pods of {some({each.daemon_set for each in stranded}, 3)} cannot start"
         nodes = tuple(sorted({node for each in stranded for node in each.nodes}))
         health = [*health, Finding(STRANDED, Level.PROBLEM, message, nodes=nodes)]
     return Overview(
         home=snapshot.home,
-        health=sorted(health, key=lambda each: -list(Level).index(each.level)),
+        harm=harms_of(snapshot),
+        changes=snapshot.changes.latest_first() if snapshot.has_read(Part.CHANGES) else None,
+        health=sorted(health, key=lambda each: each.level.rank),
         coverage=coverage_of(snapshot),
         orders=None if snapshot.is_forbidden(Part.ORDERS) else shown_orders(snapshot),
         stranded=stranded,
@@ -125,6 +135,53 @@ def overview_of(snapshot: Snapshot, health: list[Finding]) -> Overview:
         recent=_recent(snapshot),
         unchecked=snapshot.unchecked,
     )
+
+
+def harms_of(snapshot: Snapshot) -> Harms | None:
+    """Returns the harms within the snapshot's scope, or None if the reports could not be read."""
+    return harms_in(snapshot.harm, snapshot) if snapshot.has_read(Part.HARM) else None
+
+
+def harms_in(tally: HarmTally, snapshot: Snapshot) -> Harms:
+    scope, existing = snapshot.scope, {each.workload for each in snapshot.daemons}
+    knows_all = snapshot.has_read(Part.DAEMON_SETS)
+
+    def is_shown(workload: Workload) -> bool:
+        was_deleted = knows_all and workload.is_daemon_set and workload not in existing
+        return scope.workload in (None, workload) and is_targeted(workload, scope.targets) and not was_deleted
+
+    return tally.result(
+        is_shown,
+        and_victims_of=scope.workload,
+        missing=_missing(snapshot),
+        days=() if scope.node else snapshot.history,
+        orders=snapshot.orders,
+        flags=scope.daemonfit_flags,
+    )
+
+
+def _missing(snapshot: Snapshot) -> Iterator[Missing]:
+    """In a surge that has stalled, the old pod still runs."""
+    fleet, node = snapshot.fleet(), snapshot.scope.node
+    for each, _ in stranded_with_remedies(snapshot):
+        if each.cause != Cause.STALLED_SURGE and node in (None, *each.nodes):
+            nodes = (node,) if node else each.nodes
+            yield Missing(each.workload, len(nodes) or each.node_count, nodes, _may_have_lost_its_room(each, fleet))
+
+
+def _may_have_lost_its_room(stranded: Stranded, fleet: Fleet) -> bool:
+    """No size of daemonfit's takes a pod slot, or explains a template that would not fit beside the other daemons'."""
+    workload = stranded.workload
+    if stranded.unstated or stranded.lacks == (SLOTS,):
+        return False
+    if stranded.pod is None:
+        return any(each.namespace == workload.namespace for each in fleet.policies.values())
+    report, daemon_set = fleet.report_of(stranded.nodes[0]), fleet.daemon_set(workload)
+    if report is None or not any(entry.sized or entry.once_sized for entry in report.spec.daemons):
+        return False
+    others = (size.requests for e in report.spec.daemons if e.workload != workload for size in e.template.values())
+    needed, room = total([*others, daemon_set.requests if daemon_set else {}]), report.spec.node.allocatable
+    return find(report.spec.daemons, workload) is not None or fits(needed, needed | room)
 
 
 def coverage_of(snapshot: Snapshot) -> list[Governance] | None:
@@ -188,7 +245,7 @@ def _shown(order: Pause | Pin) -> ShownOrder:
     )
 
 
-def _stranded(snapshot: Snapshot) -> list[StrandedPod] | None:
+def stranded_of(snapshot: Snapshot) -> list[StrandedPod] | None:
     found = [
         StrandedPod(
             namespace=each.workload.namespace,
@@ -205,6 +262,7 @@ def _stranded(snapshot: Snapshot) -> list[StrandedPod] | None:
             remedy=remedy,
         )
         for each, remedy in stranded_with_remedies(snapshot)
+        if snapshot.scope.node in (None, *each.nodes)
     ]
     found.sort(key=lambda each: (each.cause == Cause.STALLED_SURGE, each.since or ""))
     return None if not found and may_miss_some(snapshot) else found

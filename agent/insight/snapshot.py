@@ -11,10 +11,13 @@ from agent.fleet.birth.site import attended_node
 from agent.fleet.history.day import Day
 from agent.fleet.queue import Applicant, Queue
 from agent.fleet.state import DisruptionBudget, Fleet, Quota
+from agent.insight.changes import ChangeTally
+from agent.insight.harm import HarmTally
 from agent.insight.need import NeedTally, ShortReserve
 from agent.model.cluster_policy import LeftOut
 from agent.model.control import CONTROL_NAME, Orders
 from agent.model.daemon_set import DaemonSet
+from agent.model.harm import KEPT_SECONDS
 from agent.model.namespace import LimitRange
 from agent.model.node import TaintedNode
 from agent.model.pod import Pod, Workload
@@ -48,6 +51,8 @@ class Part(Flag):
     ENTRIES = auto()
     NEED = auto()
     CONTAINER_NAMES = auto()
+    HARM = auto()
+    CHANGES = auto()
 
     WAITING_PODS = auto()
     APPLICANTS = auto()
@@ -58,6 +63,8 @@ class Part(Flag):
     OCCUPANTS = auto()
     EVENTS = auto()
     HISTORY = auto()
+    PAST_HARM = auto()
+    """This fills `history` with every day that is kept, but only with its harms."""
 
     AGENT = auto()
     COORDINATORS = auto()
@@ -74,6 +81,7 @@ DAEMONS = Part.DAEMON_SETS | Part.OTHER_CONTROLLERS
 SIZERS = Part.POLICIES | Part.CLUSTER_POLICIES | Part.VPAS
 """These decide who sizes a DaemonSet."""
 FROM_REPORTS = Part.REPORTS | Part.WHOLE_REPORTS | Part.ENTRIES | Part.NEED | Part.CONTAINER_NAMES
+FROM_REPORTS |= Part.HARM | Part.CHANGES
 """These all come from one pass over the NodeReports."""
 OF_A_LIVE_NODE = Part.NODES | Part.AGENT_PODS | Part.WAITING_PODS | Part.APPLICANTS
 BIRTH_INPUTS = (
@@ -99,8 +107,18 @@ class Scope(Struct, frozen=True, kw_only=True):
     node: str | None = None
     home: str | None = None
     """daemonfit's own namespace is looked for, unless it is given here."""
-    kubectl: tuple[str, ...] = ("kubectl",)
-    """A fix's command starts with these words, which lead to the same cluster."""
+    seconds: float = KEPT_SECONDS
+    """Harms and changes count for so long."""
+    flags: tuple[str, ...] = ()
+    """A printed command gets these, which lead to the same cluster."""
+
+    @property
+    def kubectl(self) -> tuple[str, ...]:
+        return "kubectl", *self.flags
+
+    @property
+    def daemonfit_flags(self) -> tuple[str, ...]:
+        return (*self.flags, f"--daemonfit-namespace={self.home}") if self.home else self.flags
 
 
 class Lack(Enum):
@@ -187,11 +205,15 @@ class Snapshot(Struct, kw_only=True):
     entries: dict[str, DaemonReport] = {}
     """Each node has its entry for the scope's workload."""
     need: NeedTally = field(default_factory=NeedTally)
+    harm: HarmTally = field(default_factory=lambda: HarmTally(0))
+    changes: ChangeTally = field(default_factory=lambda: ChangeTally(0))
     short_reserves: list[ShortReserve] = []
     kills: int = 0
     """The reports count a daemon's kills for as long as its node has had an agent."""
     container_names: dict[Workload, set[str]] = {}
     """The agents also see the containers that a webhook has injected."""
+    without_requests: set[Workload] = set()
+    """These have a pod that requests nothing. They are found with the containers' names."""
 
     waiting_pods: list[Pod] = []
     applicants: list[Applicant] = []
@@ -228,6 +250,9 @@ class Snapshot(Struct, kw_only=True):
         found = (gap for part, gaps in self.gaps.items() if part & parts for gap in gaps)
         return [gap for gap in found if not lacks or gap.lack in lacks]
 
+    def has_read(self, part: Part) -> bool:
+        return any(part & each for each in self.gaps) and not self.gaps_in(part)
+
     def is_forbidden(self, parts: Part) -> bool:
         return bool(self.gaps_in(parts, Lack.FORBIDDEN))
 
@@ -256,6 +281,11 @@ class Snapshot(Struct, kw_only=True):
     def examined(self) -> list[DaemonSet]:
         """Returns the DaemonSets that the command is about, which daemonfit's own never is."""
         return [each for each in self.daemons if not each.is_agent and is_targeted(each.workload, self.scope.targets)]
+
+    def has_failed_shrink(self, workload: Workload) -> bool:
+        """Says whether a smaller size was followed by harm, so that no advice may make it smaller."""
+        stops = (each.fleet.shrink_stop for each in self.policies if each.target == workload)
+        return workload in self.harm.failed_shrinks or any(stops)
 
     def spec_of(self, sizer: Policy | Vpa) -> Spec | None:
         return self.specs.get((type(sizer), sizer.namespace, sizer.name))

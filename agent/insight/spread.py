@@ -5,11 +5,25 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 from agent.insight.account import Reasoned
+from agent.insight.canary import Canary, judge_canary
+from agent.insight.changes import DaemonSetChanges
+from agent.insight.harm import Harms
 from agent.insight.need import lacking_reserve, severity, shortfall
-from agent.insight.overview import Document, Governance, ShownOrder, governance_of, shown_orders
+from agent.insight.overview import (
+    Document,
+    Governance,
+    ShownOrder,
+    StrandedPod,
+    governance_of,
+    harms_of,
+    shown_orders,
+    stranded_of,
+)
 from agent.insight.priority import with_assumed_priority
 from agent.insight.savings.template import NEGLIGIBLE
-from agent.insight.snapshot import SIZERS, Lack, Part, Snapshot
+from agent.insight.snapshot import DAEMONS, SIZERS, Lack, Part, Snapshot
+from agent.insight.stranded import STRANDED_INPUTS
+from agent.model.harm import Harm, count_harms
 from agent.model.namespace import rules_in
 from agent.model.pod import Workload, with_defaults
 from agent.model.policy import governing
@@ -19,11 +33,12 @@ from agent.model.report import DaemonReport
 from agent.model.size import Size, Sizes
 from agent.sizing.split import split_requests, without_reserve
 
-SPREAD_INPUTS = SIZERS | Part.NODES | Part.ORDERS | Part.ENTRIES
+SPREAD_INPUTS = SIZERS | STRANDED_INPUTS & ~DAEMONS | Part.ENTRIES | Part.HARM | Part.CHANGES | Part.PAST_HARM
+"""The DaemonSets have been read before, to find the one that is meant."""
 
 OUTLYING_FACTOR = 2
 """A request stands out at so many times the median, or at that part of it."""
-UNMET, LACKS_RESERVE, KILLED = "unmet need", "lacks reserve", "OOM kills"
+HURT, UNMET, LACKS_RESERVE, KILLED = "hurt", "unmet need", "lacks reserve", "OOM kills"
 
 _Figure = tuple[str, Resource, str]
 """A figure names a container, a resource, and which of its amounts is meant."""
@@ -59,6 +74,8 @@ class NodeStanding(Reasoned, frozen=True, kw_only=True):
     applied: Sizes
     short: Amounts
     lacking_reserve: Amounts
+    harms: dict[Harm, int]
+    """These are of the last day."""
     kills: int
     """Kills and rescues are counted for as long as the node has had its agent."""
     rescues: int
@@ -69,6 +86,14 @@ class DaemonSetAccount(Document, frozen=True, kw_only=True):
 
     namespace: str
     name: str
+    harm: Harms | None
+    """This includes the daemons that its size may have hurt."""
+    stranded: list[StrandedPod] | None
+    canary: Canary | None
+    """This is also None if no pod is sized."""
+    changes: list[DaemonSetChanges]
+    failed_shrink: bool
+    """A smaller size was followed by harm, so nothing smaller is advised."""
     desired_pods: int | None
     ready_pods: int | None
     governance: Governance | None
@@ -94,10 +119,25 @@ def daemon_set_account(workload: Workload, snapshot: Snapshot) -> DaemonSetAccou
         silent = sorted(expected - entries.keys())
     governance = governance_of(workload, snapshot, daemon.managed_by if daemon else "")
     amounts = _amounts(entries)
-    ranked = _standings(entries, amounts)
+    ranked = _standings(entries, amounts, snapshot.harm.since)
+    harms = harms_of(snapshot)
+    victims = [each for each in (harms.daemon_sets if harms else ()) if each.daemon_set != str(workload)]
+    canary = judge_canary(
+        workload,
+        entries,
+        snapshot.history,
+        snapshot.now,
+        has_stopped=bool(governance.shrink_stop),
+        hurts_neighbours=bool(victims),
+    )
     return DaemonSetAccount(
         namespace=workload.namespace,
         name=workload.name,
+        harm=harms,
+        stranded=stranded_of(snapshot),
+        canary=canary,
+        changes=snapshot.changes.latest_first(),
+        failed_shrink=snapshot.has_failed_shrink(workload),
         desired_pods=daemon.desired if daemon and daemon.has_status else None,
         ready_pods=daemon.ready if daemon and daemon.has_status else None,
         governance=None if snapshot.is_forbidden(Part.POLICIES) else governance,
@@ -148,17 +188,21 @@ def _spreads(entries: Mapping[str, DaemonReport], figures: Mapping[_Figure, list
     return [spread(*figure, amounts) for figure, amounts in ordered if is_worth_a_row(*figure)]
 
 
-def _standings(entries: Mapping[str, DaemonReport], figures: Mapping[_Figure, list[int]]) -> list[NodeStanding]:
-    """Puts outliers first: those held back, those short of something, those that were killed, and then by size."""
+def _standings(
+    entries: Mapping[str, DaemonReport], figures: Mapping[_Figure, list[int]], since: float
+) -> list[NodeStanding]:
+    """Puts outliers first: those hurt, those held back, those short of something, and then by size."""
     medians = {figure[:2]: _at(each, 0.5) for figure, each in figures.items() if figure[2] == _REQUEST}
     ranked = []
     for node, entry in sorted(entries.items()):
         short, lacking, (factor, how) = shortfall(entry), lacking_reserve(entry), _furthest(entry, medians)
+        harms = dict(count_harms(entry.harms, since)) if entry.harms else {}
         signs = {
+            HURT: harms,
             "held back": entry.reason in OBSTACLES,
             UNMET: short,
             LACKS_RESERVE: lacking,
-            KILLED: entry.kills,
+            KILLED: entry.kills and not harms,
             "no room for the template": not entry.template_fits,
             how: factor >= OUTLYING_FACTOR,
         }
@@ -173,10 +217,11 @@ def _standings(entries: Mapping[str, DaemonReport], figures: Mapping[_Figure, li
             applied=entry.applied,
             short=short,
             lacking_reserve=lacking,
+            harms=harms,
             kills=entry.kills,
             rescues=entry.rescues,
         )
-        ranked.append(((*severity(entry.reason, short), entry.kills, bool(why), factor), standing))
+        ranked.append(((bool(harms), *severity(entry.reason, short), entry.kills, bool(why), factor), standing))
     return [standing for _, standing in sorted(ranked, key=lambda each: each[0], reverse=True)]
 
 

@@ -22,9 +22,9 @@ _MOVE = "move another pod off the node"
 
 def stranded_with_remedies(snapshot: Snapshot) -> Iterator[tuple[Stranded, str]]:
     """Finds them as the coordinator does, which may be down."""
-    fleet = snapshot.fleet()
+    fleet, scope = snapshot.fleet(), snapshot.scope
     for each in stranded_in(fleet, snapshot.now, snapshot.refused_pods):
-        if not is_targeted(each.workload, snapshot.scope.targets):
+        if not is_targeted(each.workload, scope.targets) or scope.workload not in (None, each.workload):
             continue
         if each.pod:
             yield each, _remedy_for_room(each, fleet, snapshot.now)

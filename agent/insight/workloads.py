@@ -242,11 +242,16 @@ def _shape(writer: FixWriter, policy: Policy) -> Iterator[Finding]:
         )
         yield Finding(Reason.POD_LEVEL_RESOURCES, Level.WARNING, message)
     elif pod.qos() == QoS.BEST_EFFORT:
-        yield _best_effort(writer, policy)
+        snapshot, workload = writer.snapshot, daemon.workload
+        is_cured = workload in snapshot.container_names and workload not in snapshot.without_requests
+        if not (writer.is_governed and is_cured):
+            yield _best_effort(writer, policy)
     elif pod.qos() == QoS.GUARANTEED:
         yield _guaranteed(writer, policy)
     else:
         yield from _whole_limits(writer, policy)
+    if not writer.may_advise_less:
+        return
     if daemon.critical:
         yield Finding(Reason.CRITICAL_FLOOR, Level.NOTE, Reason.CRITICAL_FLOOR.explanation)
     elif daemon.priority_class and not policy.fleet.net:
@@ -263,6 +268,9 @@ def _best_effort(writer: FixWriter, policy: Policy) -> Finding:
     fixes = [writer.in_container(writer.pod.sized_containers[-1], requests)]
     if writer.daemon.workload.is_daemon_set:
         message += "; with a policy, pods get them from the next rollout on"
+        # Such a policy makes a change to the template needless, and an operator would undo even a restart's.
+        if writer.is_governed:
+            fixes = [] if writer.daemon.reconciled_by else [writer.by_a_rollout("replaces the pods that have none")]
     if may_evict and not writer.rivalled and (policy.mode.evicts or policy.mode.resizes):
         mode = {} if policy.mode.evicts else {"updateMode": UpdateMode.IN_PLACE_OR_RECREATE}
         fixes += writer.in_policy(lambda spec: _update(spec, **mode, allowQoSChange=True), ", to evict each pod once")
@@ -295,7 +303,7 @@ def _guaranteed(writer: FixWriter, policy: Policy) -> Finding:
             message += f', as the "*" entry does not count for {some(held)}, with an entry of its own'
     if bottomless:
         message += f". Without minAllowed.cpu, the CPU limit of {some(bottomless)} can fall until it is throttled"
-    if held or bottomless:
+    if writer.may_advise_less if held else bottomless:
         shrink = f"let memory shrink{', although the pod is system-critical,' if writer.daemon.critical else ''} and "
         fixes = writer.in_policy(edit, f", to {shrink if held else ''}keep the template's CPU")
     message += ". Under a static CPU or memory manager it changes only by eviction"
@@ -327,7 +335,8 @@ def _whole_limits(writer: FixWriter, policy: Policy) -> Iterator[Finding]:
     )
     # That setting would let a CPU limit fall too, and a floor under it would raise the CPU request.
     has_cpu_limit = any(CPU in limits for limits in held.values())
-    fixes = [] if has_cpu_limit else writer.in_policy(edit, ", to let memory and its limit shrink")
+    is_wise = writer.may_advise_less and not has_cpu_limit
+    fixes = writer.in_policy(edit, ", to let memory and its limit shrink") if is_wise else []
     yield Finding(Reason.TEMPLATE_LIMIT, Level.WARNING, message, tuple(fixes))
 
 

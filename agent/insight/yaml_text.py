@@ -10,11 +10,10 @@ _NO_STRING_IN_GO = re.compile(r"[yYnN]$|[-+]?\.?[0-9][-+.0-9a-fA-FoOxX_]*$")
 
 
 class _Dumper(yaml.SafeDumper):
-    def represent_str(self, data: str) -> yaml.ScalarNode:
-        return self.represent_scalar("tag:yaml.org,2002:str", data, "'" if _NO_STRING_IN_GO.match(data) else None)
+    """Quotes a string that would be read as something else."""
 
 
-_Dumper.add_representer(str, _Dumper.represent_str)
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", _NO_STRING_IN_GO, None)
 
 
 def to_yaml(plain: object, **options: Any) -> str:

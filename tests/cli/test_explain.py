@@ -1,9 +1,16 @@
 import json
+import re
+from itertools import product
 
 import pytest
 
+from agent.fleet.birth.sources import Source
+from agent.fleet.birth.stages import Stage
+from agent.insight.account import LIMIT_RULES, REQUEST_RULES, SetBy
+from agent.model.quantity import MEMORY
 from tests.cli.fake_cluster import DAEMON_SETS, NODES, POLICIES, REPORTS, daemon_set, entry, node, report, sizer
 from tests.kube.objects import pod
+from tests.testbed.sandbox import PROJECT
 
 POD = "/api/v1/namespaces/logging/pods/logs-x"
 AGENTS = "/api/v1/namespaces/daemonfit/pods"
@@ -24,11 +31,27 @@ def test_shows_the_evidence_the_rule_the_cap_and_what_comes_next(fake):
     daemon["containers"] = [{"name": "main", "evidence": {"memory": evidence}}]
     fake.answers[STATUS] = {"daemons": [daemon]}
     code, out, _ = fake.run("explain", "pod/logs-x")
+    out = " ".join(out.split())
     assert code == 0
     assert "use to cover 800Mi, watched for 2 hours" in out
-    assert "recent-peak: the highest use" in out
+    assert "Memory request would be the highest use" in out
     assert "request 900Mi is held at 512Mi by MaxAllowed (Capped): the policy allows no more; raise maxAllowed" in out
     assert "at 2999-01-01T00:00:00Z, the cooldown ends" in out
+
+
+def test_no_rule_or_stage_reaches_people_by_its_own_name(fake):
+    sources = "".join(path.read_text() for path in (PROJECT / "agent/sizing").rglob("*.py"))
+    named = re.findall(r'_RULE = "([a-z-]+)"|(?:rule = [^\n]*|Pattern\()"([a-z-]+)"', sources)
+    rules = {"".join(each) for each in named} - {"none", "unchanged"}
+    assert {"undone", "incident", "recent-peak"} <= rules <= REQUEST_RULES.keys() | LIMIT_RULES.keys()
+    for rule in ("oom", "eviction-rank", "of-a-newer-agent"):
+        containers = [{"name": "main", "evidence": {"memory": {"rule": rule, "limitRule": rule}}}]
+        daemon = {"namespace": "logging", "daemonSet": "logs", "pod": "logs-x", "containers": containers}
+        fake.answers[STATUS] = {"daemons": [daemon]}
+        assert not re.search(rf"\b{rule}\b", fake.run("explain", "logs-x")[1])
+    for stage, source in product(Stage, Source):
+        said = SetBy("main", MEMORY, "request", stage, source if stage in (Stage.WISH, Stage.CAPS) else "").describe()
+        assert said.islower()
 
 
 @pytest.mark.parametrize(
@@ -110,17 +133,21 @@ QUOTA = {"metadata": {"namespace": "logging"}, "spec": {"hard": {"requests.memor
 @pytest.mark.parametrize(
     ("answers", "memory", "said"),
     [
-        ({}, "700Mi", "request set by Room (NoRoom)"),
-        ({in_logging(POLICIES): [CAPPED]}, "512Mi", "request set by Bounds (MaxAllowed)"),
-        ({QUOTAS: [QUOTA]}, "400Mi", "request set by Room (Quota)"),
-        ({AGENTS: [], "/api/v1/pods": [filler("16000Mi")]}, "384Mi", "request set by Room (NoRoom)"),
+        ({}, "700Mi", "the request is held to the room that it has (NoRoom)"),
+        ({in_logging(POLICIES): [CAPPED]}, "512Mi", "the request is kept within its bounds (MaxAllowed)"),
+        ({QUOTAS: [QUOTA]}, "400Mi", "the request is held to the room that it has (Quota)"),
+        (
+            {AGENTS: [], "/api/v1/pods": [filler("16000Mi")]},
+            "384Mi",
+            "the request is held to the room that it has (NoRoom)",
+        ),
         ({in_logging(POLICIES): []}, "300Mi", "keeps the template's size. NoPolicy"),
         ({SWITCH: [{"data": {"state": "Paused"}}]}, "300Mi", "keeps the template's size. Paused"),
         ({QUOTAS: 403}, "700Mi", "leaves something out: you may not list resourcequotas"),
         ({AGENTS: 403, "/api/v1/pods": 403}, "700Mi", "leaves something out: you may not list pods"),
-        ({NODES: 403}, "900Mi", "is the agent's wish, which the webhook may cut: you may not list nodes"),
+        ({NODES: 403}, "900Mi", "is what the agent asks for, which the webhook may cut: you may not list nodes"),
         ({in_logging(POLICIES): 403}, "900Mi", "may cut: you may not list sizingpolicies"),
-        ({NODES: 500}, "900Mi", "is the agent's wish"),
+        ({NODES: 500}, "900Mi", "is what the agent asks for"),
     ],
 )
 def test_the_next_pod_comes_from_the_birth_pipeline(growing, answers, memory, said):

@@ -177,7 +177,7 @@ def test_only_what_has_a_recent_date_is_recent(fake):
 @pytest.mark.parametrize(
     ("path", "unknown"),
     [
-        (REPORTS, {"unmetNeed", "shortReserves"}),
+        (REPORTS, {"harm", "changes", "unmetNeed", "shortReserves"}),
         (POLICIES, {"coverage"}),
         (DAEMON_SETS, {"coverage", "stranded"}),
         (CONFIG_MAPS, {"orders"}),
@@ -190,7 +190,7 @@ def test_what_is_forbidden_is_unknown_and_not_fine(fake, path, unknown):
     fake.answers[path] = 403
     found = status(fake, "--daemonfit-namespace=daemonfit")
     assert {name for name, part in found.items() if part is None} == unknown
-    said = words(fake, "status", "--daemonfit-namespace=daemonfit")
+    said = words(fake, "status", "--daemonfit-namespace=daemonfit", "--since=1h")
     assert said.count("not known") == len(unknown) and f"you may not list {path.rpartition('/')[2]}" in said
 
 
@@ -233,8 +233,8 @@ def test_a_fleet_in_every_kind_of_trouble_fits_one_screen(fake, order, capsys, m
     assert len(lines) < 24 and max(map(cell_len, lines)) <= 100
     assert "by ada (why" in " ".join(" ".join(lines).split())
     titles = [line[:12].strip() for line in lines if line[0] != " "]
-    assert titles == ["Health", "Coverage", "Orders", "Stranded", "Unmet need", "Recent", "Unchecked"]
-    assert "problem Coordinator: 0 of 2 replicas Ready" in lines[0]
+    assert titles == ["Harm", "Health", "Coverage", "Orders", "Stranded", "Unmet need", "Recent", "Unchecked"]
+    assert "problem Coordinator: 0 of 2 replicas Ready" in lines[1]
     assert sum(line.endswith("more: daemonfit status -o wide --context=fake") for line in lines) >= 3
     assert words(fake, "status", "-o", "wide").count("(NoRoom)") == 100
 
@@ -242,8 +242,8 @@ def test_a_fleet_in_every_kind_of_trouble_fits_one_screen(fake, order, capsys, m
 def test_one_section_may_take_the_lines_that_the_others_leave(fake):
     fake.answers[REPORTS] = [report("a", *(short(f"d{number}", "NoRoom", "1Gi") for number in range(30)))]
     lines = fake.run("status")[1].splitlines()
-    assert len(lines) == 23 and sum("(NoRoom)" in line for line in lines) == 14
-    assert "and 16 more" in lines[-2]
+    assert len(lines) == 23 and sum("(NoRoom)" in line for line in lines) == 13
+    assert "and 17 more" in lines[-2]
 
 
 @pytest.mark.parametrize("command", ["status", "doctor"])

@@ -1,0 +1,344 @@
+"""Which daemons were hurt, whether daemonfit may be the cause, and how to stop it. Every command says it this way."""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from copy import deepcopy
+from enum import StrEnum
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from agent.fleet.history.day import Day, HarmSeries
+from agent.model.control import Control, Orders
+from agent.model.harm import KEPT_SECONDS, Harm, HarmRecord, describe_harms
+from agent.model.pod import Workload
+from agent.model.quantity import CPU, DAY, HOUR, MEMORY, MINUTE, describe_quantity
+from agent.model.report import DaemonReport
+from agent.model.size import Change, Size, Sizes, changes
+from agent.model.wire import format_time, parse_time
+from agent.model.wording import count, duration, some
+
+ONGOING_SECONDS = HOUR
+"""A harm counts as going on for so long, since a daemon that is short of memory may fail only now and then."""
+NODES_NAMED = 10
+RESTORES = "pauses the sizing, and returns pods to their templates' sizes as far as nodes have room"
+
+_LIMITS = {Harm.OOM_KILL: MEMORY, Harm.THROTTLED: CPU}
+
+
+class Cause(StrEnum):
+    """What daemonfit had to do with a harm. The likeliest ways for it to be the cause come first."""
+
+    SHRINK = "Shrink"
+    """The pod had less than its template's size."""
+    NEIGHBOUR = "Neighbour"
+    """The node ran short of memory, after daemonfit had given away some of another daemon's."""
+    ROOM = "Room"
+    """The pod is missing from a node, or under a quota, where daemonfit has changed sizes."""
+    PAST = "Past"
+    """Only the history has it, and that tells that daemonfit may be the cause, but not how."""
+    POLICY = "Policy"
+    """daemonfit evicted or restarted the pod, as its policy allows."""
+    OWN_LIMIT = "OwnLimit"
+    """The container has a limit of which it ran short, and that was no lower than its template's."""
+    NONE = "None"
+
+
+SUSPECT = (Cause.SHRINK, Cause.NEIGHBOUR, Cause.ROOM, Cause.PAST)
+
+_VERDICTS = {
+    Cause.SHRINK: "daemonfit may be the cause: it had shrunk the pod",
+    Cause.NEIGHBOUR: "daemonfit may be the cause: it had shrunk other daemons on the node",
+    Cause.ROOM: "daemonfit may be the cause: it has resized pods that share the room",
+    Cause.PAST: "daemonfit may be the cause, by the history; the reports no longer have it",
+    Cause.POLICY: "daemonfit did that, as the policy allows; updateMode InPlace never evicts",
+    Cause.OWN_LIMIT: "daemonfit is not the cause: it had not lowered the limit, which may be too small",
+    Cause.NONE: "daemonfit is not the cause: none of its changes could lead to that",
+}
+
+
+class DaemonSetHarm(Struct, frozen=True, kw_only=True, rename="camel"):
+    daemon_set: str
+    counts: dict[Harm, int]
+    suspected: dict[Harm, int]
+    """daemonfit may have caused this part of them."""
+    cause: Cause
+    """This is the likeliest of those harms' causes."""
+    ongoing: bool
+    """One of the suspected harms came within the last hour, and after any order to restore."""
+    node_count: int
+    nodes: tuple[str, ...]
+    """These are the first few, those with suspected harms first. The history names none."""
+    last: str | None
+    evidence: str
+    """This says what daemonfit had done, at the latest harm of that cause."""
+    suspects: tuple[str, ...]
+    """daemonfit's sizes for these DaemonSets may be the cause."""
+    stop: str | None
+    """This command stops it. There is none if nothing is left to stop."""
+
+    @property
+    def verdict(self) -> str:
+        said, suspected = _VERDICTS[self.cause], sum(self.suspected.values())
+        is_partly = 0 < suspected < sum(self.counts.values())
+        return said.replace("the cause", f"the cause of {suspected:,}") if is_partly else said
+
+    def describe(self, now: float) -> str:
+        """Says what happened, where and when."""
+        where = some(self.nodes) if self.node_count <= 2 else count(self.node_count, "node")
+        what = describe_harms(self.counts) + (f" on {where}" if where else "")
+        if self.last is None:
+            return what
+        return f"{what}, last {duration(age)} ago" if (age := now - parse_time(self.last)) >= 1 else f"{what}, now"
+
+
+class Harms(Struct, frozen=True, kw_only=True, rename="camel"):
+    since: str
+    summary: str
+    """This one sentence leads a command's output."""
+    stop: str | None
+    """This one command stops all that daemonfit may be causing."""
+    daemon_sets: list[DaemonSetHarm]
+    """The worst come first."""
+    uncounted_pods: int
+    """Their agents are too old to count harm."""
+
+
+class Missing(NamedTuple):
+    workload: Workload
+    pods: int
+    nodes: tuple[str, ...]
+    is_suspect: bool
+
+
+class _Hurt:
+    """What has been found of one DaemonSet so far."""
+
+    def __init__(self) -> None:
+        self.counts: defaultdict[Cause, Counter[Harm]] = defaultdict(Counter)
+        self.latest: dict[Cause, tuple[float, str]] = {}
+        """Each cause has the time and the evidence of its latest harm."""
+        self.nodes: dict[str, bool] = {}
+        """Each node says whether it has a suspected harm."""
+        self.suspects: set[Workload] = set()
+        self.flagged: Counter[Harm] = Counter()
+        """The agents took these for suspect, as the history does."""
+        self.in_history: Counter[Harm] = Counter()
+        self.flagged_in_history: Counter[Harm] = Counter()
+
+    def add(self, cause: Cause, kind: Harm, number: int, nodes: Iterable[str], time: float, evidence: str) -> None:
+        self.counts[cause][kind] += number
+        self.latest[cause] = max(self.latest.get(cause, (0, "")), (time, evidence))
+        self.nodes.update({node: cause in SUSPECT or self.nodes.get(node, False) for node in nodes})
+
+    def add_history(self, series: HarmSeries) -> None:
+        self.in_history.update(series.harms)
+        if series.shrunk:
+            self.flagged_in_history.update({kind: n for kind, n in series.harms.items() if kind != Harm.DISRUPTION})
+
+    def by_cause(self) -> dict[Cause, Counter[Harm]]:
+        """The history has the same harms as the reports, so it adds only what it has more of."""
+        counts = defaultdict(Counter, {cause: each.copy() for cause, each in self.counts.items()})
+        more = self.in_history - sum(self.counts.values(), Counter[Harm]())
+        suspected = more & (self.flagged_in_history - self.flagged)
+        counts[Cause.PAST] += suspected
+        for kind, number in (more - suspected).items():
+            counts[Cause.POLICY if kind == Harm.DISRUPTION else Cause.NONE][kind] += number
+        return {cause: counts[cause] for cause in Cause if counts[cause]}
+
+
+class HarmTally:
+    """Sums up the harms since a time as the reports arrive, so that none has to be kept."""
+
+    def __init__(self, now: float, seconds: float = KEPT_SECONDS, namespace: str | None = None) -> None:
+        self._now, self._seconds, self._namespace = now, seconds, namespace
+        self._hurt: defaultdict[Workload, _Hurt] = defaultdict(_Hurt)
+        self._uncounted: Counter[Workload] = Counter()
+        self.failed_shrinks: set[Workload] = set()
+        """No advice should make these DaemonSets smaller."""
+
+    @property
+    def since(self) -> float:
+        return self._now - self._seconds
+
+    def add_node(self, node: str, entries: Sequence[DaemonReport]) -> None:
+        """Takes all of a node's entries, of every namespace, since one daemon's size can hurt another."""
+        for entry in entries:
+            if self._namespace not in (None, entry.namespace):
+                continue
+            if entry.failed_after_shrink_at:
+                self.failed_shrinks.add(entry.workload)
+            # In a surge, the second entry leaves the counting to the first.
+            if entry.watched_at is None and not any(e.watched_at and e.workload == entry.workload for e in entries):
+                self._uncounted[entry.workload] += 1
+            for record in entry.harms:
+                if number := record.count_since(self.since):
+                    self._add(node, entry, record, number, entries)
+
+    def result(
+        self,
+        is_shown: Callable[[Workload], bool] = bool,
+        *,
+        and_victims_of: Workload | None = None,
+        missing: Iterable[Missing] = (),
+        days: Iterable[Day] = (),
+        orders: Orders | None = None,
+        flags: Sequence[str] = (),
+    ) -> Harms:
+        """Adds what no report tells of: the pods that are missing now, and what only the stored `days` still have.
+
+        `orders` tell what is being restored already. Printed commands get `flags`, to reach the same cluster.
+        """
+        every = deepcopy(self._hurt)
+        for workload, pods, nodes, is_suspect in missing:
+            every[workload].add(Cause.ROOM if is_suspect else Cause.NONE, Harm.MISSING, pods, nodes, self._now, "")
+        for series in (series for day in days if day.number * DAY >= self.since for series in day.harms):
+            if self._namespace in (None, series.namespace):
+                every[series.workload].add_history(series)
+        rows = [
+            self._row(workload, hurt, orders or Orders(), flags)
+            for workload, hurt in sorted(every.items())
+            if (is_shown(workload) or and_victims_of in hurt.suspects) and hurt.by_cause()
+        ]
+        rows.sort(key=_gravity)
+        uncounted = sum(pods for workload, pods in self._uncounted.items() if is_shown(workload))
+        to_stop = [row for row in rows if row.stop and row.ongoing]
+        return Harms(
+            since=format_time(self.since),
+            summary=_summary(rows, self._seconds, uncounted),
+            stop=_restore({name for row in to_stop for name in row.suspects}, flags),
+            daemon_sets=rows,
+            uncounted_pods=uncounted,
+        )
+
+    def _add(
+        self, node: str, entry: DaemonReport, record: HarmRecord, number: int, entries: Sequence[DaemonReport]
+    ) -> None:
+        hurt, evidence = self._hurt[entry.workload], ""
+        hurt.flagged[record.kind] += number * record.suspect
+        if record.kind == Harm.DISRUPTION:
+            cause = Cause.POLICY
+        elif not _is_suspect(entry, record):
+            cause = Cause.OWN_LIMIT if _has_a_limit_for(record.kind, entry) else Cause.NONE
+        else:
+            cause = Cause.SHRINK if record.shrunk else Cause.NEIGHBOUR
+            neighbours = dict(_risky_neighbours(entry, record, entries))
+            hurt.suspects |= neighbours.keys()
+            if record.shrunk:
+                hurt.suspects.add(entry.workload)
+                self.failed_shrinks.add(entry.workload)
+                if cuts := [each for each in _moves(entry, record) if each.after < each.before]:
+                    evidence = f"on {node}, its {_describe(max(cuts, key=_weight))}"
+            elif neighbours:
+                neighbour = max(neighbours, key=lambda each: _weight(neighbours[each]))
+                evidence = f"on {node}, {neighbour}'s {_describe(neighbours[neighbour])}"
+            else:
+                hurt.suspects |= {each.workload for each in entries if each.once_sized}
+        hurt.add(cause, record.kind, number, [node], min(record.last_at, self._now), evidence)
+
+    def _row(self, workload: Workload, hurt: _Hurt, orders: Orders, flags: Sequence[str]) -> DaemonSetHarm:
+        by_cause = hurt.by_cause()
+        cause = next(iter(by_cause))
+        counts = sum(by_cause.values(), Counter[Harm]())
+        suspected = sum((by_cause[each] for each in SUSPECT if each in by_cause), Counter[Harm]())
+        suspects = hurt.suspects | ({workload} if cause == Cause.PAST else set())
+        restores = {each: _restored_since(each, orders) for each in suspects}
+        unrestored = {str(each) for each, since in restores.items() if since is None}
+        stopped_at = 0 if unrestored else max(filter(None, restores.values()), default=0)
+        last_suspected = max((hurt.latest[each][0] for each in SUSPECT if each in hurt.latest), default=0)
+        last = max((time for time, _ in hurt.latest.values()), default=None)
+        return DaemonSetHarm(
+            daemon_set=str(workload),
+            counts={kind: counts[kind] for kind in Harm if counts[kind]},
+            suspected={kind: suspected[kind] for kind in Harm if suspected[kind]},
+            cause=cause,
+            ongoing=last_suspected > max(self._now - ONGOING_SECONDS, stopped_at),
+            node_count=max(len(hurt.nodes), hurt.counts[Cause.ROOM][Harm.MISSING]),
+            nodes=tuple(sorted(hurt.nodes, key=lambda node: (not hurt.nodes[node], node))[:NODES_NAMED]),
+            last=None if last is None else format_time(last),
+            evidence=hurt.latest.get(cause, (0, ""))[1],
+            suspects=tuple(sorted(map(str, suspects))),
+            stop=_restore(unrestored, flags),
+        )
+
+
+def _gravity(row: DaemonSetHarm) -> tuple[bool, bool, int, int]:
+    worst = next(iter(row.suspected or row.counts))
+    return not row.ongoing, not row.suspected, list(Harm).index(worst), -row.counts[worst]
+
+
+def _summary(rows: Sequence[DaemonSetHarm], seconds: float, uncounted: int) -> str:
+    lately = f"in the last {duration(seconds).removeprefix('1 ')}"
+    blind = f"; not counted for {count(uncounted, 'pod')} with an older agent" if uncounted else ""
+    if not rows:
+        return f"none {'seen ' if uncounted else ''}{lately}{blind}"
+    suspected, ongoing = sum(bool(row.suspected) for row in rows), sum(row.ongoing for row in rows)
+    if suspected:
+        verdict = "daemonfit may be the cause" + (f" for {suspected:,}" if suspected < len(rows) else "")
+        verdict += "" if ongoing else ", but that has stopped"
+    elif any(row.cause == Cause.POLICY for row in rows):
+        verdict = "daemonfit caused only what policies allow"
+    else:
+        verdict = "daemonfit is not the cause"
+    return f"{count(len(rows), 'DaemonSet')} hurt {lately}; {verdict}{blind}"
+
+
+def _restore(suspects: Collection[str], flags: Sequence[str]) -> str | None:
+    """`restore` takes one DaemonSet, or all. A pause would not do, since it keeps the pods small."""
+    return shlex.join(["daemonfit", "restore", *(suspects if len(suspects) == 1 else ()), *flags]) if suspects else None
+
+
+def _restored_since(workload: Workload, orders: Orders) -> float | None:
+    pause = orders.directive(workload).pause
+    return pause.since if pause and pause.state == Control.RESTORING else None
+
+
+def _is_suspect(entry: DaemonReport, record: HarmRecord) -> bool:
+    """The agent has judged that. But any restart undoes a recent shrink, so that goes by the harms that led to it."""
+    if record.kind != Harm.UNDONE_SHRINK:
+        return record.suspect
+    start, end = record.first_at - MINUTE, record.last_at + MINUTE
+    near = [e for e in entry.harms if e.kind != record.kind and e.last_at >= start and e.first_at <= end]
+    return any(each.suspect for each in near) if near else record.suspect
+
+
+def _has_a_limit_for(kind: Harm, entry: DaemonReport) -> bool:
+    return any(_LIMITS.get(kind) in size.limits for size in entry.template.values())
+
+
+def _risky_neighbours(
+    entry: DaemonReport, record: HarmRecord, entries: Iterable[DaemonReport]
+) -> Iterator[tuple[Workload, Change]]:
+    """Yields those with a lowered memory request or a raised limit. Freed room hurts nobody until it is taken."""
+    for other in () if record.kind == Harm.THROTTLED else entries:
+        is_full = MEMORY in other.tight or not other.template_fits or not record.shrunk
+        if is_full and (other.sized or other.changes) and other.workload != entry.workload:
+            moves = (each for each in _moves(other, record) if each.resource == MEMORY and each.before)
+            if risky := [each for each in moves if (each.after < each.before) == (each.kind == "request")]:
+                yield other.workload, max(risky, key=_weight)
+
+
+def _moves(entry: DaemonReport, record: HarmRecord) -> Iterator[Change]:
+    """Yields how the daemon's size differed from its template's as the harms began, and as they ended."""
+    for time in (record.first_at, record.last_at):
+        yield from changes(entry.template, _sizes_at(entry, time))
+
+
+def _sizes_at(entry: DaemonReport, time: float) -> Sizes:
+    """A shrink is undone right after a harm, so the size that the report has now would hide it."""
+    later = [each.before for each in reversed(entry.changes) if each.last_at >= time]
+    earlier = [each.after for each in entry.changes if each.last_at < time]
+    sizes = dict(entry.requested if entry.sized else entry.template)
+    for values in (*later, *earlier):
+        sizes |= {name: sizes.get(name, Size()).overlaid(size) for name, size in values.items()}
+    return sizes
+
+
+def _weight(change: Change) -> tuple[bool, int]:
+    return change.resource == MEMORY, abs(change.after - change.before)
+
+
+def _describe(change: Change) -> str:
+    template, size = (describe_quantity(change.resource, each) for each in (change.before, change.after))
+    return f"{'memory' if change.resource == MEMORY else 'CPU'} {change.kind} was {size}, and the template's {template}"
