@@ -260,7 +260,11 @@ def _parse_agent(raw: bytes) -> str:
 
 
 def _parse_stored_report(raw: bytes) -> StoredReport:
-    return StoredReport(**asdict(parse_report_keeping_status(raw)), conditions=parse_conditions(raw))
+    """Leaves out the size changes, which only the commands read and which would outweigh all the rest."""
+    report = parse_report_keeping_status(raw)
+    daemons = tuple(replace(each, changes=()) if each.changes else each for each in report.spec.daemons)
+    report = replace(report, spec=replace(report.spec, daemons=daemons))
+    return StoredReport(**asdict(report), conditions=parse_conditions(raw))
 
 
 def parse_report_keeping_status(raw: bytes) -> NodeReport:

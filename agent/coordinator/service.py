@@ -29,7 +29,7 @@ from agent.coordinator.writers.net import NetWriter
 from agent.coordinator.writers.policies import ClusterStatusWriter, GeneratedPolicyWriter, PolicyStatusWriter
 from agent.coordinator.writers.reports import ConditionWriter, ReportWriter, StuckPodWriter
 from agent.fleet.disruption import gives_way
-from agent.fleet.missing import stranded_in
+from agent.fleet.missing import Stranded, stranded_in
 from agent.fleet.state import Fleet
 from agent.host.output import LineWriter
 from agent.kube import paths
@@ -95,7 +95,7 @@ class Coordinator:
         context = WriterContext(client, telemetry, lambda: self._lease.is_held() and mirrors.healthy)
         self._analysis = FleetAnalysis(fleet, samples, telemetry, context.may_write)
         self._analysis.autoscaler = options.autoscaler
-        self._history = HistoryWriter(context, namespace, fleet, options.history_labels)
+        self._history = HistoryWriter(context, namespace, fleet, options.history_labels, stranded=self._stranded)
         mirrors.on_node_change, mirrors.on_report_change = self._history.node_changed, self._history.report_changed
         with_webhooks = context.only_if(lambda: self._certificates.ready)
         self._writers: list[Writer] = [
@@ -186,6 +186,9 @@ class Coordinator:
         )
         return application
 
+    def _stranded(self, now: float) -> list[Stranded]:
+        return stranded_in(self._mirrors.fleet, now, filter(None, self._mirrors.refused.items.values()))
+
     def _measure(self) -> None:
         telemetry, reports = self._telemetry, self._mirrors.fleet.reports
         telemetry.leader.set(self._lease.is_held())
@@ -200,8 +203,7 @@ class Coordinator:
         for policy in self._mirrors.fleet.policies.values():
             if policy.target and policy.fleet.shrink_stop:
                 telemetry.shrinking_stopped.labels(*policy.target).set(1)
-        refused = filter(None, self._mirrors.refused.items.values())
-        telemetry.show_stranded(stranded_in(self._mirrors.fleet, time.time(), refused))
+        telemetry.show_stranded(self._stranded(time.time()))
         if served := self._certificates.served:
             telemetry.certificate_expiry.set(served.expires_at)
 

@@ -30,6 +30,7 @@ from agent.host.output import LineWriter
 from agent.host.state import Checkpoints, StateFile
 from agent.kube.client import Client, load_credentials
 from agent.model.control import Control
+from agent.model.quantity import MEMORY
 from agent.model.wire import format_time
 from agent.sizing.settled import samples_per_pass
 from agent.sizing.state.pod_state import AwaitingKernel
@@ -160,15 +161,18 @@ class Agent:
             if sample := self._last_pass >= next_sample:
                 next_sample, samples = max(next_sample, self._last_pass - interval / 2) + interval, samples + 1
             forgets = [each for each in self._view.orders.forgets if each.node in ("", self._options.node_name)]
-            roster.follow(self._view.pods.items.values(), self._view.running_pods, sample, forgets)
+            roster.follow(
+                self._view.pods.items.values(), self._view.running_pods, sample, forgets, self._view.take_departed()
+            )
             if node := self._view.node:
+                roster.allocatable_bytes = node.allocatable[MEMORY]
                 may_wait = sample and not woken and samples % samples_per_pass(settings)
                 if not (may_wait and is_calm(roster.daemons, node, roster.host, roster.now, settings)):
                     self._reporter.publish(self._reconciler.run(node))
             elif samples % CHECKPOINT_SAMPLES == 1 and sample:
                 log.warning("there is no Node named %s; check --node-name", self._options.node_name)
             self._sampled = True
-            if sample and samples % CHECKPOINT_SAMPLES == 0:
+            if roster.has_news or (sample and samples % CHECKPOINT_SAMPLES == 0):
                 self._checkpoints.save_soon()
             await asyncio.sleep(PASS_PAUSE)
             with suppress(TimeoutError):

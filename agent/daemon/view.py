@@ -44,6 +44,7 @@ class ClusterView:
         self._client, self._on_change = client, on_change
         self._placed: tuple[float, list[Pod]] = (-math.inf, [])
         self._last_arrival = time.monotonic()
+        self._departed: list[Pod] = []
         self._granted: dict[tuple[str, float], float] = {}
         """When each grant arrived, if the agent saw that."""
         named, bound = {"fieldSelector": f"metadata.name={node_name}"}, {"fieldSelector": f"spec.nodeName={node_name}"}
@@ -108,6 +109,11 @@ class ClusterView:
                 self._placed = time.monotonic(), pods
         return self.placed
 
+    def take_departed(self) -> list[Pod]:
+        """Returns the daemons' pods that were deleted since the last call."""
+        departed, self._departed = self._departed, []
+        return departed
+
     async def list_bound(self) -> list[Pod]:
         return await self._list_pods(f"spec.nodeName={self.node_name}")
 
@@ -153,6 +159,8 @@ class ClusterView:
         self._on_change()
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old and old.workload and new is None:
+            self._departed.append(old)
         if old is None:
             self._last_arrival = time.monotonic()
         if (

@@ -47,7 +47,8 @@ class Harm(StrEnum):
 RESTARTS = frozenset({Harm.OOM_KILL, Harm.FAILED_PROBE, Harm.CRASH})
 """These are the causes of the restarts that daemonfit did not ask for."""
 
-_Count = Annotated[int, Meta(ge=1, le=10**6)]
+MOST_COUNT = 10**6
+_Count = Annotated[int, Meta(ge=1, le=MOST_COUNT)]
 
 
 class HarmRecord(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True, gc=False):

@@ -77,6 +77,19 @@ class OomKill(Struct, frozen=True):
     time: float
 
 
+class End(Struct, frozen=True, gc=False):
+    """How a container's run ended."""
+
+    container_id: str
+    time: float
+    seconds: float
+    """The run lasted so long."""
+    exit_code: int
+    out_of_memory: bool = False
+    is_blameless: bool = False
+    """The node was restarted, or another container's end took this one with it."""
+
+
 class Container(Struct, frozen=True):
     name: str
     spec: Size
@@ -116,6 +129,9 @@ class Container(Struct, frozen=True):
     """An ordinary init container that is sized all the same, because it has run out of memory."""
     reads_memory_request: bool = False
     """Its runtime takes its own size from the memory request, at each start."""
+    last_end: End | None = None
+    probed_after: float | None = None
+    """A liveness or startup probe can end a run once it is this old."""
 
     @property
     def is_sized(self) -> bool:
@@ -174,6 +190,8 @@ class Pod(Struct, frozen=True, kw_only=True):
     """The scheduler's words."""
     nominated: bool = False
     """The scheduler has chosen a node for it."""
+    evicted: bool = False
+    """The kubelet evicted it, under any pressure or for a critical pod."""
     evicted_for_memory: bool = False
     """The kubelet evicted it under memory pressure."""
     priority_class: str = ""

@@ -1,6 +1,6 @@
 """Each daemon's entry in the NodeReport, with its share of the room for births."""
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from agent.model.decision import Decision, Hold
 from agent.model.node import INSTANCE_TYPE_LABEL, Node
@@ -84,6 +84,13 @@ def entry_of(workload: Workload, situation: Situation, plan: Plan, decision: Dec
         kills=sum(history.kill_count for history in counted.containers.values()),
         failed_after_shrink_at=record.failed_after_shrink_at and float(round(record.failed_after_shrink_at)),
     )
+
+
+def as_reported(record: DaemonRecord, outgoing: bool) -> DaemonReport | None:
+    """Adds the journal, which also moves when no step is taken. In a surge, the newer pod's entry has it."""
+    if (entry := record.report) is None or outgoing:
+        return entry
+    return replace(entry, **asdict(record.journal))
 
 
 def node_facts(node: Node, running_pods: int, room: NodeRoom) -> NodeFacts:

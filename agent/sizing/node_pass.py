@@ -20,7 +20,14 @@ from agent.model.sample import KernelLimits
 from agent.model.settings import Settings
 from agent.model.size import Sizes, increases
 from agent.sizing.decide.resizer import Plan
-from agent.sizing.entries import entry_of, node_facts, with_room_for_a_start, with_room_for_a_surge, with_room_kept
+from agent.sizing.entries import (
+    as_reported,
+    entry_of,
+    node_facts,
+    with_room_for_a_start,
+    with_room_for_a_surge,
+    with_room_kept,
+)
 from agent.sizing.room import (
     NodeRoom,
     Vacancies,
@@ -179,7 +186,7 @@ class _Pass:
             control=str(view.acknowledged if behind else view.orders.control),
             orders=view.acknowledged_orders if behind else view.orders.ids_on(view.node.name),
             node=node_facts(view.node, len(self.pods), room),
-            daemons=tuple(turn.record.report for _, turn in in_order if turn.record.report),
+            daemons=tuple(filter(None, (as_reported(turn.record, d.outgoing) for d, turn in in_order))),
         )
         return NodePass([turn for _, turn in turns], report, room.unrequested, room.vacancies)
 

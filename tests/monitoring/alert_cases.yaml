@@ -39,6 +39,27 @@ tests:
       - {<<: *killed, eval_time: 105m}
       - {alertname: DaemonfitDaemonOOMKilled, eval_time: 140m}
 
+  - name: one harm is told if daemonfit may be its cause, and others once they repeat
+    interval: 5m
+    input_series:
+      - *leader
+      - {series: 'daemonfit_harms_total{namespace="n", daemonset="cut", node="a", kind="Crash", suspect="true"}', values: _ _ 1x30}
+      - {series: 'daemonfit_harms_total{namespace="n", daemonset="cut", node="a", kind="Disruption", suspect="true"}', values: _ _ 1x30}
+      - {series: 'daemonfit_harms_total{namespace="n", daemonset="once", node="a", kind="Crash", suspect="false"}', values: _ _ 1x30}
+      - {series: 'daemonfit_harms_total{namespace="n", daemonset="loop", node="a", kind="FailedProbe", suspect="false"}', values: _ _ 2x30}
+      - {series: 'daemonfit_harms_total{namespace="n", daemonset="loop", node="b", kind="FailedProbe", suspect="false"}', values: _ _ 1x30}
+      - {series: 'daemonfit_harms_total{namespace="n", daemonset="slow", node="a", kind="Throttled", suspect="true"}', values: _ _ 6x30}
+      - {series: 'daemonfit_harms_total{namespace="n", daemonset="own", node="a", kind="Throttled", suspect="false"}', values: _ _ 6x30}
+      - {series: 'daemonfit_harms_total{namespace="n", daemonset="blip", node="a", kind="Unready", suspect="true"}', values: _ _ 1x30}
+    promql_expr_test:
+      - expr: count by (alertname, daemonset) (ALERTS)
+        eval_time: 11m
+        exp_samples:
+          - {labels: '{alertname="DaemonfitMayHaveHurtDaemon", daemonset="cut"}', value: 1}
+          - {labels: '{alertname="DaemonfitDaemonRestarting", daemonset="loop"}', value: 1}
+          - {labels: '{alertname="DaemonfitDaemonSlowed", daemonset="slow"}', value: 1}
+      - {expr: ALERTS, eval_time: 60m, exp_samples: []}
+
   - name: lasting holds give one alert for a DaemonSet, and passing ones none
     interval: 5m
     input_series:

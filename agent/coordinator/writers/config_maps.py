@@ -5,7 +5,8 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
 
 from msgspec import Struct
 
@@ -13,7 +14,9 @@ from agent.coordinator.analysis import SampleTracker
 from agent.coordinator.leader import LeaderClient, Writer, WriterContext
 from agent.fleet.forgetting import day_without, due_on, without_stale_entries
 from agent.fleet.history.day import KIND_LABELS, Day, PodTraits, day_of
+from agent.fleet.history.harms import missing_pods
 from agent.fleet.history.recorder import Incident, Recorder, incidents
+from agent.fleet.missing import Stranded
 from agent.fleet.samples import SampleLog, StoredLog, to_save
 from agent.fleet.state import Fleet
 from agent.kube import paths
@@ -68,6 +71,7 @@ class HistoryWriter(Writer):
         fleet: Fleet,
         labels: tuple[str, ...],
         clock: Callable[[], float] = time.time,
+        stranded: Callable[[float], Iterable[Stranded]] = lambda _: (),
     ) -> None:
         super().__init__(context)
         self._unguarded = context.client
@@ -78,7 +82,14 @@ class HistoryWriter(Writer):
         self._recorder: Recorder | None = None
         self._version = ""
         self._traits: dict[Workload, PodTraits] = {}
+        self._stranded = stranded
         self._round: list[str] = []
+        self._rounds = 0
+        """So many have begun since the recorder was made."""
+        self._changed: dict[str, None] = {}
+        """The nodes whose reports have changed since their last glance, in that order."""
+        self._were_missing: set[str] = set()
+        self._marked_at = -math.inf
         self._round_at = self._saved_at = self._recorded_at = -math.inf
         self._missed = False
 
@@ -89,6 +100,8 @@ class HistoryWriter(Writer):
             self._waiting.append(_NodeEvent(self._clock(), old, report.spec))
 
     def report_changed(self, old: NodeReport | None, new: NodeReport | None) -> None:
+        if new and self._recorder:
+            self._changed[new.name] = None
         if not old or not (node := self._fleet.nodes.get(old.name)) or old.node_uid not in ("", node.uid):
             return
         if new is None:
@@ -139,6 +152,7 @@ class HistoryWriter(Writer):
             earlier = await self._read(now - DAY) if self._waiting and not stored.through else None
             _forget(self._waiting, earlier[0].through if earlier else stored.through)
             self._recorder, self._saved_at = Recorder(stored, now), now
+            self._rounds = 0
         recorder = self._recorder
         if day_of(now) != recorder.stored.number:
             await self._save(recorder, self._api)
@@ -149,6 +163,7 @@ class HistoryWriter(Writer):
             await self._save(recorder, self._api)
         await self._visit_some(recorder, now)
         await self._catch_up(recorder)
+        await self._follow_harms(recorder, now)
         if now - self._saved_at >= (NEWS_SECONDS if recorder.has_news else REFRESH_SECONDS):
             await self._save(recorder, self._api)
 
@@ -158,12 +173,42 @@ class HistoryWriter(Writer):
             recorder.end_round({node.uid for node in (*fleet.nodes.values(), *(each.node for each in self._waiting))})
             ranges = fleet.limit_ranges.values()
             self._traits = {each.workload: PodTraits.of_daemon_set(each, ranges) for each in fleet.daemon_sets.values()}
-            self._round, self._round_at = list(fleet.reports), now
-        for _ in range(min(VISITS_PER_TURN, len(self._round))):
-            name = self._round.pop()
-            if (node := fleet.nodes.get(name)) and (report := fleet.report_of(name)):
-                recorder.visit(node, self._to_learn_from(node, report.spec), self._traits, now)
+            self._round, self._round_at, self._rounds = list(fleet.reports), now, self._rounds + 1
+        for node, spec in self._reported([self._round.pop() for _ in self._round[:VISITS_PER_TURN]]):
+            recorder.visit(node, self._to_learn_from(node, spec), self._traits, now)
+            await asyncio.sleep(PAUSE_SECONDS)
+
+    async def _follow_harms(self, recorder: Recorder, now: float) -> None:
+        """A round of a large fleet takes minutes, in which an incident can come and go."""
+        for name in list(islice(self._changed, VISITS_PER_TURN)):
+            del self._changed[name]
+            for node, spec in self._reported([name]):
+                recorder.glance(node, spec, self._traits)
                 await asyncio.sleep(PAUSE_SECONDS)
+        if recorder.harms.is_settled and abs(now - self._marked_at) < ROUND_SECONDS:
+            return
+        # Only what is missing at two looks counts, but the last leader has had its looks.
+        missing = missing_pods(self._fleet, self._stranded(now))
+        lasting = {
+            key: each for key, each in missing.items() if key in self._were_missing or not recorder.harms.is_settled
+        }
+        recorder.has_news |= recorder.harms.count_missing(lasting)
+        self._were_missing, self._marked_at = set(missing), now
+        if not recorder.harms.is_settled:
+            for number, (node, spec) in enumerate(self._reported(list(self._fleet.reports))):
+                recorder.count_harms(node, spec, self._traits)
+                await asyncio.sleep(0 if number % VISITS_PER_TURN else PAUSE_SECONDS)
+            await self._catch_up(recorder)
+            recorder.harms.settle()
+        if self._rounds > 1 or not self._round:
+            for is_noticeable in recorder.timelines.mark(now):
+                recorder.has_news |= is_noticeable
+                await asyncio.sleep(PAUSE_SECONDS)
+
+    def _reported(self, names: Iterable[str]) -> Iterator[tuple[Node, ReportSpec]]:
+        for name in names:
+            if (node := self._fleet.nodes.get(name)) and (report := self._fleet.report_of(name)):
+                yield node, report.spec
 
     async def _catch_up(self, recorder: Recorder) -> None:
         while self._waiting:

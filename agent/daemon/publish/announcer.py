@@ -16,6 +16,7 @@ from agent.kube.errors import ApiError
 from agent.model.audit import order_lines, policy_fields
 from agent.model.control import Orders
 from agent.model.decision import Evict, Hold, Resize
+from agent.model.harm import Harm, HarmRecord, describe_harms
 from agent.model.pod import Pod
 from agent.model.quantity import MEMORY, describe_quantity, format_quantity
 from agent.model.reason import ROUTINE, Reason
@@ -28,16 +29,18 @@ log = logging.getLogger(__name__)
 QUEUED_EVENTS = 50
 PAUSE_SECONDS = 0.2
 MESSAGE_CHARACTERS = 1000
+REPEAT_SECONDS = 600
 
 
 class EventWriter:
-    """Best effort: the audit log is the record."""
+    """Best effort: the audit log is the record. What a pod repeats within ten minutes becomes one later Event."""
 
     def __init__(self, client: Client, node: str) -> None:
         self._client, self._node = client, node
         self._queue: asyncio.Queue[dict[str, Any]] = asyncio.Queue(QUEUED_EVENTS)
+        self._repeats: dict[tuple[str, str, str], dict[str, Any] | None] = {}
 
-    def add(self, pod: Pod, kind: str, reason: str, message: str) -> None:
+    def add(self, pod: Pod, kind: str, reason: str, message: str, cause: str = "") -> None:
         now = format_time(time.time())
         subject = {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
         event = {
@@ -51,6 +54,19 @@ class EventWriter:
             "lastTimestamp": now,
             "count": 1,
         }
+        if (key := (pod.uid, reason, cause)) not in self._repeats:
+            self._send(key, event)
+        elif held := self._repeats[key]:
+            self._repeats[key] = event | {"firstTimestamp": held["firstTimestamp"], "count": held["count"] + 1}
+        else:
+            self._repeats[key] = event
+
+    def _send(self, key: tuple[str, str, str], event: dict[str, Any] | None) -> None:
+        if event is None:
+            del self._repeats[key]
+            return
+        self._repeats[key] = None
+        asyncio.get_running_loop().call_later(REPEAT_SECONDS, lambda: self._send(key, self._repeats[key]))
         with suppress(asyncio.QueueFull):
             self._queue.put_nowait(event)
 
@@ -118,7 +134,7 @@ class Announcer:
         message = describe_changes(resize.before, resize.after)
         seconds = round(time.time() - resize.time, 3)
         self._line("verified", daemon, pod, resize.reason, message, resize.before, resize.after, seconds=seconds)
-        self._event(daemon, pod, "Normal", "Resized", f"{resize.reason}: {message}")
+        self._event(daemon, pod, "Normal", "Resized", f"{resize.reason}: {message}", resize.reason)
 
     def evicting(self, daemon: Daemon, pod: Pod, evict: Evict) -> None:
         self._line("evict", daemon, pod, evict.reason, evict.message, pod.sizes_in_force, evict.sizes)
@@ -129,13 +145,21 @@ class Announcer:
         message = f"{container} ran out of memory at {describe_quantity(MEMORY, amount)}"
         self._line("kill", daemon, pod, Reason.OOM_KILLED, message, pod.sizes_in_force, pod.sizes_in_force)
 
+    def harmed(self, daemon: Daemon, pod: Pod, harm: HarmRecord) -> None:
+        """A kill and a disruption have lines of their own, and throttling would fill the log."""
+        flags = (str(flag).lower() for flag in (harm.sized, harm.suspect))
+        self._counters.harms.labels(*daemon.workload, harm.kind, *flags).inc(harm.count)
+        if harm.kind not in (Harm.OOM_KILL, Harm.DISRUPTION, Harm.THROTTLED):
+            message, sizes = describe_harms({harm.kind: harm.count}), pod.sizes_in_force
+            self._line("harm", daemon, pod, harm.kind, message, sizes, sizes, suspect=harm.suspect)
+
     def _is_news(self, daemon: Daemon, state: str) -> bool:
         known, daemon.record.announced = daemon.record.announced, state
         return known != state
 
-    def _event(self, daemon: Daemon, pod: Pod, kind: str, reason: str, message: str) -> None:
+    def _event(self, daemon: Daemon, pod: Pod, kind: str, reason: str, message: str, cause: str = "") -> None:
         if (daemon.policy or daemon.directive.pin or daemon.record.unpinned) and not self._dry_run:
-            self._events.add(pod, kind, reason, message)
+            self._events.add(pod, kind, reason, message, cause)
 
     def _line(
         self, event: str, daemon: Daemon, pod: Pod, reason: str, message: str, before: Sizes, after: Sizes, **more: Any

@@ -21,6 +21,12 @@ class Counters:
         ProcessCollector(registry=registry)
         self.resizes = Counter("daemonfit_resizes", "Resizes sent.", (*WORKLOAD, "reason"), registry=registry)
         self.evictions = Counter("daemonfit_evictions", "Pods evicted.", (*WORKLOAD, "reason"), registry=registry)
+        self.harms = Counter(
+            "daemonfit_harms",
+            "What went wrong for a daemon. Where suspect is true, daemonfit may be the cause.",
+            (*WORKLOAD, "kind", "sized", "suspect"),
+            registry=registry,
+        )
         self.requests = Counter(
             "daemonfit_api_requests",
             "Requests to the API server; code 0 is no answer.",

@@ -7,7 +7,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import Protocol
 
@@ -19,12 +19,14 @@ from agent.host.cgroup_files import Tripwire, await_movement
 from agent.host.cgroups import Cgroups
 from agent.host.facts import HostReader
 from agent.model.control import Forget
+from agent.model.harm import Harm, HarmRecord
 from agent.model.node import Host, Node
 from agent.model.pod import Container, OomKill, Pod, Role, Workload
 from agent.model.quantity import CPU, DAY, MEMORY, Resource
-from agent.model.sample import KernelLimits, Reading
+from agent.model.sample import KernelLimits, Reading, Sample
 from agent.model.settings import Settings
 from agent.sizing.forgetting import forget, is_forgotten
+from agent.sizing.harms import Sighting, has_given_up_memory, note_departure, note_pod
 from agent.sizing.intake import note_kill, take_in
 from agent.sizing.progress import ROUNDING
 from agent.sizing.settled import can_wait
@@ -100,7 +102,9 @@ class Sampler:
         daemon.forgets = [order for order in orders if order.workload == daemon.workload]
         forget(daemon.record, daemon.pod, daemon.forgets, now, self._settings)
 
-    def sample(self, daemon: Daemon, pod: Pod, host: Host, running_pods: int, now: float) -> None:
+    def sample(self, daemon: Daemon, pod: Pod, host: Host, running_pods: int, now: float) -> list[Sample]:
+        """Returns the samples of the containers that are past their start."""
+        steady = []
         daemon.record.note_load(running_pods, self._settings.sample_interval, self._settings)
         # Read first: a kill before this shows in the container's own cgroup, if that is still there.
         pod_kills = self._cgroups.pod_oom_kills(pod)
@@ -114,6 +118,8 @@ class Sampler:
                 probe.starting = history.runs.is_starting(now, self._settings)
                 _plot(daemon, container, CPU, sample.cpu_millicores, now)
                 _plot(daemon, container, MEMORY, history.need_bytes if sample.memory else None, now)
+                steady += [] if probe.starting else [sample]
+        return steady
 
     def kernel_limits(self, daemon: Daemon, pod: Pod) -> KernelLimits | None:
         containers = {}
@@ -214,20 +220,25 @@ class Clock:
         return now, self._offset - before if abs(self._offset - before) >= JUMP_SECONDS else 0
 
 
-class KillAnnouncer(Protocol):
+class HarmAnnouncer(Protocol):
     def killed(self, daemon: Daemon, pod: Pod, container: str, amount: int) -> None: ...
+
+    def harmed(self, daemon: Daemon, pod: Pod, harm: HarmRecord) -> None: ...
 
 
 class Roster:
     """Pairs the node's daemon pods with their records, and has each of them sampled."""
 
-    def __init__(self, sampler: Sampler, host_reader: HostReader, announcer: KillAnnouncer) -> None:
+    def __init__(self, sampler: Sampler, host_reader: HostReader, announcer: HarmAnnouncer) -> None:
         self.daemons: list[Daemon] = []
         """By falling priority, which is the order in which they get room."""
         self.host = Host()
         self.now = time.time()
         """The time of the last update. A later one could lie beyond a jump that the records have not followed yet."""
         self.updates = 0
+        self.allocatable_bytes = 0
+        self.has_news = False
+        """The last update found a harm that a restart must not forget."""
         self._clock = Clock()
         self._sampler, self._host_reader, self._announcer = sampler, host_reader, announcer
 
@@ -238,20 +249,33 @@ class Roster:
             self.daemons.append(Daemon(Workload(*workload.partition("/")[::2]), record, outgoing=bool(outgoing)))
             if (ahead := record.seen_at - time.time()) > 0:
                 record.shift(-ahead)
+                record.journal.shift(-ahead)
 
     def records(self) -> dict[str, DaemonRecord]:
         return {f"{d}{_OUTGOING}{d.record.pod_uid}" if d.outgoing else str(d): d.record for d in self.daemons}
 
-    def follow(self, pods: Iterable[Pod], running_pods: int, sample: bool, forgets: Sequence[Forget] = ()) -> None:
-        """`forgets` are the orders to forget that are for this node."""
+    def follow(
+        self,
+        pods: Collection[Pod],
+        running_pods: int,
+        sample: bool,
+        forgets: Sequence[Forget] = (),
+        departed: Iterable[Pod] = (),
+    ) -> None:
+        """`forgets` are this node's orders to forget. `departed` pods were deleted since the last call."""
         now, jump = self._clock.read()
-        self.now, self.updates = now, self.updates + 1
+        self.now, self.updates, self.has_news = now, self.updates + 1, False
         if jump:
             log.warning("the clock was set by %+.0f s", jump)
             for daemon in self.daemons:
                 daemon.record.shift(jump)
+                if not daemon.outgoing:
+                    daemon.record.journal.shift(jump)
         if sample:
             self.host = self._host_reader.read()
+        for ended in (*departed, *(each for each in pods if each.workload and (each.terminating or each.finished))):
+            for daemon in self.daemons:
+                self._tell(daemon, ended, note_departure(daemon.record, ended, Sighting(now, self._is_fuller)))
         known = {id(daemon.record): daemon for daemon in self.daemons}
         latest = {daemon.workload: daemon for daemon in self.daemons}
         pairings = pair_up([Pairing(d.workload, d.record, d.pod, d.outgoing) for d in self.daemons], pods, now)
@@ -262,11 +286,12 @@ class Roster:
                 daemon.plan = daemon.decision = None
             daemon.pod, daemon.outgoing = pod, outgoing
             self.daemons.append(daemon)
+        for daemon in self.daemons:
             try:
                 self._sampler.forget(daemon, forgets, now)
                 self._read(daemon, running_pods, now, sample)
             except Exception:
-                log.exception("cannot sample %s", workload)
+                log.exception("cannot sample %s", daemon.workload)
 
     def find_unreported(self, daemon: Daemon) -> None:
         self._sampler.find_unreported(daemon)
@@ -282,11 +307,24 @@ class Roster:
             daemon.probes = {}
             return
         self._sampler.attach(daemon, pod)
-        if sample:
-            self._sampler.sample(daemon, pod, self.host, running_pods, now)
-        for container, amount in self._sampler.new_kills(daemon, pod, now):
+        samples = self._sampler.sample(daemon, pod, self.host, running_pods, now) if sample else []
+        for container, amount in (kills := list(self._sampler.new_kills(daemon, pod, now))):
             daemon.kills[container] += 1
             self._announcer.killed(daemon, pod, container, amount)
+        seen = Sighting(now, self._is_fuller, kills, samples, self._is_short_of_memory())
+        self._tell(daemon, pod, note_pod(daemon.record, pod, seen, daemon.outgoing))
+
+    def _tell(self, daemon: Daemon, pod: Pod, harms: Iterable[HarmRecord]) -> None:
+        for harm in harms:
+            self.has_news |= harm.kind != Harm.THROTTLED
+            self._announcer.harmed(daemon, pod, harm)
+
+    def _is_short_of_memory(self) -> bool:
+        available = self.host.memory_available_bytes
+        return available is not None and available < SHORT_OF_MEMORY_SHARE * self.allocatable_bytes
+
+    def _is_fuller(self) -> bool:
+        return any(each.pod and has_given_up_memory(each.record, each.pod) for each in self.daemons)
 
 
 def _newcomer(workload: Workload, record: DaemonRecord, beside: Daemon | None) -> Daemon:

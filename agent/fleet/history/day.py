@@ -16,7 +16,7 @@ from agent.model.harm import Harm
 from agent.model.namespace import LimitRange, rules_in
 from agent.model.node import INSTANCE_TYPE_LABEL, POOL_LABELS
 from agent.model.pod import WHOLE_POD, Container, Pod, Role, Workload, with_defaults
-from agent.model.quantity import CPU, DAY, HOUR, RESOURCES, Amounts, Resource
+from agent.model.quantity import CPU, DAY, HOUR, MEMORY, RESOURCES, Amounts, Resource
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport
 from agent.model.size import Size, Sizes
@@ -30,6 +30,8 @@ STALE_SECONDS = HOUR
 KIND_LABELS = (INSTANCE_TYPE_LABEL, "karpenter.sh/nodepool", *POOL_LABELS)
 OTHER_KIND = 0
 """A node counts under this kind if its own came when the day was full."""
+MOST_SERIES, MOST_HARM_SERIES, MOST_MOMENTS = 3000, 3000, 4000
+"""A day has at most so many."""
 TRUSTED_SHARE = 0.95
 """This share of nodes is believed. What the highest of the others report may be a lie."""
 
@@ -46,22 +48,23 @@ BIN_BITS = 5
 Histogram = dict[int, int]
 """It counts nodes by an amount. A stored one has only the upper edges of bins, so it does not grow with the fleet."""
 Count = Annotated[int, Meta(ge=0, lt=2**62)]
-Totals = dict[str, dict[Resource, tuple[Count, Count]]]
+Name = Annotated[str, Meta(max_length=571)]
+Totals = Annotated[dict[Name, dict[Resource, tuple[Count, Count]]], Meta(max_length=32)]
 """By the name of a figure: its amount times seconds, and those seconds."""
 
 
 class NodeKind(Struct, frozen=True, omit_defaults=True):
-    labels: dict[str, str] = {}
-    allocatable: Amounts = {}
+    labels: Annotated[dict[Name, Name], Meta(max_length=256)] = {}
+    allocatable: dict[Resource, Annotated[int, Meta(ge=0, le=2**63 - 1)]] = {}
     """This is the first such node's, in millicores and bytes."""
 
 
 class DaySeries(Struct, kw_only=True, rename="camel", omit_defaults=True):
     """One container of a DaemonSet on one kind of node or, without a container, the whole pod."""
 
-    namespace: str
-    daemon_set: str
-    container: str = ""
+    namespace: Name
+    daemon_set: Name
+    container: Name = ""
     kind: Count
     seconds: Count = 0
     """This and the next are summed over pods."""
@@ -69,7 +72,7 @@ class DaySeries(Struct, kw_only=True, rename="camel", omit_defaults=True):
     rescues: Count = 0
     kills: Count = 0
     totals: Totals = {}
-    peaks: dict[str, dict[Count, Count]] = {}
+    peaks: Annotated[dict[Name, Annotated[dict[Count, Count], Meta(max_length=512)]], Meta(max_length=32)] = {}
     """Histograms of each node's highest value: its `needed_requests` by resource, and see `limit_of`."""
 
     @property
@@ -78,14 +81,15 @@ class DaySeries(Struct, kw_only=True, rename="camel", omit_defaults=True):
 
 
 class HarmSeries(Struct, kw_only=True, rename="camel", omit_defaults=True):
-    """The pods of a DaemonSet that were alike in `sized` and `shrunk`, as a `HarmRecord` has those."""
+    """The pods of a DaemonSet that were alike in these three flags, which are those of a `HarmRecord`."""
 
-    namespace: str
-    daemon_set: str
+    namespace: Name
+    daemon_set: Name
     sized: bool = False
     shrunk: bool = False
+    suspect: bool = False
     seconds: Count = 0
-    """This is summed over the pods whose agents count harms."""
+    """This is summed over the pods whose agents count harms. A suspect series leaves it to the other one."""
     harms: dict[Harm, Count] = {}
     standing: dict[Harm, Count] = {}
     """The part of `harms` that the cluster still shows, and that the next leader must not count again."""
@@ -123,8 +127,8 @@ class Moment(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Timeline(Struct, frozen=True, kw_only=True, rename="camel"):
-    namespace: str
-    daemon_set: str
+    namespace: Name
+    daemon_set: Name
     moments: tuple[Moment, ...] = ()
     """They lie close together where much changed, and far apart where little did."""
 
@@ -141,20 +145,35 @@ class Day(Struct, frozen=True, kw_only=True, rename="camel"):
     """When it was last added to."""
     seconds: Count = 0
     """The fleet was watched for so long."""
-    labels: tuple[str, ...] = KIND_LABELS
+    labels: Annotated[tuple[Name, ...], Meta(max_length=256)] = KIND_LABELS
     """These labels tell kinds apart."""
-    kinds: tuple[NodeKind, ...] = (NodeKind(),)
+    kinds: Annotated[tuple[NodeKind, ...], Meta(max_length=MOST_SERIES)] = (NodeKind(),)
     forgotten: tuple[str, ...] = ()
     """The IDs of the orders to forget that have been applied to it."""
-    harms: tuple[HarmSeries, ...] = ()
-    timelines: tuple[Timeline, ...] = ()
+    harms: Annotated[tuple[HarmSeries, ...], Meta(max_length=MOST_HARM_SERIES)] = ()
+    timelines: Annotated[tuple[Timeline, ...], Meta(max_length=MOST_MOMENTS)] = ()
     """A day that 0.2.0 stored has neither."""
-    series: tuple[DaySeries, ...] = ()
+    series: Annotated[tuple[DaySeries, ...], Meta(max_length=MOST_SERIES)] = ()
     """It is the last field, so that it can be written piece by piece."""
 
     def __post_init__(self) -> None:
         if not self.kinds or any(each.kind >= len(self.kinds) for each in self.series):
             raise ValueError("a series names a kind of node that is not listed")
+
+    def check(self) -> None:
+        """Raises ValueError for a day that no coordinator has stored. One is saved a last time after its end."""
+        if not 0 <= self.through <= (self.number + 2) * DAY:
+            raise ValueError(f"through: {self.through:.0f} is not a time of day {self.number}, in seconds since 1970")
+        if self.seconds > 2 * DAY:
+            raise ValueError(f"seconds: {self.seconds} is more than a day has")
+        if sum(len(each.moments) for each in self.timelines) > MOST_MOMENTS:
+            raise ValueError(f"timelines: there are more than {MOST_MOMENTS} moments")
+
+
+def incident_peak(entry: DaemonReport, container: str) -> int:
+    """Returns the memory that it reached in a recent incident, or has reached in what may be one."""
+    under_way = entry.used.get(container, {}).get(MEMORY, 0) if container in entry.burst else 0
+    return max(entry.incident.get(container, {}).get(MEMORY, 0), under_way)
 
 
 def day_of(time: float) -> int:

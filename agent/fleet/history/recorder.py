@@ -13,6 +13,7 @@ from agent.fleet.history.day import (
     EVERY_NODE,
     INCIDENT,
     MEANS,
+    MOST_SERIES,
     NODES,
     OTHER_KIND,
     RESERVE,
@@ -28,6 +29,7 @@ from agent.fleet.history.day import (
     container_parts,
     covering,
     day_of,
+    incident_peak,
     is_measured,
     joined,
     limit_of,
@@ -37,14 +39,16 @@ from agent.fleet.history.day import (
     pod_parts,
     upper_edge,
 )
+from agent.fleet.history.harms import HarmTally
+from agent.fleet.history.timeline import Timelines, levels_of
 from agent.model.node import Node
 from agent.model.pod import WHOLE_POD, Workload
-from agent.model.quantity import MEMORY, RESOURCES, STEP, Amounts, Resource
+from agent.model.quantity import DAY, MEMORY, RESOURCES, STEP, Amounts, Resource
+from agent.model.reason import Reason
 from agent.model.report import DaemonReport, ReportSpec
 
 DETAILED_SERIES = 2000
 """After so many in a day, further kinds of node are counted together."""
-MOST_SERIES = 3000
 CEILING_TIMES = 4
 """In sums, a pod counts for at most this many times what is enough for the trusted share of nodes."""
 MOST_EVENTS = 100
@@ -118,24 +122,32 @@ class Recorder:
         """Up to when each node is in the sums, by UID."""
         self._ceilings: dict[Workload, Amounts] = {}
         self._largest: defaultdict[tuple[Workload, Resource], Counter[int]] = defaultdict(Counter)
+        self.timelines = Timelines()
         self.begin(stored)
 
     def begin(self, stored: Day) -> None:
         """Turns to this day."""
-        self.stored, self._seconds, self._kinds = replace(stored, series=()), stored.seconds, list(stored.kinds)
+        self.stored, self._seconds, self._kinds = (
+            replace(stored, harms=(), timelines=(), series=()),
+            stored.seconds,
+            list(stored.kinds),
+        )
         self._kind_of = {_key(kind.labels): index for index, kind in enumerate(self._kinds) if index != OTHER_KIND}
         self._open = {(each.workload, each.container, each.kind): _Open(each) for each in stored.series}
         self._seen: dict[str, _Seen] = {}
         self._places: dict[tuple[Workload, str, str], int] = {}
+        self.harms = HarmTally(stored)
+        self.timelines.begin(stored, self._ticked)
         self.has_news = False
         """A peak or a count has changed. Sums change all the time."""
 
     def so_far(self, now: float) -> tuple[Day, Iterator[DaySeries]]:
         """Returns the day without its series, which are made as they are read."""
-        self._seconds += max(int(now) - self._ticked, 0)
+        self._seconds = min(self._seconds + max(int(now) - self._ticked, 0), 2 * DAY)
         self._ticked = int(now)
         series = (self._open[key].closed() for key in sorted(self._open))
-        return replace(self.stored, through=now, seconds=self._seconds, kinds=tuple(self._kinds)), series
+        day = replace(self.stored, through=now, seconds=self._seconds, kinds=tuple(self._kinds))
+        return replace(day, harms=self.harms.so_far(), timelines=self.timelines.so_far()), series
 
     def end_round(self, living: Collection[str]) -> None:
         """Every node has had a visit, which shows what is usual. `living` has their UIDs."""
@@ -145,6 +157,7 @@ class Recorder:
             self._ceilings.setdefault(workload, {})[resource] = CEILING_TIMES * usual
         self._largest.clear()
         self._summed = {uid: at for uid, at in self._summed.items() if uid in living}
+        self.timelines.keep_only(living)
 
     def visit(
         self, node: Node, spec: ReportSpec, daemon_sets: Mapping[Workload, PodTraits], now: float, last: bool = False
@@ -158,9 +171,27 @@ class Recorder:
         if itself := self._series(EVERY_NODE, "", seen):
             itself.series.seconds += seconds
             self._count_node(itself, seen, node)
-        for workload, entry in _first_entries(spec).items():
-            if traits := daemon_sets.get(workload):
-                self._add_pod(node, seen, entry, traits, seconds)
+        for entry, parts in self.glance(node, spec, daemon_sets):
+            self._add_pod(node, seen, entry, daemon_sets[entry.workload], parts, seconds)
+            self.harms.add_time(entry, seconds)
+        if last:
+            self.timelines.put(node.uid, {})
+            self.has_news |= self.harms.leave(node.uid)
+
+    def glance(
+        self, node: Node, spec: ReportSpec, daemon_sets: Mapping[Workload, PodTraits]
+    ) -> list[tuple[DaemonReport, list[Part]]]:
+        """Takes in what cannot wait for the node's next visit, and returns each pod's parts."""
+        self.count_harms(node, spec, daemon_sets)
+        pods = [(e, pod_parts(daemon_sets[w], e)) for w, e in _first_entries(spec).items() if w in daemon_sets]
+        running = (each for each in pods if each[0].reason != Reason.NOT_RUNNING)
+        self.timelines.put(node.uid, {e.workload: levels_of(e, parts, node.allocatable) for e, parts in running})
+        return pods
+
+    def count_harms(self, node: Node, spec: ReportSpec, daemon_sets: Collection[Workload]) -> None:
+        if any(entry.harms for entry in spec.daemons):
+            entries = (entry for workload, entry in _first_entries(spec).items() if workload in daemon_sets)
+            self.has_news |= self.harms.count(node.uid, self.harms.shown_by(entries, node.created_at))
 
     def count(self, node: Node, incident: Incident) -> None:
         seen = self._see(node)
@@ -168,11 +199,13 @@ class Recorder:
             pod.series.rescues += self._allowed(seen, pod, "rescues", incident.rescues)
             pod.series.kills += self._allowed(seen, pod, "kills", incident.kills)
 
-    def _add_pod(self, node: Node, seen: _Seen, entry: DaemonReport, traits: PodTraits, seconds: int) -> None:
+    def _add_pod(
+        self, node: Node, seen: _Seen, entry: DaemonReport, traits: PodTraits, parts: list[Part], seconds: int
+    ) -> None:
         workload = entry.workload
         if not (pod := self._series(workload, "", seen)):
             return
-        parts, usual = pod_parts(traits, entry), self._ceilings.get(workload, {})
+        usual = self._ceilings.get(workload, {})
         room = {r: node.allocatable.get(r, 0) for r in RESOURCES}
         for resource in RESOURCES:
             largest = max(amount for _, each, amount in parts if each == resource)
@@ -246,7 +279,7 @@ def _first_entries(spec: ReportSpec) -> dict[Workload, DaemonReport]:
 
 def _peaks(entry: DaemonReport, container: str, is_init: bool) -> Iterator[Part]:
     """Yields the needed sizes, even of a pod that has stopped, as on a node that was drained before it went."""
-    if peak := entry.incident.get(container, {}).get(MEMORY):
+    if peak := incident_peak(entry, container):
         yield INCIDENT, MEMORY, peak
     if container in entry.recommended:
         limits = needed_limits(entry, container)

@@ -267,8 +267,8 @@ def parse_disruption_budget(raw: bytes) -> DisruptionBudget:
 
 HISTORY_SELECTOR = "app.kubernetes.io/name=daemonfit,app.kubernetes.io/component=history"
 DAY_KEY = "day.json.gz"
-MAX_DAY_BYTES = 32 * 2**20
-"""A day may have so many bytes once it is unpacked."""
+MAX_DAY_BYTES, MAX_DAY_VALUES, MAX_DAY_COLLECTIONS = 16 * 2**20, 750_000, 200_000
+"""A day may have so many once it is unpacked. They are counted in its text, before they take any memory."""
 _GZIP = 31
 
 
@@ -282,12 +282,27 @@ def parse_day(raw: bytes) -> Day | None:
     if not (data := (stored.binary_data or {}).get(DAY_KEY)):
         return None
     try:
-        text = zlib.decompressobj(wbits=_GZIP).decompress(data, MAX_DAY_BYTES)
+        if (name := stored.metadata.name) and name not in map(history_name, range(KEPT_DAYS + 1)):
+            raise ValueError("no day is kept under this name")
+        text = _unpacked_day(data)
         if (version := decode(text, Versioned).format) != HISTORY_FORMAT:
             raise ValueError(f"format {version} is not {HISTORY_FORMAT}; upgrade this daemonfit")
-        return decode(text, Day)
+        (day := decode(text, Day)).check()
+        return day
     except (zlib.error, ValueError) as error:
         raise ValueError(f"ConfigMap {stored.metadata.name}: {error}") from None
+
+
+def _unpacked_day(data: bytes) -> bytes:
+    text = zlib.decompressobj(wbits=_GZIP).decompress(data, MAX_DAY_BYTES + 1)
+    for found, most, what in (
+        (len(text), MAX_DAY_BYTES, "bytes"),
+        (text.count(b","), MAX_DAY_VALUES, "values"),
+        (text.count(b"{") + text.count(b"["), MAX_DAY_COLLECTIONS, "lists and objects"),
+    ):
+        if found > most:
+            raise ValueError(f"it unpacks to more than {most:,} {what}")
+    return text
 
 
 def packed(day: Day, series: Iterable[DaySeries]) -> Iterator[bytes]:

@@ -26,6 +26,7 @@ from agent.model.pod import (
     ANNOTATION_PREFIX,
     DAEMON_POD_KEY,
     Container,
+    End,
     OomKill,
     Owner,
     Pod,
@@ -54,6 +55,7 @@ _ERROR_CHARACTERS = 200
 _NO_LIMIT = 2**62
 """Cgroup v1 writes "no limit" as a number above this, and the kubelet passes that on."""
 _RESTARTED_WITH_ALL = "RestartingAllContainers"
+_BLAMELESS = (_RESTARTED_WITH_ALL, "Unknown", "ContainerStatusUnknown")
 
 
 class _ResizePolicy(Shape, frozen=True):
@@ -264,6 +266,7 @@ def parse_pod(raw: bytes) -> Pod:
         unschedulable_since=unschedulable_since,
         unschedulable_why="" if unschedulable_since is None else conditions["PodScheduled"].message,
         nominated=bool(status.nominated_node_name),
+        evicted=status.reason in ("Evicted", "Preempting"),
         evicted_for_memory=status.reason == "Evicted" and _MEMORY_EVICTION in status.message,
         adopted_from=maker if workload and not foreign and maker != workload.name else "",
     )
@@ -379,7 +382,24 @@ def _container(path: str, spec: _ContainerSpec, role: Role, status: _ContainerSt
         ready=status.ready,
         probe_seconds=_probe_seconds(spec),
         start_error="" if running else _start_error(status.state.terminated or status.last_state.terminated),
+        last_end=_last_end(status, status_path),
+        probed_after=min(map(_soonest_failure, filter(None, [spec.liveness_probe, spec.startup_probe])), default=None),
     )
+
+
+def _last_end(status: _ContainerStatus, path: str) -> End | None:
+    if (end := status.state.terminated or status.last_state.terminated) is None:
+        return None
+    path = f"{path}.{'state' if status.state.terminated else 'lastState'}.terminated"
+    time = read_time(end.finished_at, f"{path}.finishedAt") or 0.0
+    seconds = time - (read_time(end.started_at, f"{path}.startedAt") or time)
+    container_id = _without_scheme(end.container_id or status.container_id)
+    return End(container_id, time, seconds, end.exit_code, _ran_out_of_memory(end), end.reason in _BLAMELESS)
+
+
+def _soonest_failure(probe: _ProbeSpec) -> float:
+    """The status rounds a run's start and its end to seconds."""
+    return probe.initial_delay_seconds + probe.period_seconds * (probe.failure_threshold - 1) - 1
 
 
 def _in_force(resources: Requirements, path: str) -> Size:

@@ -12,6 +12,7 @@ from agent.model.reason import Reason
 from agent.model.report import DaemonReport, DisruptionRequest
 from agent.model.settings import Settings
 from agent.model.size import Sizes
+from agent.sizing.state.journal import Journal, Noted
 from agent.sizing.state.pod_state import (
     SETTLED,
     AwaitingGrant,
@@ -110,6 +111,8 @@ class RecordFields(Struct, omit_defaults=True):
     """The IDs of the orders to forget that have been applied, and when each runs out."""
     forgot_at: float | None = None
     """When one of them last dropped anything."""
+    journal: Journal = field(default_factory=Journal)
+    noted: Noted = field(default_factory=Noted)
 
     # The rest is about the current pod.
     pod_uid: str = ""
@@ -164,6 +167,7 @@ class DaemonRecord(RecordFields):
         self.resize = self.resize and replace(self.resize, time=self.resize.time + seconds)
         self.obstacle = self.obstacle and replace(self.obstacle, time=self.obstacle.time + seconds)
         self.shrink = self.shrink and replace(self.shrink, time=self.shrink.time + seconds)
+        self.noted.shift(seconds)
         for history in self.containers.values():
             history.shift(seconds)
 

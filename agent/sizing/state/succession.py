@@ -78,15 +78,17 @@ def _pair(workload: Workload, known: list[Pairing], pods: list[Pod], now: float)
         yield Pairing(workload, main, newest)
     for uid, record in outgoing.items():
         record.follow(running[uid], now)
+        record.journal = main.journal
         if newest and not _has_run(newest):
             _keep_up_with(record, main)
         yield Pairing(workload, record, running[uid], outgoing=True)
 
 
 def _keeps_entry(workload: Workload, record: DaemonRecord, now: float) -> bool:
-    """The entry sizes the next pod, so it stays for as long as one is due."""
+    """The entry sizes the next pod, so it stays for as long as one is due. It also tells of a recent harm."""
     entry = record.report
     is_of_use = entry is not None and bool(entry.birth or entry.sized or entry.once_sized or record.governed)
+    is_of_use |= any(now - each.last_at < ENTRY_KEPT for each in record.journal.harms)
     return is_of_use and ((workload.is_daemon_set and not record.unwanted) or now - record.seen_at <= ENTRY_KEPT)
 
 

@@ -12,6 +12,33 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.daemonset }}: {{ $labels.container }} was killed for lack of memory."
           description: "`daemonfit explain POD` says whether its limit could be raised."
+      - alert: DaemonfitMayHaveHurtDaemon
+        expr: >-
+          sum by (namespace, daemonset, kind) (
+          (daemonfit_harms_total{suspect="true", kind!~"Disruption|Unready|Throttled"} unless daemonfit_harms_total offset 30m)
+          or increase(daemonfit_harms_total{suspect="true", kind!~"Disruption|Unready|Throttled"}[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.daemonset }} was hurt, and its size may be the cause: {{ $labels.kind }}."
+          description: "`daemonfit explain {{ $labels.namespace }}/{{ $labels.daemonset }}` names the nodes. `daemonfit restore` returns pods to their templates."
+      - alert: DaemonfitDaemonRestarting
+        expr: >-
+          sum by (namespace, daemonset, kind) (
+          (daemonfit_harms_total{suspect="false", kind=~"FailedProbe|Crash|KubeletEviction"} unless daemonfit_harms_total offset 30m)
+          or increase(daemonfit_harms_total{suspect="false", kind=~"FailedProbe|Crash|KubeletEviction"}[30m])) >= 3
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.daemonset }} keeps failing, at sizes that daemonfit has not cut: {{ $labels.kind }}."
+          description: "`daemonfit explain {{ $labels.namespace }}/{{ $labels.daemonset }}` names the nodes."
+      - alert: DaemonfitDaemonSlowed
+        expr: >-
+          sum by (namespace, daemonset, kind) (
+          (daemonfit_harms_total{suspect="true", kind=~"Unready|Throttled"} unless daemonfit_harms_total offset 30m)
+          or increase(daemonfit_harms_total{suspect="true", kind=~"Unready|Throttled"}[30m])) >= 5
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.daemonset }} is slow below the size of its template: {{ $labels.kind }}."
+          description: "Raise the policy's minAllowed. `daemonfit explain {{ $labels.namespace }}/{{ $labels.daemonset }}` names the nodes."
       - alert: DaemonfitDaemonCapped
         expr: >-
           count by (namespace, daemonset, reason) (daemonfit_decision{

@@ -29,7 +29,7 @@ class World:
     def __init__(self):
         self.now, self.api, self.replicas, self.leaders = NOON, FakeApi(), [], []
         self.fleet = Fleet(nodes={}, reports={}, daemon_sets={"logging/logs": parse_daemon_set(encoded(daemon_set()))})
-        self.telemetry = Telemetry(print)
+        self.telemetry, self.stranded = Telemetry(print), []
         for day in range(31):
             self.api.set(self.path(day), {})
 
@@ -38,7 +38,7 @@ class World:
 
     def start(self, leads=True):
         context = WriterContext(self.api, self.telemetry, lambda: replica in self.leaders)
-        replica = HistoryWriter(context, "daemonfit", self.fleet, (), lambda: self.now)
+        replica = HistoryWriter(context, "daemonfit", self.fleet, (), lambda: self.now, lambda _: self.stranded)
         self.replicas.append(replica)
         self.leaders += [replica] * leads
         return replica

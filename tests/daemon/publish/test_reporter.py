@@ -1,7 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from agent.daemon.publish.reporter import has_drifted, is_urgent
+from agent.daemon.publish.reporter import has_drifted, has_news, is_urgent
+from agent.model.harm import Harm, HarmRecord
 from agent.model.node import Node
 from agent.model.quantity import CPU, GI, MEMORY, MI
 from agent.model.report import DaemonReport, Disruption, DisruptionRequest, NodeFacts, NodeReserve, ReportSpec
@@ -70,3 +71,29 @@ def test_free_room_is_never_overstated(free, reported):
     )
     room.free = {CPU: free, MEMORY: free * MI}
     assert node_facts(node, 3, room).free == {CPU: reported, MEMORY: reported * MI}
+
+
+def harmed(kind, count, last_at, reason="RightSized", **fields):
+    harms = (HarmRecord(kind=kind, first_at=0, last_at=last_at, count=count),) if count else ()
+    return with_entry(harms=harms, reason=reason, **fields)
+
+
+@pytest.mark.parametrize(
+    ("stored", "spec", "haste"),
+    [
+        (harmed(Harm.CRASH, 0, 0), harmed(Harm.CRASH, 1, 0), is_urgent),
+        (harmed(Harm.CRASH, 1, 0), harmed(Harm.CRASH, 2, 10), has_news),
+        (harmed(Harm.CRASH, 1, 0), harmed(Harm.CRASH, 2, 7200), is_urgent),
+        (harmed(Harm.THROTTLED, 1, 0), harmed(Harm.THROTTLED, 2, 60), has_drifted),
+        (harmed(Harm.CRASH, 1, 0), harmed(Harm.CRASH, 0, 0), None),
+        (with_entry(reason="Resizing"), with_entry(reason="RightSized", applied=sized(100)), has_news),
+        (with_entry(reason="RightSized"), with_entry(reason="NotRunning"), is_urgent),
+        (
+            replace(with_entry(reason="Resizing"), orders=("pin",)),
+            replace(with_entry(reason="NoRoom"), orders=("pin",)),
+            is_urgent,
+        ),
+    ],
+)
+def test_a_first_harm_is_written_at_once_and_repeats_and_progress_are_gathered(stored, spec, haste):
+    assert next((each for each in (is_urgent, has_news, has_drifted) if each(stored, spec)), None) is haste

@@ -1,7 +1,7 @@
 import pytest
 
 from agent.kube.decoders.pods import parse_pod, parse_revision_template
-from agent.model.pod import Container, OomKill, Pod, ResizeCondition, Role, Workload
+from agent.model.pod import Container, End, OomKill, Pod, ResizeCondition, Role, Workload
 from agent.model.quantity import CPU, GI, MEMORY, MI
 from agent.model.size import Size
 from tests.kube import objects
@@ -26,6 +26,7 @@ def test_a_running_pod(pod):
         running=True,
         restart_count=1,
         oom_kill=OomKill("old", EPOCH),
+        last_end=End("old", EPOCH, 0, 0, out_of_memory=True),
         reads_memory_limit=True,
         heap_bytes=96 * MI,
         started_at=EPOCH,
