@@ -10,13 +10,14 @@ import sys
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.incident import report
 from benchmarks.incident.count import count
 from benchmarks.incident.play import NODE_SPECS, play
-from benchmarks.incident.script import write_script
-from benchmarks.incident.targets import verdicts
+from benchmarks.incident.script import HOLD_SECONDS, write_script
+from benchmarks.incident.targets import verdicts, verdicts_against
 from benchmarks.incident.upkeep import count as upkeep_count
 from benchmarks.incident.upkeep import play as upkeep_play
 from benchmarks.incident.upkeep import report as upkeep_report
@@ -37,7 +38,19 @@ def parse_arguments():
     version.add_argument("--reserve-percent", type=int, metavar="N", help="every policy's reservePercent")
     parser.add_argument("--logs", type=Path, metavar="DIR", help="keep each seed's counts and evidence in DIR/seed-N")
     parser.add_argument("--sum", type=Path, nargs="+", metavar="DIR", help="play nothing, and judge what --logs kept")
+    parser.add_argument("--against", type=Path, metavar="DIR", help="compare resizes with what --logs kept there")
+    parser.add_argument(
+        "--hold",
+        type=int,
+        default=HOLD_SECONDS,
+        metavar="SECONDS",
+        help="keep the incident of several troubles at its peak for this long, to try the commands (%(default)s)",
+    )
     args = parser.parse_args()
+    if args.hold < HOLD_SECONDS:
+        parser.error(f"--hold must be at least {HOLD_SECONDS}")
+    if args.upkeep and (args.against or args.hold != HOLD_SECONDS):
+        parser.error("--against and --hold are for incidents, and --upkeep has none")
     if args.jobs < 1:
         parser.error("--jobs must be at least 1")
     if not 0 <= (args.reserve_percent or 0) <= 100:
@@ -45,6 +58,10 @@ def parse_arguments():
     for folder in args.sum or ():
         if not any(kept_counts(folder)):
             parser.error(f"there is no {report.COUNTS_FILE} or {upkeep_report.COUNTS_FILE} below {folder}")
+    if args.against:
+        seeds = [counts.seed for counts in kept_counts(*args.sum)[0]] if args.sum else args.seeds
+        if not any(counts.seed in seeds for counts in report.kept_counts(args.against)):
+            parser.error(f"none of these seeds has a {report.COUNTS_FILE} below {args.against}")
     return args
 
 
@@ -54,9 +71,15 @@ def kept_counts(*folders):
 
 
 def play_incidents(seed, folder, args):
-    script = write_script(seed, short=args.short)
+    def progress(step):
+        print(f"{time.strftime('%X')} seed {seed}: {step}", file=sys.stderr)
+
+    script = replace(write_script(seed, short=args.short), hold_seconds=args.hold)
     with Cluster(NODE_SPECS) as cluster:
-        recording, files = play(cluster, script, release=args.release, reserve_percent=args.reserve_percent)
+        progress(cluster.exports)
+        recording, files = play(
+            cluster, script, release=args.release, reserve_percent=args.reserve_percent, progress=progress
+        )
     counts = count(recording)
     if folder:
         report.keep(folder, recording, counts, files)
@@ -85,11 +108,12 @@ def one_seed(seed, args):
     return counts
 
 
-def judge(incidents, upkeep):
+def judge(incidents, upkeep, against=None):
     """Prints the tables, and says whether every target is met."""
     tables, found = [*map(report.seed_table, incidents), *map(upkeep_report.seed_table, upkeep)], []
     if incidents:
         found += verdicts(incidents)
+        found += verdicts_against(incidents, report.kept_counts(against)) if against else []
     if upkeep:
         tables.append(report.table(("Figure", "Measured"), upkeep_targets.figures(upkeep).items()))
         found += upkeep_targets.verdicts(upkeep)
@@ -100,11 +124,11 @@ def judge(incidents, upkeep):
 def main():
     args = parse_arguments()
     if args.sum:
-        return int(not judge(*kept_counts(*args.sum)))
+        return int(not judge(*kept_counts(*args.sum), args.against))
     with ThreadPoolExecutor(args.jobs) as pool:
         runs = list(pool.map(lambda seed: one_seed(seed, args), dict.fromkeys(args.seeds)))
     played = [counts for counts in runs if counts]
-    met = judge([], played) if args.upkeep else judge(played, [])
+    met = judge([], played) if args.upkeep else judge(played, [], args.against)
     return 2 if len(played) < len(runs) else int(not met)
 
 

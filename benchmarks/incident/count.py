@@ -7,7 +7,8 @@ from enum import StrEnum
 from math import inf
 from typing import NamedTuple
 
-from benchmarks.incident.script import KINDS, SIDES, WITHOUT, Kind, Script, describe
+from benchmarks.incident.course import Course, Reading, course
+from benchmarks.incident.script import HOLD_SECONDS, KINDS, SIDES, WITHOUT, Kind, Script, describe
 
 AGENT, COORDINATOR = "agent", "coordinator"
 SIGKILL_EXIT = 137
@@ -25,21 +26,6 @@ class Cause(StrEnum):
     PROBE = "failed probe"
     OTHER = "other"
     EVICTION = "eviction"
-
-
-class Reading(NamedTuple):
-    """A daemon's pod at one moment."""
-
-    time: float
-    node: str
-    daemon: str
-    held: float
-    """The memory that the kernel cannot reclaim."""
-    working_set: float
-    request: float
-    limit: float
-    node_room: float
-    """What the node's pods may use together, less what they hold."""
 
 
 class Traffic(NamedTuple):
@@ -93,7 +79,10 @@ class Recording:
     traffic: dict[str, list[Traffic]] = field(default_factory=dict)
     outages: dict[tuple[str, str], list[tuple[float, float]]] = field(default_factory=dict)
     """By node and daemon, the spans without a Ready pod. One that has not ended lasts to infinity."""
-    resizes: Counter[str] = field(default_factory=Counter)
+    resizes: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """By node and daemon."""
+    writes: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """The agents' requests to change something, by node and resource."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +114,10 @@ class Tally:
     quiet_use: dict[str, float]
     last_requests: dict[str, float]
     resizes: int
+    courses: dict[str, Course] = field(default_factory=dict)
+    """By daemon."""
+    writes: dict[str, int] = field(default_factory=dict)
+    """The agent's, by resource."""
 
 
 @dataclass
@@ -141,6 +134,9 @@ def count(recording: Recording) -> Counts:
     script = recording.script
     arrival = f"Applications come {'before' if script.applications_first else 'after'} the shrink"
     story = f"{arrival}. Then: {'; '.join(map(describe, script.incidents))}."
+    story += f" The troubles that come at once are held for {script.hold_seconds:g} s." * (
+        script.hold_seconds != HOLD_SECONDS
+    )
     tallies = {kind.node(side): _tally(recording, kind, kind.node(side)) for kind in KINDS for side in SIDES}
     return Counts(script.seed, story, tallies)
 
@@ -154,6 +150,11 @@ def _tally(recording: Recording, kind: Kind, node: str) -> Tally:
     outages = {daemon: spans for (where, daemon), spans in recording.outages.items() if where == node}
     requested = sum(life.request for life in applications if life.placed <= start < life.gone)
     traffic = recording.traffic[node][-1]
+    resizes = Counter({daemon: n for (where, daemon), n in recording.resizes.items() if where == node})
+
+    def course_of(daemon: str) -> Course:
+        own = [reading for reading in readings if reading.daemon == daemon]
+        return course(own, recording.incident_starts, end, resizes[daemon])
 
     def overlap(since: float, until: float) -> float:
         return max(min(until, end) - max(since, start), 0)
@@ -171,7 +172,9 @@ def _tally(recording: Recording, kind: Kind, node: str) -> Tally:
         quiet_requests={daemon: reading.request for daemon, reading in quiet.items()},
         quiet_use={daemon: reading.working_set for daemon, reading in quiet.items()},
         last_requests={reading.daemon: reading.request for reading in readings},
-        resizes=recording.resizes[node],
+        resizes=resizes.total(),
+        courses={daemon: course_of(daemon) for daemon in sorted(quiet)},
+        writes={resource: n for (where, resource), n in sorted(recording.writes.items()) if where == node},
     )
 
 

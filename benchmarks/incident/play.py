@@ -11,11 +11,14 @@ from itertools import takewhile
 from benchmarks.incident import daemons, load
 from benchmarks.incident.count import AGENT, COORDINATOR, Recording
 from benchmarks.incident.daemons import DAEMONS, HOME
-from benchmarks.incident.script import KINDS, SIDES, WITH, describe, phases, quiet_load
+from benchmarks.incident.script import HOLD_SECONDS, KINDS, RISE_SECONDS, SIDES, WITH, describe, phases, quiet_load
 from benchmarks.incident.watch import AGENTS_NODES, NODES, Watch, is_ending, request
+from tests.cli.programs import SCRIPTS, environment
 from tests.cluster.kit import QUICK, REPORTS, Daemonfit, Namespace, container, is_ready, is_unschedulable, policy, uid
 from tests.cluster.release import RELEASED_IMAGE
-from tests.testbed import IMAGE, NodeSpec, daemonfit_image, wait_for
+from tests.testbed import IMAGE, ApiError, NodeSpec, daemonfit_image, wait_for
+from tests.testbed.cache import silent
+from tests.testbed.commands import run
 from tests.testbed.releases import LATEST, release_source
 from tests.testbed.sandbox import PROJECT
 
@@ -44,6 +47,8 @@ RECOVERY_SECONDS = 20
 """The next incident comes after this long, even if a daemon or its queue has not recovered."""
 BACK_SECONDS = 120
 """At the end, a daemon gets this long to be back."""
+SHOWN = {"status.txt": ("status",), "report.txt": ("report",), "report.html": ("report", "--output=html")}
+"""The commands whose output is kept, beside the nodes' pages."""
 
 
 def install(cluster, nodes, *, release, agent_args=QUICK, more_values=()):
@@ -126,10 +131,24 @@ def keep_evidence(cluster, files):
         files[f"{name}.json"] = json.dumps(cluster.api("GET", path)["items"], indent=1)
 
 
-def play(cluster, script, *, release=False, reserve_percent=None):
+def shown(cluster, *, release):
+    """What a user would see now, by file name. A failure is what they would see too."""
+    env = environment(cluster.kubeconfig) | {"PYTHONPATH": str(source(release))}
+    for name, words in SHOWN.items():
+        done = run(SCRIPTS / "daemonfit", *words, env=env, check=False)
+        yield name, done.stdout + done.stderr
+    for pod in Daemonfit(cluster).pods(AGENT):
+        try:
+            page = cluster.api("GET", f"/api/v1/namespaces/daemonfit/pods/{pod['metadata']['name']}:9642/proxy/")
+        except (ApiError, OSError) as failure:
+            page = str(failure)
+        yield f"{pod['spec'].get('nodeName', 'pending')}.html", page
+
+
+def play(cluster, script, *, release=False, reserve_percent=None, progress=silent):
     """Takes a new cluster of NODE_SPECS. Returns the recording, and the texts of logs and objects by file name."""
-    stage = Stage(cluster, script)
-    stage.set_up(release=release)
+    stage = Stage(cluster, script, release, progress)
+    stage.set_up()
     with stage.watch.running():
         stage.warm_up()
         if script.applications_first:
@@ -139,6 +158,7 @@ def play(cluster, script, *, release=False, reserve_percent=None):
             stage.admit(script.applications, "the applications come")
         stage.admit({kind.name: script.latecomers for kind in KINDS}, "the latecomers come")
         stage.await_settled()
+        stage.keep_shown("quiet")
         stage.recording.settled = time.time()
         for incident in script.incidents:
             stage.suffer(incident)
@@ -147,8 +167,8 @@ def play(cluster, script, *, release=False, reserve_percent=None):
 
 
 class Stage:
-    def __init__(self, cluster, script):
-        self.cluster = cluster
+    def __init__(self, cluster, script, release, progress):
+        self.cluster, self.release, self.progress = cluster, release, progress
         self.recording = Recording(script, time.time())
         self.files = {}
         # Every node sees this folder, so a node and its twin follow the same file of orders.
@@ -159,13 +179,17 @@ class Stage:
 
     def note(self, step):
         self.recording.steps.append((time.time(), step))
+        self.progress(step)
+
+    def keep_shown(self, moment):
+        self.files |= {f"{moment}-{name}": text for name, text in shown(self.cluster, release=self.release)}
 
     def wait(self, condition, what, seconds=PATIENCE):
         return wait_for(lambda: self.watch.check() or condition(), seconds, what, 0.5)
 
-    def set_up(self, *, release):
+    def set_up(self):
         self.note("daemonfit is installed")
-        prepare(self.cluster, DAEMONS, release=release)
+        prepare(self.cluster, DAEMONS, release=self.release)
         self.note("the daemons start")
         start_daemons(self.cluster, DAEMONS)
         self.note("the load starts")
@@ -228,10 +252,20 @@ class Stage:
         self.await_full()
 
     def suffer(self, incident):
-        start, end = self.order(lambda kind: phases(incident, kind))
+        is_several = len(incident) > 1
+        hold_seconds = self.recording.script.hold_seconds if is_several else HOLD_SECONDS
+        start, end = self.order(lambda kind: phases(incident, kind, hold_seconds))
         self.recording.incident_starts.append(start)
         self.recording.steps += [(start, describe(incident)), (end, "the load is quiet again")]
-        self.wait(lambda: time.time() > end and not any(each.leaking for each in self.traffic()), "the incident's end")
+        self.progress(describe(incident))
+        self.wait(lambda: time.time() > start + RISE_SECONDS, "the incident's peak")
+        self.progress(f"it is at its peak until {time.strftime('%X', time.localtime(end))}")
+        # The commands take CPU and time, so they run only for a reader, whose run is not one to compare.
+        if hold_seconds > HOLD_SECONDS:
+            self.wait(lambda: time.time() > (start + end) / 2, "the incident's middle", hold_seconds + PATIENCE)
+            self.keep_shown("incident")
+        self.wait(lambda: time.time() > end, "the incident's end", hold_seconds + PATIENCE)
+        self.wait(lambda: not any(each.leaking for each in self.traffic()), "the rest of the leak")
         with suppress(AssertionError):
             self.wait(lambda: self.has_recovered(end, lines=200), "recovery", RECOVERY_SECONDS)
 
@@ -264,6 +298,7 @@ class Stage:
             self.wait(lambda: self.watch.down <= gone and self.is_drained(stop, lines=0), "the log queues to drain")
         self.recording.ended = time.time()
         self.note("the end")
+        self.keep_shown("end")
         keep_evidence(self.cluster, self.files)
 
 

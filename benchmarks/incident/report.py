@@ -6,7 +6,9 @@ from math import inf
 
 import msgspec
 
-from benchmarks.incident.count import Cause, Counts, Reading, Traffic
+from benchmarks.incident.count import Cause, Counts, Traffic
+from benchmarks.incident.course import Reading
+from benchmarks.incident.script import KINDS, SIDES
 from benchmarks.incident.targets import daemon_kills
 
 COUNTS_FILE = "counts.json"
@@ -41,12 +43,16 @@ ROWS = {
     "Daemons' requests when quiet, MiB": lambda tally: sum(tally.quiet_requests.values()),
     "Daemons' requests at the end, MiB": lambda tally: sum(tally.last_requests.values()),
     "Resizes": lambda tally: tally.resizes,
+    "The agent's API writes": lambda tally: sum(tally.writes.values()),
 }
 
 
 def seed_table(counts):
     rows = [(name, *(f"{figure(tally):,.0f}" for tally in counts.tallies.values())) for name, figure in ROWS.items()]
-    return f"Seed {counts.seed}. {counts.story}\n\n{table(('', *counts.tallies), rows)}"
+    for resource in sorted({resource for tally in counts.tallies.values() for resource in tally.writes}):
+        rows.append((f"Of those: {resource}", *(tally.writes.get(resource, 0) for tally in counts.tallies.values())))
+    overview = f"Seed {counts.seed}. {counts.story}\n\n{table(('', *counts.tallies), rows)}"
+    return "\n\n".join((overview, *course_tables(counts)))
 
 
 def verdict_table(verdicts):
@@ -54,16 +60,32 @@ def verdict_table(verdicts):
     return table(("Target", "Measured", "Result"), rows)
 
 
-def sizes_table(recording, counts):
-    """Each daemon's memory when quiet, at its peak and at the end."""
-    rows = []
-    for node, tally in counts.tallies.items():
-        for daemon in sorted(tally.quiet_use):
-            own = [each for each in recording.readings if (each.node, each.daemon) == (node, daemon)]
-            quiet = tally.quiet_use[daemon], tally.quiet_requests[daemon]
-            peaks = max(each.held for each in own), max(each.limit for each in own)
-            rows.append((node, daemon, *(f"{amount:.0f}" for amount in (*quiet, *peaks, tally.last_requests[daemon]))))
-    return table(("Node", "Daemon", "Quiet use", "Quiet request", "Most held", "Highest limit", "Last request"), rows)
+def course_tables(counts):
+    """A row for each daemon on each node with daemonfit, and a column for each phase."""
+    memory, cpu, phases = [], [], []
+    for kind in KINDS:
+        ours, twin = (counts.tallies[kind.node(side)].courses for side in SIDES)
+        for daemon, course in ours.items():
+            template = course.template
+            phases = ["Quiet", *(f"Incident {n}" for n in range(1, len(course.phases) - 1)), "End"]
+            above = f"{course.seconds_above:.0f}" + (f" ({twin[daemon].seconds_above:.0f})" if daemon in twin else "")
+            cells = (_memory_cell(each, template) if each else "down" for each in course.phases)
+            memory.append((daemon, kind.name, _size(template, None), *cells, above))
+            cells = (f"{each.cpu:.0f}/{each.cpu_request:.0f}" if each else "down" for each in course.phases)
+            cpu.append((daemon, kind.name, f"{template.cpu_request:.0f}", *cells, course.resizes))
+    if memory:
+        yield "Memory in MiB: each phase's highest working set/request, and (limit) where that is not the template's."
+        yield table(("Daemon", "Node", "Template", *phases, "Seconds above request (twin)"), sorted(memory))
+        yield "CPU in millicores: each phase's mean use/highest request."
+        yield table(("Daemon", "Node", "Template", *phases, "Resizes of CPU or memory"), sorted(cpu))
+
+
+def _memory_cell(figures, template):
+    return f"{figures.working_set:.0f}/{_size(figures, template.limit)}"
+
+
+def _size(figures, usual_limit):
+    return f"{figures.request:.0f}" + (f" ({figures.limit or inf:.0f})" if figures.limit != usual_limit else "")
 
 
 def timeline(recording, counts):
@@ -85,7 +107,7 @@ def timeline(recording, counts):
 
 def keep(folder, recording, counts, files):
     """Writes one seed's evidence, with those further files, whose texts are given by name."""
-    tables = (seed_table(counts), timeline(recording, counts), sizes_table(recording, counts))
+    tables = (seed_table(counts), timeline(recording, counts))
     write_files(folder, {COUNTS_FILE: as_json(counts), "timeline.md": "\n\n".join(tables) + "\n", **files})
     _write_series(folder / "daemons.csv", Reading._fields[1:], recording.readings, recording.began)
     traffic = [(each.time, node, *each[1:]) for node, series in recording.traffic.items() for each in series]

@@ -84,6 +84,8 @@ class Script:
     latecomers: list[Application]
     """They come to every node once daemonfit has settled, in halving sizes, and so leave under 16Mi unrequested."""
     incidents: list[Incident]
+    hold_seconds: float = HOLD_SECONDS
+    """For the incident of several troubles."""
 
 
 def write_script(seed: int, *, short: bool = False) -> Script:
@@ -121,7 +123,7 @@ def quiet_load(kind: Kind) -> Load:
     return replace(QUIET, cached=kind.cached, **{rate: getattr(QUIET, rate) * kind.traffic for rate in RATES})
 
 
-def phases(incident: Incident, kind: Kind) -> list[tuple[float, Load]]:
+def phases(incident: Incident, kind: Kind, hold_seconds: float = HOLD_SECONDS) -> list[tuple[float, Load]]:
     """The node's load from each second of the incident on: it rises, it holds, and all is quiet again."""
 
     def surged(rate: str, size: float) -> float:
@@ -141,4 +143,4 @@ def phases(incident: Incident, kind: Kind) -> list[tuple[float, Load]]:
     if size := incident.get(Trouble.LEAK):
         rising = replace(rising, leak_stands=True, leaked=LEAK_MEBIBYTES * size / RISE_SECONDS)
         held = replace(held, leak_stands=True)
-    return [(0, rising), (RISE_SECONDS, held), (RISE_SECONDS + HOLD_SECONDS, quiet)]
+    return [(0, rising), (RISE_SECONDS, held), (RISE_SECONDS + hold_seconds, quiet)]

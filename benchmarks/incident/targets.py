@@ -77,5 +77,34 @@ def verdicts(runs: list[Counts]) -> list[Verdict]:
     ]
 
 
+def verdicts_against(runs: list[Counts], others: list[Counts]) -> list[Verdict]:
+    """Beside another version's runs. Each side's figure is its mean for each seed that both played, summed."""
+    seeds = {run.seed for run in runs} & {run.seed for run in others}
+
+    def summed(side: list[Counts]) -> tuple[float, Counter[str]]:
+        plays = Counter(run.seed for run in side)
+        resizes, above = 0.0, Counter[str]()
+        for run in (run for run in side if run.seed in seeds):
+            for kind in KINDS:
+                tally = run.tallies[kind.node(WITH)]
+                resizes += tally.resizes / plays[run.seed]
+                for daemon, course in tally.courses.items():
+                    above[f"{daemon} on {kind.name}"] += course.seconds_above / plays[run.seed]
+        return resizes, above
+
+    (resizes, above), (their_resizes, their_above) = summed(runs), summed(others)
+    longer = [f"{pod}: {above[pod]:.0f} s against {their_above[pod]:.0f}" for pod in sorted(above - their_above)]
+    if not (above and their_above):
+        longer = ["the logs do not hold this"]
+    return [
+        Verdict(
+            f"At most a third of the other version's resizes, in seeds {', '.join(map(str, sorted(seeds)))}",
+            f"{resizes:.0f} against {their_resizes:.0f}",
+            3 * resizes <= their_resizes,
+        ),
+        Verdict("No pod is above its request for longer than with that version", listed(longer), not longer),
+    ]
+
+
 def listed(found: list[str]) -> str:
     return f"{len(found)} ({'; '.join(found)})" if found else "0"

@@ -11,7 +11,10 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from math import inf
 
-from benchmarks.incident.count import AGENT, End, Life, Reading, Traffic
+from kubernetes.utils import parse_quantity
+
+from benchmarks.incident.count import AGENT, End, Life, Traffic
+from benchmarks.incident.course import Reading
 from benchmarks.incident.daemons import DAEMONS
 from benchmarks.incident.script import KINDS, SIDES, WITH
 from tests.cluster.kit import MI, is_ready, mebibytes, uid
@@ -19,6 +22,7 @@ from tests.cluster.kit import MI, is_ready, mebibytes, uid
 NODES = {kind.node(side): kind for kind in KINDS for side in SIDES}
 AGENTS_NODES = [kind.node(WITH) for kind in KINDS]
 EXPECTED = {(node, daemon.name) for node in NODES for daemon in DAEMONS} | {(node, AGENT) for node in AGENTS_NODES}
+AGENTS_ACCOUNT = "system:serviceaccount:daemonfit:daemonfit-agent"
 LOOK_SECONDS = 1
 READ_SECONDS = 0.5
 SILENT_SECONDS = 60
@@ -57,7 +61,7 @@ class Watch:
         self.check()
         self.look()
         self._note_failed_probes()
-        self._count_resizes()
+        self._count_writes()
 
     def check(self):
         """Raises what stopped a watcher."""
@@ -89,17 +93,19 @@ class Watch:
         for node in NODES:
             self._read_traffic(node)
             root = self.cluster.cgroup_root(node)
-            all_pods = root / "memory/kubepods" if (root / "memory").is_dir() else root / "kubepods"
-            all_held, _, capacity = _memory(all_pods)
+            memory, cpu = (root / "memory", root / "cpuacct") if (root / "memory").is_dir() else (root, root)
+            all_held, _, capacity = _memory(memory / "kubepods")
             room = capacity - all_held
             for pod in self.pods:
                 if pod["spec"].get("nodeName") == node and (node, name := workload(pod)) in EXPECTED:
                     tier = pod["status"]["qosClass"].lower().replace("guaranteed", "")
+                    cgroup = f"kubepods/{tier}/pod{uid(pod)}"
                     # The cgroup of a pod that is starting or ending may not be there.
                     with suppress(OSError):
-                        held, working_set, limit = _memory(all_pods / tier / f"pod{uid(pod)}")
-                        reading = Reading(time.time(), node, name, held, working_set, request(pod), limit, room)
-                        self.recording.readings.append(reading)
+                        held, working_set, limit = _memory(memory / cgroup)
+                        of_memory = held, working_set, request(pod), limit, room
+                        of_cpu = _cpu_seconds(cpu / cgroup), _cpu_request(pod)
+                        self.recording.readings.append(Reading(time.time(), node, name, *of_memory, *of_cpu))
 
     def _read_traffic(self, node):
         series, path = self.recording.traffic.setdefault(node, []), self.folder / f"{node}.json"
@@ -114,14 +120,17 @@ class Watch:
             if life and "probe" in event["message"]:
                 life.failed_probes.append((_time(event["firstTimestamp"]), _time(event["lastTimestamp"])))
 
-    def _count_resizes(self):
-        nodes = {life.name: life.node for life in self.recording.lives.values()}
+    def _count_writes(self):
+        lives = {life.name: life for life in self.recording.lives.values()}
         for event in self.cluster.audit_events():
-            is_resize = (
-                event.get("objectRef", {}).get("subresource") == "resize" and "dryRun" not in event["requestURI"]
-            )
-            if is_resize and event["responseStatus"]["code"] == 200:
-                self.recording.resizes[nodes[event["objectRef"]["name"]]] += 1
+            if event["user"]["username"] != AGENTS_ACCOUNT or event["verb"] in ("get", "list", "watch"):
+                continue
+            [node], target = event["user"]["extra"]["authentication.kubernetes.io/node-name"], event["objectRef"]
+            resource = "/".join(target[part] for part in ("resource", "subresource") if part in target)
+            self.recording.writes[node, resource] += 1
+            is_done = event["responseStatus"]["code"] == 200 and "dryRun" not in event["requestURI"]
+            if resource == "pods/resize" and is_done:
+                self.recording.resizes[node, lives[target["name"]].workload] += 1
 
 
 def workload(pod):
@@ -132,9 +141,16 @@ def workload(pod):
 
 def request(pod):
     """The memory request that the kubelet has granted, in MiB."""
-    containers = pod["spec"]["containers"]
+    return sum(map(mebibytes, _granted(pod)))
+
+
+def _cpu_request(pod):
+    return sum(1000 * float(parse_quantity(each.get("cpu", 0))) for each in _granted(pod))
+
+
+def _granted(pod):
     granted = [status["allocatedResources"] for status in _statuses(pod) if "allocatedResources" in status]
-    return sum(map(mebibytes, granted or (each["resources"].get("requests", {}) for each in containers)))
+    return granted or [each["resources"].get("requests", {}) for each in pod["spec"]["containers"]]
 
 
 def is_ending(pod):
@@ -164,6 +180,12 @@ def _ends(pod):
 
 def _time(text):
     return datetime.fromisoformat(text).timestamp()
+
+
+def _cpu_seconds(cgroup):
+    if (cgroup / "cpuacct.usage").exists():
+        return int((cgroup / "cpuacct.usage").read_text()) / 1e9
+    return int(dict(map(str.split, (cgroup / "cpu.stat").read_text().splitlines()))["usage_usec"]) / 1e6
 
 
 def _memory(cgroup):

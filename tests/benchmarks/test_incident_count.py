@@ -1,21 +1,23 @@
 """The incident benchmark tells causes and bystanders apart, and each of its targets can be missed."""
 
+from collections import Counter
 from dataclasses import replace
 from math import inf
 
 import pytest
 
-from benchmarks.incident.count import Cause, Counts, End, Harm, Life, Reading, Recording, Tally, Traffic, count
-from benchmarks.incident.report import keep, kept_counts
+from benchmarks.incident.count import Cause, Counts, End, Harm, Life, Recording, Tally, Traffic, count
+from benchmarks.incident.course import Course, Figures, Reading
+from benchmarks.incident.report import keep, kept_counts, seed_table
 from benchmarks.incident.script import KINDS, LARGE, SIDES, SMALL, Trouble, phases, quiet_load, write_script
-from benchmarks.incident.targets import verdicts
+from benchmarks.incident.targets import verdicts, verdicts_against
 
 OURS, TWIN = map(SMALL.node, SIDES)
 NODES = [kind.node(side) for kind in KINDS for side in SIDES]
 
 
-def reading(time, held, node=OURS, limit=200, node_room=500):
-    return Reading(time, node, "logs", held, held, 100, limit, node_room)
+def reading(time, held, node=OURS, limit=200, node_room=500, request=100, cpu_seconds=0):
+    return Reading(time, node, "logs", held, held, request, limit, node_room, cpu_seconds, 50)
 
 
 def daemon(node=OURS, killed_at=None, exit_code=137, **more):
@@ -86,6 +88,26 @@ def test_kept_counts_read_back(tmp_path):
     assert kept_counts(tmp_path) == [count(recording)]
 
 
+def test_a_daemons_course_is_printed_from_what_was_kept(tmp_path):
+    readings = [
+        reading(98, 12, request=20),
+        reading(110, 150, request=20, cpu_seconds=1),
+        reading(120, 250, request=160, limit=400, cpu_seconds=4),
+        reading(125, 30, request=160, cpu_seconds=4),
+        reading(210, 170, request=160, cpu_seconds=5),
+        reading(260, 5, request=160),  # A new pod, after a gap.
+        reading(110, 150, TWIN),
+        reading(112, 10, TWIN),
+    ]
+    writes = Counter({(OURS, "pods/resize"): 4, (OURS, "events"): 2})
+    recording = record(readings=readings, resizes=Counter({(OURS, "logs"): 3}), writes=writes)
+    keep(tmp_path, recording, count(recording), {})
+    lines = seed_table(*kept_counts(tmp_path)).splitlines()
+    assert "| logs | small | 100 (200) | 12/20 | 250/160 (400) | 170/160 | down | 15 (2) |" in lines
+    assert "| logs | small | 50 | 0/50 | 200/50 | 0/50 | down | 3 |" in lines
+    assert {"| The agent's API writes | 6 | 0 | 0 | 0 |", "| Of those: events | 2 | 0 | 0 | 0 |"} < set(lines)
+
+
 KILL = Harm(0, "logs", Cause.OWN_LIMIT, is_application=False, is_bystander=False)
 APPLICATION = Harm(0, "app-01", Cause.NODE_MEMORY, is_application=True, is_bystander=True)
 PROBE = Harm(0, "proxy", Cause.PROBE, is_application=False, is_bystander=True)
@@ -127,6 +149,16 @@ def missed(*runs):
 )
 def test_each_target_can_be_missed(ours, twin, expected):
     assert missed(run(ours, twin)) == expected
+
+
+@pytest.mark.parametrize(("resizes", "seconds", "met"), [(10, 5, [True, True]), (11, 6, [False, False])])
+def test_another_version_is_compared_in_the_seeds_that_both_played(resizes, seconds, met):
+    def played(resizes, seconds, seed=1):
+        courses = {"logs": Course(Figures(0, 100, None, 0, 50), [], resizes, seconds)}
+        return run({"resizes": resizes, "courses": courses}, seed=seed)
+
+    ours, theirs = [played(resizes, seconds), played(99, 99, seed=2)], [played(20, 4), played(40, 6), played(99, 99, 3)]
+    assert [verdict.met for verdict in verdicts_against(ours, theirs)] == met
 
 
 def test_another_seed_makes_up_for_kills_and_lines_but_not_for_a_bystander():

@@ -5,7 +5,7 @@ import pytest
 from benchmarks.incident import daemons
 from benchmarks.incident.count import Cause, count
 from benchmarks.incident.play import NODE_SPECS, play
-from benchmarks.incident.report import seed_table, sizes_table, timeline
+from benchmarks.incident.report import seed_table, timeline
 from benchmarks.incident.script import write_script
 from benchmarks.incident.targets import freed, twins, unmatched_harms
 from tests.cluster.own_cluster import own_cluster
@@ -30,7 +30,7 @@ def test_an_incident_on_a_full_node_kills_no_bystander():
         recording, files = play(cluster, write_script(SEED, short=True))
     counts = count(recording)
     logs = "\n".join(text for name, text in files.items() if name.endswith(".log"))
-    print(seed_table(counts), timeline(recording, counts), sizes_table(recording, counts), logs, sep="\n\n")
+    print(seed_table(counts), timeline(recording, counts), logs, sep="\n\n")
 
     # Otherwise the incident did not bite, or the room that was freed was not taken.
     assert any(each.held > 150 for each in recording.readings if each.daemon == "rsyslog")
@@ -42,3 +42,9 @@ def test_an_incident_on_a_full_node_kills_no_bystander():
     assert min(each.node_room for each in recording.readings) > threshold
     assert freed([counts]) > 0
     assert "Traceback" not in logs
+
+    # The benchmark's own figures, and what it keeps for a reader.
+    for _, ours, _ in twins([counts]):
+        assert 0 < ours.resizes <= ours.writes["pods/resize"]
+        assert ours.courses["rsyslog"].phases[1].cpu > 0
+    assert all("memcached" in files[f"quiet-{name}"] for name in ("report.txt", "report.html", "small-with.html"))

@@ -25,7 +25,7 @@ def up(options: argparse.Namespace) -> None:
     with Cluster(options.nodes, options.version, progress) as cluster:
         if options.image:
             cluster.load_image(daemonfit_image(progress))
-        print(f"export KUBECONFIG={cluster.kubeconfig} PATH={cluster.directory / 'bin'}:$PATH", flush=True)
+        print(cluster.exports, flush=True)
         progress("Ctrl-C removes the cluster")
         signal.pause()
 

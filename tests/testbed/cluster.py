@@ -65,6 +65,11 @@ class Cluster:
     def kubeconfig(self) -> Path:
         return self._control_plane.kubeconfig
 
+    @property
+    def exports(self) -> str:
+        """The line that points a shell at this cluster."""
+        return f"export KUBECONFIG={self.kubeconfig} PATH={self._sandbox.programs}:$PATH"
+
     def api(
         self, method: str, path: str, body: Any = None, content_type: str | None = None, token: str | None = None
     ) -> Any:
