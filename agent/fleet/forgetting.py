@@ -7,11 +7,10 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from agent.fleet.history.day import OTHER_KIND, Day, DaySeries, Moment, Timeline, day_of
+from agent.fleet.history.day import OTHER_KIND, Day, DaySeries, day_of
 from agent.fleet.state import Fleet
 from agent.model.control import Forget
 from agent.model.pod import Workload
-from agent.model.quantity import DAY
 from agent.model.report import DaemonReport, ReportSpec
 
 
@@ -45,7 +44,7 @@ def due_on(day: Day, orders: Iterable[Forget]) -> list[Forget]:
 def day_without(day: Day, orders: Iterable[Forget]) -> Day:
     """A series knows neither hours nor nodes, so the DaemonSet loses them whole, on the kinds that may have them.
 
-    Harms stay: they size nothing, and are what shows whether daemonfit has hurt.
+    Harms and timelines stay: they say what happened, and no size comes from them.
     """
     if not (due := due_on(day, orders)):
         return day
@@ -56,17 +55,4 @@ def day_without(day: Day, orders: Iterable[Forget]) -> Day:
         return series.workload == order.workload and (same_kind or series.kind == OTHER_KIND)
 
     series = tuple(each for each in day.series if not any(is_of(order, each) for order in due))
-    timelines = tuple(_with_gaps(each, day, due) for each in day.timelines)
-    return replace(day, series=series, timelines=timelines, forgotten=(*day.forgotten, *(order.id for order in due)))
-
-
-def _with_gaps(timeline: Timeline, day: Day, orders: list[Forget]) -> Timeline:
-    own, midnight = [order for order in orders if order.workload == timeline.workload], day.number * DAY
-    ends = [*(midnight + each.second for each in timeline.moments[1:]), day.through]
-    moments: list[Moment] = []
-    for moment, end in zip(timeline.moments, ends, strict=False):
-        if not any(order.start <= end and midnight + moment.second <= order.since for order in own):
-            moments.append(moment)
-        elif not moments or moments[-1].pods:
-            moments.append(Moment(moment.second, 0))
-    return replace(timeline, moments=tuple(moments))
+    return replace(day, series=series, forgotten=(*day.forgotten, *(order.id for order in due)))
