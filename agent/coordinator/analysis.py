@@ -7,7 +7,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from agent.coordinator.learner import Job, fit_models
 from agent.coordinator.mirrors import LiveFleet
 from agent.coordinator.telemetry import Subject, Telemetry
 from agent.fleet.autoscaler import SampleSurvey, Skew, survey_samples, under_autoscaler
+from agent.fleet.forgetting import teachers
 from agent.fleet.learning import Model, readings_of
 from agent.fleet.policy_status import Census, Findings, take_census
 from agent.fleet.samples import PURCHASE_SECONDS
@@ -25,9 +26,11 @@ from agent.kube import paths
 from agent.kube.client import Client, Param
 from agent.kube.decoding import Metadata, Shape, decode
 from agent.kube.errors import ApiError
+from agent.model.control import Forget
 from agent.model.pod import Pod, Workload
 from agent.model.policy import Autoscaler, Policy, by_target, governing, inheriting
 from agent.model.report import Sampled
+from agent.sizing.forgetting import without_lessons
 
 NODE_POOLS = tuple(f"/apis/karpenter.sh/{version}/nodepools" for version in ("v1", "v1beta1"))
 STATUS_NAME = "cluster-autoscaler-status"
@@ -137,6 +140,8 @@ class FleetAnalysis:
         self._leads = leads
         self._census: dict[Workload, Census] = {}
         self._counted_at = -math.inf
+        self._counted_after: Sequence[Forget] = ()
+        self._learned_after: Sequence[Forget] = ()
         self._models: dict[tuple[str, str], tuple[Workload | None, Model | None]] = {}
         self._jobs: list[Job] = []
         self._last_fit = 0.0
@@ -148,25 +153,29 @@ class FleetAnalysis:
         """Returns None for a policy that has not been counted yet."""
         if policy.target is None:
             return Findings(autoscaler=self.autoscaler)
-        if policy.target not in self._census:
+        if policy.target not in self._census or self._is_outdated(self._counted_after, policy):
             return None
         target, model = self._models.get((policy.namespace, policy.name), (None, None))
         return Findings(
             census=self._census[policy.target],
-            model=model if target == policy.target else None,
+            model=model if target == policy.target and not self._is_outdated(self._learned_after, policy) else None,
             autoscaler=self.autoscaler,
             skew=self._samples.skews.get(policy.target),
             net=self.netted.get(policy.target),
         )
 
+    def _is_outdated(self, followed: Sequence[Forget], policy: Policy) -> bool:
+        return any(each.workload == policy.target and each not in followed for each in self._fleet.orders.forgets)
+
     async def count(self, now: float) -> None:
         targets = {policy.target for policy in self._fleet.policies.values() if policy.target}
-        if targets != self._census.keys() or abs(now - self._counted_at) >= CENSUS_SECONDS:
+        forgets, is_old = self._fleet.orders.forgets, abs(now - self._counted_at) >= CENSUS_SECONDS
+        if targets != self._census.keys() or forgets != self._counted_after or is_old:
             census = {}
             for target in targets:
                 census[target] = take_census(self._fleet, target, now)
                 await asyncio.sleep(PAUSE_SECONDS)
-            self._census, self._counted_at = census, now
+            self._census, self._counted_at, self._counted_after = census, now, forgets
 
     async def detect(self, client: Client, now: float) -> float:
         found = await detect_autoscaler(client)
@@ -197,14 +206,15 @@ class FleetAnalysis:
 
     async def learn(self, now: float) -> float:
         """Refits when a policy has changed or the rest is over."""
-        every = self._fleet.policies.values()
+        every, forgets = self._fleet.policies.values(), self._fleet.orders.forgets
         policies = [inheriting(policy, every) for policy in every if not policy.error] if self._leads() else []
         specs = {(policy.namespace, policy.name, policy.generation) for policy in policies}
-        if specs == self._learned_for and 0 < self._learning_due - now <= LEARNING_SECONDS[1]:
+        is_current = (specs, forgets) == (self._learned_for, self._learned_after)
+        if is_current and 0 < self._learning_due - now <= LEARNING_SECONDS[1]:
             return LEARNING_CHECK_SECONDS
 
         with self._telemetry.learning.track_inprogress():
-            jobs = [await self._job(policy, policy.target) for policy in policies if policy.target]
+            jobs = [await self._job(without_lessons(p, forgets), p.target) for p in policies if p.target]
             spent = 0.0
             if jobs != self._jobs:
                 models, spent = await fit_models(jobs)
@@ -213,13 +223,13 @@ class FleetAnalysis:
                 self._models = {(p.namespace, p.name): (p.target, model) for p, model in fitted}
                 self._jobs = jobs
         self._telemetry.learning_seconds.inc(spent)
-        self._last_fit = spent or self._last_fit
+        self._last_fit, self._learned_after = spent or self._last_fit, forgets
         self._learned_for, self._learning_due = specs, now + _rest(self._last_fit, LEARNING_SECONDS)
         return LEARNING_CHECK_SECONDS
 
     async def _job(self, policy: Policy, target: Workload) -> Job:
         fleet, parts = self._fleet, []
-        daemon_set, entries = fleet.daemon_set(target), fleet.entries_of(target)
+        daemon_set, entries = fleet.daemon_set(target), teachers(fleet, target)
         for start in range(0, len(entries), NODES_PER_SLICE):
             if readings := readings_of(policy, fleet.members(entries[start : start + NODES_PER_SLICE])):
                 parts.append(msgspec.msgpack.encode(readings))

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from agent.fleet.autoscaler import Skew
 from agent.fleet.conditions import Condition, dated, ignored_fields, of_type, some_of
+from agent.fleet.forgetting import teachers
 from agent.fleet.learning import Model, busiest_need, describe_model, steady_busiest
 from agent.fleet.missing import STRANDED, describe_stranded, stranded_pods
 from agent.fleet.state import Fleet, Member
@@ -27,6 +28,7 @@ from agent.model.reason import Reason
 from agent.model.report import DaemonReport
 from agent.model.wire import parse_time
 from agent.sizing.fit import with_floors
+from agent.sizing.forgetting import without_lessons
 from agent.sizing.situation import tight_in_fleet
 
 SHRINKING_STOPPED = "ShrinkingStopped"
@@ -81,7 +83,8 @@ def take_census(fleet: Fleet, workload: Workload, now: float) -> Census:
     unfit = sum(not entry.template_fits for entry in entries)
     tight = {resource: sum(resource in entry.tight for entry in entries) for resource in RESOURCES}
     failed, stranded = failed_members(fleet, workload), stranded_pods(fleet, workload, now)
-    learned = fleet_starts(entries), busiest_need(entries), fleet_tails(entry.spikes for entry in entries)
+    taught = [entry for _, entry in teachers(fleet, workload)]
+    learned = fleet_starts(entries), busiest_need(taught), fleet_tails(entry.spikes for entry in taught)
     return Census(len(entries), unfit, tuple(failed), tight, tuple(stranded), *learned)
 
 
@@ -94,6 +97,7 @@ def next_status(
         if followed and followed.name != policy.name:
             return None  # It is about to be removed.
     policy = _handed_over(policy, current, fleet)
+    published, policy = policy.fleet, without_lessons(policy, fleet.orders.forgets)
     census, known = findings.census, policy.fleet
     model = findings.model or Model(known.rules, known.reference, known.groups)
     daemon_set = fleet.daemon_set(policy.target) if policy.target else None
@@ -112,6 +116,7 @@ def next_status(
         tail=steady_tails(known.tail, census.tail, daemon_set.template if daemon_set else ()),
         owner=daemon_set.managed_by if daemon_set else known.owner,
         net=known.net if findings.net is None else findings.net,
+        forgotten=known.forgotten,
     )
     conditions = [
         _ready(policy, fleet, census),
@@ -130,7 +135,7 @@ def next_status(
         model=describe_model(policy, model),
         generated_by=policy.generated_by,
     )
-    if (status, shared) == (current, known) or written_ago < _rest(current, known, status, shared):
+    if (status, shared) == (current, published) or written_ago < _rest(current, published, status, shared):
         return None
     return status, shared
 
@@ -149,7 +154,7 @@ def _rest(before: PolicyStatus, known: FleetStatus, after: PolicyStatus, shared:
     def urgent(status: PolicyStatus, fleet: FleetStatus) -> object:
         conditions = [condition for condition in status.conditions if condition.type not in (SKEWED, STRANDED)]
         followed = status.observed_generation, status.generated_by
-        return followed, conditions, fleet.autoscaler, fleet.shrink_stop, fleet.owner, fleet.net
+        return followed, conditions, fleet.autoscaler, fleet.shrink_stop, fleet.owner, fleet.net, fleet.forgotten
 
     def skewed(status: PolicyStatus) -> bool:
         return (condition := of_type(status.conditions, SKEWED)) is not None and condition.status == "True"

@@ -114,6 +114,8 @@ class FleetStatus(Struct, frozen=True, kw_only=True, rename="camel"):
     """By how many percent each container's memory spikes above a node's usual peak, on a bad day."""
     net: bool = False
     """The admission net sizes its new pods while no coordinator answers, so that they need preempt nobody."""
+    forgotten: tuple[str, ...] = ()
+    """The IDs of the orders to forget after which all this was learned."""
 
 
 class Policy(Struct, frozen=True, kw_only=True):

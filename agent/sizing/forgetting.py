@@ -10,8 +10,9 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from agent.model.control import Forget
+from agent.model.control import MAX_FORGETS, Forget
 from agent.model.pod import Container, OomKill, Pod
+from agent.model.policy import FleetStatus, Policy
 from agent.model.quantity import DAY, HOUR, MEMORY, RESOURCES
 from agent.model.report import DaemonReport
 from agent.model.settings import Settings
@@ -21,6 +22,8 @@ from agent.sizing.usage.demand import UNSEEN, WEEK_HOURS, Demand, Week, hour_of
 from agent.sizing.usage.history import ContainerHistory
 from agent.sizing.usage.leak import Troughs
 from agent.sizing.usage.memory import Usual
+
+_NOT_FROM_USAGE = ("autoscaler", "shrink_stop", "tight", "owner", "net")
 
 
 def forget(record: DaemonRecord, pod: Pod | None, orders: Iterable[Forget], now: float, settings: Settings) -> None:
@@ -39,6 +42,20 @@ def forget(record: DaemonRecord, pod: Pod | None, orders: Iterable[Forget], now:
         if changed:
             record.forgot_at, record.birth_requests = now, {}
             record.report = record.report and _without_usage(record.report)
+
+
+def without_lessons(policy: Policy, orders: Iterable[Forget]) -> Policy:
+    """Returns the policy without what the fleet has learned, if that is from before one of the orders.
+
+    The coordinator starts again from this, and agents go by it until the coordinator has.
+    """
+    known, own = policy.fleet, [order.id for order in orders if order.workload == policy.target]
+    if set(own) <= set(known.forgotten):
+        return policy
+    # An order that has run out stays listed, since a node's clock may be behind.
+    past = [each for each in known.forgotten if each not in own][-MAX_FORGETS:]
+    kept = {name: getattr(known, name) for name in _NOT_FROM_USAGE}
+    return replace(policy, fleet=FleetStatus(**kept, forgotten=(*past, *own)))
 
 
 def is_forgotten(kill: OomKill, pod: Pod, container: Container, orders: Iterable[Forget]) -> bool:
@@ -150,5 +167,5 @@ def _without_highest(usual: Usual, seconds: float) -> Usual:
 
 def _without_usage(entry: DaemonReport) -> DaemonReport:
     """An entry outlives its pod, and no step would write that one anew."""
-    figures = ("used", "need", "usual", "reserve", "burst", "incident", "recommended", "birth")
+    figures = ("used", "need", "usual", "reserve", "burst", "incident", "spikes", "recommended", "birth")
     return replace(entry, **{name: {} for name in figures}, rescues=0, kills=0)

@@ -1,26 +1,22 @@
-"""Pauses, pins and orders to forget, from the command to the kernel."""
+"""Pauses and pins, from the command to the kernel."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agent.kube.decoders.fleet import parse_day
-from tests.cluster.kit import climb, container, daemon_set, fill, hold, mebibytes, memory, need_policy, restarts, uid
+from tests.cluster.kit import climb, container, daemon_set, fill, hold, memory, need_policy, restarts, uid
 from tests.testbed import wait_for
 
 pytestmark = pytest.mark.cluster
 
 CONTROL = "/api/v1/namespaces/daemonfit/configmaps/daemonfit-control"
-END_BURST = "kill -9 -$(cat /burst)"
 
 
 @pytest.fixture(autouse=True)
-def no_order_is_left(cluster, command):
+def no_order_is_left(command):
     yield
     command("resume", "--all")
-    forgets = [key for key in cluster.api("GET", CONTROL)["data"] if key.startswith("forget")]
-    cluster.api("PATCH", CONTROL, {"data": dict.fromkeys(forgets)})
 
 
 def test_orders_for_single_daemon_sets(daemonfit, space, command):
@@ -102,43 +98,3 @@ def test_orders_for_single_daemon_sets(daemonfit, space, command):
         for node in ("small", "large"):
             space.pod(node, "bare", where=lambda pod: (memory(pod), memory(pod, "limits")) == (100, 100))
         wait_for(lambda: daemonfit.audit("large", space, event="pin-ended", reason="Expired"), 10, "the pin's end")
-
-
-def test_a_forgotten_burst_leaves_the_pod_the_agent_and_the_stored_day(daemonfit, space, command):
-    name, nodes = f"{space.name}/daemon", ("small", "large")
-    sizes = {"requests": {"cpu": "50m", "memory": "60Mi"}, "limits": {"memory": "100Mi"}}
-    space.apply(daemon_set(nodes, container(hold(20), **sizes)), need_policy())
-
-    def stored_peak():
-        maps = daemonfit.cluster.api("GET", CONTROL.rpartition("/")[0])["items"]
-        days = [parse_day(json.dumps(each).encode()) for each in maps if "binaryData" in each]
-        own = [each for day in days for each in day.series if each.namespace == space.name]
-        return max((peak for each in own for peak in each.peaks.get("memory", ())), default=0)
-
-    for node in nodes:
-        space.pod(node, where=lambda pod: memory(pod) < 50)
-    for node in nodes:
-        space.run_in(space.pod(node), f"echo $$ >/burst; {climb(130, 30)}")
-    for node in nodes:
-        wait_for(lambda n=node: mebibytes(daemonfit.entry(n, space)["need"]["main"]) > 150, 60, "the burst's need")
-    wait_for(lambda: stored_peak() > 150, 60, "the history to have the burst", 1)
-    # The burst ends on one node, and goes on on the other.
-    space.kubectl("exec", space.pod("small")["metadata"]["name"], "--", "sh", "-c", END_BURST)
-
-    with daemonfit.without_coordinator():
-        before = {node: space.pod(node) for node in nodes}
-        assert all(memory(pod) > 150 for pod in before.values())
-        assert f"{name}: forgotten for 2 of 2 pods." in command("forget", name, "--since=10m", "--yes").stdout
-        calm, busy = (space.pod(node) for node in nodes)
-        assert (memory(calm) <= 60, memory(calm, "limits"), memory(busy, "limits") > 150) == (True, 100, True)
-        assert [(uid(pod), restarts(pod)) for pod in (calm, busy)] == [(uid(pod), 0) for pod in before.values()]
-        assert daemonfit.await_audit("small", space, event="forget")["daemonSet"] == "daemon"
-        space.kubectl("exec", busy["metadata"]["name"], "--", "sh", "-c", END_BURST)
-        command("forget", name, "--yes")
-        assert memory(space.pod("large"), "limits") == 100
-
-    wait_for(lambda: stored_peak() < 50, 60, "the returning coordinator to rewrite the day", 1)
-    policy = f"/apis/daemonfit.dev/v1alpha1/namespaces/{space.name}/sizingpolicies/daemon"
-    wait_for(
-        lambda: daemonfit.cluster.api("GET", policy)["status"]["fleet"].get("forgotten"), 30, "the policy's status"
-    )

@@ -30,7 +30,7 @@ def acknowledge(world):
 def history(monkeypatch):
     monkeypatch.setattr(config_maps, "PAUSE_SECONDS", 0)
     world = test_history_writer.World()
-    world.fleet.control = {}
+    world.fleet = replace(world.fleet, control={})
     return world
 
 
