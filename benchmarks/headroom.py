@@ -2,7 +2,8 @@
 
     python -m benchmarks.headroom FOLDER
 
-FOLDER holds at least two `*.csv.gz` traces. The exit status is 1 if the choice is not what daemonfit uses.
+FOLDER holds at least two `*.csv.gz` traces. The exit status is 1 if the choice is not what daemonfit uses, or if a
+synthetic fleet misses its target.
 """
 
 import argparse
@@ -18,8 +19,8 @@ from agent.replay.input.trace import Trace
 from agent.sizing.usage.demand import HEADROOM, HeadroomRule
 from benchmarks.commands import print_table
 from benchmarks.headroom_replay import Recording, Row
-from benchmarks.headroom_synthetic import KINDS, synthetic_recording
-from benchmarks.traces import CASES
+from benchmarks.headroom_synthetic import KINDS, synthetic_recording, synthetic_scores
+from benchmarks.traces import memory_holds
 
 FLAT = HeadroomRule(most_doubt_share=0, settled_share=0.1, most_tail_share=0, least=0)
 """The baseline: a tenth and the swing for noise, whatever the size, the age and the tail."""
@@ -30,6 +31,8 @@ SHARES = {
 }
 GRID = [HeadroomRule(**dict(zip(SHARES, values, strict=True))) for values in product(*SHARES.values())]
 PIECE_DAYS = 3
+MOST_MEMORY = 0.85
+"""Of VPA's, for what a node's own history calls for. The fleet's tail comes on top of that."""
 HEADINGS = ["Memory against VPA", "Flat 10%", "Shortfall", "Flat 10%", "VPA"]
 
 
@@ -91,8 +94,7 @@ def main() -> int:
     traces = {path.name.removesuffix(".csv.gz"): Scored(path) for path in paths}
 
     # Traces differ widely in what they save, so the budget is put as growth over the baseline.
-    most_memory = CASES[0].most_memory_ratio
-    most_growth = most_memory / memory(traces.values(), FLAT)
+    most_growth = MOST_MEMORY / memory(traces.values(), FLAT)
     winners = {name: best([traces[other] for other in traces if other != name], most_growth) for name in traces}
     print(f"## Held out: the best of {len(GRID)} on the other traces, for {most_growth - 1:.1%} more memory\n")
     rows = [[*row, described(winners[name])] for name in traces for row in rows_of(name, traces[name], winners[name])]
@@ -102,14 +104,16 @@ def main() -> int:
 
     choice = HeadroomRule(**{share: median_low(getattr(each, share) for each in winners.values()) for share in SHARES})
     reserved = memory(traces.values(), choice)
-    print(f"## Their median, {described(choice)}: {reserved:.3f} of VPA's memory, at most {most_memory}\n")
+    print(f"## Their median, {described(choice)}: {reserved:.3f} of VPA's memory, at most {MOST_MEMORY}\n")
     print_table(["Trace", *HEADINGS], [row for name in traces for row in rows_of(name, traces[name], choice)])
 
-    print("## Synthetic daemons, which had no part in the choice\n")
+    print("## Synthetic daemons, each alone, which had no part in the choice\n")
     print_table(["Kind", *HEADINGS], [[kind, *compared(synthetic_recording(kind), choice)] for kind in KINDS])
+    print("## The same in the real replay, where they borrow their fleet's tail\n")
+    fleets_hold = memory_holds("Kind", {kind: synthetic_scores(kind) for kind in KINDS})
     if choice != HEADROOM:
         print(f"daemonfit uses {described(HEADROOM)}", file=sys.stderr)
-    return 0 if choice == HEADROOM and reserved <= most_memory else 1
+    return 0 if choice == HEADROOM and reserved <= MOST_MEMORY and fleets_hold else 1
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """A replay of memory alone, quick enough for a search: histories are built once, and each headroom tried on them.
 
-It leaves out the cooldown and the changes that ride along with one of CPU. benchmarks/traces.py has the real replay.
+It leaves out the fleet's tail, the cooldown and the changes that ride along with one of CPU.
+benchmarks/traces.py has the real replay.
 """
 
 from collections.abc import Iterable, Sequence

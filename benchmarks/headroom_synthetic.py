@@ -4,7 +4,10 @@ import random
 from collections.abc import Callable, Iterator
 
 from agent.model.quantity import DAY, MI
+from agent.replay.play import Method
+from agent.replay.score import Score
 from benchmarks.headroom_replay import Recording, Row
+from tests.replay.traces import scores
 
 INTERVAL = 300
 SAMPLES_A_DAY = round(DAY / INTERVAL)
@@ -39,12 +42,20 @@ KINDS: dict[str, tuple[Callable[[random.Random], Iterator[float]], int]] = {
 }
 
 
-def synthetic_recording(kind: str) -> Recording:
+def _rows(kind: str) -> Iterator[Row]:
     mebibytes, days = KINDS[kind]
     uses = [mebibytes(random.Random(seed)) for seed in range(WORKLOADS * NODES)]
-    rows = (
+    return (
         Row(sample * INTERVAL, number, MILLICORES, next(use) * MI)
         for sample in range(days * SAMPLES_A_DAY)
         for number, use in enumerate(uses)
     )
-    return Recording([rows], [str(number // NODES) for number in range(len(uses))], [INTERVAL] * len(uses))
+
+
+def synthetic_recording(kind: str) -> Recording:
+    numbers = range(WORKLOADS * NODES)
+    return Recording([_rows(kind)], [str(number // NODES) for number in numbers], [INTERVAL] * len(numbers))
+
+
+def synthetic_scores(kind: str) -> dict[Method, Score]:
+    return scores((time, str(n // NODES), str(n), cpu / 1000, round(memory)) for time, n, cpu, memory in _rows(kind))

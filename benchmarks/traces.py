@@ -33,13 +33,12 @@ class Case(NamedTuple):
     title: str
     nodes: Nodes
     most_cpu_ratio: float
-    most_memory_ratio: float
     most_cpu_resizes: int | None = None
 
 
 CASES = (
-    Case("Every increase is granted at once", ROOMY, 0.72, 0.85),
-    Case("Tight nodes, with increases delayed by six hours", Nodes(tight=True, growth_delay=6 * HOUR), 0.95, 0.90, 3),
+    Case("Every increase is granted at once", ROOMY, 0.72),
+    Case("Tight nodes, with increases delayed by six hours", Nodes(tight=True, growth_delay=6 * HOUR), 0.95, 3),
 )
 MOST_RESIZES = 24
 
@@ -79,8 +78,8 @@ def run_case(case: Case, paths: Sequence[Path], references: dict[str, Reference]
         resizes, most = cpu_resizes_per_day(players) or 0, case.most_cpu_resizes
         checks.append((f"{name}, CPU resizes a day: {resizes:.1f}, at most {most}", resizes <= most))
     print_table(["Target", "Result"], [[text, "met" if met else "MISSED"] for text, met in checks])
-    print_halves(case, played)
-    return all(met for _, met in checks)
+    print(f"Memory reserved: {reserved_ratio(whole, 'memory_reserved'):.3f} of VPA's.\n")
+    return halves_hold(played) and all(met for _, met in checks)
 
 
 def reserved_ratio(traces: dict[str, Scores], measure: str) -> float:
@@ -91,15 +90,13 @@ def reserved_ratio(traces: dict[str, Scores], measure: str) -> float:
 
 
 def targets(case: Case, traces: dict[str, Scores]) -> list[tuple[str, bool]]:
-    cpu, memory = reserved_ratio(traces, "cpu_reserved"), reserved_ratio(traces, "memory_reserved")
-    checks = [
-        (f"CPU reserved: {cpu:.3f} of VPA's, at most {case.most_cpu_ratio}", cpu <= case.most_cpu_ratio),
-        (f"Memory reserved: {memory:.3f} of VPA's, at most {case.most_memory_ratio}", memory <= case.most_memory_ratio),
-    ]
+    cpu = reserved_ratio(traces, "cpu_reserved")
+    checks = [(f"CPU reserved: {cpu:.3f} of VPA's, at most {case.most_cpu_ratio}", cpu <= case.most_cpu_ratio)]
     for name, each in traces.items():
         own, peer = each[Method.DAEMONFIT], each[Method.VPA_PER_WORKLOAD]
         for what, figure, most, form in (
             ("CPU shortfall", own.cpu_shortfall or 0, peer.cpu_shortfall or 0, ".2%"),
+            ("memory reserved", own.memory_reserved or 0, peer.memory_reserved or 0, ".2f"),
             ("memory shortfall", own.memory_shortfall, peer.memory_shortfall, "d"),
             ("resizes a day", own.resizes_per_day or 0, MOST_RESIZES, ".1f"),
         ):
@@ -107,18 +104,32 @@ def targets(case: Case, traces: dict[str, Scores]) -> list[tuple[str, bool]]:
     return checks
 
 
-def print_halves(case: Case, played: dict[str, list[Player]]) -> None:
-    """The same targets on every other workload: how much the result owes to the choice of workloads."""
-    groups = {name: list(by_workload(players).values()) for name, players in played.items()}
-    rows = []
-    for first, label in enumerate(("Odd", "Even")):
-        half = {
-            name: scores_of([player for group in each[first::2] or each for player in group])
-            for name, each in groups.items()
-        }
-        ratios = [f"{reserved_ratio(half, measure):.3f}" for measure in ("cpu_reserved", "memory_reserved")]
-        rows.append([label, *ratios, "; ".join(text for text, met in targets(case, half)[2:] if not met) or "none"])
-    print_table(["Workloads", "CPU against VPA", "Memory against VPA", "Other targets missed"], rows)
+def halves_hold(played: dict[str, list[Player]]) -> bool:
+    """Scores every other workload apart, which shows how much the result owes to the choice of workloads."""
+    halves = {}
+    for name, players in played.items():
+        groups = list(by_workload(players).values())
+        for first, label in enumerate(("odd", "even")[: len(groups)]):
+            halves[f"{name}, {label}"] = scores_of([player for group in groups[first::2] for player in group])
+    return memory_holds("Workloads", halves)
+
+
+def memory_holds(heading: str, scored: dict[str, Scores]) -> bool:
+    """Prints each case beside VPA. The target is no more shortfall of memory, for less of it."""
+    rows, all_met = [], True
+    for name, each in scored.items():
+        own, peer = each[Method.DAEMONFIT], each[Method.VPA_PER_WORKLOAD]
+        cpu, memory = (reserved_ratio({name: each}, measure) for measure in ("cpu_reserved", "memory_reserved"))
+        checks = {"memory": memory < 1, "shortfall": own.memory_shortfall <= peer.memory_shortfall}
+        missed = " and ".join(what for what, met in checks.items() if not met)
+        all_met &= not missed
+        of_cpu = [f"{cpu:.3f}", f"{own.cpu_shortfall or 0:.2%}", f"{peer.cpu_shortfall or 0:.2%}"]
+        of_memory = [f"{memory:.3f}", str(own.memory_shortfall), str(peer.memory_shortfall)]
+        rows.append([name, *of_cpu, *of_memory, f"MISSED: {missed}" if missed else "met"])
+    print_table(
+        [heading, "CPU against VPA", "Shortfall", "VPA", "Memory against VPA", "Shortfall", "VPA", "Memory"], rows
+    )
+    return all_met
 
 
 def read_references(path: Path) -> dict[str, Reference]:

@@ -11,13 +11,13 @@ from itertools import repeat
 from typing import NamedTuple
 
 from agent.fleet.birth.first_pod import ruled_requests
+from agent.fleet.tail import LEAST_NODES
 from agent.model.quantity import DAY, GI, HOUR, MI, RESOURCES, Amounts, Resource
 from agent.model.rule import NodeShape, SizeRule
-from agent.model.settings import Settings
 from agent.replay.input.rows import NodeSize
 from agent.replay.input.trace import POINT, Instance, Outline, Trace
 from agent.replay.methods.baselines import NO_FLOORS, OneSizeSizer, Recommender, VpaSizer, WorkloadSize
-from agent.replay.methods.daemonfit import DaemonfitSizer
+from agent.replay.methods.daemonfit import LEFT_AFTER, DaemonfitSizer, SharedTail
 from agent.replay.methods.sizer import DelayedGrowth, Requests, Sizer
 from agent.replay.processes import worker_pool
 from agent.replay.score import EMPTY, Oracle, PlotSeries, Tally, Use, unscored_seconds
@@ -26,7 +26,7 @@ from agent.sizing.rules.learning import Lesson, differs, learn
 _UNPLAYED = Requests(EMPTY, EMPTY)
 
 RELEARN_SECONDS = HOUR
-"""So that instances that leave have taught before they go. One that is silent for this long has left."""
+"""So that instances that leave have taught before they go."""
 FRESH_SECONDS = 300
 """A newcomer takes a rule that is this young as it is."""
 
@@ -190,7 +190,7 @@ class _Peers:
     def relearn(self, time: float) -> None:
         if time - self._learned_at < FRESH_SECONDS:
             return
-        self._learned_at, since = time, time - RELEARN_SECONDS
+        self._learned_at, since = time, time - LEFT_AFTER
         for resource, stored in self._rules.items():
             lessons = [Lesson(shape, need) for shape, sizer in self.members if (need := sizer.need(resource, since))]
             if differs(stored, rule := learn(resource, lessons, stored)):
@@ -200,22 +200,25 @@ class _Peers:
         return ruled_requests(self._rules, shape, template)
 
 
-class Newcomers:
-    """Plays the coordinator's part: an instance that joins late is born at the size that its peers have taught."""
+class Coordinator:
+    """Shares each workload's tail, and has an instance that joins late born at the size that its peers have taught."""
 
     def __init__(self, trace: Outline, sizers: Sequence[DaemonfitSizer | None]) -> None:
         """`sizers` are in the order of the trace's instances. None stands for one that is played elsewhere."""
         groups: dict[tuple[str, bool, bool], _Peers] = defaultdict(_Peers)
+        workloads: dict[str, list[DaemonfitSizer]] = defaultdict(list)
         self._waiting: list[tuple[float, _Peers, NodeShape, DaemonfitSizer]] = []
         for instance, (time, size), sizer in zip(trace.instances, trace.arrivals, sizers, strict=True):
             if sizer is None:
                 continue
             peers, shape = groups[instance.workload, size.cores > 0, size.memory_bytes > 0], _shape(size)
             peers.members.append((shape, sizer))
+            workloads[instance.workload].append(sizer)
             peers.last_arrival = max(peers.last_arrival, time)
             self._waiting.append((time, peers, shape, sizer))
         self._waiting.sort(key=lambda entry: entry[0], reverse=True)
         self._groups = list(groups.values())
+        self._tails = [SharedTail(each) for each in workloads.values() if len(each) >= LEAST_NODES]
         self._relearn_at = self.due = trace.start
         """When `advance` next has something to do."""
 
@@ -226,18 +229,13 @@ class Newcomers:
             self._groups = [peers for peers in self._groups if peers.last_arrival >= time]
             for peers in self._groups:
                 peers.relearn(time)
+            for tail in self._tails:
+                tail.relearn(time)
         while self._waiting and self._waiting[-1][0] <= time:
             _, peers, shape, sizer = self._waiting.pop()
             peers.relearn(time)
             sizer.start_with(peers.birth(shape, sizer.template))
-        self.due = min(self._waiting[-1][0], self._relearn_at) if self._waiting else math.inf
-
-
-def inseparable(trace: Outline, workload: list[int]) -> list[list[int]]:
-    """Splits a workload's instances into groups, none of which can teach another."""
-    arrivals = [trace.arrivals[number].time for number in workload]
-    first_lesson = min(arrivals) + Settings().warmup - max(trace.intervals[number] for number in workload)
-    return [[number] for number in workload] if max(arrivals) <= max(first_lesson, min(arrivals)) else [workload]
+        self.due = min(self._waiting[-1][0], self._relearn_at) if self._waiting else self._relearn_at
 
 
 def _shape(size: NodeSize) -> NodeShape:
@@ -285,7 +283,7 @@ class _Lane:
             for number, part in sorted(share.items())
         }
         own = {number: player.sizer for number, player in self.players.items() if Part.OWN in player.part}
-        self._newcomers = Newcomers(trace, [own.get(number) for number in range(len(trace.instances))])
+        self._coordinator = Coordinator(trace, [own.get(number) for number in range(len(trace.instances))])
         self.most_unsettled = min(UNSETTLED_ROWS, UNSETTLED_ROWS_EACH * len(share))
         self._reviews = Pooled(trace, birth).krr
         self._start, self._unscored = trace.start, unscored_seconds(trace.end - trace.start)
@@ -320,8 +318,8 @@ class _Lane:
             self._period = period
             if time >= self._reviews.due:
                 self._reviews.review(time)
-        if time >= self._newcomers.due:
-            self._newcomers.advance(time)
+        if time >= self._coordinator.due:
+            self._coordinator.advance(time)
 
     def _settle(self) -> None:
         """In the order of their first rows, since a workload's first row brings its review."""
@@ -339,8 +337,7 @@ def _shares(trace: Trace, jobs: int) -> list[Share]:
     workloads = defaultdict(list)
     for number, instance in enumerate(trace.instances):
         workloads[instance.workload].append(number)
-    tasks = [(Part.BASELINES, numbers) for numbers in workloads.values()]
-    tasks += [(Part.OWN, group) for numbers in workloads.values() for group in inseparable(trace, numbers)]
+    tasks = [(part, numbers) for part in _COST for numbers in workloads.values()]
     costs = [_COST[part] * sum(trace.row_counts[number] for number in numbers) for part, numbers in tasks]
     lanes: list[tuple[int, int, Share]] = [(0, lane, {}) for lane in range(max(jobs, 1))]
     for cost, (part, numbers) in sorted(zip(costs, tasks, strict=True), key=lambda task: -task[0]):

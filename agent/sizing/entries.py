@@ -63,6 +63,7 @@ def entry_of(workload: Workload, situation: Situation, plan: Plan, decision: Dec
             for name, history in record.containers.items()
             if history.memory.incident
         },
+        spikes={name: history.memory.spikes for name, history in record.containers.items() if history.memory.spikes},
         pods_seen=round(record.pods_seen),
         group=situation.node.labels.get(policy.group_label if policy else INSTANCE_TYPE_LABEL, ""),
         recommended=plan.recommended,

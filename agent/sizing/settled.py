@@ -22,6 +22,7 @@ from agent.sizing.reserve import NO_RESERVE, Reserve, reserve_for
 from agent.sizing.state.pod_state import SETTLED
 from agent.sizing.state.record import DaemonRecord
 from agent.sizing.step import Step
+from agent.sizing.tail import NO_TAIL, Tail, tail_for
 from agent.sizing.usage.demand import Estimate
 from agent.sizing.usage.history import ContainerHistory
 from agent.sizing.usage.memory import FULL_SHARE
@@ -59,19 +60,21 @@ def is_settled(
     tight: bool = False,
     may_wait: Set[Drift] = _HARMLESS,
     reserves: Mapping[Resource, Reserve] = _NO_RESERVES,
+    tail: Tail = NO_TAIL,
 ) -> bool:
     """Tells whether a container's usage calls for no change to its size, other than those that may wait."""
-    return _drifts(history, size, now, reserves, tight=tight) <= may_wait
+    return _drifts(history, size, now, reserves, tail, tight=tight) <= may_wait
 
 
 def _drifts(
-    history: ContainerHistory, size: Size, now: float, reserves: Mapping[Resource, Reserve], *, tight: bool
+    history: ContainerHistory, size: Size, now: float, reserves: Mapping[Resource, Reserve], tail: Tail, *, tight: bool
 ) -> set[Drift]:
     drifts = set()
     request = size.requests.get(CPU, 0)
     if (wanted := following(CPU, request, reserves[CPU].around(history.cpu.estimate(now, tight)))) != request:
         drifts.add(Drift.CPU_LOW if wanted > request else Drift.CPU_HIGH)
     request, estimate = size.requests.get(MEMORY, 0), reserves[MEMORY].around(history.memory.estimate(now, tight))
+    estimate = tail.covering(estimate, history.memory)
     if (wanted := following(MEMORY, request, estimate)) != request:
         drifts.add(Drift.MEMORY_LOW if wanted > request else Drift.MEMORY_HIGH)
     elif estimate and estimate.low > request:
@@ -114,6 +117,7 @@ class Respite(Struct, frozen=True):
     killed: dict[str, Estimate | None]
     """The memory estimate that the step saw, of each container that has been killed."""
     reserves: dict[str, dict[Resource, Reserve]]
+    tails: dict[str, Tail]
 
     def lasts(self, record: DaemonRecord, sizes: Sizes, now: float) -> bool:
         if now >= self.until:
@@ -121,7 +125,8 @@ class Respite(Struct, frozen=True):
         for name, history in record.containers.items():
             if history.kill and history.memory.estimate(now) != self.killed.get(name):
                 return False
-            if not is_settled(history, sizes[name], now, may_wait=self.may_wait[name], reserves=self.reserves[name]):
+            may_wait, reserves, tail = self.may_wait[name], self.reserves[name], self.tails[name]
+            if not is_settled(history, sizes[name], now, may_wait=may_wait, reserves=reserves, tail=tail):
                 return False
         return True
 
@@ -135,12 +140,13 @@ def respite_after(taken: Step, sizes: Sizes, template: Sizes, policy: Policy, no
     soon_over = not isinstance(decision, Hold) or decision.reason in (Reason.COOLDOWN, Reason.WARMING_UP)
     seconds = DAY if not wanes else 0 if soon_over else HOUR
     reserves = {name: {r: reserve_for(policy, name, r, template, {}) for r in RESOURCES} for name in histories}
-    may_wait = {name: _standing_drifts(taken, name, sizes[name], reserves[name], now) for name in histories}
-    return Respite(now + seconds, may_wait, killed, reserves)
+    tails = {name: tail_for(policy, name, template) for name in histories}
+    may_wait = {n: _standing_drifts(taken, n, sizes[n], reserves[n], tails[n], now) for n in histories}
+    return Respite(now + seconds, may_wait, killed, reserves, tails)
 
 
 def _standing_drifts(
-    taken: Step, container: str, size: Size, reserves: Mapping[Resource, Reserve], now: float
+    taken: Step, container: str, size: Size, reserves: Mapping[Resource, Reserve], tail: Tail, now: float
 ) -> Set[Drift]:
     """A BestEffort pod gets no requests, and a request that a floor holds up is settled unless it is too low."""
     reason, history = taken.plan.decision.reason, taken.record.containers[container]
@@ -149,4 +155,4 @@ def _standing_drifts(
     if reason not in reasons(Trait.LASTING_FLOOR) and not (history.kill and reason in reasons(Trait.SIZED)):
         return _HARMLESS
     floored = {_TOO_HIGH[resource] for resource, advice in taken.plan.advice[container].items() if not advice.withheld}
-    return _HARMLESS | (floored & _drifts(history, size, now, reserves, tight=False))
+    return _HARMLESS | (floored & _drifts(history, size, now, reserves, tail, tight=False))

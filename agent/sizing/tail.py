@@ -11,10 +11,12 @@ from msgspec.structs import replace
 from agent.model.policy import Policy
 from agent.model.quantity import MEMORY
 from agent.model.size import Size, Sizes
-from agent.sizing.usage.demand import MARGIN, TOLERANCE, Demand, Estimate
+from agent.sizing.usage.demand import TOLERANCE, Demand, Estimate
 from agent.sizing.usage.spikes import MOST_PERCENT
 
 TAIL_RULE = "fleet-tail"
+MARGIN = 0.15
+"""Above the spike, as VPA has it."""
 
 
 class Tail(Struct, frozen=True, gc=False):

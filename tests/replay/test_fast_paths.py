@@ -13,7 +13,7 @@ from agent.replay.input import rows as reading
 from agent.replay.input.trace import Trace
 from agent.replay.methods import baselines, daemonfit
 from agent.replay.output import summarize
-from agent.replay.play import DEFAULT_BIRTH, ROOMY, Newcomers, Nodes, Part, Player, Pooled, play
+from agent.replay.play import DEFAULT_BIRTH, ROOMY, Coordinator, Nodes, Part, Player, Pooled, play
 from agent.replay.report import render_report
 from tests.replay.traces import DAY, HEADER, HOUR, as_csv, busy_fleet, read_into, step_in_full
 
@@ -44,10 +44,10 @@ def row_by_row(trace, nodes):
         Player(trace, n, pooled[each.workload], DEFAULT_BIRTH, True, nodes, Part.BOTH)
         for n, each in enumerate(trace.instances)
     ]
-    newcomers, sizes = Newcomers(trace, [player.sizer for player in players]), []
+    coordinator, sizes = Coordinator(trace, [player.sizer for player in players]), []
     for time, number, line, millicores, memory_bytes in trace:
-        if time >= newcomers.due:
-            newcomers.advance(time)
+        if time >= coordinator.due:
+            coordinator.advance(time)
         sizes.append((line, players[number].take(time, millicores, memory_bytes)))
         players[number].settle()
     for player in players:

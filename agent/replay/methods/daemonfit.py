@@ -1,6 +1,7 @@
 """Runs recorded usage through the agent's own step, with its default settings."""
 
 import math
+from collections.abc import Collection
 from itertools import starmap
 
 from msgspec.structs import replace
@@ -8,11 +9,12 @@ from msgspec.structs import replace
 from agent.fleet.birth.pipeline import fulfil
 from agent.fleet.birth.sources import Source, Wish
 from agent.fleet.history.day import PodTraits
+from agent.fleet.tail import Tails, fleet_tails, steady_tails
 from agent.model.decision import Resize
 from agent.model.node import Host, Node
 from agent.model.pod import SYSTEM_CRITICAL_PRIORITY, Container, Pod, Role, Workload
 from agent.model.policy import ContainerPolicy, FleetStatus, Policy
-from agent.model.quantity import CPU, MEMORY, RESOURCES, Amounts, Resource, excess
+from agent.model.quantity import CPU, HOUR, MEMORY, RESOURCES, Amounts, Resource, excess
 from agent.model.report import DaemonReport
 from agent.model.sample import KernelLimits, Memory, Sample
 from agent.model.settings import Settings
@@ -25,10 +27,14 @@ from agent.sizing.settled import Respite, is_settled, respite_after
 from agent.sizing.situation import Situation
 from agent.sizing.state.record import DaemonRecord
 from agent.sizing.step import Step, step
+from agent.sizing.tail import NO_TAIL, tail_for
+from agent.sizing.usage.spikes import Spikes
 
 BOUNDLESS = dict.fromkeys(RESOURCES, 2**62)
 _DEFAULTS = Settings()
 _HOST = Host()
+LEFT_AFTER = HOUR
+"""A node that is silent for this long has left."""
 
 _NAME = "replay"
 _WORKLOAD = Workload(_NAME, _NAME)
@@ -67,6 +73,14 @@ class IdealPod:
     def observe(self, container: str, sample: Sample) -> None:
         self.record.containers[container].observe(sample, self.sizes[container], _HOST, self.settings)
 
+    def spikes(self, since: float) -> dict[str, Spikes]:
+        """Returns what its agent would report, of the containers that have been sampled since then."""
+        histories = self.record.containers.items()
+        return {name: each.memory.spikes for name, each in histories if each.sampled_at.get(MEMORY, -math.inf) >= since}
+
+    def borrow(self, tails: Tails) -> None:
+        self.policy = replace(self.policy, fleet=replace(self.policy.fleet, tail=tails))
+
     def situation(self, now: float, running_pods: int = 0, empty: bool = False) -> Situation:
         return Situation(
             now=now,
@@ -100,7 +114,7 @@ class DaemonfitSizer:
         pod = Pod(namespace=_NAME, name=_NAME, uid=_NAME, workload=_WORKLOAD, containers=(container,))
         self._pod = IdealPod(pod, _TIGHT_POLICY if tight else _POLICY, _NODE, 0)
         self._history = self._pod.record.containers[_NAME]
-        self._size, self._requests = container.spec, birth
+        self._size, self._requests, self._tail = container.spec, birth, NO_TAIL
         self.template = container.spec.requests
         self._warm_until = -math.inf
         """The warm-up is over, and a sample that starts by this time does not begin another."""
@@ -120,6 +134,13 @@ class DaemonfitSizer:
         estimate = demand.ordinary(sampled_at, self._tight)
         return max(estimate.target, 1) if estimate else None
 
+    def spikes(self, since: float) -> dict[str, Spikes]:
+        return self._pod.spikes(since)
+
+    def borrow(self, tails: Tails) -> None:
+        self._pod.borrow(tails)
+        self._tail = tail_for(self._pod.policy, _NAME, {})
+
     def step(self, time: float, millicores: float, memory_bytes: float) -> Requests:
         in_force, now, used, history = self._requests, time + self._interval, round(memory_bytes), self._history
         if time < self._warm_until:
@@ -130,7 +151,7 @@ class DaemonfitSizer:
             self._warm_until = now + self._longest_gap
         else:
             self._observe_in_full(now, millicores, used)
-        if not is_settled(history, self._size, now, tight=self._tight):
+        if not is_settled(history, self._size, now, tight=self._tight, tail=self._tail):
             self._pod.step(now)
             self._note_size()
         return in_force
@@ -198,6 +219,13 @@ class ReplayedDaemon:
         history.record_kill(f"{self._ideal.pod.name}@{now}", amount, now)
         self._respite = None
 
+    def spikes(self, since: float) -> dict[str, Spikes]:
+        return self._ideal.spikes(since)
+
+    def borrow(self, tails: Tails) -> None:
+        self._ideal.borrow(tails)
+        self._respite = None
+
     def advance(self, now: float) -> None:
         self._now = now
         if not self._is_quiet():
@@ -217,3 +245,21 @@ class ReplayedDaemon:
         self.resizes += isinstance(taken.decision, Resize)
         self._respite = respite_after(taken, self._ideal.sizes, self.template, self._ideal.policy, self._now)
         return taken
+
+
+class SharedTail:
+    """Plays the coordinator's part for one workload: it hears each node's spikes, and tells all the fleet's tail."""
+
+    def __init__(self, nodes: Collection[DaemonfitSizer | ReplayedDaemon]) -> None:
+        self._nodes = nodes
+        self._heard: list[dict[str, Spikes]] = []
+        self._tails: Tails = {}
+
+    def relearn(self, now: float) -> None:
+        if (reports := [node.spikes(now - LEFT_AFTER) for node in self._nodes]) == self._heard:
+            return
+        self._heard, found = reports, fleet_tails(reports)
+        if (tails := steady_tails(self._tails, found, found)) != self._tails:
+            self._tails = tails
+            for node in self._nodes:
+                node.borrow(tails)
