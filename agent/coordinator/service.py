@@ -25,6 +25,7 @@ from agent.coordinator.mirrors import Mirrors
 from agent.coordinator.telemetry import Telemetry
 from agent.coordinator.webhooks import ReachCheck, Webhooks, look_up_node
 from agent.coordinator.writers.config_maps import HistoryWriter, SampleWriter
+from agent.coordinator.writers.forgotten_days import ForgottenDayWriter
 from agent.coordinator.writers.net import NetWriter
 from agent.coordinator.writers.policies import ClusterStatusWriter, GeneratedPolicyWriter, PolicyStatusWriter
 from agent.coordinator.writers.reports import ConditionWriter, ReportWriter, StuckPodWriter
@@ -108,6 +109,7 @@ class Coordinator:
             ClusterStatusWriter(context, mirrors, generated),
             SampleWriter(context, namespace, fleet, samples),
             self._history,
+            ForgottenDayWriter(context, namespace, fleet),
         ]
 
     async def run(self, stop: asyncio.Event) -> None:

@@ -28,6 +28,7 @@ from agent.sizing.entries import (
     with_room_for_a_surge,
     with_room_kept,
 )
+from agent.sizing.forgetting import awaits_a_reading, without_lessons
 from agent.sizing.room import (
     NodeRoom,
     Vacancies,
@@ -184,11 +185,18 @@ class _Pass:
         report = ReportSpec(
             dry_run=view.dry_run,
             control=str(view.acknowledged if behind else view.orders.control),
-            orders=view.acknowledged_orders if behind else view.orders.ids_on(view.node.name),
+            orders=view.acknowledged_orders if behind else self._followed_orders(),
             node=node_facts(view.node, len(self.pods), room),
             daemons=tuple(filter(None, (as_reported(turn.record, d.outgoing) for d, turn in in_order))),
         )
         return NodePass([turn for _, turn in turns], report, room.unrequested, room.vacancies)
+
+    def _followed_orders(self) -> tuple[str, ...]:
+        """An order to forget is followed once the report has what comes of it, which takes a new reading."""
+        view = self.view
+        unread = {d.workload for d in self.daemons if awaits_a_reading(d.record, d.pod, view.now, view.settings)}
+        pending = {order.id for order in view.orders.forgets if order.workload in unread}
+        return tuple(each for each in view.orders.ids_on(view.node.name) if each not in pending)
 
     def _keep_room(self, daemon: DaemonView, turn: Turn) -> None:
         """Keeps the room of a pod that is going or gone for its successor."""
@@ -263,6 +271,7 @@ class _Pass:
     def _situation(self, daemon: DaemonView, pod: Pod, record: DaemonRecord) -> Situation:
         view = self.view
         policy, rival = governing(daemon.workload, view.policies, daemon.vpas)
+        policy = policy and without_lessons(policy, view.orders.forgets)
         # Each rescue would otherwise raise the ceiling for the next, for as long as the template is unknown.
         first_seen = record.report.template if record.report and record.report.pod_uid == pod.uid else None
         if record.template is None and daemon.declared is not None:

@@ -7,6 +7,7 @@ from agent.model.control import Forget, Orders
 from agent.model.policy import FleetStatus, ShrinkStop, UpdateMode
 from agent.model.quantity import CPU, DAY, HOUR, MEMORY, MI
 from agent.model.reason import Reason
+from agent.model.rule import SizeRule
 from agent.sizing.forgetting import forget
 from tests.sizing.builders import pod, policy
 from tests.sizing.model_node import Use
@@ -131,6 +132,17 @@ def test_a_pause_or_a_pin_holds_the_size_and_the_history_goes_all_the_same(hold)
     assert (request(daemon) < 64, limit(daemon)) == (True, 300)
 
 
+def test_a_rule_from_before_the_order_counts_for_nothing_without_a_coordinator():
+    world, daemon, _ = after_a_bad_time()
+    learned = FleetStatus(rules={"main": {MEMORY: SizeRule(base=280 * MI)}})
+    daemon.policy, given = replace(daemon.policy, fleet=learned), order(world)
+    world.run(20)
+    assert request(daemon) == 200
+    daemon.policy = replace(daemon.policy, fleet=replace(learned, forgotten=(given.id,)))
+    world.run(20)
+    assert request(daemon) == 280
+
+
 def test_a_stop_on_shrinking_keeps_only_the_template():
     world, daemon, _ = after_a_bad_time()
     daemon.policy = replace(daemon.policy, fleet=FleetStatus(shrink_stop=ShrinkStop(message="", stopped_at=0)))
@@ -155,6 +167,15 @@ def test_the_entry_of_a_pod_that_has_gone_sizes_no_successor():
     forget(daemon.record, None, [order(world)], world.now, SETTINGS)
     entry = daemon.record.report
     assert (entry.birth, entry.need, entry.recommended, entry.once_sized) == ({}, {}, {}, True)
+
+
+def test_it_is_acknowledged_only_with_a_new_reading():
+    world, daemon, _ = after_a_bad_time()
+    forget(daemon.record, daemon.pod, [given := order(world, 2.1 * HOUR)], world.now, SETTINGS)
+    world._settle()
+    assert (world.report.orders, daemon.acts) == ((), [])
+    world.run(10)
+    assert world.report.orders == (given.id,)
 
 
 @pytest.mark.parametrize(("since", "remembered"), [(HOUR, True), (9 * HOUR, False)])
