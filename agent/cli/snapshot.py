@@ -31,7 +31,7 @@ from agent.kube.decoders.fleet import (
     parse_quota,
     parse_refused_pod,
 )
-from agent.kube.decoders.nodes import parse_report, parse_tainted_node
+from agent.kube.decoders.nodes import parse_passing_report, parse_tainted_node
 from agent.kube.decoders.pods import UNSCHEDULED, UNSCHEDULED_DAEMONS, PodObject, parse_pod
 from agent.kube.decoders.policies import parse_limit_range, parse_policy, parse_vpa
 from agent.kube.decoding import Metadata, Shape, decode, read_time
@@ -306,7 +306,7 @@ async def _read_reports(wanted: Part, lister: Lister, snapshot: Snapshot) -> Non
 
     def take(raw: bytes) -> None:
         try:
-            report = parse_report(raw)
+            report = parse_passing_report(raw)
         except ValueError as error:
             snapshot.unreadable_reports.append(str(error))
             return

@@ -137,7 +137,7 @@ def _print_sections(out: Console, sections: list[_Section], rest: str | None) ->
     # The sections' limits fall together until all fit.
     limit = HEIGHT * LEADING
     while rest and limit and sum(map(len, shown)) > HEIGHT:
-        limits = (max(limit * section.weight // LEADING, 1) for section in sections)
+        limits = (max(limit * section.weight // LEADING, 2) for section in sections)
         shown = [_within(*each, width, rest) for each in zip(limits, sections, every, strict=True)]
         limit -= 1
     for section, lines in zip(sections, shown, strict=True):

@@ -35,6 +35,7 @@ _CUT_NOTE = "no size is asked for the next pod, so it gets its template's, cut t
 REQUEST_RULES = {
     "recent-peak": "the highest use of the last day, plus headroom",
     "lasting-use": "the use that lasts, without short bursts, plus headroom",
+    "fleet-tail": "room for the spikes that other nodes have had, in proportion to its own usual peak",
     "daily-pattern": "the use at about this time a day ago, plus headroom",
     "weekly-pattern": "the use at about this time a week ago, plus headroom",
     "tight-node": "what its daily and weekly cycle will need, plus headroom, since freed room is likely to be taken",

@@ -10,9 +10,10 @@ from agent.model.pod import Workload
 from agent.model.quantity import CPU, MEMORY, RESOURCES, Amounts, Resource
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport
-from agent.model.size import changes, describe_changes
+from agent.model.size import Size, describe_changes
 from agent.model.wording import amount, count
 
+_NO_SIZE = Size()
 _NOUNS: dict[str, str] = {
     Reason.SHRINK: "shrink",
     Reason.GROW: "increase",
@@ -81,14 +82,16 @@ class ChangeTally:
         return sorted(self._by_workload.values(), key=lambda each: (-each.last_at, each.daemon_set))
 
 
-def _growth(recent: Iterable[SizeChange]) -> Counter[Resource]:
+def _growth(recent: Iterable[SizeChange]) -> Amounts:
     """Goes from each request's first value to its last. A sum of steps would count every new pod's saving again."""
     first: dict[tuple[str, Resource], int] = {}
     last: dict[tuple[str, Resource], int] = {}
-    for move in (move for each in recent for move in changes(each.before, each.after) if move.kind == "request"):
-        first.setdefault(move[:2], move.before)
-        last[move[:2]] = move.after
-    growth: Counter[Resource] = Counter()
+    for each in recent:
+        for name, size in each.after.items():
+            for resource, request in size.requests.items():
+                first.setdefault((name, resource), each.before.get(name, _NO_SIZE).requests.get(resource, 0))
+                last[name, resource] = request
+    growth = dict.fromkeys(RESOURCES, 0)
     for key, before in first.items():
         growth[key[1]] += last[key] - before
     return growth

@@ -57,14 +57,14 @@ class Patch(StrEnum):
     JSON = "application/json-patch+json"
 
 
-class _ListMetadata(Shape, frozen=True):
+class ListMetadata(Shape, frozen=True):
     resource_version: str = ""
     next_page: str = msgspec.field(default="", name="continue")
 
 
 class _Envelope(Shape, frozen=True):
     items: tuple[int, ...] | None
-    metadata: _ListMetadata = _ListMetadata()
+    metadata: ListMetadata = ListMetadata()
 
 
 class Client:
@@ -136,12 +136,7 @@ class Client:
         query: dict[str, Param] = {"limit": PAGE_SIZE, **params}
         while True:
             async with self._open("GET", path, query, PAGE_TIMEOUT) as response:
-                splitter = ListSplitter()
-                async for chunk in response.content.iter_chunked(_CHUNK_BYTES):
-                    for item in splitter.feed(chunk):
-                        visit(item)
-                    await asyncio.sleep(0)  # Reading buffered data does not yield to other tasks.
-                metadata = decode(splitter.envelope, _Envelope, "list").metadata
+                metadata = await self._read_page(response, visit)
             if not metadata.next_page:
                 return metadata.resource_version
             query |= {"continue": metadata.next_page, "resourceVersion": None, "resourceVersionMatch": None}
@@ -159,6 +154,20 @@ class Client:
                 for event in splitter.feed(chunk):
                     yield event
                 await asyncio.sleep(0)
+
+    async def _read_page(
+        self, response: aiohttp.ClientResponse, visit: Callable[[bytes], None], start: bytes = b""
+    ) -> ListMetadata:
+        """`start` is what has been read of the body already."""
+        splitter = ListSplitter()
+        for at in range(0, len(start), _CHUNK_BYTES):
+            for item in splitter.feed(start[at : at + _CHUNK_BYTES]):
+                visit(item)
+        async for chunk in response.content.iter_chunked(_CHUNK_BYTES):
+            for item in splitter.feed(chunk):
+                visit(item)
+            await asyncio.sleep(0)  # Reading buffered data does not yield to other tasks.
+        return decode(splitter.envelope, _Envelope, "list").metadata
 
     def _route(self) -> dict[str, Any]:
         """Returns the session's arguments that say how to get to the server."""

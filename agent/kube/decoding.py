@@ -100,7 +100,7 @@ class LabelSelector(Shape, frozen=True):
         return (*labels, *self.match_expressions)
 
 
-def decode(raw: bytes | Raw, kind: type[T], field: str = "") -> T:
+def decode(raw: bytes | bytearray | Raw, kind: type[T], field: str = "") -> T:
     """Raises ValueError. `field` says where `raw` lies in its object."""
     try:
         return msgspec.json.decode(raw, type=kind)

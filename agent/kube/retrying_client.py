@@ -4,16 +4,18 @@ import asyncio
 import errno
 import logging
 import math
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
+from msgspec import Raw
 from yarl import URL
 
-from agent.kube.client import CONNECT_TIMEOUT, JSON_TYPE, Body, Client, Param
+from agent.kube.client import CONNECT_TIMEOUT, JSON_TYPE, MAX_OBJECT_BYTES, Body, Client, ListMetadata, Param
 from agent.kube.credentials import Credentials
+from agent.kube.decoding import Shape, decode
 from agent.kube.errors import ApiError
 from agent.kube.kubeconfig import SOCKS_PORT, is_socks
 
@@ -23,6 +25,12 @@ RETRIES = 10
 DROPPED_SECONDS = 1.0
 UNANNOUNCED_SECONDS = 2.0
 """The longest wait that the user is not told of."""
+WHOLE_PAGE_BYTES = 64 * 2**20
+
+
+class _Page(Shape, frozen=True):
+    items: tuple[Raw, ...]
+    metadata: ListMetadata = ListMetadata()
 
 
 class RetryingClient(Client):
@@ -34,6 +42,24 @@ class RetryingClient(Client):
     def _route(self) -> dict[str, Any]:
         proxy = self._credentials.proxy
         return {"connector": _SocksConnector(URL(proxy))} if proxy and is_socks(proxy) else super()._route()
+
+    async def _read_page(
+        self, response: aiohttp.ClientResponse, visit: Callable[[bytes], None], start: bytes = b""
+    ) -> ListMetadata:
+        """A command can afford to hold a page, which msgspec cuts into items twenty times as fast."""
+        body = bytearray(start)
+        while len(body) <= WHOLE_PAGE_BYTES and (chunk := await response.content.readany()):
+            body += chunk
+        try:
+            page = decode(body, _Page) if len(body) <= WHOLE_PAGE_BYTES else None
+        except ValueError:
+            page = None
+        # Whatever is too large or malformed is read as the agent reads it, and refused in the same words.
+        if page is None or any(len(item) > MAX_OBJECT_BYTES for item in page.items):
+            return await super()._read_page(response, visit, bytes(body))
+        for item in page.items:
+            visit(bytes(item))
+        return page.metadata
 
     @asynccontextmanager
     async def _open(

@@ -56,12 +56,10 @@ def on_node(fake):
     return put
 
 
-UNDONE = {"changes": [change("Shrink", 900, "300Mi", "8Mi"), change("Grow", 170, "8Mi", "300Mi")]}
-
-
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_restart_after_a_shrink_leads_with_its_cause_and_the_way_to_stop_it(fake, on_node, command):
-    on_node(daemon("logs", "300Mi", harm("Crash", count=3), harm("UndoneShrink"), **UNDONE))
+    changes = [change("Shrink", 900, "300Mi", "8Mi"), change("Grow", 170, "8Mi", "300Mi")]
+    on_node(daemon("logs", "300Mi", harm("Crash", count=3), harm("UndoneShrink"), changes=changes))
     code, out, _ = fake.run(*command.split(), *(["-o", "wide"] if command == "status" else []))
     said = " ".join(out.split())
     assert said.startswith(("Harm", "Cluster problem Harm", "This is from the NodeReport"))

@@ -353,3 +353,13 @@ def test_quotas_are_read_only_where_pods_are_missing_and_then_must_be_seen(fake)
     fake.answers[DAEMON_SETS] = [daemon_set() | {"status": {"desiredNumberScheduled": 3, "currentNumberScheduled": 3}}]
     found = status(fake)
     assert (found["stranded"], found["unchecked"]) == ([], [])
+
+
+def test_a_page_that_is_too_large_to_hold_is_streamed_and_an_object_that_is_too_large_refused(fake, monkeypatch):
+    fake.answers[REPORTS] = [report(f"n{number}", short("full", "NoRoom", "150Mi")) for number in range(900)]
+    monkeypatch.setattr("agent.kube.retrying_client.WHOLE_PAGE_BYTES", 1000)
+    assert status(fake)["unmetNeed"][0]["pods"] == 900
+    monkeypatch.undo()
+    fake.answers[NODES] = [node("a", labels={"large": "x" * 17 * 2**20})]
+    code, _, err = fake.run("status")
+    assert code == 2 and "refused a listed object above the limit of 16 MiB" in err

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from agent.model.quantity import CPU, MEMORY, MI, RESOURCES
 from agent.model.report import DaemonReport, Disruption, DisruptionRequest, Grant
 from agent.model.size import Size, Sizes
-from agent.model.wire import format_time, from_wire, parse_time, to_wire
+from agent.model.wire import decode_wire, format_time, from_wire, parse_time, to_wire
 from tests.model.fuzzing import EDITS, VALUES, edited, outcome, seeded
 
 AMOUNTS = st.dictionaries(st.sampled_from(RESOURCES), st.integers(0, 2**63 - 1))
@@ -96,3 +96,17 @@ def test_a_time_without_a_zone_does_not_follow_the_machines(monkeypatch):
         time = parse_time("1970-01-01T00:00:00")
     tzset()
     assert time == 0
+
+
+@pytest.mark.parametrize("message", ['"cpu":"1"', 'so "memory": 2, "usedAt": "never"', '\\"cpu\\":1\\', 'At":"'])
+def test_text_that_looks_like_a_quantity_or_a_time_stays_text(message):
+    entry = DaemonReport(namespace="cpu", daemon_set="usedAt", pod="memory", pod_uid="", message=message, held={CPU: 1})
+    for indent in (None, 1):
+        assert decode_wire(json.dumps(to_wire(entry), indent=indent).encode(), DaemonReport) == entry
+
+
+def test_a_bare_number_is_a_quantity_too():
+    assert decode_wire(b'{"requests": {"cpu" : 1.5, "memory": 1e3}}', Size) == Size({CPU: 1500, MEMORY: 1000})
+    for odd in (b"-1", b"true", b'"1\\n"', b"[1]"):
+        with pytest.raises(ValueError, match=r"quantity|Expected"):
+            decode_wire(b'{"requests": {"cpu": %s}}' % odd, Size)

@@ -3,13 +3,14 @@
 import logging
 import re
 from sys import intern
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from msgspec import Raw, field
 from msgspec.structs import replace
 
 from agent.kube.decoding import (
     EMPTY,
+    NULL,
     FullMetadata,
     Quantities,
     Shape,
@@ -35,7 +36,7 @@ from agent.model.report import (
     ReportStatus,
     Sampled,
 )
-from agent.model.wire import from_wire
+from agent.model.wire import decode_wire
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +78,10 @@ class _Node(Shape, frozen=True):
 
 def parse_node(raw: bytes) -> Node:
     """Decodes a node. One whose kubelet has not reported yet has no room, and version 0.0."""
-    node = decode(raw, _Node)
+    return _node(decode(raw, _Node))
+
+
+def _node(node: _Node) -> Node:
     return Node(
         name=node.metadata.name,
         uid=node.metadata.uid,
@@ -95,7 +99,8 @@ def parse_node(raw: bytes) -> Node:
 
 
 def parse_tainted_node(raw: bytes) -> TaintedNode:
-    return TaintedNode(parse_node(raw), decode(raw, _Node).spec.taints or ())
+    node = decode(raw, _Node)
+    return TaintedNode(_node(node), node.spec.taints or ())
 
 
 def _max_pods(allocatable: Quantities) -> int:
@@ -121,15 +126,15 @@ class _ReportSpec(Shape, frozen=True):
     dry_run: bool = False
     control: str = "Running"
     orders: list[str] = []
-    node: dict[str, Any] | None = None
-    daemons: list[Any] | None = None
+    node: Raw = NULL
+    daemons: list[Raw] | None = None
 
 
 class _ReportStatus(Shape, frozen=True):
-    grants: list[Any] | None = None
-    refusals: list[Any] | None = None
-    awaited: list[Any] | None = None
-    sampled: list[Any] | None = None
+    grants: list[Raw] | None = None
+    refusals: list[Raw] | None = None
+    awaited: list[Raw] | None = None
+    sampled: list[Raw] | None = None
     conditions: list[Raw] | None = None
 
 
@@ -140,6 +145,13 @@ class _Report(Shape, frozen=True):
 
 
 def parse_report(raw: bytes) -> NodeReport:
+    """Decodes a report that is to be kept."""
+    report = parse_passing_report(raw)
+    return replace(report, spec=replace(report.spec, daemons=tuple(map(_compact, report.spec.daemons))))
+
+
+def parse_passing_report(raw: bytes) -> NodeReport:
+    """Takes half the time, and gives a report that shares no memory with others."""
     if len(raw) > MAX_REPORT_BYTES:
         raise ValueError(f"the report has {len(raw)} bytes, above the limit of {MAX_REPORT_BYTES}")
     report = decode(raw, _Report)
@@ -161,8 +173,8 @@ def parse_report(raw: bytes) -> NodeReport:
             dry_run=spec.dry_run,
             control=intern(spec.control),
             orders=tuple(map(intern, spec.orders)),
-            node=_record(spec.node or {}, NodeFacts, "spec.node"),
-            daemons=tuple(map(_compact, _entries(spec.daemons, DaemonReport, name, "spec.daemons"))),
+            node=_record(EMPTY if spec.node == NULL else spec.node, NodeFacts, "spec.node"),
+            daemons=_entries(spec.daemons, DaemonReport, name, "spec.daemons"),
         ),
         status=ReportStatus(
             grants=_entries(status.grants, Grant, name, "status.grants"),
@@ -173,14 +185,14 @@ def parse_report(raw: bytes) -> NodeReport:
     )
 
 
-def _record(data: object, kind: type[T], field: str) -> T:
+def _record(data: Raw, kind: type[T], field: str) -> T:
     try:
-        return from_wire(data, kind)
+        return decode_wire(data, kind)
     except (ValueError, OverflowError) as error:
         raise ValueError(f"{field}: {error}") from None
 
 
-def _entries(given: list[Any] | None, kind: type[T], report: str, field: str) -> tuple[T, ...]:
+def _entries(given: list[Raw] | None, kind: type[T], report: str, field: str) -> tuple[T, ...]:
     entries: list[T] = []
     dropped, first_error = 0, ""
     for index, entry in enumerate(given or ()):
