@@ -141,11 +141,10 @@ def vpa():
 @given(VALUES, STRIDES)
 def test_any_vpa_gives_a_usable_policy_or_a_note(value, stride):
     for document in with_each_field(vpa(), value, stride):
-        conversion = from_vpa.convert(encoded(document), None, named=False)
-        if conversion.policy:
-            assert parse_policy(from_vpa.dump(conversion.policy, "json").encode()).error is None
-        else:
-            assert conversion.notes
+        conversion = from_vpa.convert(from_vpa.Objects([encoded(document)], blind="there is no cluster"), None)
+        assert conversion.policies or conversion.notes
+        for policy in conversion.policies:
+            assert parse_policy(from_vpa.dump(policy, "json").encode()).error is None
 
 
 @seeded(40)
