@@ -15,6 +15,7 @@ from agent.cli.failures import one_line
 from agent.cli.flags import add_jobs_argument, duration, namespace_name, positive
 from agent.cli.kubectl import add_output_argument, console
 from agent.cli.savings.output import EXTRA_FORMATS, add_price_arguments, print_report, read_prices
+from agent.cli.targets import add_targets_argument, namespace_to_read
 from agent.insight.savings.summary import FleetTally
 from agent.model.errors import UserError
 from agent.model.quantity import HOUR
@@ -35,6 +36,7 @@ SHORTEST_STEP = 30
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
+    add_targets_argument(parser)
     add("--prometheus", metavar="URL", required=True, help="the address of its API, without /api/v1")
     add("--token-file", metavar="FILE", help=f"holds a bearer token (default: the value of ${TOKEN_VARIABLE})")
     add("--ca-file", metavar="FILE", help="certificates to trust instead of the system's, as PEM")
@@ -71,13 +73,12 @@ def run(args: Namespace) -> int:
 
 
 async def _estimate(args: Namespace, span: Span) -> FleetTally:
-    namespace = None if args.all_namespaces else args.namespace
-    token = read_token(args.token_file)
+    namespace, token, renames = namespace_to_read(args), read_token(args.token_file), args.rename_label or ()
     async with connect(args.prometheus, token, args.ca_file, args.selector, args.header or ()) as source:
         with _showing_progress(quiet=args.quiet) as progress:
             progress("Looking for DaemonSets", 0)
             found = await survey(
-                source, span, namespace, args.max_nodes, args.rename_label or (), lambda doing: progress(doing, 0)
+                source, span, namespace, args.targets, args.max_nodes, renames, lambda doing: progress(doing, 0)
             )
             return await replay_fleet(source, span, found, progress, args.jobs or default_jobs())
 

@@ -1,72 +1,41 @@
-"""Replays a fleet in batches of nodes and pieces of time, so that no answer grows with either.
-
-It also notes what a DaemonSet's series leave in doubt.
-"""
+"""Replays a fleet in batches of nodes and pieces of time, so that no answer grows with either."""
 
 import asyncio
 import math
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from enum import StrEnum
 from functools import partial
 from itertools import groupby
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agent.fleet.history.day import PodTraits
 from agent.insight.savings.document import Replayed
 from agent.insight.savings.summary import FleetTally, default_cost
-from agent.insight.savings.template import NEGLIGIBLE
 from agent.model.errors import UserError
 from agent.model.pod import Workload
-from agent.model.quantity import CPU, MEMORY, MI, Amounts, describe_quantity, round_up
+from agent.model.quantity import CPU, MEMORY, Amounts
 from agent.model.report import DaemonReport
-from agent.model.size import Size, Sizes
+from agent.model.size import Size, Sizes, describe_sizes
 from agent.model.wire import format_time
-from agent.model.wording import count, duration
+from agent.model.wording import count, duration, some
 from agent.replay.input.prometheus import metrics
 from agent.replay.input.prometheus.client import Connector, Prometheus
-from agent.replay.input.prometheus.history import PodHistory, Readings, Span, Stay, read_piece
+from agent.replay.input.prometheus.doubts import (
+    HIDDEN_SIZES,
+    Doubts,
+    caveats,
+    note_doubts,
+    of_last_pod,
+    of_missing_readings,
+)
+from agent.replay.input.prometheus.history import PodHistory, Span, Stay, read_piece
 from agent.replay.input.prometheus.survey import Survey
 from agent.replay.methods.daemonfit import ReplayedDaemon
 from agent.replay.processes import worker_pool
-from agent.sizing.usage.demand import MARGIN
-from agent.sizing.usage.memory import FULL_SHARE, needed_cache_bytes, process_bytes
-
-LASTING_SAMPLES = 3
-"""An init container is gone sooner; a sidecar, or a container without requests, is not."""
-LOOK_EVERY = 12
-"""Doubts are looked for once in so many samples, since what memory consists of changes slowly."""
-
-
-class Doubt(StrEnum):
-    """Something that the series cannot show, and that the agent would see."""
-
-    CACHE = (
-        "Memory may be up to {amount} too high on {nodes}: without {metrics.USAGE}, {metrics.RSS} and {metrics.CACHE}, "
-        "the whole working set counts as needed. The agent leaves page cache out."
-    )
-    KERNEL = (
-        "Memory may be up to {amount} too high on {nodes}: that much is kernel memory, and counts as needed. "
-        "The agent leaves out what is reclaimable slab, which cAdvisor does not tell from BPF maps and the like."
-    )
-    CODE = (
-        "Memory may be up to {amount} too high on {nodes}: without {metrics.MAPPED}, which kube-prometheus-stack "
-        "drops, that much page cache counts as code. The agent counts only what is mapped."
-    )
-    SHARED = (
-        "Memory may be up to {amount} too low on {nodes}: without {metrics.ACTIVE_FILE}, tmpfs and shared memory "
-        "look like page cache, which is left out. The agent counts them."
-    )
-    THROTTLED = (
-        "CPU may be too low on {nodes}: use reached the limit of {amount}, which hides what more was wanted. "
-        "The agent sees the throttling."
-    )
-
-
-Doubts = dict[Doubt, float]
-"""These are one pod's doubts, each with its largest amount."""
+from agent.sizing.fit import Slot
 
 
 class Batch(Struct, frozen=True):
@@ -83,6 +52,8 @@ class Played(Struct):
 
     entries: dict[str, tuple[DaemonReport, PodTraits]] = {}
     doubts: dict[str, Doubts] = {}
+    hidden: int = 0
+    """So many nodes are left out, because their last pod hides its sizes."""
     samples: int = 0
     resizes: int = 0
     first_sample: float = math.inf
@@ -98,46 +69,74 @@ def play_in_a_worker(connector: Connector, batch: Batch) -> Played:
 
 
 async def play_batch(prometheus: Prometheus, batch: Batch, on_piece: Callable[[Span], None]) -> Played:
-    daemons = {node: ReplayedDaemon(batch.workload, batch.allocatable[node], batch.critical) for node in batch.stays}
-    played = Played(doubts={node: {} for node in daemons})
+    nodes = {
+        name: _Node(ReplayedDaemon(batch.workload, batch.allocatable[name], batch.critical)) for name in batch.stays
+    }
     for piece in batch.pieces:
         pods = {node: stay.pods_during(piece) for node, stay in batch.stays.items()}
         histories = await read_piece(prometheus, batch.workload.namespace, set().union(*pods.values()), piece)
-        for node, names in pods.items():
-            first = _play(daemons[node], {name: histories[name] for name in names}, piece.step, played.doubts[node])
-            played.first_sample = min(played.first_sample, first)
+        for name, its_pods in pods.items():
+            nodes[name].play({pod: histories[pod] for pod in its_pods}, piece.step)
         del histories  # Before the next piece's arrive.
         on_piece(piece)
-    for node, daemon in daemons.items():
-        if daemon.samples:
-            played.entries[node] = daemon.entry()
-        played.samples += daemon.samples
-        played.resizes += daemon.resizes
-    played.warning = prometheus.warning
+    played = Played(warning=prometheus.warning)
+    for name, node in nodes.items():
+        played.hidden += node.hidden
+        if node.daemon.samples and not node.hidden:
+            played.entries[name] = node.daemon.entry()
+            played.doubts[name] = node.doubts | of_last_pod(node.last_pod, node.daemon.template, batch.stays[name])
+            played.doubts[name] |= of_missing_readings(node.daemon.template, node.readings)
+            played.first_sample = min(played.first_sample, node.first_sample)
+            played.samples += node.daemon.samples
+            played.resizes += node.daemon.resizes
     return played
 
 
-def _play(daemon: ReplayedDaemon, pods: dict[str, PodHistory], step: int, doubts: Doubts) -> float:
-    """Replays one node's pods, and returns the time of the first sample."""
-    first = math.inf
-    for name, times in _turns(pods):
-        history = pods[name]
-        if not (template := _template(daemon, name, history)):
-            continue
-        init_sizes = {each: size for each, size in history.init_sizes.items() if each not in template}
-        daemon.follow(name, template, init_sizes, times[0])
-        first = min(first, times[0])
-        containers = [(each, readings) for each, readings in history.readings.items() if each in template]
-        for container, readings in containers:
-            _note_doubts(doubts, readings, template[container])
+class _Node:
+    """Replays the pods that a DaemonSet has had on one node."""
+
+    def __init__(self, daemon: ReplayedDaemon) -> None:
+        self.daemon = daemon
+        self.doubts: Doubts = {}
+        self.readings: Counter[Slot] = Counter()
+        self.first_sample = math.inf
+        self.last_pod = PodHistory()
+        self.hidden = False
+
+    def play(self, pods: dict[str, PodHistory], step: int) -> None:
+        templates = {name: self._template(name, history) for name, history in pods.items()}
+        for name, history in pods.items():
+            history.readings = {
+                each: readings for each, readings in history.readings.items() if each in templates[name]
+            }
+        for name, times in _turns(pods):
+            history, template = pods[name], templates[name]
+            # A gap in kube-state-metrics does not show what the pod has hidden so far.
+            self.hidden = history.hides_sizes if history.is_described else self.hidden
+            if not self.hidden:
+                init_sizes = {each: size for each, size in history.init_sizes.items() if each not in template}
+                self.daemon.follow(name, template, init_sizes, times[0])
+                self._play_pod(history, times, step)
+
+    def _play_pod(self, history: PodHistory, times: list[float], step: int) -> None:
+        daemon, containers = self.daemon, history.readings.items()
+        self.first_sample, self.last_pod = min(self.first_sample, times[0]), replace(history, readings={})
+        for name, readings in containers:
+            note_doubts(self.doubts, readings, daemon.template[name])
+            self.readings.update({Slot(name, CPU): len(readings.cores), Slot(name, MEMORY): len(readings.working_set)})
         for at in times:
-            for container, readings in containers:
+            for name, readings in containers:
                 if at in readings.working_set or at in readings.cores:
-                    daemon.observe(container, readings.sample(at, step))
+                    daemon.observe(name, readings.sample(at, step))
                 if at in readings.kills:
-                    daemon.note_kill(container, at)
+                    daemon.note_kill(name, at)
             daemon.advance(at)
-    return first
+
+    def _template(self, pod: str, history: PodHistory) -> Sizes:
+        """Returns the pod's recorded sizes. A gap in the series takes nothing from what is known."""
+        known = self.daemon.template if pod == self.daemon.pod_name else {}
+        recorded = known | history.init_sizes | history.sizes
+        return {name: recorded.get(name, Size()) for name in sorted({*known, *history.lasting(self.daemon.template)})}
 
 
 def _turns(pods: dict[str, PodHistory]) -> list[tuple[str, list[float]]]:
@@ -150,60 +149,6 @@ def _turns(pods: dict[str, PodHistory]) -> list[tuple[str, list[float]]]:
     for _, _, name in sorted((max(each), min(each), name) for name, each in times.items() if each):
         turns |= dict.fromkeys(times[name], name)
     return [(name, list(its_times)) for name, its_times in groupby(sorted(turns), turns.__getitem__)]
-
-
-def _template(daemon: ReplayedDaemon, pod: str, history: PodHistory) -> Sizes:
-    """Returns the pod's recorded sizes. A gap in kube-state-metrics or cAdvisor takes nothing from what is known."""
-    known = daemon.template if pod == daemon.pod_name else {}
-    lasting = {
-        name: history.init_sizes.get(name) or known.get(name, Size())
-        for name, readings in history.readings.items()
-        if len(readings.working_set) >= LASTING_SAMPLES or name in daemon.template
-    }
-    return dict(sorted((known | lasting | history.sizes).items()))
-
-
-def _note_doubts(doubts: Doubts, readings: Readings, size: Size) -> None:
-    for moment in list(readings.working_set)[::-LOOK_EVERY]:
-        for doubt, amount in _of_memory(readings, moment):
-            doubts[doubt] = max(amount, doubts.get(doubt, 0))
-    if max(readings.cores.values(), default=0) * 1000 >= size.limits.get(CPU, math.inf) * FULL_SHARE:
-        doubts[Doubt.THROTTLED] = size.limits[CPU]
-
-
-def caveats(pods: list[Doubts], unseen: int) -> list[str]:
-    """Words the doubts of a DaemonSet's pods, and that `unseen` more had no readings."""
-    amounts = defaultdict(list)
-    for doubts in pods:
-        for doubt, amount in doubts.items():
-            amounts[doubt].append(amount)
-    found = []
-    for doubt in filter(amounts.__contains__, Doubt):
-        most = max(amounts[doubt])
-        text = (
-            describe_quantity(CPU, round(most))
-            if doubt == Doubt.THROTTLED
-            else describe_quantity(MEMORY, round_up(most, MI))
-        )
-        found.append(doubt.format(amount=text, nodes=count(len(amounts[doubt]), "node"), metrics=metrics))
-    if unseen:
-        found.append(f"cAdvisor has no readings of it on {count(unseen, 'node')}, which no figure includes.")
-    return found
-
-
-def _of_memory(readings: Readings, time: float) -> Iterator[tuple[Doubt, float]]:
-    memory = readings.sample(time, 0).memory
-    assert memory is not None
-    code = needed_cache_bytes(memory)
-    amounts: Doubts = {Doubt.CACHE: memory.usage - readings.rss.get(time, 0)}
-    if time in readings.rss and time in readings.uncached:
-        amounts = {
-            Doubt.KERNEL: memory.anonymous - readings.rss[time],
-            Doubt.CODE: 0 if time in readings.mapped else code,
-            Doubt.SHARED: 0 if time in readings.shared else memory.file_cache - code,
-        }
-    least = max(NEGLIGIBLE[MEMORY], MARGIN * (process_bytes(memory) + code))
-    return ((doubt, amount) for doubt, amount in amounts.items() if amount >= least)
 
 
 BATCH_NODES = 50
@@ -250,6 +195,9 @@ class _Replay:
         self._first_sample, self._warning = math.inf, prometheus.warning
         self._doubts: defaultdict[Workload, list[Doubts]] = defaultdict(list)
         """This has the doubts of each pod that had readings."""
+        self._hidden: Counter[Workload] = Counter()
+        self._sizes: defaultdict[Workload, set[str]] = defaultdict(set)
+        """These are the sizes that a DaemonSet's pods have at the end."""
 
     def batches(self) -> Iterator[Batch]:
         survey = self._survey
@@ -273,6 +221,9 @@ class _Replay:
             tally = self._fleet.tally_of(entry.workload, traits)
             tally.add_pod(survey.nodes[node], entry, outgoing=silent, weight=survey.weights[node])
             self._doubts[batch.workload].append(played.doubts[node])
+            if node not in survey.departed:
+                self._sizes[batch.workload].add(describe_sizes(entry.template))
+        self._hidden[batch.workload] += played.hidden
         self._samples += played.samples
         self._resizes += played.resizes
         self._first_sample = min(self._first_sample, played.first_sample)
@@ -280,6 +231,9 @@ class _Replay:
 
     def finish(self) -> FleetTally:
         fleet, span, survey = self._fleet, self._span, self._survey
+        hidden = [str(workload) for workload, pods in self._hidden.items() if pods and workload not in fleet.tallies]
+        if hidden and not fleet.tallies:
+            raise UserError(f"cannot estimate {some(hidden)}: {HIDDEN_SIZES}")
         if not fleet.tallies:
             raise UserError(
                 f"{metrics.WORKING_SET} from {metrics.exporter(metrics.WORKING_SET)} has no DaemonSet pod; "
@@ -297,10 +251,15 @@ class _Replay:
         fleet.notes = [ASSUMPTIONS, OWN_RESERVE, *survey.notes]
         if start > span.start + span.step:
             fleet.notes.append(f"These nodes have only {duration(span.end - start)} of history.")
-        unseen = {workload: len(stays) - len(self._doubts[workload]) for workload, stays in survey.stays.items()}
+        unseen = {
+            each: len(stays) - len(self._doubts[each]) - self._hidden[each] for each, stays in survey.stays.items()
+        }
         for workload, tally in fleet.tallies.items():
             tally.present.watched.append(span.end - start)
-            tally.caveats += caveats(self._doubts[workload], unseen[workload])
+            tally.caveats += caveats(
+                self._doubts[workload], unseen[workload], self._hidden[workload], len(self._sizes[workload])
+            )
+        fleet.notes += [f"{name} is left out: {HIDDEN_SIZES}." for name in hidden]
         if any(unseen.values()):
             fleet.notes.append(f"Left out: {count(sum(unseen.values()), 'pod')} without readings from cAdvisor.")
         if absent := sorted(workload for workload, pods in unseen.items() if pods and workload not in fleet.tallies):

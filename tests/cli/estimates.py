@@ -15,3 +15,10 @@ def totals(report):
 
 def memory(figures, name):
     return figures[name]["memoryBytes"] / MI
+
+
+def caveats(report):
+    return {
+        part["name"]: [each["message"] for each in part["findings"] if each["kind"] == "Caveat"]
+        for part in report["daemonSets"]
+    }

@@ -4,14 +4,12 @@ import asyncio
 import json
 import socket
 import ssl
-import time
 
 import aiohttp
 import pytest
 from aiohttp import web
 
 from agent.cli.main import main
-from agent.coordinator.certificate import issue
 from agent.model.quantity import MI, round_up
 from agent.replay import estimate as replay
 from agent.replay.input.prometheus import client as prometheus
@@ -19,7 +17,8 @@ from agent.replay.input.prometheus import history
 from agent.replay.methods.daemonfit import DaemonfitSizer, ReplayedDaemon
 from agent.replay.methods.sizer import Requests
 from agent.replay.processes import worker_pool
-from tests.cli.estimates import failure, memory, totals
+from tests.cli.connecting.peers import INTERMEDIATE, ROOT, SERVING
+from tests.cli.estimates import caveats, failure, memory, totals
 from tests.monitoring.recording import (
     END,
     HOSTILE,
@@ -81,6 +80,62 @@ def long_names():
     return long
 
 
+def shapes():
+    """Each DaemonSet uses 50Mi and 400m in its container `main`, and differs from `plain` in one way."""
+    odd = Recording("odd")
+
+    def daemon(name, node="a", sized=True, **options):
+        pod = odd.pod("odd", name, node, **options)
+        odd.sizes(pod, **{"cpu": 1, "memory": 500 * MI} if sized else {})
+        odd.use(pod, 50, cores=0.4)
+        return pod
+
+    def beside(pod, container, listed=None, **times):
+        odd.use(pod, 300, container=container, **times)
+        if listed is not None:
+            odd.add("kube_pod_init_container_info", 1, container=container, restart_policy=listed, **pod)
+
+    daemon("plain", qos="Burstable")
+    for name, listed in ("slow-init", ""), ("unlisted-init", None):
+        pod = odd.pod("odd", name, "a")
+        odd.sizes(pod, cpu=1, memory=500 * MI)
+        odd.use(pod, 50, cores=0.4, start=START + HOUR)
+        beside(pod, "setup", listed, end=START + HOUR)
+    beside(daemon("init-again"), "setup", "", start=END - 2 * HOUR, end=END - HOUR)
+    beside(daemon("debugged"), "debugger", start=START + HOUR)
+    beside(daemon("briefly-debugged", containers=()), "debugger", start=END - 2 * HOUR)
+    beside(daemon("unlisted", containers=()), "helper")
+    beside(daemon("unsized", containers=("main", "helper")), "helper")
+    daemon("unread", containers=("main", "helper"))
+    beside(pod := daemon("killed-sidecar"), "proxy", "Always")
+    odd.add("kube_pod_init_container_status_restarts_total", lambda at: int(at > END - HOUR), container="proxy", **pod)
+    odd.add("kube_pod_init_container_status_last_terminated_reason", 1, container="proxy", reason="OOMKilled", **pod)
+
+    odd.without = ["cpu_usage"]
+    each_core, both = daemon("each-core"), daemon("each-core-and-total")
+    daemon("no-cpu")
+    odd.without = []
+    counters = [(pod, f"cpu{core:02}", job, 0.05) for pod in (each_core, both) for core in range(8) for job in "ab"]
+    for pod, cpu, job, cores in [*counters, (both, "total", "a", 0.4)]:
+        labels = pod | {"container": "main", "cpu": cpu, "job": job}
+        odd.add("container_cpu_usage_seconds_total", lambda at, cores=cores: (at - START + HOUR) * cores, **labels)
+
+    daemon("pod-level", sized=False, qos="Burstable")
+    daemon("pod-level-limits", qos="Guaranteed")
+    odd.add("kube_pod_resource_request", 800 * MI, resource="memory", **daemon("pod-level-requests", qos="Burstable"))
+    odd.add("kube_pod_resource_request", 500 * MI, resource="memory", **daemon("scheduled"))
+    odd.add("kube_pod_resource_request", 620 * MI, resource="memory", **(pod := daemon("overhead")))
+    odd.add("kube_pod_overhead_memory_bytes", 120 * MI, **pod)
+    daemon("half-pod-level", qos="Burstable")
+    daemon("half-pod-level", "b", sized=False, qos="Burstable")
+    daemon("best-effort", sized=False, qos="BestEffort")
+    daemon("perhaps-best-effort", sized=False)
+    daemon("important", priority="high")
+    daemon("uneven")
+    odd.plain("odd", "uneven", "b", 50)
+    return odd
+
+
 @pytest.fixture(scope="module", params=[in_prometheus, in_victoria_metrics])
 def server(request, tmp_path_factory):
     recordings = (
@@ -88,6 +143,7 @@ def server(request, tmp_path_factory):
         spot(),
         brief(),
         long_names(),
+        shapes(),
         with_one_pod("minimal", "_rss", "memory_usage", "_cache", "_mapped"),
         with_one_pod("no-cadvisor", "container_cpu", "container_memory"),
         with_one_pod("no-requests", "_requests"),
@@ -181,6 +237,47 @@ def test_init_containers_count_as_for_the_scheduler(estimate, name, frees):
     # The Burstable pod requests its whole memory limit, so it frees only CPU.
     unit = "cpuMillicores" if name == "burstable" else "memoryBytes"
     assert bool(totals(estimate("-n", "inits"))[name]["freed"][unit]) == frees
+
+
+def test_only_the_daemons_own_containers_count_and_its_cores_add_up(estimate):
+    parts = {part["name"]: part for part in estimate(cluster="odd")["daemonSets"]}
+    plain = parts["plain"]
+    assert plain["total"]["used"] == {"cpuMillicores": 400, "memoryBytes": 50 * MI}
+    alike = (
+        "slow-init unlisted-init init-again debugged briefly-debugged each-core each-core-and-total scheduled overhead"
+    )
+    for name in alike.split():
+        assert parts[name] | {"name": "plain", "rank": plain["rank"]} == plain, name
+    for name, other in {"unlisted": "helper", "unsized": "helper", "killed-sidecar": "proxy"}.items():
+        assert parts[name]["suggestedTemplate"].keys() == {"main", other}
+    assert parts["killed-sidecar"]["total"]["kills"] == 1
+
+
+def test_what_the_series_cannot_tell_is_said_of_that_daemon_set(estimate, run):
+    report = estimate(cluster="odd")
+    said = {name: " ".join(own) for name, own in caveats(report).items() if own}
+    expected = {
+        "unlisted": "helper counts as part of the daemon on 1 node",
+        "unread": "helper cannot be sized on 1 node: it has no container_memory_working_set_bytes",
+        "no-cpu": "main cannot be sized on 1 node: it has no rate of container_cpu_usage_seconds_total",
+        "half-pod-level": "It is left out on 1 node",
+        "perhaps-best-effort": "Without kube_pod_status_qos_class, pods with pod-level resources look the same",
+        "important": "whether its priority class high lets it preempt",
+        "uneven": "2 different sizes",
+    }
+    assert said.keys() == expected.keys() and all(words in said[name] for name, words in expected.items())
+    left_out = {note.split()[0] for note in report["notes"] if "It has pod-level resources" in note}
+    assert left_out == {"odd/pod-level", "odd/pod-level-limits", "odd/pod-level-requests"}
+    assert "pod-level" not in totals(report) and totals(report)["half-pod-level"]["pods"] == 1
+    assert not any("cAdvisor" in note for note in report["notes"])
+    assert "It has pod-level resources" in failure(run("odd/pod-level", "--quiet", cluster="odd"))
+
+
+def test_it_takes_daemon_sets_by_name(estimate, run):
+    assert totals(estimate("rollout/joined")) == {"joined": totals(estimate("-n", "rollout"))["joined"]}
+    assert totals(estimate("rollout/joined", "ds/logs")).keys() == {"joined", "logs"}
+    assert "no DaemonSet named logging/joined" in failure(run("logging/joined"))
+    assert "the nodes of old/deleted went on without it" in failure(run("old/deleted", cluster="spot"))
 
 
 def test_a_recorded_oom_kill_raises_the_size(estimate):
@@ -285,7 +382,7 @@ def test_optional_series_that_are_missing_are_named(estimate):
         ("no-requests", [], ["kube_pod_container_resource_requests", "from kube-state-metrics"]),
         ("prod", ["--end", "2020-01-01"], ["kube_pod_owner", "2020-01-01", "--end"]),
         ("prod", ["-n", "nothing"], ["no DaemonSet pod in nothing"]),
-        (None, [], ["7 clusters", "--selector 'cluster=\"spot\"'"]),
+        (None, [], ["8 clusters", "--selector 'cluster=\"spot\"'"]),
         (None, ["--selector", "cluster"], ["refused a query", "check --selector"]),
         ("prod", ["--rename-label", "pod=pod_name"], ["no series that is read has the label pod_name"]),
         ("prod", ["--header", "Authorization: x", "--prometheus", "http://me:x@127.0.0.1:1"], ["give only one"]),
@@ -315,7 +412,7 @@ class Gateway:
 
     def __init__(self, upstream):
         self.upstream, self.setbacks, self.paths = upstream, [], set()
-        self.tenant = None
+        self.tenant = self.to_posts = self.closed_path = None
 
     async def handle(self, request):
         self.paths.add(request.path)
@@ -323,23 +420,28 @@ class Gateway:
             return web.Response(status=401)
         if self.tenant and request.headers.getall("X-Scope-OrgID", []) != [self.tenant]:
             return web.Response(status=401, text="no org id")
+        if self.to_posts and request.method == "POST":
+            return web.Response(status=self.to_posts)
+        if self.closed_path and request.path.endswith(self.closed_path):
+            return web.Response(status=403)
         if self.setbacks:
             return web.Response(status=self.setbacks.pop(), headers={"Location": "/login"})
         url = self.upstream + request.path.removeprefix("/prefix")
-        async with aiohttp.request("POST", url, data=await request.post()) as answer:
+        async with aiohttp.request("POST", url, data=await request.post() or dict(request.query)) as answer:
             return web.Response(body=await answer.read(), status=answer.status)
 
 
 @pytest.fixture
 async def gateway(server, tmp_path):
     gateway, pem = Gateway(server), tmp_path / "gateway.pem"
-    pem.write_bytes(issue("localhost", time.time()).pem)
+    pem.write_text(SERVING.pem + INTERMEDIATE.pem + SERVING.key_pem)
+    (authority := tmp_path / "ca.pem").write_text(ROOT.pem)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(pem)
     runner = web.ServerRunner(web.Server(gateway.handle))
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
-    gateway.url, gateway.trust = f"https://localhost:{runner.addresses[0][1]}/prefix/", ("--ca-file", str(pem))
+    gateway.url, gateway.trust = f"https://localhost:{runner.addresses[0][1]}/prefix/", ("--ca-file", str(authority))
     yield gateway
     await runner.cleanup()
 
@@ -356,6 +458,37 @@ async def test_a_custom_ca_and_a_token_from_a_file_or_the_environment(run, gatew
     monkeypatch.setenv(prometheus.TOKEN_VARIABLE, TOKEN)
     code, out, err = await through(*gateway.trust)
     assert code == 0 and "stairs/stairs" in out and TOKEN not in out + err
+
+
+@pytest.mark.parametrize("trusted", [ROOT, INTERMEDIATE], ids=["root", "intermediate"])
+async def test_an_old_ca_is_trusted_with_the_defaults_of_python_3_13(run, gateway, tmp_path, monkeypatch, trusted):
+    def create_strict(create=ssl.create_default_context, **options):
+        tls = create(**options)
+        tls.verify_flags |= ssl.VERIFY_X509_STRICT
+        return tls
+
+    monkeypatch.setattr(ssl, "create_default_context", create_strict)
+    monkeypatch.setenv(prometheus.TOKEN_VARIABLE, TOKEN)
+    (file := tmp_path / "old.pem").write_text(f"# Főtanúsítvány\n{trusted.pem}", "utf-8-sig")
+    assert (await asyncio.to_thread(run, "stairs/stairs", "--ca-file", str(file), url=gateway.url))[0] == 0
+
+
+@pytest.mark.parametrize(("status", "cluster"), [(403, "long"), (405, "brief")])
+async def test_a_proxy_that_takes_only_get_changes_nothing(estimate, gateway, monkeypatch, status, cluster):
+    """Like most proxies, this one takes 8,190 bytes in a request's first line."""
+    direct = await asyncio.to_thread(estimate, cluster=cluster)
+    monkeypatch.setenv(prometheus.TOKEN_VARIABLE, TOKEN)
+    monkeypatch.setattr(replay, "SAMPLES_PER_JOB", 1)
+    monkeypatch.setattr(replay, "BATCH_NODES", 39)
+    gateway.to_posts = status
+    through = await asyncio.to_thread(estimate, "--jobs", "2", *gateway.trust, url=gateway.url, cluster=cluster)
+    assert through | {"time": ""} == direct | {"time": ""}
+
+
+async def test_a_proxy_that_refuses_some_queries_is_named(run, gateway, monkeypatch):
+    monkeypatch.setenv(prometheus.TOKEN_VARIABLE, TOKEN)
+    gateway.closed_path = "query_range"
+    assert "lets /api/v1/query_range" in failure(await asyncio.to_thread(run, *gateway.trust, url=gateway.url))
 
 
 async def test_headers_from_a_flag_a_file_or_the_environment_reach_every_request(run, gateway, tmp_path, monkeypatch):

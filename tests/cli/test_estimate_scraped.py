@@ -16,7 +16,7 @@ from agent.model.settings import Settings
 from agent.model.size import Size
 from agent.replay import estimate as replay
 from agent.sizing.usage.history import ContainerHistory
-from tests.cli.estimates import failure, memory, totals
+from tests.cli.estimates import caveats, failure, memory, totals
 from tests.monitoring.recording import END, HOUR, START, Recording, exposition
 from tests.monitoring.server import running_prometheus
 from tests.testbed import wait_for
@@ -168,13 +168,6 @@ def estimate(run):
         return json.loads(out) | {"time": ""}
 
     return estimate
-
-
-def caveats(report):
-    return {
-        part["name"]: [each["message"] for each in part["findings"] if each["kind"] == "Caveat"]
-        for part in report["daemonSets"]
-    }
 
 
 def agents_need(use):

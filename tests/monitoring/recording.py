@@ -33,10 +33,16 @@ class Recording:
         for resource, amount in {"cpu": cores, "memory": cores * 4 * GI, "pods": 110}.items():
             self.add("kube_node_status_allocatable", amount, node=node, resource=resource, **times)
 
-    def pod(self, namespace, owner, node, suffix="", kind="DaemonSet", priority="", **times):
+    def pod(
+        self, namespace, owner, node, suffix="", kind="DaemonSet", priority="", containers=("main",), qos="", **times
+    ):
         pod = {"namespace": namespace, "pod": f"{owner}-{node}{suffix}", **times}
         self.add("kube_pod_owner", 1, owner_kind=kind, owner_name=owner, **pod)
         self.add("kube_pod_info", 1, node=node, priority_class=priority, **pod)
+        for container in containers:
+            self.add("kube_pod_container_info", 1, container=container, **pod)
+        for each in ("BestEffort", "Burstable", "Guaranteed") if qos else ():
+            self.add("kube_pod_status_qos_class", int(each == qos), qos_class=each, **pod)
         return pod
 
     def sizes(self, pod, kind="requests", container="main", prefix="", **amounts):

@@ -18,6 +18,7 @@ from msgspec import Struct
 from yarl import URL
 
 from agent import __version__
+from agent.kube.credentials import trusting
 from agent.kube.errors import jittered_delay
 from agent.model.errors import UserError
 from agent.replay.input.prometheus.metrics import CADVISOR, KUBE_STATE, Naming, exporter_of, unexported
@@ -26,6 +27,12 @@ TOKEN_VARIABLE = "DAEMONFIT_PROMETHEUS_TOKEN"
 CONCURRENT_QUERIES = 4
 ATTEMPTS = 4
 BUSY_STATUSES = (429, 502, 503, 504)
+POST_REFUSALS = (400, 401, 403, 404, 405, 501)
+"""Proxies that let only GET through answer in all of these ways."""
+FORM_BYTES, URL_BYTES = 14_000, 6_000
+"""These are for the names in one query. VictoriaMetrics takes 16,384 bytes, and most proxies a URL of 8,192."""
+UNKNOWN_ISSUER = (2, 18, 19, 20, 21)
+"""These are the codes of OpenSSL that a CA file can cure."""
 MAX_ANSWER_BYTES = 2**28
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=180)
@@ -67,7 +74,8 @@ def equals(label: str, value: str) -> str:
 
 def one_of(label: str, values: Iterable[str], then: str = "") -> str:
     """`then` is a pattern for what may follow the value."""
-    return f"{label}=~{json.dumps('|'.join(re.escape(value) + then for value in values), ensure_ascii=False)}"
+    patterns = (re.escape(value).replace(r"\-", "-") + then for value in values)
+    return f"{label}=~{json.dumps('|'.join(patterns), ensure_ascii=False)}"
 
 
 Connector = Callable[[], AbstractAsyncContextManager["Prometheus"]]
@@ -85,12 +93,18 @@ class Prometheus:
         """The first that came with an answer, such as Thanos's of a partial response."""
         host = url.host or ""
         self._proxy = None if host in LOOPBACK or proxy_bypass(host) else getproxies().get(url.scheme)
-        self._answered = False
+        self._method: str | None = None
+        """It is known once the server has answered."""
 
     def connector(self, sharing: int) -> Connector:
         """For each of `sharing` other processes, to go on where this one is."""
         headers, queries = list(self._session.headers.items()), max(CONCURRENT_QUERIES // sharing, 1)
-        return partial(_open, self._url, headers, self._ca_file, self.selector, queries, self.namings)
+        return partial(_open, self._url, headers, self._ca_file, self.selector, queries, self.namings, self._method)
+
+    @property
+    def room_for_names(self) -> int:
+        """Returns how many bytes of names one query may hold, as they are written in a URL."""
+        return URL_BYTES if self._method == "GET" else FORM_BYTES
 
     def select(self, metric: str, *matchers: str) -> str:
         absent = unexported(self.namings[exporter_of(f"{metric}{{")].absent)
@@ -105,30 +119,41 @@ class Prometheus:
     async def _ask(self, endpoint: str, form: dict[str, str | int]) -> list[Series]:
         naming = self.namings[exporter_of(str(form["query"]))]
         form["query"] = naming.translate(str(form["query"]), self.selector)
+        status, body = await self._send(method := self._method or "POST", endpoint, form)
+        if self._method is None and status in POST_REFUSALS:
+            status, body = await self._send(method := "GET", endpoint, form)
+        result = self._result(status, body)
+        self._method = method
+        for series in result if naming.actual else ():
+            series.metric = naming.usual(series.metric)
+        return result
+
+    async def _send(self, method: str, endpoint: str, form: dict[str, str | int]) -> tuple[int, bytearray]:
         for attempt in range(1, ATTEMPTS + 1):
             try:
-                status, body = await self._post(endpoint, form)
+                status, body = await self._request(method, endpoint, form)
             except aiohttp.ClientConnectorCertificateError as error:
                 cause = getattr(error.certificate_error, "verify_message", error.certificate_error)
-                raise UserError(f"cannot trust {self.address}: {cause}; pass its CA with --ca-file") from None
+                lacks_issuer = getattr(error.certificate_error, "verify_code", 0) in UNKNOWN_ISSUER
+                remedy = "pass its CA with --ca-file" if lacks_issuer else "check --prometheus and its certificate"
+                raise UserError(f"cannot trust {self.address}: {cause}; {remedy}") from None
             except (aiohttp.ClientError, OSError) as error:
                 # An address that never answered is more likely wrong than busy.
-                if attempt == ATTEMPTS or not self._answered:
+                if attempt == ATTEMPTS or self._method is None:
                     raise UserError(f"cannot reach {self.address}: {_cause(error)}; check --prometheus") from None
             else:
                 if status not in BUSY_STATUSES or attempt == ATTEMPTS:
                     break
             await asyncio.sleep(jittered_delay(attempt, 1, 10))
-        self._answered = True
-        result = self._result(status, body)
-        for series in result if naming.actual else ():
-            series.metric = naming.usual(series.metric)
-        return result
+        return status, body
 
-    async def _post(self, endpoint: str, form: dict[str, str | int]) -> tuple[int, bytearray]:
+    async def _request(self, method: str, endpoint: str, form: dict[str, str | int]) -> tuple[int, bytearray]:
         url = (self._url / "api/v1" / endpoint).with_query(self._url.query)
+        data, params = (form, None) if method == "POST" else (None, form)
         # A redirect could take the token elsewhere.
-        async with self._session.post(url, data=form, allow_redirects=False, proxy=self._proxy) as response:
+        async with self._session.request(
+            method, url, data=data, params=params, allow_redirects=False, proxy=self._proxy
+        ) as response:
             body = bytearray()
             async for chunk in response.content.iter_any():
                 body += chunk
@@ -137,6 +162,13 @@ class Prometheus:
             return response.status, body
 
     def _result(self, status: int, body: bytearray) -> list[Series]:
+        if status == 403 and self._method:
+            raise UserError(
+                f"{self.address} answered some queries and then refused one (HTTP 403); check that the token has not "
+                "run out, and that its proxy lets /api/v1/query_range and long queries through"
+            )
+        if status in (413, 414, 431):
+            raise UserError(f"{self.address} refused a query as too long (HTTP {status}); raise its proxy's limit")
         if status in (401, 403):
             raise UserError(
                 f"{self.address} refused access (HTTP {status}); give a valid token in --token-file "
@@ -180,20 +212,21 @@ async def _open(
     selector: str,
     queries: int,
     namings: dict[str, Naming] | None = None,
+    method: str | None = None,
 ) -> AsyncIterator[Prometheus]:
-    """`namings` were learned by an earlier connection."""
+    """`namings` and `method` were learned by an earlier connection."""
     connector = aiohttp.TCPConnector(ssl=_trust(ca_file), limit=queries)
     async with aiohttp.ClientSession(connector=connector, headers=headers, timeout=_TIMEOUT) as session:
         prometheus = Prometheus(session, url, selector, ca_file)
         if namings:
-            prometheus.namings, prometheus._answered = namings, True
+            prometheus.namings, prometheus._method = namings, method
         yield prometheus
 
 
 def read_token(path: str | None) -> str | None:
     """Never from a flag, which other users of the machine could read."""
     try:
-        text = Path(path).read_text(errors="replace") if path else os.environ.get(TOKEN_VARIABLE)
+        text = Path(path).read_text("utf-8-sig", "replace") if path else os.environ.get(TOKEN_VARIABLE)
     except OSError as error:
         raise UserError(f"--token-file: cannot read {path}: {error.strerror}") from None
     if not path and not text:
@@ -216,7 +249,7 @@ def _url(address: str) -> URL:
 
 def _trust(ca_file: str | None) -> ssl.SSLContext:
     try:
-        return ssl.create_default_context(cafile=ca_file)
+        return trusting(Path(ca_file).read_text("ascii", "ignore") if ca_file else None)
     except ssl.SSLError:
         raise UserError(f"--ca-file: {ca_file} holds no certificate in PEM") from None
     except OSError as error:

@@ -4,11 +4,12 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
+from urllib.parse import quote
 
 from msgspec import Struct
 
-from agent.model.pod import SYSTEM_CRITICAL_CLASSES, Workload
-from agent.model.quantity import CPU, Resource
+from agent.model.pod import Container, Pod, Workload
+from agent.model.quantity import CPU, Amounts, Resource, excess, total
 from agent.model.sample import Memory, Sample
 from agent.model.size import Size, Sizes
 from agent.replay.input.prometheus import metrics
@@ -20,8 +21,9 @@ SHORTEST_RATE_WINDOW = 120
 GENERATED_PREFIX = 58
 """The API server keeps this much of a `generateName`."""
 LARGEST = 2**60
-NAME_BYTES = 3500
-"""Of pods in one matcher. A query has up to four, and VictoriaMetrics takes 16,384 bytes."""
+MATCHERS_IN_A_QUERY = 4
+LASTING_SAMPLES = 3
+"""A container that ends as the next one starts shares fewer samples with it."""
 
 
 class Span(NamedTuple):
@@ -82,6 +84,41 @@ class PodHistory(Struct):
     sizes: Sizes = {}
     """Of the containers that have any."""
     init_sizes: Sizes = {}
+    """Of all init containers, sidecars included."""
+    listed: set[str] = set()
+    """Its ordinary containers, where kube-state-metrics lists them. It lists no debug container."""
+    sidecars: set[str] = set()
+    """Older versions of kube-state-metrics do not mark them."""
+    qos_class: str = ""
+    scheduled: Amounts = {}
+    """The requests that the scheduler counts for it."""
+
+    def lasting(self, earlier: Collection[str]) -> set[str]:
+        """Names the containers that are the daemon, which init and debug containers are not.
+
+        One that kube-state-metrics leaves in doubt counts if it did `earlier`, or if it mostly runs beside the others.
+        """
+        names, times = self.listed | self.sizes.keys(), {name: r.working_set for name, r in self.readings.items()}
+        unknown = set() if self.listed else times.keys() - names - self.init_sizes.keys()
+        if unknown and not names:
+            names = {max(sorted(unknown), key=lambda name: len(times[name]))}
+        doubtful = (unknown | (times.keys() & self.init_sizes.keys())) - names - self.sidecars
+        running = set[float]().union(*(times.get(name, ()) for name in names if doubtful))
+        least = max(LASTING_SAMPLES, len(running) / 2)
+        beside = {name for name in doubtful if name in earlier or len(running.intersection(times[name])) >= least}
+        return names | self.sidecars | beside
+
+    @property
+    def is_described(self) -> bool:
+        return bool(self.listed or self.sizes or self.qos_class or self.scheduled)
+
+    @property
+    def hides_sizes(self) -> bool:
+        """Tells whether the pod has more than its containers' sizes. kube-state-metrics lacks `spec.resources`."""
+        sizes = dict.fromkeys(self.listed, Size()) | self.init_sizes | self.sizes
+        pod = Pod(namespace="", name="", uid="", containers=tuple(Container(*each) for each in sizes.items()))
+        at_most = total(size.requests for size in sizes.values())
+        return self.qos_class not in ("", pod.qos()) or any(excess(self.scheduled, at_most).values())
 
 
 def _in_range(values: list[tuple[float, float]]) -> dict[float, float]:
@@ -123,7 +160,8 @@ async def read_piece(
     prometheus: Prometheus, namespace: str, pods: Collection[str], piece: Span
 ) -> dict[str, PodHistory]:
     histories: dict[str, PodHistory] = {}
-    at_once = max(NAME_BYTES // max((len(one_of("", [pod]).encode()) for pod in pods), default=1), 1)
+    longest = max((len(quote(one_of("", [pod]))) for pod in pods), default=1)
+    at_once = max(prometheus.room_for_names // MATCHERS_IN_A_QUERY // longest, 1)
     names = sorted(pods)
     for first in range(0, len(names), at_once):
         histories |= await _read_pods(prometheus, namespace, names[first : first + at_once], piece)
@@ -132,10 +170,13 @@ async def read_piece(
 
 async def _read_pods(prometheus: Prometheus, namespace: str, pods: list[str], piece: Span) -> dict[str, PodHistory]:
     histories = {pod: PodHistory() for pod in pods}
-    matchers = equals("namespace", namespace), one_of("pod", pods), metrics.REAL_CONTAINER
+    matchers = equals("namespace", namespace), one_of("pod", pods)
 
     def of(metric: str, *more: str) -> str:
-        return prometheus.select(metric, *matchers, *more)
+        return prometheus.select(metric, *matchers, metrics.REAL_CONTAINER, *more)
+
+    def last(metric: str, *more: str) -> str:
+        return f"last_over_time({prometheus.select(metric, *matchers, *more)}{piece.window})"
 
     async def read_use(field: str, query: str) -> None:
         # `max` makes one of the series that several jobs, replicas or restarts leave for a container.
@@ -145,9 +186,7 @@ async def _read_pods(prometheus: Prometheus, namespace: str, pods: list[str], pi
             setattr(readings, field, _in_range(series.values))
 
     async def read_sizes(metric: str, is_init: bool, is_limit: bool) -> None:
-        query = (
-            f"max by (pod, container, resource) (last_over_time({of(metric, metrics.SIZED_RESOURCE)}{piece.window}))"
-        )
+        query = f"max by (pod, container, resource) ({last(metric, metrics.SIZED_RESOURCE)})"
         for series in await prometheus.at(query, piece.end):
             history, name, amount = histories[series["pod"]], series["container"], read_amount(series)
             # A stated zero keeps an init container's limit from standing in for its request.
@@ -156,33 +195,57 @@ async def _read_pods(prometheus: Prometheus, namespace: str, pods: list[str], pi
             request, limit = (None, amount) if is_limit else (amount, None)
             sizes[name] = sizes.get(name, Size()).replacing(Resource(series["resource"]), request, limit)
 
-    async def find_init_containers() -> None:
+    async def list_containers() -> None:
+        query = f"count by (pod, container) ({last(metrics.CONTAINER)} or {last(metrics.RESTARTS)})"
+        for series in await prometheus.at(query, piece.end):
+            histories[series["pod"]].listed.add(series["container"])
+
+    async def list_init_containers() -> None:
         """One without resources still counts for the QoS class."""
-        query = f"count by (pod, container) (last_over_time({of(metrics.INIT_CONTAINER)}{piece.window}))"
+        query = f"count by (pod, container, restart_policy) ({last(metrics.INIT_CONTAINER)})"
         for series in await prometheus.at(query, piece.end):
             histories[series["pod"]].init_sizes.setdefault(series["container"], Size())
+            if series["restart_policy"] == "Always":
+                histories[series["pod"]].sidecars.add(series["container"])
 
-    step, restarts = f"{piece.step}s", of(metrics.RESTARTS)
-    killed = of(metrics.LAST_TERMINATED, equals("reason", "OOMKilled"))
+    async def read_whole_pods() -> None:
+        for series in await prometheus.at(f"count by (pod, qos_class) ({last(metrics.QOS_CLASS)} == 1)", piece.end):
+            histories[series["pod"]].qos_class = series["qos_class"]
+        # The scheduler also counts a runtime's overhead.
+        plain = f"{last(metrics.SCHEDULED, metrics.SIZED_RESOURCE)} unless on (pod) {last(metrics.OVERHEAD)}"
+        for series in await prometheus.at(f"max by (pod, resource) ({plain})", piece.end):
+            histories[series["pod"]].scheduled[Resource(series["resource"])] = read_amount(series) or 0
+
+    def kills(restarts: str, last_terminated: str) -> str:
+        killed = of(last_terminated, equals("reason", "OOMKilled"))
+        return f"({of(restarts)} > {of(restarts)} offset {step}) and on (pod, container) ({killed} == 1)"
+
+    def cores(matcher: str) -> str:
+        return f"rate({of(metrics.CPU_SECONDS, matcher)}[{piece.rate_window}s])"
+
+    step, whole, each_core = f"{piece.step}s", cores('cpu=~"total|"'), cores('cpu!~"total|"')
     inactive = f"{of(metrics.USAGE)} - {of(metrics.WORKING_SET)}"
     queries = {
-        "cores": f"rate({of(metrics.CPU_SECONDS)}[{piece.rate_window}s])",
+        # cAdvisor can give a series for each core, and those add up.
+        "cores": f"{whole} or sum without (cpu) ({each_core})",
         "working_set": f"max_over_time({of(metrics.WORKING_SET)}[{step}])",
         "rss": f"max_over_time({of(metrics.RSS)}[{step}])",
         "uncached": f"{of(metrics.USAGE)} - {of(metrics.CACHE)}",
         "mapped": of(metrics.MAPPED),
         # Cache that is on neither list of file pages. What the working set leaves out is the inactive list.
         "shared": f"clamp_min({of(metrics.CACHE)} - {of(metrics.ACTIVE_FILE)} - ({inactive}), 0)",
-        "kills": f"({restarts} > {restarts} offset {step}) and on (pod, container) ({killed} == 1)",
+        "kills": kills(metrics.RESTARTS, metrics.LAST_TERMINATED),
     }
     async with asyncio.TaskGroup() as tasks:
         for field, query in queries.items():
             tasks.create_task(read_use(field, query))
+        tasks.create_task(read_use("kills", kills(metrics.INIT_RESTARTS, metrics.INIT_LAST_TERMINATED)))
         tasks.create_task(read_sizes(metrics.REQUESTS, is_init=False, is_limit=False))
         tasks.create_task(read_sizes(metrics.LIMITS, is_init=False, is_limit=True))
         tasks.create_task(read_sizes(metrics.INIT_REQUESTS, is_init=True, is_limit=False))
         tasks.create_task(read_sizes(metrics.INIT_LIMITS, is_init=True, is_limit=True))
-        tasks.create_task(find_init_containers())
+        for reading in list_containers(), list_init_containers(), read_whole_pods():
+            tasks.create_task(reading)
     for history in histories.values():
         history.init_sizes = {name: size.with_default_requests() for name, size in history.init_sizes.items()}
     return histories
@@ -212,8 +275,8 @@ class Stay(Struct):
     life: Life = Life()
     pods: dict[str, tuple[int, int]] = {}
     """Each one's start and end, to the piece."""
-    critical: bool = False
-    """Its last pod had a critical priority class."""
+    priority_class: str = ""
+    """Of its last pod."""
 
     def pods_during(self, piece: Span) -> set[str]:
         return {pod for pod, (start, end) in self.pods.items() if start < piece.end and piece.start < end}
@@ -230,7 +293,7 @@ async def find_stays(prometheus: Prometheus, workload: Workload, span: Span, nam
             life = Life(sum(1 << step for step in steps) << (piece.start - span.start) // span.step)
             stay = stays.setdefault(series["node"], Stay())
             if life.end > stay.life.end:
-                stay.critical = series["priority_class"] in SYSTEM_CRITICAL_CLASSES
+                stay.priority_class = series["priority_class"]
             stay.life |= life
         for node, pods in (await find_pods(prometheus, workload, piece)).items() if named else ():
             known = stays.setdefault(node, Stay()).pods

@@ -8,6 +8,9 @@ from msgspec import Struct
 
 OWNER = "kube_pod_owner"
 POD = "kube_pod_info"
+QOS_CLASS = "kube_pod_status_qos_class"
+OVERHEAD = "kube_pod_overhead_memory_bytes"
+CONTAINER = "kube_pod_container_info"
 REQUESTS = "kube_pod_container_resource_requests"
 LIMITS = "kube_pod_container_resource_limits"
 INIT_CONTAINER = "kube_pod_init_container_info"
@@ -15,8 +18,13 @@ INIT_REQUESTS = "kube_pod_init_container_resource_requests"
 INIT_LIMITS = "kube_pod_init_container_resource_limits"
 RESTARTS = "kube_pod_container_status_restarts_total"
 LAST_TERMINATED = "kube_pod_container_status_last_terminated_reason"
+INIT_RESTARTS = "kube_pod_init_container_status_restarts_total"
+INIT_LAST_TERMINATED = "kube_pod_init_container_status_last_terminated_reason"
 ALLOCATABLE = "kube_node_status_allocatable"
 NODE_LABELS = "kube_node_labels"
+
+SCHEDULED = "kube_pod_resource_request"
+"""This one is kube-scheduler's, which few scrape."""
 
 CPU_SECONDS = "container_cpu_usage_seconds_total"
 WORKING_SET = "container_memory_working_set_bytes"

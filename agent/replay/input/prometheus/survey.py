@@ -2,18 +2,19 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import reduce
 from operator import or_
 
 from msgspec import Struct
 
 from agent.model.errors import UserError
-from agent.model.pod import Workload
+from agent.model.pod import SYSTEM_CRITICAL_CLASSES, Workload
 from agent.model.quantity import Amounts, Resource
 from agent.model.report import NodeFacts
+from agent.model.target import Target, is_targeted, refuse_unknown
 from agent.model.wire import format_time
-from agent.model.wording import count
+from agent.model.wording import count, some
 from agent.replay.input.prometheus import metrics
 from agent.replay.input.prometheus.client import Prometheus, equals
 from agent.replay.input.prometheus.history import Life, Span, Stay, find_stays, read_amount
@@ -49,8 +50,7 @@ REPLACEMENT_SECONDS = 900
 
 class Survey(Struct, kw_only=True):
     namespace: str | None
-    pods: dict[Workload, dict[str, str]] = {}
-    """Each DaemonSet's last pod, by node."""
+    targets: Collection[Target] = ()
     stays: dict[Workload, dict[str, Stay]] = {}
     critical: set[Workload] = set()
     nodes: dict[str, NodeFacts] = {}
@@ -66,11 +66,12 @@ async def survey(
     prometheus: Prometheus,
     span: Span,
     namespace: str | None,
+    targets: Collection[Target],
     max_nodes: int | None,
     renames: Sequence[Rename] = (),
     progress: Callable[[str], None] = lambda _: None,
 ) -> Survey:
-    found = Survey(namespace=namespace)
+    found = Survey(namespace=namespace, targets=targets)
     await learn_labels(prometheus, span.end, renames)
     await _check_series(prometheus, span, found)
     found.notes += await check_one_cluster(prometheus, span)
@@ -82,8 +83,7 @@ async def survey(
         found.notes.append(f"Every figure is for a sample of {max_nodes:,} of the {len(names):,} nodes.")
         names = set(sorted(names, key=lambda name: hashlib.sha256(name.encode()).digest())[:max_nodes])
     for workload, stays in found.stays.items():
-        found.stays[workload] = stays = {node: stay for node, stay in stays.items() if node in names}
-        found.pods[workload] = {node: max(stay.pods, key=stay.pods.__getitem__) for node, stay in stays.items()}
+        found.stays[workload] = {node: stay for node, stay in stays.items() if node in names}
     found.agents = max(round(agents), 1)
     found.weights = {name: len(lives[name]) / len(history) for name in names}
     found.departed = {name for name in names if lives[name].end < history.end}
@@ -188,11 +188,12 @@ async def _find_stays(
     for piece in span.pieces():
         query = f"count by (namespace, owner_name) (last_over_time({owners}{piece.window}))"
         workloads |= {Workload(each["namespace"], each["owner_name"]) for each in await prometheus.at(query, piece.end)}
+    refuse_unknown(found.targets, [each for each in workloads if found.namespace in (None, each.namespace)])
     lives: defaultdict[str, Life] = defaultdict(Life)
     wanted = {}
     for workload in sorted(workloads):
         progress(f"Looking for the nodes of {workload}")
-        named = found.namespace in (None, workload.namespace)
+        named = found.namespace in (None, workload.namespace) and is_targeted(workload, found.targets)
         stays = await find_stays(prometheus, workload, span, named)
         wanted[workload] = stays if named else {}
         for node, stay in stays.items():
@@ -204,12 +205,14 @@ async def _find_stays(
         # Nodes that left before a DaemonSet was deleted do not keep it alive.
         if last := [stay for stay in kept.values() if stay.life.end == end]:
             found.stays[workload] = kept
-            if any(stay.critical for stay in last):
+            if any(stay.priority_class in SYSTEM_CRITICAL_CLASSES for stay in last):
                 found.critical.add(workload)
         elif stays:
             withdrawn.append(str(workload))
     if withdrawn:
         found.notes.append(f"Left out, since their nodes went on without them: {', '.join(withdrawn)}.")
+    if withdrawn and not found.stays:
+        raise UserError(f"the nodes of {some(withdrawn)} went on without it; give an earlier --end")
     if not found.stays:
         where = f"in {found.namespace}" if found.namespace else f"in both {metrics.OWNER} and {metrics.POD}"
         raise UserError(f"kube-state-metrics shows no DaemonSet pod {where}; check --namespace and --selector")
