@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import math
+import re
 import sys
 from argparse import ArgumentParser, Namespace
 from collections import Counter, defaultdict
@@ -49,6 +51,7 @@ ALIAS_GROWTH = 10
 LONGEST_NAME = 253
 OTHER_WORKLOADS = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController", "Job", "CronJob", "Node")
 """Any other kind may be an operator's resource that makes DaemonSets."""
+_NAME = re.compile(rf"[a-z0-9]([-a-z0-9.]{{,{LONGEST_NAME - 2}}}[a-z0-9])?")
 
 Json = dict[str, Any]
 
@@ -187,10 +190,12 @@ def _by_daemon_set(objects: Objects, targets: Collection[Target], conversion: Co
 def _parse(label: str, raw: bytes) -> _Vpa:
     document = decode(raw, _Document)
     target = decode(msgspec.json.encode(document.spec.get("targetRef") or {}), Owner, "spec.targetRef")
-    if not document.metadata.name:
-        raise ValueError("metadata.name is missing")
     if not (target.kind and target.name):
         raise ValueError("spec.targetRef: must have a kind and a name")
+    names = {"metadata.name": document.metadata.name, "metadata.namespace": document.metadata.namespace or "default"}
+    for field, name in (names | {"spec.targetRef.name": target.name}).items():
+        if not _NAME.fullmatch(name):
+            raise ValueError(f"{field}: {name[:80]!r} is not a name of lower-case letters, digits, - and .")
     # Only a group with a dot in it can be an add-on's, so anything else is a slip for apps/v1.
     if target.kind.lower() == "daemonset" and "." not in target.api_version:
         target = Owner("apps/v1", "DaemonSet", target.name)
@@ -269,6 +274,8 @@ def _pruned(value: Any, schema: Json, path: str, unknown: list[str]) -> Any:
     """Drops nulls, as the API server does, and the fields that `kubectl apply` would refuse, naming those."""
     if isinstance(value, list) and "items" in schema:
         return [_pruned(item, schema["items"], f"{path}[{index}]", unknown) for index, item in enumerate(value)]
+    if isinstance(value, float) and schema.get("x-kubernetes-int-or-string"):
+        return str(value)
     if not isinstance(value, dict) or not (known := schema.get("properties")):
         return value
     given = {name: item for name, item in value.items() if item is not None}
@@ -292,7 +299,7 @@ def _identity(metadata: FullMetadata) -> Workload:
 
 def _label(raw: bytes) -> str:
     metadata = _completed(msgspec.json.decode(raw), None)["metadata"]
-    return "/".join(str(metadata[key]) for key in ("namespace", "name") if metadata.get(key)) or f"a nameless {KIND}"
+    return "/".join(map(str, filter(None, (metadata["namespace"], metadata.get("name") or "(no name)"))))
 
 
 def _daemon_set(raw: bytes) -> tuple[Workload, str]:
@@ -342,12 +349,17 @@ def _read_file(filename: str, namespace: str | None, kinds: Collection[str]) -> 
     try:
         content = sys.stdin.buffer.read() if filename == "-" else Path(filename).read_bytes()
         documents = _documents(content)
-        if any(islice(_values_in(documents), ALIAS_GROWTH * len(content) + 1, None)):
+        if any(True for _ in islice(_values_in(documents), ALIAS_GROWTH * len(content) + 1, None)):
             raise ValueError("its aliases expand too far; write them out")
         found = [each for each in _objects_in(documents) if str(each.get("kind")) in kinds]
+        if any(isinstance(value, float) and not math.isfinite(value) for value in _values_in(found)):
+            raise ValueError("it has a number that is infinite or NaN")
         return [(each["kind"], msgspec.json.encode(_completed(each, namespace))) for each in found]
     except OSError as error:
         raise UserError(f"cannot read {filename}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise UserError(f"{filename} is not a YAML or JSON manifest: {line}{error.problem}") from None
     except (yaml.YAMLError, TypeError, ValueError, RecursionError) as error:
         raise UserError(f"{filename} is not a YAML or JSON manifest: {error}") from None
 
@@ -360,8 +372,8 @@ def _documents(content: bytes) -> list[Any]:
         return list(yaml.safe_load_all(content))
 
 
-def _values_in(value: object) -> Iterator[bool]:
-    yield True
+def _values_in(value: object) -> Iterator[object]:
+    yield value
     for each in value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ():
         yield from _values_in(each)
 

@@ -195,3 +195,21 @@ def test_files_as_people_write_them(fake, tmp_path, text, encoding):
     code, out, err = fake.run("from-vpa", "-f", str(file))
     assert (code, yaml.safe_load(out)["spec"]) == (0, vpa_for("logs", mode="Off")["spec"])
     assert ("the last counts" in err) == ("---" in text)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "code", "words"),
+    [
+        ("", "", 0, "cpu: '0.05'"),
+        ("0.05", ".nan", 2, "infinite or NaN"),
+        ("name: its-vpa", "name: Its VPA", 1, "metadata.name: 'Its VPA' is not a name"),
+        ("name: its-vpa", "uid: u", 1, "logging/(no name): not converted"),
+        ("  name: its-vpa", "\tname: its-vpa", 2, "line 4: found character '\\t'"),
+    ],
+)
+def test_nothing_is_printed_that_kubectl_would_refuse_and_no_bound_is_lost(fake, tmp_path, before, after, code, words):
+    vpa = vpa_for("logs", "its-vpa")
+    vpa["spec"]["resourcePolicy"] = {"containerPolicies": [{"containerName": "*", "minAllowed": {"cpu": 0.05}}]}
+    (file := tmp_path / "vpa.yaml").write_text(yaml.safe_dump(vpa).replace(before, after))
+    outcome, out, err = fake.run("from-vpa", "-f", str(file))
+    assert outcome == code and words in (err if code else out)

@@ -98,8 +98,8 @@ def caveats(pods: list[Doubts], unseen: int, hidden: int, sizes: int) -> list[st
     """Words the doubts of a DaemonSet's pods, which have so many `sizes`. More were `unseen`, or had `hidden` sizes."""
     amounts = defaultdict(list)
     for doubts in pods:
-        for doubt, amount in doubts.items():
-            amounts[doubt].append(amount)
+        for about, amount in doubts.items():
+            amounts[about].append(amount)
     found = []
     for doubt, name in sorted(amounts, key=lambda each: (list(Doubt).index(each[0]), each[1])):
         most, nodes = max(amounts[doubt, name]), count(len(amounts[doubt, name]), "node")
