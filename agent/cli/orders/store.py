@@ -164,8 +164,8 @@ def _patch(others: Orders, given: AnyOrder | None) -> dict[str, str | None]:
     if isinstance(given, Forget):
         if len(others.forgets) >= MAX_FORGETS:
             raise UserError(
-                f"there are {MAX_FORGETS} orders to forget already; one for all nodes, with a --since that reaches "
-                "back as far, takes the place of a DaemonSet's earlier ones"
+                f"there are {MAX_FORGETS} orders to forget already; remove the oldest `forget-` keys from the "
+                f"ConfigMap {CONTROL_NAME}, which only agents that are away still need"
             )
     elif given.workload and sum(each.workload is not None for each in others.all) >= MAX_ORDERS:
         raise UserError(f"there are {MAX_ORDERS} pauses and pins already; end some, or pause the whole fleet")
