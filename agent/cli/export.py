@@ -5,8 +5,8 @@ import json
 import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -25,89 +25,36 @@ from agent.cli.kubectl import (
     failure_lines,
     has_contexts,
 )
-from agent.cli.listing import home_of
-from agent.cli.savings.reader import add_history, add_since_argument, read_fleet
+from agent.cli.listing import Lister, home_of
+from agent.cli.savings.helm import RELEASE_LABEL, Values, chart_name, release_values
+from agent.cli.savings.reader import add_since_argument, no_history, read_days, read_reports
 from agent.cli.snapshot import read_cluster, read_more
-from agent.fleet.history.day import KEPT_DAYS, PodTraits
-from agent.insight.savings.summary import as_manifest
+from agent.cli.targets import add_targets_argument, namespace_to_read
+from agent.fleet.history.day import KEPT_DAYS
+from agent.insight.savings.advice import HASTY, TemplateAdvice, advise, describe_drift, subject
+from agent.insight.savings.summary import FleetTally, as_manifest
 from agent.insight.savings.tally import COVERED_SHARE, DaemonSetTally
-from agent.insight.savings.template import Commit, Suggestion, rounded, suggest, to_commit
-from agent.insight.snapshot import Part, Scope, Snapshot
-from agent.model.daemon_set import DaemonSet
+from agent.insight.savings.template import Commit, rounded
+from agent.insight.snapshot import Part, Scope
+from agent.kube.client import Client
+from agent.kube.decoding import RawObject, decode
+from agent.kube.paths import collection
+from agent.model.daemon_set import ADD_ON_MANAGER, DaemonSet
 from agent.model.errors import UserError
 from agent.model.namespace import rules_in
-from agent.model.pod import AUTHORED_ANNOTATION, WHOLE_POD, QoS, Role
+from agent.model.pod import AUTHORED_ANNOTATION, WHOLE_POD, QoS, Role, Workload
 from agent.model.policy import governing
 from agent.model.quantity import DAY, RESOURCES, format_quantity
 from agent.model.size import Size
+from agent.model.target import refuse_unknown
 from agent.model.wire import to_wire
-from agent.model.wording import count, some
+from agent.model.wording import count
 from agent.sizing.fit import Slot
 
 DRIFTED, INCOMPLETE = 1, 2
 DAYS_NAMED = (28, 14, 6, 1)
 
 _BOUNDS = Part.LIMIT_RANGES | Part.POLICIES
-_DATADOG_IMAGE = re.compile(rb'"image":\s*"[^"]*datadog[^"]*/agent[:@"]')
-
-
-class HelmChart(NamedTuple):
-    name: str
-    paths: dict[str, str]
-    """These are the paths of the resources, by container."""
-    annotations: dict[str, str]
-    """These are the paths of each DaemonSet's pod annotations, by its main container."""
-
-
-DATADOG = HelmChart(
-    "datadog",
-    {
-        container: f"agents.containers.{key}.resources"
-        for container, key in {
-            "agent": "agent",
-            "trace-agent": "traceAgent",
-            "process-agent": "processAgent",
-            "system-probe": "systemProbe",
-            "security-agent": "securityAgent",
-            "otel-agent": "otelAgent",
-            "agent-data-plane": "agentDataPlane",
-        }.items()
-    },
-    {"agent": "agents.podAnnotations"},
-)
-FLUENT_BIT = HelmChart(
-    "fluent-bit", {"fluent-bit": "resources", "reloader": "hotReload.resources"}, {"fluent-bit": "podAnnotations"}
-)
-NODE_EXPORTER = HelmChart(
-    "prometheus-node-exporter",
-    {"node-exporter": "resources", "kube-rbac-proxy": "kubeRBACProxy.resources"},
-    {"node-exporter": "podAnnotations"},
-)
-PROMETHEUS_STACK = HelmChart(
-    "kube-prometheus-stack",
-    {name: f"{NODE_EXPORTER.name}.{path}" for name, path in NODE_EXPORTER.paths.items()},
-    {"node-exporter": f"{NODE_EXPORTER.name}.podAnnotations"},
-)
-CILIUM = HelmChart(
-    "cilium",
-    {
-        "cilium-agent": "resources",
-        "cilium-monitor": "monitor.resources",
-        "cilium-envoy": "envoy.resources",
-        "node-init": "nodeinit.resources",
-    },
-    {"cilium-agent": "podAnnotations", "cilium-envoy": "envoy.podAnnotations", "node-init": "nodeinit.podAnnotations"},
-)
-OPENTELEMETRY = HelmChart(
-    "opentelemetry-collector", {"opentelemetry-collector": "resources"}, {"opentelemetry-collector": "podAnnotations"}
-)
-BY_CONTAINER = {
-    "fluent-bit": FLUENT_BIT,
-    "node-exporter": NODE_EXPORTER,
-    "cilium-agent": CILIUM,
-    "cilium-envoy": CILIUM,
-    "opentelemetry-collector": OPENTELEMETRY,
-}
 
 
 class AdvisedTemplate(Struct, frozen=True):
@@ -117,14 +64,18 @@ class AdvisedTemplate(Struct, frozen=True):
     """These sentences are coarse and without dates, so that they seldom make a diff."""
 
 
-class Export(Struct, frozen=True):
-    templates: list[AdvisedTemplate]
-    notes: list[str]
+class Export(Struct):
+    templates: list[AdvisedTemplate] = []
+    notes: list[str] = []
+    unchecked: int = 0
+    """So many DaemonSets should have advice, and have none."""
+    charts: dict[Workload, set[str]] = {}
+    """The workloads of each DaemonSet's Helm release come from these charts."""
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("names", nargs="*", metavar="DAEMONSET", help="default: all, in every namespace unless -n")
+    add_targets_argument(parser)
     add("--as", dest="form", choices=("patch", "helm-values"), default="patch", help="default: %(default)s")
     add_repeatable_argument(
         parser,
@@ -152,7 +103,7 @@ def run(args: Namespace) -> int:
         return _check(Answers({"": advice}, {}))
     if not advice.templates:
         raise UserError("; ".join(["there is nothing to export", *advice.notes]))
-    text = _patches(advice.templates) if args.form == "patch" else _helm_values(advice.templates, args.values_path)
+    text = _patches(advice.templates) if args.form == "patch" else _helm_values(advice, dict(args.values_path))
     _print_aside(advice.notes)
     sys.stdout.write(text)
     return 0
@@ -167,11 +118,15 @@ def _check(answers: Answers[Export]) -> int:
         for each in advice.templates:
             if drift := each.commit.drift:
                 drifted += 1
-                out.print(one_line(f"{lead}{each.daemon_set.workload}: {', '.join(map(str, drift))}"), soft_wrap=True)
+                out.print(one_line(f"{lead}{each.daemon_set.workload}: {describe_drift(drift)}"), soft_wrap=True)
     where = "" if "" in answers.found else f" in {count(len(answers.found), 'cluster')}"
-    out.print(f"{drifted} of {count(checked, 'template')}{where} drifted from the advice.", soft_wrap=True)
+    unchecked = sum(advice.unchecked for advice in answers.found.values())
+    summary = f"{drifted} of {count(checked, 'template')}{where} drifted from the advice."
+    out.print(summary + (f" {unchecked:,} could not be checked." if unchecked else ""), soft_wrap=True)
     _print_aside([f"not checked: {line}" for line in failure_lines(answers.failed)])
-    return INCOMPLETE if answers.failed else DRIFTED if drifted else 0
+    if drifted and not answers.failed:
+        return DRIFTED
+    return INCOMPLETE if answers.failed or unchecked or not checked else 0
 
 
 def _print_aside(lines: list[str]) -> None:
@@ -180,55 +135,90 @@ def _print_aside(lines: list[str]) -> None:
 
 
 async def _read_advice(args: Namespace) -> Export:
-    namespace = None if args.all_namespaces else args.namespace
+    namespace = namespace_to_read(args)
     async with connect(args) as client:
         snapshot = await read_cluster(client, Part.DAEMON_SETS, Scope(namespace=namespace), required=Part.DAEMON_SETS)
-        listed = snapshot.daemons
-        if missing := set(args.names) - {each.workload.name for each in listed}:
-            raise UserError(f"there is no DaemonSet named {some(missing)}; check the name and --namespace")
-        if namespace and not listed:
+        fleet = FleetTally(snapshot.now, namespace, targets=args.targets)
+        fleet.daemon_sets = {each.workload: each for each in snapshot.daemons}
+        refuse_unknown(args.targets, fleet.daemon_sets)
+        if namespace and not fleet.daemon_sets:
             raise UserError(f"there is no DaemonSet in namespace {namespace}; check --namespace")
         await read_more(client, _BOUNDS, snapshot, required=_BOUNDS)
-        fleet = await read_fleet(client, namespace)
-        # The caller may be allowed to list only this namespace's DaemonSets.
-        fleet.traits = {each.workload: PodTraits.of_daemon_set(each, snapshot.limit_ranges) for each in listed}
+        fleet.policies, fleet.limit_ranges = list(snapshot.policies), list(snapshot.limit_ranges)
+        await read_reports(fleet, client)
         # The notes so far are about figures that only a report shows.
-        fleet.notes.clear()
-        await add_history(fleet, client, await home_of(client, args), args.since)
-    advice = Export([], fleet.notes)
-    for daemon_set in listed:
-        if daemon_set.workload.name in args.names or not (args.names or daemon_set.is_agent):
-            _advise(advice, daemon_set, fleet.tallies.get(daemon_set.workload), snapshot)
-    return advice
+        export = Export(notes=fleet.notes)
+        export.notes.clear()
+        wanted = [
+            each for each in snapshot.daemons if fleet.counts(each.workload) and (args.targets or not each.is_agent)
+        ]
+        for daemon_set in wanted:
+            fleet.tally_of(daemon_set.workload)
+        home = await home_of(client, args)
+        if days := await read_days(fleet, client, home, args.since):
+            fleet.add_past(days, with_figures=False)
+        else:
+            export.notes.append(no_history(home))
+        for daemon_set in wanted:
+            _advise(export, daemon_set, fleet, args)
+        for each in export.templates if args.form == "helm-values" else ():
+            export.charts[each.daemon_set.workload] = await _release_charts(client, each.daemon_set)
+    return export
 
 
-def _advise(advice: Export, daemon_set: DaemonSet, tally: DaemonSetTally | None, snapshot: Snapshot) -> None:
-    """Adds the DaemonSet's template to the advice, or a note that says why it has none."""
-    workload, ranges = daemon_set.workload, snapshot.limit_ranges
-    traits, (policy, _) = PodTraits.of_daemon_set(daemon_set, ranges), governing(workload, snapshot.policies, ())
-    if tally:
-        # Until a rollout has begun, even the newest pod has an earlier template.
-        tally.traits, tally.template = traits, traits.template
-    if not tally or not (suggestion := suggest(tally, policy)):
-        advice.notes.append(f"{workload} has no advice yet: too few of its pods have been measured")
+async def _release_charts(client: Client, daemon_set: DaemonSet) -> set[str]:
+    """Finds the charts of the release's other workloads, as far as the caller may list those."""
+    if not (release := daemon_set.own_labels.get(RELEASE_LABEL)):
+        return set()
+
+    def chart_of(raw: bytes) -> str:
+        labels = decode(raw, RawObject).metadata.labels or {}
+        return chart_name(labels) if labels.get(RELEASE_LABEL) == release else ""
+
+    lister, charts = Lister(client, optional=True), set()
+    for plural in "deployments", "statefulsets", "daemonsets":
+        path = collection("/apis/apps/v1", daemon_set.workload.namespace, plural)
+        charts.update(await lister.list(path, chart_of, labelSelector=f"{RELEASE_LABEL}={release}"))
+    return charts - {""}
+
+
+def _advise(export: Export, daemon_set: DaemonSet, fleet: FleetTally, args: Namespace) -> None:
+    """Adds the DaemonSet's template to the export, or a note that says why it has none."""
+    workload, reconciler, tally = daemon_set.workload, daemon_set.reconciled_by, fleet.tallies[daemon_set.workload]
+    policy, _ = governing(workload, fleet.policies, ())
+    by_policy = f"SizingPolicy {policy.name} is the way to size it" if policy else ""
+    by_policy = by_policy or f"give it a policy with `daemonfit doctor --policies {workload}`"
+    if reconciler == ADD_ON_MANAGER:
+        export.notes.append(f"{workload} is left out, as {reconciler} would undo any edit: {by_policy}")
         return
     try:
-        commit = to_commit(traits, suggestion, policy, rules_in(workload.namespace, ranges))
+        advice = advise(tally, policy, rules_in(workload.namespace, fleet.limit_ranges))
     except ValueError as error:
-        advice.notes.append(f"{workload} is left out: {error}")
+        export.notes.append(f"{workload} is left out: {error}")
+        export.unchecked += 1
         return
-    if traits.pod.qos() == QoS.GUARANTEED != traits.pod_with(traits.template | commit.sizes).qos():
-        advice.notes.append(f"{workload}: these values make its pods Burstable")
-    if daemon_set.managed_by:
-        advice.notes.append(
-            f"{workload} is made by {daemon_set.managed_by}, which may undo a patch; set the values there"
+    if not advice:
+        export.notes.append(f"{workload} has no advice yet: too few of its pods have been measured")
+        # One that no agent will ever measure must not fail the check for good.
+        is_measurable = daemon_set.desired > 0 and not daemon_set.placement.is_for_windows
+        export.unchecked += bool(args.targets) or is_measurable
+        return
+    if reconciler and args.form == "patch" and not args.check:
+        export.notes.append(
+            f"{workload} is left out, as {reconciler} would undo a patch: "
+            f"use --as helm-values with the --values-path of its settings, or {by_policy}"
         )
-    evidence = [*_evidence(tally, commit), *_headroom_given_up(suggestion, commit)]
-    advice.templates.append(AdvisedTemplate(daemon_set, commit, evidence))
+        return
+    traits, commit = tally.stated, advice.commit
+    if traits.pod.qos() == QoS.GUARANTEED != traits.pod_with(traits.template | commit.sizes).qos():
+        export.notes.append(f"{workload}: these values make its pods Burstable")
+    warnings = [f"WARNING: {HASTY}"] if advice.is_hasty else []
+    evidence = [*warnings, *_evidence(tally, commit), *advice.caveats, *_headroom_given_up(advice)]
+    export.templates.append(AdvisedTemplate(daemon_set, commit, evidence))
 
 
 def _evidence(tally: DaemonSetTally, commit: Commit) -> Iterator[str]:
-    basis, past = tally.basis.coverage, tally.past
+    basis, past = tally.evidence, tally.past
     nodes = _rounded_down(basis.nodes)
     days = next((days for days in DAYS_NAMED if (basis.seconds or 0) >= days * DAY), 0)
     watched = f"more than {count(days, 'day')}" if days else "less than a day"
@@ -236,24 +226,31 @@ def _evidence(tally: DaemonSetTally, commit: Commit) -> Iterator[str]:
     yield f"Advice that covers {COVERED_SHARE:.0%} of nodes, {which}."
     yield f"It rests on {count(nodes, 'node')} or more, over {watched}."
     yield "A weekly cycle has been seen." if basis.weekly_cycle_seen else "No weekly cycle has been seen yet."
-    for name in commit.sizes:
-        medians = {r: max(day.request(Slot(name, r), 0.5) for day in past.needs) for r in RESOURCES} if past else {}
-        if halves := [f"{format_quantity(r, rounded(r, amount, 1))} of {r}" for r, amount in medians.items() if amount]:
-            yield f"On half of the nodes, {name} needs at most {' and '.join(halves)}."
-    counts = tally.basis.total.counts
+    for name, size in commit.sizes.items() if past else ():
+        halves = []
+        for resource in RESOURCES:
+            median = max(day.request(Slot(name, resource), 0.5) for day in past.needs) if past else 0
+            # Coarse rounding must not take it above the request, which covers more nodes.
+            if 0 < median <= (request := size.requests.get(resource, 0)):
+                halves.append(f"{format_quantity(resource, min(rounded(resource, median, 1), request))} of {resource}")
+        if halves:
+            yield f"On half of the nodes, {subject(name)} needs at most {' and '.join(halves)}."
+    counts = tally.present.total.counts + tally.past_events
     if seen := [words for name, words in (("kills", "OOM kills"), ("rescues", "rescues")) if counts[name] > 0]:
         yield f"There have been {' and '.join(seen)}."
 
 
-def _headroom_given_up(suggestion: Suggestion, commit: Commit) -> Iterator[str]:
+def _headroom_given_up(advice: TemplateAdvice) -> Iterator[str]:
     """Compares with the original requests, so that it reads the same once the values are committed."""
-    for slot, need in sorted(suggestion.needs.items()):
+    commit = advice.commit
+    for slot, need in sorted(advice.suggestion.needs.items()):
         name, resource = slot
         original = commit.authored.get(name, {}).get(resource, 0)
         if name in commit.sizes and (cut := original - commit.sizes[name].requests.get(resource, 0)) > 0:
             share = round(cut / max(original - need, cut), 1)
             amounts = f"{format_quantity(resource, cut)} of its original {format_quantity(resource, original)}"
-            yield f"{name} gives up {amounts} of {resource}, about {max(share, 0.1):.0%} of its headroom for bursts."
+            headroom = f"about {max(share, 0.1):.0%} of its headroom for bursts"
+            yield f"{subject(name)} gives up {amounts} of {resource}, {headroom}."
 
 
 def _rounded_down(nodes: int) -> int:
@@ -264,7 +261,9 @@ def _rounded_down(nodes: int) -> int:
 
 def _patches(templates: Iterable[AdvisedTemplate]) -> str:
     """Writes the templates as strategic-merge patches."""
-    return "---\n".join(_comments(each) + dump(_patch(each), "yaml") for each in templates)
+    return "---\n".join(
+        _comments(each) + dump(template_patch(each.daemon_set, each.commit), "yaml") for each in templates
+    )
 
 
 def _comments(template: AdvisedTemplate) -> str:
@@ -281,15 +280,15 @@ def _annotations(commit: Commit) -> dict[str, str]:
     return {AUTHORED_ANNOTATION: authored} if commit.authored else {}
 
 
-def _patch(template: AdvisedTemplate) -> dict[str, Any]:
-    daemon_set, sizes = template.daemon_set, template.commit.sizes
+def template_patch(daemon_set: DaemonSet, commit: Commit) -> dict[str, Any]:
+    sizes = commit.sizes
     spec: dict[str, Any] = {"resources": _resources(sizes[WHOLE_POD])} if WHOLE_POD in sizes else {}
     for key, are_apps in ("initContainers", False), ("containers", True):
         names = [each.name for each in daemon_set.pod.containers if (each.role == Role.APP) == are_apps]
         # kustomize moves those that a patch names to the front, which would change the order in which they start.
         if not sizes.keys().isdisjoint(names):
             spec[key] = [{"name": n} | ({"resources": _resources(sizes[n])} if n in sizes else {}) for n in names]
-    metadata = {"metadata": {"annotations": annotations}} if (annotations := _annotations(template.commit)) else {}
+    metadata = {"metadata": {"annotations": annotations}} if (annotations := _annotations(commit)) else {}
     return {
         "apiVersion": "apps/v1",
         "kind": "DaemonSet",
@@ -306,77 +305,16 @@ def _values_path(text: str) -> tuple[str, str]:
     return container.strip(), path
 
 
-def _chart_of(daemon_set: DaemonSet) -> HelmChart | None:
-    """Recognises a chart by what it puts in the pod: Cilium's, for one, has no label that names it."""
-    labels, names = daemon_set.labels, [container.name for container in daemon_set.pod.containers]
-    if "agent" in names and _DATADOG_IMAGE.search(daemon_set.raw_template):
-        # Its operator makes the same pods from another kind of settings.
-        return None if labels.get("app.kubernetes.io/managed-by") == "datadog-operator" else DATADOG
-    if "node-init" in names and labels.get("app") == "cilium-node-init":
-        return CILIUM
-    chart = next((BY_CONTAINER[name] for name in names if name in BY_CONTAINER), None)
-    return PROMETHEUS_STACK if chart == NODE_EXPORTER and labels.get("jobLabel") == "node-exporter" else chart
-
-
-def _helm_values(templates: Sequence[AdvisedTemplate], given: Sequence[tuple[str, str]]) -> str:
-    """Writes the values of one release, which may have several DaemonSets."""
-    charts = [_chart_of(each.daemon_set) for each in templates]
-    releases = {
-        (each.daemon_set.workload.namespace, chart and chart.name)
-        for each, chart in zip(templates, charts, strict=True)
-    }
-    if len(releases) > 1:
-        found = some(str(each.daemon_set.workload) for each in templates)
-        raise UserError(f"values are for one release, so name only its DaemonSets of {found}")
-    if unknown := {name for name, _ in given} - {"", *(name for each in templates for name in each.commit.sizes)}:
-        raise UserError(f"--values-path names {some(unknown)}, but there is no advice for such a container")
-    chart = charts[0]
-    owners: dict[str, str] = {}
-    values: dict[str, Any] = {}
-    comments = [f"# Values for the chart {chart.name}.\n"] if chart and not given else []
-
-    def put(path: str, entries: dict[str, Any]) -> None:
-        place = values
-        for key in path.split("."):
-            place = place.setdefault(key, {})
-        place |= entries
-
-    for template in templates:
-        paths = _paths(template, chart, dict(given))
-        for name, path in paths.items():
-            owner = f"{name} of {template.daemon_set.workload}"
-            for taken, other in owners.items():
-                if f"{path}.".startswith(f"{taken}.") or taken.startswith(f"{path}."):
-                    raise UserError(f"{other} and {owner} would both be at {taken}; name one, or give --values-path")
-            owners[path] = owner
-            put(path, _resources(template.commit.sizes[name]))
-        comments.append(_comments(template))
-        for key, value in _annotations(template.commit).items():
-            if known := chart and _annotations_path(chart, paths):
-                put(known, {key: value})
-            else:
-                comments.append("# Add this to the chart's pod annotations, or these requests will shrink again:\n")
-                comments.append(f"#   {key}: '{value}'\n")
-    return "".join(comments) + dump(values, "yaml")
-
-
-def _annotations_path(chart: HelmChart, paths: dict[str, str]) -> str | None:
-    """Returns None if the main container's resources are elsewhere than usual, as in a subchart."""
-    return next((path for name, path in chart.annotations.items() if paths.get(name) == chart.paths[name]), None)
-
-
-def _paths(template: AdvisedTemplate, chart: HelmChart | None, given: dict[str, str]) -> dict[str, str]:
-    """Finds each container's path. One without a path matters only if its values have to change."""
-    names, workload = list(template.commit.sizes), template.daemon_set.workload
-    if "" in given and len(unnamed := [name for name in names if name not in given]) == 1:
-        given = given | {unnamed[0]: given[""]}
-    elif "" in given:
-        raise UserError(f"{workload} has the containers {some(names)}; give --values-path CONTAINER=PATH for each")
-    paths = (chart.paths if chart else {}) | given
-    drifted = {change.container for change in template.commit.drift}
-    if lacking := (drifted if paths else set(names)) - paths.keys():
-        raise UserError(
-            f"it is not known where the chart of {workload} keeps the resources of {some(lacking)}; "
-            f"give --values-path {min(lacking)}=PATH"
+def _helm_values(export: Export, given: dict[str, str]) -> str:
+    every = [
+        Values(
+            daemon_set=each.daemon_set,
+            resources={name: _resources(size) for name, size in each.commit.sizes.items()},
+            drifted={change.container for change in each.commit.drift},
+            annotations=_annotations(each.commit),
+            comments=_comments(each),
+            release_charts=export.charts[each.daemon_set.workload],
         )
-    return {name: paths[name] for name in names if name in paths}
+        for each in export.templates
+    ]
+    return release_values(every, given)

@@ -13,13 +13,14 @@ from agent.cli.kubectl import (
     connect,
     has_contexts,
 )
-from agent.cli.listing import home_of
 from agent.cli.savings.output import EXTRA_FORMATS, add_price_arguments, print_clusters, print_report, read_prices
 from agent.cli.savings.reader import add_history, add_since_argument, read_fleet
+from agent.cli.targets import add_targets_argument, namespace_to_read
 from agent.insight.savings.summary import FleetTally
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    add_targets_argument(parser)
     add_since_argument(parser, default=None)
     parser.add_argument("--group-by", type=label_key, metavar="LABEL", help="a node label, such as the node pool's")
     add_price_arguments(parser)
@@ -40,7 +41,7 @@ def run(args: Namespace) -> int:
 
 async def _read(args: Namespace) -> FleetTally:
     async with connect(args) as client:
-        fleet = await read_fleet(client, None if args.all_namespaces else args.namespace, args.group_by)
-        if args.since or args.output == "html":
-            await add_history(fleet, client, await home_of(client, args), args.since)
+        fleet = await read_fleet(client, namespace_to_read(args), args.group_by, args.targets)
+        fleet.since = args.since
+        await add_history(fleet, client, args.home, with_trends=bool(args.since) or args.output == "html")
         return fleet

@@ -1,5 +1,6 @@
 """Amounts, durations, counts and lists of names, as every message, table and page words them."""
 
+import math
 from collections.abc import Iterable
 
 from agent.model.quantity import CPU, DAY, GI, HOUR, MEMORY, MI, MINUTE, RESOURCES, Amounts, Resource, describe_quantity
@@ -37,6 +38,12 @@ def duration(seconds: float) -> str:
             number = round(seconds / unit, 0 if unit == MINUTE and seconds >= 2 * MINUTE else 1)
             return f"{number:g} {name}{'' if number == 1 else 's'}"
     return f"{seconds:.2g} s"
+
+
+def as_flag(seconds: float) -> str:
+    """Writes a duration as a command line takes it."""
+    unit, suffix = next((each for each in ((DAY, "d"), (HOUR, "h"), (MINUTE, "m")) if seconds % each[0] == 0), (1, "s"))
+    return f"{math.ceil(seconds / unit)}{suffix}"
 
 
 def count(number: int, noun: str) -> str:

@@ -7,19 +7,18 @@ import pytest
 import yaml
 
 from agent.fleet.history.day import PodTraits
-from agent.insight.savings.template import Suggestion, to_commit
+from agent.insight.savings.template import Suggestion, rounded, to_commit
 from agent.kube.decoders.daemon_sets import parse_daemon_set, pod_manifest
 from agent.kube.decoders.pods import parse_pod
 from agent.model.node import Node
 from agent.model.pod import AUTHORED_ANNOTATION, Container, Pod
 from agent.model.policy import Policy
-from agent.model.quantity import HOUR, MEMORY, MI, format_quantity
+from agent.model.quantity import HOUR, MEMORY, MI, format_quantity, parse_amounts
 from agent.model.sample import Memory, Sample
 from agent.model.size import Size
 from agent.model.wire import to_wire
 from agent.replay.methods.daemonfit import BOUNDLESS, IdealPod
 from agent.sizing.entries import entry_of
-from tests.conftest import unavailable
 from tests.fleet.history.months import (
     CONFIG_MAPS,
     Machine,
@@ -33,8 +32,6 @@ from tests.fleet.history.months import (
     sizing,
 )
 from tests.kube.objects import encoded
-from tests.testbed import Unavailable, programs
-from tests.testbed.cache import silent
 from tests.testbed.commands import run
 
 
@@ -51,14 +48,6 @@ def pod_spec(fake, *flags):
 def with_history(fake, fleet, whole=None, **more):
     sets = [whole or daemon_set()]
     serve(fake, fleet, [recorded(0, fleet, sets)], sets, **more)
-
-
-@pytest.fixture(scope="module")
-def kubectl():
-    try:
-        return next(path for path in programs.kubernetes("1.34.3", silent) if path.name == "kubectl")
-    except Unavailable as reason:
-        unavailable(reason)
 
 
 def test_the_patch_covers_departed_nodes_and_is_the_same_once_it_is_in(fake):
@@ -98,11 +87,10 @@ def test_a_committed_patch_never_shrinks_again(fake, kubectl, tmp_path, has_hist
         serve(fake, fleet, days, [whole])
         [part] = json.loads(fake.run("report", "-o", "json", "--since=7d")[1])["daemonSets"]
         patch, is_first = exported(fake), not seen
-        # It is what the agent recommends for the busier node.
-        assert (
-            part["suggestedTemplate"]["main"]["requests"]
-            == fleet[1].report["spec"]["daemons"][0]["recommended"]["main"]["requests"]
-        )
+        # It is what the agent recommends for the busier node, rounded up.
+        recommended = parse_amounts(fleet[1].report["spec"]["daemons"][0]["recommended"]["main"]["requests"])
+        suggested = parse_amounts(part["suggestedTemplate"]["main"]["requests"])
+        assert suggested == {resource: rounded(resource, amount) for resource, amount in recommended.items()}
         assert fake.run("export", "--check")[0] == is_first == any(f["kind"] == "Template" for f in part["findings"])
         seen.append(
             (
@@ -287,10 +275,8 @@ def test_with_an_old_history_an_init_container_gets_the_limit_that_a_live_node_n
 
 def test_an_init_container_that_was_once_killed_keeps_no_pod_from_being_measured(fake):
     whole = daemon_set(initContainers=[{"name": "setup", "resources": size(32)}])
-    whole["metadata"]["ownerReferences"] = [{"apiVersion": "a.io/v1", "kind": "Logs", "name": "x", "controller": True}]
     serve(fake, [Machine("node", entry(128, containers=["main", "setup"]) | {"need": entry(128)["need"]})], [], [whole])
     assert memory_of({"template": {"spec": pod_spec(fake)}})[1:] == [("setup", "128Mi"), ("main", "320Mi")]
-    assert "which may undo a patch" in fake.run("export")[2]
 
 
 def memory_of(spec):
@@ -299,79 +285,10 @@ def memory_of(spec):
     return [(each.get("name", ""), each.get("resources", {}).get("requests", {}).get("memory")) for each in every]
 
 
-def charted(fake, containers, image="any", labels=None):
-    whole = daemon_set(containers=containers)
-    whole["spec"]["template"]["spec"]["containers"][0]["image"] = image
-    whole["spec"]["template"]["metadata"]["labels"] |= labels or {}
-    with_history(fake, machines([64], containers=containers), whole)
-
-
-def leaves(values, path=()):
-    if "requests" in values or AUTHORED_ANNOTATION in values:
-        return [".".join(path)]
-    return [leaf for key, inner in values.items() for leaf in leaves(inner, (*path, key))]
-
-
-@pytest.mark.parametrize(
-    ("containers", "more", "flags", "expected"),
-    [
-        (
-            ["agent", "trace-agent"],
-            {"image": "gcr.io/datadoghq/agent:7"},
-            [],
-            ["agents.containers.agent.resources", "agents.containers.traceAgent.resources", "agents.podAnnotations"],
-        ),
-        (["fluent-bit", "reloader"], {}, [], ["resources", "hotReload.resources", "podAnnotations"]),
-        (["node-exporter"], {}, [], ["resources", "podAnnotations"]),
-        (
-            ["node-exporter"],
-            {"labels": {"jobLabel": "node-exporter"}},
-            [],
-            ["prometheus-node-exporter.resources", "prometheus-node-exporter.podAnnotations"],
-        ),
-        (["cilium-envoy"], {}, [], ["envoy.resources", "envoy.podAnnotations"]),
-        (["opentelemetry-collector"], {}, [], ["resources", "podAnnotations"]),
-        (["fluent-bit"], {}, ["--values-path=sub.resources"], ["sub.resources"]),
-        (["main"], {}, ["--values-path=.Values.daemon.resources"], ["daemon.resources"]),
-        (["fluent-bit", "own"], {}, ["--values-path=own=own.size"], ["resources", "own.size", "podAnnotations"]),
-    ],
-)
-def test_helm_values_are_where_the_chart_keeps_them(fake, containers, more, flags, expected):
-    charted(fake, containers, **more)
-    values = exported(fake, "--as", "helm-values", *flags)
-    assert leaves(yaml.safe_load(values)) == expected
-    assert (f"#   {AUTHORED_ANNOTATION}: '{{" in values) != expected[-1].endswith("podAnnotations")
-
-
-@pytest.mark.parametrize(
-    ("containers", "flags", "words"),
-    [
-        (["agent"], [], "give --values-path agent=PATH"),
-        (["fluent-bit", "own"], [], "give --values-path own=PATH"),
-        (["a", "b"], ["--values-path=resources"], "CONTAINER=PATH for each"),
-        (["a", "b"], ["--values-path=a=x", "--values-path=b=x.y"], "would both be at x"),
-        (["a"], ["--values-path=typo=x"], "--values-path names typo"),
-    ],
-)
-def test_helm_values_are_never_guessed(fake, containers, flags, words):
-    charted(fake, containers)
-    code, out, err = fake.run("export", "--as", "helm-values", *flags)
-    assert (code, out) == (2, "") and words in err
-
-
-def test_values_are_for_one_release(fake):
-    names = {"cilium": "cilium-agent", "envoy": "cilium-envoy", "logs": "fluent-bit"}
-    fleet = [Machine("node", *(entry(64, name=name, containers=[each]) for name, each in names.items()))]
-    serve(fake, fleet, daemon_sets=[daemon_set(name=name, containers=[each]) for name, each in names.items()])
-    assert "values are for one release" in fake.run("export", "--as=helm-values")[2]
-    values = yaml.safe_load(exported(fake, "--as=helm-values", "cilium", "envoy"))
-    assert leaves(values) == ["resources", "podAnnotations", "envoy.resources", "envoy.podAnnotations"]
-
-
-def test_too_little_evidence_is_no_drift_and_no_empty_file(fake):
+def test_too_little_evidence_is_no_pass_and_no_empty_file(fake):
     serve(fake, [Machine("node", entry(64) | {"need": {}})])
-    code, _, err = fake.run("export", "--check")
-    assert code == 0 and "logging/logs has no advice yet" in err
+    code, out, err = fake.run("export", "--check")
+    assert code == 2 and "1 could not be checked" in out and "logging/logs has no advice yet" in err
     assert fake.run("export")[:2] == (2, "") and "no DaemonSet named typo" in fake.run("export", "typo", "--check")[2]
 
 

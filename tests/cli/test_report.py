@@ -41,8 +41,9 @@ def entry(need=200, template=500, applied=None, requested=None, name="logs", cpu
     } | more
 
 
-def daemon_set(namespace, name, pods=0, labels=None, **spec):
-    containers = [{"name": "main", "resources": {"requests": {"cpu": "5m", "memory": "50Mi"}}}]
+def daemon_set(namespace, name, pods=0, labels=None, template=None, **spec):
+    inits = {each["name"] for each in spec.get("initContainers", ())}
+    containers = [{"name": n, "resources": size} for n, size in (template or sizes(50, 5)).items() if n not in inits]
     return {
         "metadata": {"namespace": namespace, "name": name, "labels": labels},
         "spec": {"template": {"spec": {"containers": containers, **spec}}},
@@ -66,7 +67,7 @@ class Api:
 
     def node(self, *entries, instance_type="small", gibibytes=8, **spec):
         node = {"allocatable": {"cpu": gibibytes // 4, "memory": f"{gibibytes}Gi"}, "instanceType": instance_type}
-        metadata = {"name": f"node-{len(self.reports)}"}
+        metadata = {"name": f"node-{len(self.reports)}", "creationTimestamp": "2026-01-01T00:00:00Z"}
         self.reports.append({"metadata": metadata, "spec": {"node": node, "daemons": entries, **spec}})
 
     async def run(self, *arguments):
@@ -96,13 +97,18 @@ class Api:
 
     def _items(self, kind):
         if kind == "daemonsets":
-            names = {(e["namespace"], e["daemonSet"]) for report in self.reports for e in report["spec"]["daemons"]}
-            listed = [daemon_set(*n, **self.pod_specs.get(n[1], {})) for n in names if n[1] not in self.deleted]
+            entries = [e for report in self.reports for e in reversed(report["spec"]["daemons"])]
+            templates = {(e["namespace"], e["daemonSet"]): e["template"] for e in entries}
+            listed = [
+                daemon_set(*key, template=template, **self.pod_specs.get(key[1], {}))
+                for key, template in templates.items()
+                if key[1] not in self.deleted
+            ]
             return [*listed, daemon_set("daemonfit", "daemonfit-agent", len(self.reports), OWN_LABELS)]
         container = {"name": "coordinator", "resources": {"requests": {"cpu": "30m", "memory": "100Mi"}}}
         pods = [{"spec": {"nodeName": "node-0", "containers": [container]}, "status": {"phase": "Running"}}]
         stored = {"nodereports": self.reports, "sizingpolicies": self.policies, "limitranges": self.limit_ranges}
-        return (stored | {"pods": pods})[kind]
+        return (stored | {"pods": pods, "configmaps": []})[kind]
 
 
 @pytest.fixture
@@ -269,7 +275,7 @@ async def test_both_pods_of_a_stalled_surge_count_and_their_node_once(api):
     [part] = document["daemonSets"]
     assert (document["nodes"], part["total"]["pods"], *memory(part["total"], "freed")) == (1, 2, 500)
     assert [finding["message"] for finding in part["findings"]] == [
-        "Commit to the template, to cover 90% of nodes: main memory request 500Mi -> 350Mi. "
+        "Commit to the template, to cover 90% of nodes: main memory request 500Mi -> 352Mi. "
         "Use `daemonfit export`: a request that is only typed in would shrink again."
     ]
 
@@ -279,16 +285,16 @@ async def test_the_suggested_template_covers_nine_nodes_in_ten_and_the_highest_l
         recommended = sizes(need, limits={"memory": f"{max(need * 3 // 2, 600)}Mi"})
         api.node(entry(need, recommended=recommended) | {"template": sizes(500, limits={"memory": "600Mi"})})
     suggested = (await api.document())["daemonSets"][0]["suggestedTemplate"]
-    assert suggested == {"main": {"requests": {"cpu": "100m", "memory": "900Mi"}, "limits": {"memory": "1500Mi"}}}
+    assert suggested == {"main": {"requests": {"cpu": "100m", "memory": "960Mi"}, "limits": {"memory": "1536Mi"}}}
     findings = await api.findings()
     assert findings.keys() == {"Template"}
-    assert findings["Template"]["message"].endswith("request 500Mi -> 900Mi, main memory limit 600Mi -> 1500Mi.")
+    assert findings["Template"]["message"].endswith("request 500Mi -> 960Mi, main memory limit 600Mi -> 1536Mi.")
 
 
 async def test_the_values_to_commit_never_put_a_request_above_its_limit(api):
     api.node(entry(520) | {"template": sizes(300, limits={"memory": "500Mi"})})
     message = (await api.findings())["Template"]["message"]
-    assert message.endswith("request 300Mi -> 520Mi, main memory limit 500Mi -> 520Mi.")
+    assert message.endswith("request 300Mi -> 576Mi, main memory limit 500Mi -> 576Mi.")
 
 
 async def test_pod_level_resources_are_not_taken_for_best_effort(api):
@@ -326,7 +332,7 @@ LINE = "spec.referenceSize: Learned"
 @pytest.mark.parametrize(
     ("need", "given", "words", "line"),
     [
-        (200, policy(KARPENTER), "500Mi of memory where 350Mi is needed (too much)", LINE),
+        (200, policy(KARPENTER), "500Mi of memory where 352Mi is needed (too much)", LINE),
         (
             900,
             policy(KARPENTER),
@@ -334,7 +340,7 @@ LINE = "spec.referenceSize: Learned"
             LINE,
         ),
         (200, policy(KARPENTER, target="other"), "put this in a SizingPolicy", LINE),
-        (200, policy(KARPENTER | {"reference": {"main": {"memory": "100Mi"}}}), "500Mi of memory where 300Mi", LINE),
+        (200, policy(KARPENTER | {"reference": {"main": {"memory": "300Mi"}}}), "500Mi of memory where 300Mi", LINE),
         (200, policy(KARPENTER, referenceSize="Learned"), "until a size is learned", None),
         (200, policy(KARPENTER | {"reference": {"main": {"memory": "300Mi"}}}, referenceSize="Learned"), None, None),
         (480, policy(KARPENTER), None, None),

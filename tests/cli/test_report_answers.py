@@ -51,15 +51,15 @@ def suggested(fake, *flags):
     return document(fake, *flags)["daemonSets"][0]["suggestedTemplate"]["main"]
 
 
-def test_departed_nodes_count_only_with_since_and_by_the_time_that_they_lived(fake):
+def test_departed_nodes_count_in_advice_and_with_since_in_figures_by_the_time_that_they_lived(fake):
     quiet, busy = machines([50] * 5), machines([700] * 5, "gone", template=500)
     serve(fake, quiet, [recorded(2, quiet, half_a_day=busy), recorded(1, quiet)], policies=BY_NEED)
     now, week = document(fake), document(fake, "--since", "7d")
     assert (now["nodes"], now["period"], week["nodes"], week["period"]["meanNodes"]) == (5, None, 10, 6.2)
     assert [suggested(fake, *flags)["requests"]["memory"] for flags in ([], ["--since=7d"], ["--since=1d"])] == [
-        "50Mi",
         "704Mi",
-        "50Mi",
+        "704Mi",
+        "52Mi",
     ]
     room = week["recommended"]
     assert (room["freed"]["memoryBytes"], room["added"]["memoryBytes"]) == (5 * 450 * MI, 5 * 200 * MI / 4)
@@ -72,25 +72,27 @@ def test_one_busy_day_in_a_fortnight_is_covered_and_the_evidence_is_told(fake):
 
     def day(ago):
         spot = machines([50], f"spot-{ago}", created_at=time.time() - ago * DAY)
-        return recorded(ago, machines([400 if ago == 9 else 50] * 4) + spot)
+        return recorded(ago, machines([320 if ago == 9 else 50] * 4) + spot)
 
     serve(fake, quiet, [day(ago) for ago in range(1, 15)], policies=BY_NEED)
-    assert suggested(fake, "--since=30d")["requests"]["memory"] == "400Mi"
+    assert suggested(fake, "--since=30d")["requests"]["memory"] == "320Mi"
     assert "Rests on 18 nodes over 14 days; a weekly cycle has been seen." in text(fake, "--since=30d")
     assert "Rests on 7 nodes over 3 days; no weekly cycle has been seen yet." in text(fake, "--since=3d")
+    assert "Rests on 18 nodes over 14 days" in text(fake)
+    fake.answers[CONFIG_MAPS] = []
     assert "Rests on 4 nodes over 2 days; no weekly" in text(fake)
 
 
 def test_a_few_lying_nodes_barely_move_the_history(fake):
     honest = machines([200 + n for n in range(97)], limits=(600, 600))
-    results = []
+    results, sets = [], [daemon_set(limit=600)]
     for liars in machines([250] * 3, "liar"), machines([2**30] * 3, "liar", cpu=10**9, limits=(600, 2**30)):
-        serve(fake, honest, [recorded(1, honest + liars), recorded(0, honest + liars)], policies=BY_NEED)
+        serve(fake, honest, [recorded(1, honest + liars), recorded(0, honest + liars)], sets, BY_NEED)
         [part] = document(fake, "--since=7d")["daemonSets"]
         results.append((part["suggestedTemplate"]["main"], part["total"]["recommended"]["memoryBytes"]))
     (truth, mean), (told, told_mean) = results
     assert told["limits"] == truth["limits"] == {"memory": "600Mi"} and told["requests"]["cpu"] == "100m"
-    assert (truth["requests"]["memory"], told["requests"]["memory"]) == ("288Mi", "304Mi")
+    assert (truth["requests"]["memory"], told["requests"]["memory"]) == ("288Mi", "320Mi")
     assert told_mean < 1.25 * mean
 
 
@@ -101,7 +103,7 @@ def test_what_the_history_lacks_is_said_and_the_present_stands_in(fake):
     report = document(fake, "--since=7d")
     assert [part["suggestedTemplate"]["main"]["requests"]["memory"] for part in report["daemonSets"]] == [
         "128Mi",
-        f"{(96 + 500) // 2}Mi",
+        "320Mi",
     ]
     assert [part["findings"][0]["kind"] for part in report["daemonSets"]] == ["Template", "Caveat"]
     assert all(words in str(report["notes"]) for words in ("format 2 is not 1", "ends over an hour ago"))
@@ -117,13 +119,13 @@ def test_a_daemonset_whose_nodes_have_all_gone_is_in_the_history_and_a_deleted_o
     serve(fake, machines([64]), [recorded(1, machines([64]), sets, [gone])], sets[:2])
     parts = document(fake, "--since=7d")["daemonSets"]
     assert {p["name"]: p["suggestedTemplate"]["main"]["requests"]["memory"] for p in parts} == {
-        "gpu": f"{(96 + 500) // 2}Mi",
-        "logs": f"{(64 + 500) // 2}Mi",
+        "gpu": "320Mi",
+        "logs": "288Mi",
     }
     assert all(fake.run("report", "--since=7d", "-o", name)[0] == 0 for name in ("wide", "csv", "html"))
 
 
-def test_prices_give_the_value_of_the_room(fake):
+def test_prices_give_what_is_saved(fake):
     serve(fake, machines([100] * 10, applied=400, cpu=50))
     report, value = document(fake, *PRICES), 4000 * MEBIBYTE_MONTH + 0.5 * 730 * 0.04
     assert report["daemonSets"][0]["netPerMonth"] == round(value, 2)
@@ -145,7 +147,7 @@ def test_a_bad_value_is_named(fake, flag, capsys):
 
 
 def learned(**spec):
-    fleet = {"autoscaler": "Karpenter", "reference": {"main": {"memory": "100Mi"}}}
+    fleet = {"autoscaler": "Karpenter", "reference": {"main": {"memory": "300Mi"}}}
     return sizer(referenceSize="Learned", **spec) | {"status": {"fleet": fleet}}
 
 
@@ -192,7 +194,7 @@ def test_it_asks_for_no_commit_that_export_would_not_print(fake):
 def test_a_template_that_is_too_small_is_a_step_although_a_policy_makes_up_for_it(fake):
     serve(fake, machines([900] * 3, applied=900), policies=[sizer()])
     fake.answers[NODE_POOLS[0]] = [{}]
-    assert "asks for less than its busier nodes need. That takes 1.35Gi of memory" in text(fake)
+    assert "asks for less than its busier nodes need. That costs 1.35Gi of memory" in text(fake)
 
 
 def test_it_leads_with_harm_and_then_with_value(fake):
@@ -201,7 +203,7 @@ def test_it_leads_with_harm_and_then_with_value(fake):
     serve(fake, [Machine(f"node-{n}", *entries) for n in range(3)], daemon_sets=[daemon_set(name=n) for n in needs])
     fake.answers[NODE_POOLS[0]] = [{}]
     report = document(fake)
-    assert [step["how"].split()[2] for step in report["nextSteps"]] == ["killed", "most", "much"]
+    assert [step["how"].rpartition("/")[2] for step in report["nextSteps"]] == ["killed", "most", "much"]
     assert [part["rank"] for part in report["daemonSets"]] == [3, 5, 1, 2, 4]
     lines = fake.run("report")[1].splitlines()
     assert lines[2].startswith("At risk   3 OOM kills, in logging/killed. 3 pods above the memory request")
@@ -249,7 +251,7 @@ def test_need_and_reserve_are_apart_in_every_format(fake, flags):
     ]
     assert "Memory 2 500Mi 180Mi 200Mi 150Mi 500Mi" in text(fake, *flags)
     for output in text(fake, *flags), text(fake, "-o", "html", *flags):
-        assert output.count("(reservePercent: 0), another 300Mi of memory") == 2
+        assert output.count("(reservePercent: 0) would save 300Mi of memory more") == 2
     assert max(map(len, fake.run("report", *flags)[1].splitlines())) <= 100
 
 
@@ -274,7 +276,7 @@ def test_a_day_from_before_the_reserve_has_none_and_its_suggestion_gets_one(fake
         serve(fake, after, days)
         [part] = document(fake, "--since=7d")["daemonSets"]
         assert mebibytes(part["total"], "need", "reserve", "reserveWouldFree") == [100, reserve, reserve]
-        assert part["suggestedTemplate"]["main"]["requests"]["memory"] == "300Mi"
+        assert part["suggestedTemplate"]["main"]["requests"]["memory"] == "320Mi"
 
 
 CRITICAL = {"priorityClassName": "system-node-critical"}

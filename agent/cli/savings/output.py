@@ -119,7 +119,7 @@ def _print_table(report: Report, *, wide: bool) -> None:
     parts = report.by_value
     if len(parts) > 1:
         ranked = [(f"{p.namespace}/{p.name}", wording.value_cells(report, p.net, p.net_per_month)) for p in parts]
-        _print_section(out, "DaemonSets by the value of their room", wording.value_headings(report), ranked)
+        _print_section(out, "What recommended sizes would save or cost", wording.value_headings(report), ranked)
     if report.groups:
         _print_section(out, f"Room by {report.group_by}", *wording.group_rows(report))
     for part in parts:

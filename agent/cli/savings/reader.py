@@ -3,15 +3,15 @@
 import time
 from argparse import ArgumentParser, ArgumentTypeError
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import TypeVar
 
 from agent.cli.failures import describe_failure
 from agent.cli.flags import duration
+from agent.cli.listing import home_among
 from agent.coordinator.analysis import detect_autoscaler
-from agent.fleet.history.day import KEPT_DAYS, Day, PodTraits
-from agent.insight.priority import with_assumed_priority
+from agent.fleet.history.day import KEPT_DAYS, Day
 from agent.insight.savings.summary import COORDINATOR_REQUESTS, COORDINATORS, FleetTally, own_cost
 from agent.kube import paths
 from agent.kube.client import Client
@@ -23,10 +23,10 @@ from agent.kube.decoders.policies import parse_limit_range, parse_policy
 from agent.kube.decoding import Shape, decode, read_time
 from agent.kube.errors import ApiError
 from agent.model.control import Control
-from agent.model.daemon_set import COORDINATOR_SELECTOR, DaemonSet
+from agent.model.daemon_set import COORDINATOR_SELECTOR
 from agent.model.errors import UserError
-from agent.model.pod import Role, Workload
 from agent.model.quantity import DAY
+from agent.model.target import Target, refuse_unknown
 from agent.model.wording import count, some
 
 T = TypeVar("T")
@@ -45,17 +45,19 @@ def add_since_argument(parser: ArgumentParser, default: str | None) -> None:
     parser.add_argument("--since", type=_kept, default=default, metavar="DURATION", help=help)
 
 
-async def read_fleet(client: Client, namespace: str | None, group_by: str | None = None) -> FleetTally:
-    fleet = FleetTally(time.time(), namespace, group_by)
-
-    def parse_dated(raw: bytes) -> DaemonSet:
-        daemon_set = parse_daemon_set(raw)
-        fleet.created[daemon_set.workload] = _created_at(raw) or 0
-        return daemon_set
-
-    daemon_sets = await _list_if_allowed(fleet, client, paths.DAEMON_SETS, parse_dated)
-    fleet.traits = None if daemon_sets is None else await _read_traits(fleet, client, daemon_sets)
-    await _read_reports(fleet, client, await _read_groups(fleet, client, group_by) if group_by else None)
+async def read_fleet(
+    client: Client, namespace: str | None, group_by: str | None, targets: Collection[Target]
+) -> FleetTally:
+    fleet = FleetTally(time.time(), namespace, group_by, targets)
+    daemon_sets = await _list_if_allowed(fleet, client, paths.DAEMON_SETS, parse_daemon_set)
+    if daemon_sets is not None:
+        fleet.daemon_sets = {each.workload: each for each in daemon_sets}
+        try:
+            fleet.limit_ranges = await client.list(paths.limit_ranges(namespace), parse_limit_range)
+        except ApiError as error:
+            fleet.notes.append(f"LimitRanges are not taken in: {error}.")
+    await read_reports(fleet, client, await _read_groups(fleet, client, group_by) if group_by else None)
+    refuse_unknown(targets, [*filter(fleet.counts, fleet.daemon_sets or ()), *fleet.tallies])
     # A reader who may not look for it still gets the report, which then says that it does not know.
     with suppress(ApiError):
         fleet.autoscaler = await detect_autoscaler(client)
@@ -75,39 +77,37 @@ async def read_fleet(client: Client, namespace: str | None, group_by: str | None
     return fleet
 
 
-async def add_history(fleet: FleetTally, client: Client, home: str, since: float | None) -> None:
-    """Adds the stored days. Without `since` it adds only the trends, which a report can do without."""
+async def add_history(fleet: FleetTally, client: Client, home: str | None, *, with_trends: bool) -> None:
+    """Adds the stored days. Without `fleet.since` only the advice rests on them, and a report can do without."""
     try:
-        days = fleet.days_within(await _read_days(fleet, client, home), since or KEPT_DAYS * DAY)
-    except ApiError as error:
-        if since:
+        home = home or home_among([each for each in (fleet.daemon_sets or {}).values() if each.is_agent])
+        days = await read_days(fleet, client, home, fleet.since or KEPT_DAYS * DAY)
+    except (ApiError, UserError) as error:
+        if fleet.since:
             raise
-        fleet.notes.append(f"There are no plots over time: {describe_failure(error)}.")
-        return
-    if since and not days:
+        lost = "There are no plots over time, and suggestions" if with_trends else "Suggestions"
         fleet.notes.append(
-            f"Namespace {home} has no history of that time, so only the nodes that are alive count. "
-            "The coordinator keeps it; see also --daemonfit-namespace."
+            f"{lost} rest only on the nodes that are alive, so `export` may differ: {describe_failure(error)}."
         )
-    elif since:
-        if fleet.group_by and not any(fleet.group_by in day.labels for day in days):
-            raise UserError(
-                f"the history is not kept by {fleet.group_by}, but by {some(days[-1].labels)}; "
-                "leave out --since, or give that label to the coordinator's --history-labels"
-            )
-        fleet.add_past(days)
-    fleet.add_trends(days)
+        return
+    if not days:
+        fleet.notes += [no_history(home)] if fleet.since else []
+        return
+    if fleet.since and fleet.group_by and not any(fleet.group_by in day.labels for day in days):
+        raise UserError(
+            f"the history is not kept by {fleet.group_by}, but by {some(days[-1].labels)}; "
+            "leave out --since, or give that label to the coordinator's --history-labels"
+        )
+    fleet.add_past(days, with_figures=bool(fleet.since))
+    if with_trends:
+        fleet.add_trends(days)
 
 
-async def _read_traits(fleet: FleetTally, client: Client, daemon_sets: list[DaemonSet]) -> dict[Workload, PodTraits]:
-    ranges = []
-    # The entries have what LimitRanges gave the running containers.
-    if any(container.role == Role.INIT for each in daemon_sets for container in each.pod.containers):
-        try:
-            ranges = await client.list(paths.limit_ranges(fleet.namespace), parse_limit_range)
-        except ApiError as error:
-            fleet.notes.append(f"What LimitRanges give init containers is not taken in: {error}.")
-    return {each.workload: PodTraits.of_daemon_set(with_assumed_priority(each), ranges) for each in daemon_sets}
+def no_history(home: str) -> str:
+    return (
+        f"Namespace {home} has no history of that time, so only the nodes that are alive count. "
+        "The coordinator keeps it; see also --daemonfit-namespace."
+    )
 
 
 async def _read_groups(fleet: FleetTally, client: Client, label: str) -> dict[str, str]:
@@ -127,7 +127,7 @@ def _created_at(raw: bytes) -> float | None:
     return read_time(decode(raw, _Dated).metadata.creation_timestamp, "metadata.creationTimestamp")
 
 
-async def _read_reports(fleet: FleetTally, client: Client, groups: dict[str, str] | None) -> None:
+async def read_reports(fleet: FleetTally, client: Client, groups: dict[str, str] | None = None) -> None:
     states: Counter[str] = Counter()
     unreadable: list[str] = []
 
@@ -162,7 +162,8 @@ async def _list_if_allowed(
         return None
 
 
-async def _read_days(fleet: FleetTally, client: Client, home: str) -> list[Day]:
+async def read_days(fleet: FleetTally, client: Client, home: str, seconds: float) -> list[Day]:
+    """Returns the days that overlap the last so many seconds, the oldest first."""
     days: list[Day] = []
     unreadable: list[str] = []
 
@@ -175,7 +176,7 @@ async def _read_days(fleet: FleetTally, client: Client, home: str) -> list[Day]:
     await client.scan(paths.config_maps(home), visit, {"labelSelector": HISTORY_SELECTOR})
     if unreadable:
         fleet.notes.append(f"Left out: {count(len(unreadable), 'unreadable day')}, first {unreadable[0]}.")
-    return days
+    return fleet.days_within(days, seconds)
 
 
 def _kept(text: str) -> float:

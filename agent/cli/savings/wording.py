@@ -4,6 +4,7 @@ import shlex
 from typing import NamedTuple
 
 from agent.fleet.history.day import ROOMS
+from agent.insight.savings.assessment import autoscaler_name
 from agent.insight.savings.document import (
     NOTHING,
     UNKNOWN,
@@ -63,7 +64,7 @@ def answer_for_clusters(clusters: Clusters) -> Answer:
     total = clusters.total
     bill = (
         f"As things stand, what node autoscalers plan with {_effect(total.acts_on, total.acts_on_per_month)}. "
-        f"One change in each cluster would release {_valued(total.releases, total.releases_per_month)} more."
+        f"One change in each cluster would {_effect(total.releases, total.releases_per_month, '')} more."
     )
     lines = {"At risk": _risk(clusters.risk), "To save": _saving(total.recommended, total.applied), "The bill": bill}
     lines["To save"] += without_reserve(total.reserve_would_free, total.reserve_would_free_per_month)
@@ -79,11 +80,6 @@ def cells(figures: Figures, resource: Resource) -> list[str]:
 def money(value: float | None) -> str:
     """Words an amount in the currency of the prices."""
     return "-" if value is None else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.2f}"
-
-
-def room(net: Pair) -> str:
-    cpu = amount(CPU, net[CPU])
-    return f"{amount(MEMORY, net[MEMORY])} of memory and {cpu} {'of CPU' if abs(net[CPU] or 0) <= 1000 else 'cores'}"
 
 
 def breakdown(report: Report, part: DaemonSetPart) -> list[tuple[str, Figures]]:
@@ -104,11 +100,11 @@ def container_rows(part: DaemonSetPart, resource: Resource) -> list[tuple[str, l
 
 
 def value_headings(report: Report) -> list[str]:
-    return ["Net memory", "Net CPU", *(["Monthly"] if report.prices else [])]
+    return ["Memory", "CPU", *(["Monthly"] if report.prices else [])]
 
 
 def value_cells(report: Report, net: Pair, per_month: float | None) -> list[str]:
-    return [_signed(MEMORY, net), _signed(CPU, net), *([money(per_month)] if report.prices else [])]
+    return [_room_cell(MEMORY, net), _room_cell(CPU, net), *([_money_cell(per_month)] if report.prices else [])]
 
 
 def group_rows(report: Report) -> tuple[list[str], list[tuple[str, list[str]]]]:
@@ -125,7 +121,7 @@ def cluster_rows(clusters: Clusters) -> tuple[list[str], list[tuple[str, list[st
     first, total, rows = next(iter(reports.values())), clusters.total, []
     for context, report in reports.items():
         value = value_cells(report, report.recommended.net, report.recommended.net_per_month)
-        autoscaler = report.bill.autoscaler or "unknown"
+        autoscaler = autoscaler_name(report.bill.autoscaler)
         rows.append((context, [f"{report.nodes:,}", f"{sum(report.risk.kills.values()):,}", *value, autoscaler]))
     value = value_cells(first, total.recommended.net, total.recommended.net_per_month)
     rows.append(("Total", [f"{total.nodes:,}", f"{sum(clusters.risk.kills.values()):,}", *value, ""]))
@@ -153,7 +149,7 @@ def room_rows(report: Report, resource: Resource) -> list[tuple[str, list[str]]]
         (
             label,
             [amount(resource, pair[resource]) for pair in (room.freed, room.added, report.own_cost.requests)]
-            + [_signed(resource, room.net)],
+            + [_room_cell(resource, room.net)],
         )
         for label, room in zip(labels, (report.applied, report.recommended), strict=True)
     ]
@@ -175,7 +171,7 @@ def scope(report: Report) -> str:
 
 def own_cost(report: Report) -> str:
     pods = f"{count(report.own_cost.agents, 'agent')} and {count(report.own_cost.coordinators, 'coordinator')}"
-    return f"Net room is after the requests of {pods}."
+    return f"Net is after the requests of {pods}."
 
 
 def governance(report: Report, part: DaemonSetPart) -> str:
@@ -189,7 +185,7 @@ def events(figures: Figures) -> str:
     if figures.pending_pods:
         parts.append(f"Requested but not applied: {count(figures.pending_pods, 'pod')}.")
     if figures.holds:
-        parts.append(f"Holds: {', '.join(f'{reason} {pods:,}' for reason, pods in figures.holds.items())}.")
+        parts.append(f"Pods by reason: {', '.join(f'{reason} {pods:,}' for reason, pods in figures.holds.items())}.")
     return " ".join(parts) + without_reserve(figures.reserve_would_free, None)
 
 
@@ -197,12 +193,20 @@ def without_reserve(freed: Pair, per_month: float | None) -> str:
     """Returns a sentence to append, or nothing if no reserve could be freed."""
     if freed == NOTHING:
         return ""
-    value = "" if per_month is None else f", worth {money(per_month)} a month"
-    return f" With no reserve for bursts (reservePercent: 0), another {room(freed)} would be freed{value}."
+    return f" Keeping no reserve for bursts (reservePercent: 0) would {_priced(freed, per_month, '')} more."
 
 
-def _signed(resource: Resource, net: Pair) -> str:
-    return ("+" if (net[resource] or 0) > 0 else "") + amount(resource, net[resource])
+def _verb(saved: float, ending: str = "s") -> str:
+    return ("cost" if saved < 0 else "save") + ending
+
+
+def _room_cell(resource: Resource, net: Pair) -> str:
+    saved = net[resource]
+    return f"{_verb(saved)} {amount(resource, abs(saved))}" if saved else amount(resource, saved)
+
+
+def _money_cell(saved: float | None) -> str:
+    return f"{_verb(saved)} {money(abs(saved))}" if saved else money(saved)
 
 
 def _minute(time: str) -> str:
@@ -211,10 +215,11 @@ def _minute(time: str) -> str:
 
 def _figures(found: Risk, recommended: RoomBalance, acted_on: float | None) -> dict[str, str]:
     exposed = {*found.kills, *found.rescues, *found.pods_above_request, *found.nodes_without_room_for_template}
-    value = recommended.net_per_month
+    value, memory = recommended.net_per_month, recommended.net.memory_bytes or 0
+    saving = amount(MEMORY, memory) if value is None else f"{money(value)} a month"
     return {
         "At risk": count(len(exposed), "DaemonSet"),
-        "To save": amount(MEMORY, recommended.net.memory_bytes) if value is None else f"{money(value)} a month",
+        "To save": saving if (memory if value is None else value) > 0 else "Nothing",
     } | (
         {} if acted_on is None else {"The bill": f"{money(acted_on)} a month less" if acted_on > 0 else "No lower yet"}
     )
@@ -247,11 +252,8 @@ def _risk(found: Risk, *, sees_kills: bool = True) -> str:
 
 def _saving(recommended: RoomBalance, applied: RoomBalance, report: Report | None = None) -> str:
     so_far = "The replay" if report and report.estimate else "What is applied"
-    if recommended.net_per_month is None:
-        value, now = f"Recommended sizes would {_effect(recommended.net, None, '')}, net.", _effect(applied.net, None)
-    else:
-        value = f"The value of the room is {money(recommended.net_per_month)} a month: {room(recommended.net)}, net."
-        now = f"is worth {money(applied.net_per_month)}"
+    value = f"Recommended sizes would {_priced(recommended.net, recommended.net_per_month, '')}."
+    now = _effect(applied.net, applied.net_per_month)
     return value if report and report.estimate and applied == recommended else f"{value} {so_far} {now}."
 
 
@@ -261,12 +263,12 @@ def _bill(bill: Bill, report: Report) -> str:
     elif bill.acts_on == UNKNOWN:
         text = "It is not known which node autoscaler runs here. Karpenter plans with templates, not with resized pods."
     else:
-        how = "templates or learned references" if bill.autoscaler == Autoscaler.KARPENTER else "pods as they are"
-        name = "Karpenter" if bill.autoscaler == Autoscaler.KARPENTER else "Cluster Autoscaler"
+        how = "templates or reference sizes" if bill.autoscaler == Autoscaler.KARPENTER else "pods as they are"
+        name = autoscaler_name(bill.autoscaler)
         effect = _effect(bill.acts_on, bill.acts_on_per_month)
         text = f"{name} plans with {how}. As things stand that {effect}, with daemonfit's own requests."
     if bill.change:
-        text += f" {bill.change} to release {_valued(bill.releases, bill.releases_per_month)}."
+        text += f" {bill.change} to {_effect(bill.releases, bill.releases_per_month, '')}."
     left = less(report.recommended.net, bill.acts_on, bill.releases)
     if bill.autoscaler == Autoscaler.KARPENTER and worth(left, report.prices) > 0:
         text += " One size must cover the busier nodes, so the rest only lets more pods fit."
@@ -275,24 +277,30 @@ def _bill(bill: Bill, report: Report) -> str:
 
 def _step(step: NextStep, *, installed: bool = True) -> tuple[str, str]:
     where = f" in {step.context}" if step.context else ""
-    value = "" if step.net_per_month is None else f", worth {money(step.net_per_month)} a month"
-    effect = "" if step.net == NOTHING else f" That {_effect(step.net, None)}{value}."
+    effect = "" if step.net == NOTHING else f" That {_priced(step.net, step.net_per_month)}."
     context = f" --context {shlex.quote(step.context)}" if step.context else ""
     later = "" if installed else "  # once daemonfit is installed"
     return f"{step.daemon_set}{where}. {step.message}{effect}", step.how + context + later
 
 
 def _effect(net: Pair, per_month: float | None, ending: str = "s") -> str:
-    """Words the room with a verb in place of a sign."""
+    """Says what is saved or what it costs: in money if there are prices, and else in room."""
     if per_month is not None:
-        return f"{'save' if per_month >= 0 else 'cost'}{ending} {money(abs(per_month))} a month"
+        return f"{_verb(per_month, ending)} {money(abs(per_month))} a month"
     memory, cpu = net[MEMORY] or 0, net[CPU] or 0
+    of_memory = f"{amount(MEMORY, abs(memory))} of memory"
+    of_cpu = f"{amount(CPU, abs(cpu))} {'of CPU' if abs(cpu) <= 1000 else 'cores'}"
     if memory * cpu < 0:
-        sizes = Pair.of({MEMORY: abs(memory), CPU: abs(cpu)})
-        first, second = ("free", "take") if memory > 0 else ("take", "free")
-        return f"{first}{ending} {room(sizes).replace(' and ', f' and {second}{ending} ')}"
-    return f"{'free' if memory + cpu >= 0 else 'take'}{ending} {room(Pair.of({MEMORY: abs(memory), CPU: abs(cpu)}))}"
+        return f"{_verb(memory, ending)} {of_memory} and {_verb(cpu, ending)} {of_cpu}"
+    named = [words for words, saved in ((of_memory, memory), (of_cpu, cpu)) if saved]
+    return f"{_verb(memory + cpu, ending)} {' and '.join(named) or 'nothing'}"
 
 
-def _valued(net: Pair, per_month: float | None) -> str:
-    return room(net) if per_month is None else f"{money(per_month)} a month"
+def _priced(net: Pair, per_month: float | None, ending: str = "s") -> str:
+    """Gives the room, and its money where there are prices."""
+    in_room = _effect(net, None, ending)
+    if per_month is None:
+        return in_room
+    if (net[MEMORY] or 0) * (net[CPU] or 0) < 0:
+        return f"{in_room}, and in all {_effect(net, per_month, ending)}"
+    return f"{in_room} ({money(abs(per_month))} a month)"

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from agent.fleet.history.day import PodTraits
+from agent.insight.savings.advice import HASTY, TemplateAdvice, advise, describe_drift
 from agent.insight.savings.document import (
     NOTHING,
     UNKNOWN,
     Bill,
+    Concern,
     DaemonSetPart,
     Figures,
     Kind,
@@ -24,38 +26,55 @@ from agent.insight.savings.document import (
     worth,
 )
 from agent.insight.savings.tally import COVERED_SHARE, By, DaemonSetTally
-from agent.insight.savings.template import NEGLIGIBLE, Commit, Suggestion, requests_its_limit, suggest, to_commit
+from agent.insight.savings.template import NEGLIGIBLE, has_failed_shrink, requests_its_limit
+from agent.model.daemon_set import ADD_ON_MANAGER
+from agent.model.namespace import LimitRule
 from agent.model.pod import AUTHORED_ANNOTATION, SYSTEM_CRITICAL_PRIORITY, WHOLE_POD, QoS, Workload
 from agent.model.policy import Autoscaler, Policy, applying
 from agent.model.quantity import MEMORY, RESOURCES, Resource, describe_quantity, total
-from agent.model.size import Change, Size, Sizes, changes
-from agent.model.wording import count
+from agent.model.reason import OBSTACLES, Reason
+from agent.model.size import Size, Sizes
+from agent.model.wording import as_flag, count
 from agent.sizing.decide.autoscaler import reference_requests
 from agent.sizing.fit import Frame, Slot, bound
-from agent.sizing.reserve import with_reserves
 
-TEMPLATE_OFF_SHARE = 0.1
 PLAN_OFF_SHARE = 0.25
 CROWDING_SHARE = 0.25
 LEARNED_REFERENCE = "spec.referenceSize: Learned"
 COMMIT = "Commit the suggested template"
 GIVE_POLICY = "Let a policy resize it"
+RAISE_BOUND = "Raise its policy's maxAllowed"
 RUN_AUTOSCALER = "Run a node autoscaler, or remove nodes yourself"
+_FLOORS = {Reason.CRITICAL_FLOOR, Reason.QOS_CLASS, Reason.TEMPLATE_LIMIT}
+_NOT_BY_POLICY = (OBSTACLES | _FLOORS | {Reason.NOT_SELECTED}) - {Reason.MAX_ALLOWED, Reason.LIMIT_RANGE}
+"""A pod with one of these reasons would get from a template what it does not get from its policy."""
+
+
+class Setting(NamedTuple):
+    """What holds for every DaemonSet of a report."""
+
+    autoscaler: Autoscaler | None
+    """It is None if it is not known whether one runs."""
+    prices: Prices | None
+    since: float | None
 
 
 class Assessment:
-    """Judges one DaemonSet. `autoscaler` is None if it is not known whether one runs."""
+    """Judges one DaemonSet."""
 
     def __init__(
         self,
         workload: Workload,
         tally: DaemonSetTally,
         policy: Policy | None,
-        autoscaler: Autoscaler | None,
-        prices: Prices | None,
+        rules: Sequence[LimitRule],
+        setting: Setting,
     ) -> None:
         self.workload, self.tally, self.policy = workload, tally, policy
-        self._autoscaler, self._prices = autoscaler, prices
+        self._autoscaler, self._prices, self._since = setting
+        self._reconciler = tally.daemon_set.reconciled_by if tally.daemon_set else ""
+        self._is_own = bool(tally.daemon_set and tally.daemon_set.is_agent)
+        self._may_shrink = not has_failed_shrink(tally, policy)
         self._pod = tally.traits.pod_with(tally.template)
         self._is_resized = isinstance(applying(policy, None), Policy)
         self._keeps_memory = any(
@@ -67,68 +86,108 @@ class Assessment:
         self.figures = figures = self.after_floors(tally.total())
         self.applied = less(figures.freed, figures.added)
         self.recommended = less(figures.would_free, figures.would_add)
-        self.suggestion = suggest(tally, policy)
-        # The report asks for no change that `export` would not print.
-        self._commit = self.suggestion and to_commit(PodTraits(pod=self._pod), self.suggestion, policy, ())
+        self.advice: TemplateAdvice | None = None
+        self._refusals: list[str] = []
+        try:
+            self.advice = advise(tally, policy, rules)
+        except ValueError as error:
+            self._refusals.append(f"No template is suggested: {error}.")
         self.bill = self._work_out_bill()
 
     def after_floors(self, figures: Figures) -> Figures:
-        """Takes what a floor would hold anyway off the room that `reservePercent: 0` would free."""
+        """Takes off the room to be freed what a floor would hold anyway. After a failed shrink, no more is promised."""
+        if not self._may_shrink:
+            room = {r: min(figures.would_free[r] or 0, figures.freed[r] or 0) for r in RESOURCES}
+            return replace(figures, would_free=Pair.of(room), reserve_would_free=NOTHING)
         room = {r: round((figures.reserve_would_free[r] or 0) * share) for r, share in self._unheld.items()}
         return replace(figures, reserve_would_free=Pair.of(room))
 
     def findings(self) -> Iterator[ReportFinding]:
-        yield from (ReportFinding(kind=Kind.CAVEAT, message=caveat) for caveat in self.tally.caveats)
+        caveats = *self.tally.caveats, *self._refusals, *(self.advice.caveats if self.advice else ())
+        yield from (ReportFinding(kind=Kind.CAVEAT, message=caveat) for caveat in caveats)
         if self._is_left_alone():
             yield _obstacle(
                 "The template sets spec.resources, and such pods are left alone. Give its containers resources instead."
             )
             return
-        if self.suggestion:
-            yield from self._about_template(self.suggestion)
-            yield from self._about_autoscaler(self.suggestion)
+        if self.advice:
+            yield from self._about_template(self.advice)
+            yield from self._about_autoscaler(self.advice.commit.sizes)
         yield from self._obstacles()
 
     def would_mislead_an_autoscaler(self) -> bool:
-        if not self.suggestion or self._is_left_alone():
-            return False
-        return bool(self._misplanned(self.tally.template, self.suggestion.sizes))
+        return bool(self.advice and self._misplanned(self.tally.stated.template, self.advice.commit.sizes))
 
     def next_step(self) -> NextStep | None:
-        """Chooses the most urgent thing to do about it: harm comes before room."""
-        kills, short, misfits = self.figures.kills, self.tally.pods_above_request, self.tally.nodes_without_room
-        commit = self._commit if self._commit and self.workload.is_daemon_set else Commit({}, [], {})
-        is_off = bool(commit.drift)
-        rises = any(move.resource == MEMORY and move.after > move.before for move in commit.drift)
-        rooms = {COMMIT: self._room_with(commit.sizes), GIVE_POLICY: less(self.recommended, self.applied)}
+        """Chooses the most urgent thing to do about it."""
+        return min(self._steps(), key=lambda each: urgency(each, self._prices), default=None)
 
-        def step(change: str, why: str, incidents: int = 0, net: Pair | None = None) -> NextStep:
-            room = net or rooms[change]
+    def _steps(self) -> Iterator[NextStep]:
+        kills, short, misfits = self.figures.kills, self.tally.pods_above_request, self.tally.nodes_without_room
+        sizes = self._worth_committing()
+        drift = self.advice.commit.drift if self.advice and sizes else []
+        rises = any(move.resource == MEMORY and move.after > move.before for move in drift)
+        rooms = {COMMIT: self._room_with(sizes), GIVE_POLICY: less(self.recommended, self.applied)}
+
+        def step(concern: Concern, change: str, why: str, incidents: int = 0, net: Pair | None = None) -> NextStep:
+            room, is_hasty = (
+                net or rooms.get(change, NOTHING),
+                change == COMMIT and self.advice and self.advice.is_hasty,
+            )
             return NextStep(
                 daemon_set=str(self.workload),
-                message=f"{change}: {why}.",
+                message=f"{change}: {why}{', on less than a day of evidence' if is_hasty else ''}.",
                 how=self._command_to(change),
+                concern=concern,
                 incidents=incidents,
                 net=room,
                 net_per_month=per_month(room, self._prices),
             )
 
-        remedy = COMMIT if rises else None if self._is_resized else GIVE_POLICY
+        may_get_policy = not self._is_resized and self._may_shrink and not self._is_own
+        remedy = COMMIT if rises else GIVE_POLICY if may_get_policy else None
+        remedy = RAISE_BOUND if Reason.MAX_ALLOWED in self.figures.holds else remedy
         if kills > 0 and remedy:
-            return step(remedy, f"it has had {count(kills, 'OOM kill')}", kills)
-        if misfits and is_off and not rises:
-            return step(COMMIT, f"today's no longer fits on {count(misfits, 'node')}", misfits)
-        choices: list[NextStep] = []
+            yield step(Concern.HARM, remedy, f"it has had {count(kills, 'OOM kill')}", kills)
+        if misfits and drift and not rises:
+            yield step(Concern.HARM, COMMIT, f"today's no longer fits on {count(misfits, 'node')}", misfits)
         if short and remedy:
-            choices.append(step(remedy, f"memory use is above the request in {count(short, 'pod')}"))
-        bill = self.bill
-        if bill.change == GIVE_POLICY or (bill.change == COMMIT and is_off):
-            choices.append(step(bill.change, "new nodes are planned with more than it needs", net=bill.releases))
-        elif is_off and worth(rooms[COMMIT], self._prices) < 0:
-            choices.append(step(COMMIT, "it asks for less than its busier nodes need"))
-        elif is_off and not self._is_resized:
-            choices.append(step(COMMIT, "it asks for more than it needs"))
-        return min(choices, key=lambda each: urgency(each, self._prices), default=None)
+            yield step(Concern.RISK, remedy, f"memory use is above the request in {count(short, 'pod')}")
+        saves = {change: worth(room, self._prices) for change, room in rooms.items()}
+        if self.bill.change in rooms:
+            why = "new nodes are planned with more than it needs"
+            yield step(Concern.SAVING, self.bill.change, why, net=self.bill.releases)
+        elif drift and saves[COMMIT] > 0:
+            yield step(Concern.SAVING, COMMIT, "it asks for more than it needs")
+        elif self._reconciler and may_get_policy and self._default_policy_shrinks and saves[GIVE_POLICY] > 0:
+            why = f"it asks for more than it needs, and {self._reconciler} would undo an edit of its template"
+            yield step(Concern.SAVING, GIVE_POLICY, why)
+        if drift and (rises or saves[COMMIT] < 0):
+            yield step(
+                Concern.RISK if rises else Concern.CPU_SHARE, COMMIT, "it asks for less than its busier nodes need"
+            )
+
+    def _worth_committing(self) -> Sizes:
+        """Returns the advised sizes, unless they are in already, would be undone, or would change nothing."""
+        is_editable = self.workload.is_daemon_set and not self._reconciler and not self._is_own
+        is_worth_it = self.advice and self.advice.commit.drift and is_editable and not self._policy_suffices()
+        return self.advice.commit.sizes if self.advice and is_worth_it else {}
+
+    def _policy_suffices(self) -> bool:
+        """Tells whether the pods get what they need from the policy, and no autoscaler goes by the template."""
+        plans_with_template = self._autoscaler in (None, Autoscaler.KARPENTER) and not self._has_learned_reference()
+        falls_short = self.tally.nodes_without_room or not _NOT_BY_POLICY.isdisjoint(self.figures.holds)
+        return self._is_resized and not plans_with_template and not falls_short
+
+    def _has_learned_reference(self) -> bool:
+        """A learned reference stands in for the template, whatever that says."""
+        return bool(self.policy and self._is_resized and self.policy.learned_reference and self.policy.fleet.reference)
+
+    @property
+    def _default_policy_shrinks(self) -> bool:
+        return self._may_shrink and not (
+            self._keeps_requests or self._keeps_memory or self._pod.qos() == QoS.GUARANTEED
+        )
 
     def _reserve_above_floors(self) -> dict[Resource, float]:
         """Returns the share of the average pod's reserve that the policy would let it give up."""
@@ -156,11 +215,12 @@ class Assessment:
         return shares
 
     def _command_to(self, change: str) -> str:
-        policy, target = self.policy, f"{self.workload.name} -n {self.workload.namespace}"
+        policy = self.policy
         if change == COMMIT:
-            return f"daemonfit export {target}"
+            # With another stretch of history, it would print other figures.
+            return f"daemonfit export {self.workload}" + (f" --since {as_flag(self._since)}" if self._since else "")
         if not policy:
-            return f"daemonfit doctor --policies {target}"
+            return f"daemonfit doctor --policies {self.workload}"
         # An edit of a generated policy would be undone.
         if policy.generated_by:
             return f"kubectl edit clustersizingpolicy {policy.generated_by}"
@@ -171,21 +231,17 @@ class Assessment:
 
         Karpenter plans with the template or the learned reference, and Cluster Autoscaler with pods as they are.
         """
-        autoscaler, policy, prices = self._autoscaler, self.policy, self._prices
+        autoscaler, prices = self._autoscaler, self._prices
         if autoscaler == Autoscaler.NONE:
             return _bill(autoscaler, NOTHING, RUN_AUTOSCALER, self.recommended, prices)
-        committed = self._room_with(self._commit.sizes) if self._commit else NOTHING
+        committed = self._room_with(sizes) if (sizes := self._worth_committing()) else NOTHING
         if autoscaler == Autoscaler.CLUSTER_AUTOSCALER:
             acts_on = self.applied
-            default_policy_shrinks = not (
-                self._keeps_requests or self._keeps_memory or self._pod.qos() == QoS.GUARANTEED
-            )
-            if not self._is_resized and default_policy_shrinks:
+            if not self._is_resized and self._default_policy_shrinks and not self._is_own:
                 return _bill(autoscaler, acts_on, GIVE_POLICY, less(self.recommended, acts_on), prices)
         else:
             acts_on = self._room_with(self._planned_sizes()) if autoscaler else UNKNOWN
-            # A learned reference goes on standing in for the template.
-            if policy and self._is_resized and policy.learned_reference and policy.fleet.reference:
+            if self._has_learned_reference():
                 committed = NOTHING
         releases = NOTHING if committed == NOTHING else less(committed, acts_on)
         return _bill(autoscaler, acts_on, COMMIT, releases, prices)
@@ -205,24 +261,30 @@ class Assessment:
     def _is_left_alone(self) -> bool:
         return self.tally.traits.pod.pod_level is not None and WHOLE_POD not in self.tally.template
 
-    def _about_template(self, suggestion: Suggestion) -> Iterator[ReportFinding]:
-        if suggestion.static:
+    def _about_template(self, advice: TemplateAdvice) -> Iterator[ReportFinding]:
+        if advice.suggestion.static and self._may_shrink:
             yield ReportFinding(
                 kind=Kind.STATIC_SIZE,
                 message="One static size would do: its nodes need nearly the same. "
                 "Keep a policy only if the need changes.",
             )
-        drifted = {move[:3] for move in self._commit.drift} if self._commit else set()
-        # A request that `export` would leave, such as one that it has rounded up, is not asked to come down.
-        moves = [m for m in changes(self.tally.template, suggestion.sizes) if m.after > m.before or m[:3] in drifted]
-        if not (worthwhile := _worthwhile(moves)):
+        sizes, drift = advice.commit.sizes, advice.commit.drift
+        if not drift:
             return
-        covered = "every node" if suggestion.static else f"{COVERED_SHARE:.0%} of nodes"
-        message = f"Commit to the template, to cover {covered}: {', '.join(map(str, worthwhile))}."
-        pod = self.tally.traits.pod_with(suggestion.sizes)
+        values = f"cover {COVERED_SHARE:.0%} of nodes: {describe_drift(drift)}."
+        if self._reconciler == ADD_ON_MANAGER:
+            advised = "Its policy is the way to size it" if self._is_resized else "Let a policy size it"
+            message = f"{advised}, as {ADD_ON_MANAGER} would undo an edit of its template. These would {values}"
+        elif self._policy_suffices():
+            message = f"With its policy, the template need not change. Without one, these would {values}"
+        else:
+            where = "the chart's agent.resources" if self._is_own else self._reconciler
+            message = f"Set these by way of {where}, to {values}" if where else f"Commit to the template, to {values}"
+        message += f" {HASTY}" if advice.is_hasty else ""
+        pod = self.tally.stated.pod_with(sizes)
         if self._pod.qos() == QoS.GUARANTEED != pod.qos():
             message += " That makes the pods Burstable."
-        running = total(size.requests for size in suggestion.sizes.values())
+        running = total(size.requests for size in sizes.values())
         for resource, request in pod.requests().items():
             if request > running[resource]:
                 kept = describe_quantity(resource, request)
@@ -230,32 +292,34 @@ class Assessment:
             share = request / min(self.tally.points[resource][0], default=math.inf)
             if share > CROWDING_SHARE:
                 message += f" Without a policy, that takes {share:.0%} of the smallest node's {resource}."
-        if any(move.after < move.before for move in worthwhile):
-            how = "Use `daemonfit export`" if self.workload.is_daemon_set else f"Keep today's in {AUTHORED_ANNOTATION}"
+        if any(move.after < move.before for move in drift) and self._reconciler != ADD_ON_MANAGER:
+            is_exported = self.workload.is_daemon_set and not self._reconciler
+            how = "Use `daemonfit export`" if is_exported else f"Keep today's in {AUTHORED_ANNOTATION}"
             message += f" {how}: a request that is only typed in would shrink again."
         yield ReportFinding(kind=Kind.TEMPLATE, message=message)
 
-    def _about_autoscaler(self, suggestion: Suggestion) -> Iterator[ReportFinding]:
+    def _about_autoscaler(self, sizes: Sizes) -> Iterator[ReportFinding]:
         autoscaler, policy = self._autoscaler, self.policy
         plans_with_resized_pods = autoscaler == Autoscaler.CLUSTER_AUTOSCALER and self._is_resized
         if not autoscaler or autoscaler == Autoscaler.NONE or plans_with_resized_pods:
             return
         # What the coordinator has learned is what the policy line would give.
-        learned = with_reserves(policy.fleet.reference, policy, self.tally.template, {}) if policy else {}
-        needed = {name: Size(size.requests | learned.get(name, {})) for name, size in suggestion.sizes.items()}
+        learned = policy.fleet.reference if policy and self._may_shrink else {}
+        needed = {name: Size(size.requests | learned.get(name, {})) for name, size in sizes.items()}
         if not (errors := self._misplanned(self._planned_sizes(), needed)):
             return
-        message = f"{autoscaler} plans new nodes with {' and '.join(errors)}."
+        message = f"{autoscaler_name(autoscaler)} plans new nodes with {' and '.join(errors)}."
         if policy is None or not policy.learned_reference:
             where = policy.source if policy else "a SizingPolicy"
-            message += f" Correct the template with `daemonfit export`, or put this in {where}:"
+            put = "Correct the template with `daemonfit export`, or put" if self._worth_committing() else "Put"
+            message += f" {put} this in {where}:"
             yield ReportFinding(kind=Kind.AUTOSCALER, message=message, policy_line=LEARNED_REFERENCE)
         else:
             until = "a size is learned" if self._is_resized else f"{policy.source} acts"
             yield ReportFinding(kind=Kind.AUTOSCALER, message=f"{message} The template stands in until {until}.")
 
     def _misplanned(self, planned: Sizes, needed: Sizes) -> list[str]:
-        plan, need = (self.tally.traits.pod_with(sizes).requests() for sizes in (planned, needed))
+        plan, need = (self.tally.traits.pod_with(sizes).requests() for sizes in (planned, planned | needed))
         return [
             f"{describe_quantity(r, plan[r])} of {r} where {describe_quantity(r, need[r])} is needed "
             f"({'too much' if plan[r] > need[r] else 'too little'})"
@@ -268,7 +332,7 @@ class Assessment:
         tally, policy, figures = self.tally, self.policy, self.figures
         if not tally.template:
             return
-        qos, shrinks = self._pod.qos(), any(figures.would_free[r] for r in RESOURCES)
+        qos, shrinks = self._pod.qos(), self._may_shrink and any(figures.would_free[r] for r in RESOURCES)
         settings = [policy.for_container(name) for name in tally.template] if policy else []
         if qos == QoS.BEST_EFFORT and not all(figures.applied[r] for r in RESOURCES):
             if not (policy and policy.allow_qos_change and policy.mode.evicts):
@@ -281,7 +345,7 @@ class Assessment:
                 "Guaranteed pods free nothing without this, and a floor for CPU; `daemonfit doctor` prints both:",
                 "spec.resourcePolicy.containerPolicies[].allowLimitsBelowTemplate: true",
             )
-        elif self._keeps_memory and figures.would_free[MEMORY]:
+        elif self._keeps_memory and shrinks and figures.would_free[MEMORY]:
             yield _obstacle(
                 "A memory request that equals its limit is not lowered without this:",
                 "spec.resourcePolicy.containerPolicies[].allowLimitsBelowTemplate: true",
@@ -310,9 +374,14 @@ def fleet_bill(
     return _bill(autoscaler, acts_on, *max(choices, key=lambda choice: worth(choice[1], prices)), prices)
 
 
-def urgency(step: NextStep, prices: Prices | None) -> tuple[int, float]:
-    """Sorts harm first, then by the room that is wasted or lacking."""
-    return -step.incidents, -abs(worth(step.net, prices))
+def urgency(step: NextStep, prices: Prices | None) -> tuple[int, int, float]:
+    """Sorts by concern, then by the harm done, then by the room that is wasted or lacking."""
+    return list(Concern).index(step.concern), -step.incidents, -abs(worth(step.net, prices))
+
+
+def autoscaler_name(autoscaler: str | None) -> str:
+    names: dict[str | None, str] = {Autoscaler.CLUSTER_AUTOSCALER: "Cluster Autoscaler", Autoscaler.NONE: "none"}
+    return names.get(autoscaler, str(autoscaler or "unknown"))
 
 
 def _bill(autoscaler: Autoscaler | None, acts_on: Pair, change: str, releases: Pair, prices: Prices | None) -> Bill:
@@ -329,13 +398,6 @@ def _bill(autoscaler: Autoscaler | None, acts_on: Pair, change: str, releases: P
 
 def _obstacle(message: str, policy_line: str | None = None) -> ReportFinding:
     return ReportFinding(kind=Kind.OBSTACLE, message=message, policy_line=policy_line)
-
-
-def _worthwhile(moves: list[Change]) -> list[Change]:
-    """Keeps the large moves, and a limit's small rise where the new request would otherwise be above it."""
-    large = [move for move in moves if _is_off(move.resource, move.before, move.after, TEMPLATE_OFF_SHARE)]
-    requests = {(move.container, move.resource): move.after for move in large if move.kind == "request"}
-    return [move for move in moves if move in large or requests.get((move.container, move.resource), 0) > move.before]
 
 
 def _is_off(resource: Resource, actual: int, wanted: int, share: float) -> bool:

@@ -191,6 +191,15 @@ class Risk(_Part, frozen=True, kw_only=True):
     nodes_without_room_for_template: dict[str, int]
 
 
+class Concern(StrEnum):
+    """What a step is about. The most urgent comes first."""
+
+    HARM = "Harm"
+    RISK = "Risk"
+    SAVING = "Saving"
+    CPU_SHARE = "CpuShare"
+
+
 class NextStep(_Part, frozen=True, kw_only=True):
     """Something to do about one DaemonSet."""
 
@@ -198,8 +207,9 @@ class NextStep(_Part, frozen=True, kw_only=True):
     message: str
     how: str
     """A command."""
+    concern: Concern
     incidents: int
-    """The kills, or nodes without room, that make it urgent."""
+    """The harms, or nodes without room, that make it urgent."""
     net: Pair
     """The room that it frees; negative where it takes some."""
     net_per_month: float | None

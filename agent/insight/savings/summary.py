@@ -1,12 +1,14 @@
 """What is known of a fleet, from its NodeReports, its history or a replay, and the report that follows from it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 
 from msgspec.structs import fields, replace
 
-from agent.fleet.history.day import EVERY_NODE, STALE_SECONDS, Day, PodTraits, day_of
-from agent.insight.savings.assessment import Assessment, fleet_bill, urgency
+from agent.fleet.history.day import EVERY_NODE, ROOMS, STALE_SECONDS, Day, PodTraits, day_of
+from agent.insight.priority import with_assumed_priority
+from agent.insight.savings.assessment import Assessment, Setting, fleet_bill, urgency
 from agent.insight.savings.document import (
     NOTHING,
     Cluster,
@@ -31,16 +33,18 @@ from agent.insight.savings.document import (
     summed,
     worth,
 )
-from agent.insight.savings.tally import By, DaemonSetTally, StoredDay, Sums, day_figures, distinct_nodes
+from agent.insight.savings.tally import By, DaemonSetTally, StoredDay, day_figures, distinct_nodes
 from agent.insight.savings.template import MEASURED_SHARE
 from agent.model.daemon_set import DaemonSet
+from agent.model.namespace import LimitRange, rules_in
 from agent.model.pod import Workload
 from agent.model.policy import Autoscaler, Policy, governing
 from agent.model.quantity import CPU, DAY, MEMORY, MI, RESOURCES, Amounts, format_quantity, total
 from agent.model.report import ReportSpec
 from agent.model.size import Size
+from agent.model.target import Target, is_targeted
 from agent.model.wire import format_time
-from agent.model.wording import count
+from agent.model.wording import count, some
 
 # These three are the chart's defaults.
 AGENT_REQUESTS: Amounts = {CPU: 10, MEMORY: 64 * MI}
@@ -54,14 +58,17 @@ NOT_RECORDED = "The history has too little of it, so its figures are those of th
 class FleetTally:
     """The tallies of a fleet's DaemonSets, and what a report needs to know besides."""
 
-    def __init__(self, now: float, namespace: str | None, group_by: str | None = None) -> None:
-        self.now, self.namespace, self.group_by = now, namespace, group_by
+    def __init__(
+        self, now: float, namespace: str | None, group_by: str | None = None, targets: Collection[Target] = ()
+    ) -> None:
+        self.now, self.namespace, self.group_by, self.targets = now, namespace, group_by, targets
+        self.since: float | None = None
+        """The figures are of so many seconds. Without it they are of the present."""
         self.nodes = 0
         self.tallies: dict[Workload, DaemonSetTally] = {}
-        self.traits: Mapping[Workload, PodTraits] | None = None
+        self.daemon_sets: Mapping[Workload, DaemonSet] | None = None
         """This has every DaemonSet, with or without pods. It is None if they could not be listed."""
-        self.created: dict[Workload, float] = {}
-        """This says when each DaemonSet was made."""
+        self.limit_ranges: list[LimitRange] = []
         self.policies: list[Policy] = []
         self.autoscaler: Autoscaler | None = None
         """This is the one that was found in the cluster, or None if that is not known."""
@@ -72,10 +79,15 @@ class FleetTally:
         self.period: Period | None = None
         self.notes: list[str] = []
 
-    def tally_of(self, workload: Workload, traits: PodTraits) -> DaemonSetTally:
-        """Returns the DaemonSet's tally. A new one gets these traits."""
+    def counts(self, workload: Workload) -> bool:
+        return self.namespace in (None, workload.namespace) and is_targeted(workload, self.targets)
+
+    def tally_of(self, workload: Workload, traits: PodTraits | None = None) -> DaemonSetTally:
+        """Returns the DaemonSet's tally. A new one gets the traits of its listed DaemonSet, or else these."""
         if workload not in self.tallies:
-            self.tallies[workload] = DaemonSetTally(traits)
+            if daemon_set := (self.daemon_sets or {}).get(workload):
+                traits = PodTraits.of_daemon_set(with_assumed_priority(daemon_set), self.limit_ranges)
+            self.tallies[workload] = DaemonSetTally(traits or PodTraits(), daemon_set)
         return self.tallies[workload]
 
     def add_node(self, spec: ReportSpec, group: str | None, reports_since: float | None) -> None:
@@ -84,13 +96,13 @@ class FleetTally:
         for entry in spec.daemons:
             workload = entry.workload
             # An entry outlives its pod, and so also a DaemonSet that was deleted.
-            deleted = self.traits is not None and workload.is_daemon_set and workload not in self.traits
-            if deleted or self.namespace not in (None, entry.namespace):
+            deleted = self.daemon_sets is not None and workload.is_daemon_set and workload not in self.daemon_sets
+            if deleted or not self.counts(workload):
                 continue
-            tally = self.tally_of(workload, (self.traits or {}).get(workload) or PodTraits())
+            tally = self.tally_of(workload)
             tally.add_pod(spec.node, entry, outgoing=workload in seen, group=group)
             if reports_since and workload not in seen:
-                since = max(reports_since, self.created.get(workload, 0))
+                since = max(reports_since, tally.daemon_set.created_at if tally.daemon_set else 0)
                 tally.present.watched.append(max(self.now - since, 0))
             seen.add(workload)
 
@@ -100,22 +112,29 @@ class FleetTally:
         wanted = range(day_of(self.now - seconds), day_of(self.now + STALE_SECONDS) + 1)
         return sorted((day for day in days if day.number in wanted and day.seconds), key=lambda day: day.number)
 
-    def add_past(self, days: Sequence[Day]) -> None:
+    def add_past(self, days: Sequence[Day], *, with_figures: bool) -> None:
         """Gives a past to each DaemonSet of which the days have enough. It needs a day, and the live nodes first."""
         by_workload, seconds = _by_workload(days), sum(day.seconds for day in days)
         is_stale = self.now - days[-1].through > STALE_SECONDS
-        for workload, traits in (self.traits or {}).items():
-            if workload in by_workload and self.namespace in (None, workload.namespace):
-                self.tally_of(workload, traits)
+        for workload in self.daemon_sets or () if with_figures else ():
+            if workload in by_workload and self.counts(workload):
+                self.tally_of(workload)
         for workload, tally in self.tallies.items():
             own = by_workload.get(workload, [])
-            has_sums = any(each.seconds for _, series in own for each in series)
+            tally.add_mishaps(own)
+            has_sums = any(each.seconds for stored in own for each in stored.series)
             if has_sums and distinct_nodes(own) >= MEASURED_SHARE * tally.needs_now.nodes:
-                tally.add_past(own, seconds, self.group_by, self.now)
+                tally.add_past(own, self.now)
                 tally.is_past_stale = is_stale
-            else:
+                if with_figures:
+                    tally.add_past_figures(own, seconds, self.group_by)
+            elif with_figures:
                 tally.caveats.append(NOT_RECORDED)
         if not any(tally.past for tally in self.tallies.values()):
+            return
+        if is_stale:
+            self.notes.append("The history ends over an hour ago; see whether the coordinator runs.")
+        if not with_figures:
             return
         nodes = by_workload.get(EVERY_NODE, [])
         self.nodes = max(self.nodes, distinct_nodes(nodes))
@@ -123,10 +142,8 @@ class FleetTally:
             start=format_time(max(days[0].number * DAY, days[0].through - days[0].seconds)),
             end=format_time(days[-1].through),
             seconds=seconds,
-            mean_nodes=round(sum(each.seconds for _, series in nodes for each in series) / seconds, 1),
+            mean_nodes=round(sum(each.seconds for stored in nodes for each in stored.series) / seconds, 1),
         )
-        if is_stale:
-            self.notes.append("The history ends over an hour ago; see whether the coordinator runs.")
 
     def add_trends(self, days: Sequence[Day]) -> None:
         for workload, own in _by_workload(days).items():
@@ -138,13 +155,19 @@ class FleetTally:
         told = (p.fleet.autoscaler for p in self.policies if p.fleet.autoscaler != Autoscaler.NONE)
         autoscaler, cost = next(told, self.autoscaler), self._cost()
         assessments = [
-            Assessment(workload, tally, governing(workload, self.policies, ())[0], autoscaler, prices)
+            Assessment(
+                workload,
+                tally,
+                governing(workload, self.policies, ())[0],
+                rules_in(workload.namespace, self.limit_ranges),
+                Setting(autoscaler, prices, self.since),
+            )
             for workload, tally in sorted(self.tallies.items())
         ]
         by_value = sorted(assessments, key=lambda each: -worth(each.recommended, prices))
         parts = [_part(each, by_value.index(each) + 1, prices) for each in assessments]
-        whole = Sums.over(tally.basis.total for tally in self.tallies.values()).figures()
-        applied, recommended = _rooms(whole, cost.requests, prices)
+        totals = [part.total for part in parts]
+        applied, recommended = _rooms(totals, cost.requests, prices)
         reserve = summed(part.total.reserve_would_free for part in parts)
         is_unknown = not self.policies and autoscaler is None
         misleading = [each.workload for each in assessments if is_unknown and each.would_mislead_an_autoscaler()]
@@ -157,27 +180,27 @@ class FleetTally:
             applied=applied,
             recommended=recommended,
             daemon_sets=parts,
-            notes=self._all_notes(whole, misleading, prices),
+            notes=self._all_notes(totals, misleading, prices),
             period=self.period,
             prices=prices,
             risk=_risk(assessments),
             bill=fleet_bill(parts, autoscaler, cost, prices),
             next_steps=_most_urgent(filter(None, (each.next_step() for each in assessments)), prices),
             group_by=self.group_by,
-            groups=self._groups(prices),
+            groups=_groups(parts, prices),
             reserve_would_free=reserve,
             reserve_would_free_per_month=per_month(reserve, prices),
         )
 
-    def _all_notes(self, whole: Figures, misleading: list[Workload], prices: Prices | None) -> list[str]:
-        notes = list(self.notes)
-        if (warming := whole.pods - whole.measured_pods) and not self.period:
+    def _all_notes(self, totals: list[Figures], misleading: list[Workload], prices: Prices | None) -> list[str]:
+        notes, pods = list(self.notes), sum(each.pods for each in totals)
+        if (warming := pods - sum(each.measured_pods for each in totals)) and not self.period:
             notes.append(
-                f"Warming up, without readings or not running: {warming:,} of {count(whole.pods, 'pod')}. "
+                f"Warming up, without readings or not running: {warming:,} of {count(pods, 'pod')}. "
                 "They count at their applied size, and no suggestion rests on them."
             )
-        if self.namespace:
-            notes.append(f"Only {self.namespace} is counted, against all of daemonfit's own requests.")
+        if only := some(map(str, self.targets)) or self.namespace:
+            notes.append(f"Only {only} is counted, against all of daemonfit's own requests.")
         if off := ", ".join(map(str, misleading)):
             notes.append(
                 f"If a node autoscaler runs here, it plans with templates that are off: {off}. "
@@ -194,16 +217,6 @@ class FleetTally:
         cost, agents = self.own_cost or default_cost(0), self.period.mean_nodes
         more = {r: round((agents - cost.agents) * amount) for r, amount in self.agent_requests.items()}
         return replace(cost, agents=round(agents), requests=summed([cost.requests, Pair.of(more)]))
-
-    def _groups(self, prices: Prices | None) -> dict[str, Group]:
-        """Sums each group over the DaemonSets, and puts the most valuable first."""
-        groups, tallies = {}, self.tallies.values()
-        censuses = [census for tally in tallies for census in (tally.present, tally.basis)]
-        for name in sorted({name for census in censuses for name in census.sums[By.GROUP]}):
-            figures = Sums.over(tally.basis.sums[By.GROUP].get(name, Sums()) for tally in tallies).figures()
-            applied, recommended = _rooms(figures, NOTHING, prices)
-            groups[name] = Group(pods=figures.pods, applied=applied, recommended=recommended)
-        return dict(sorted(groups.items(), key=lambda item: -worth(item[1].recommended.net, prices)))
 
 
 def default_cost(nodes: int) -> OwnCost:
@@ -259,16 +272,32 @@ def as_manifest(size: Size) -> Resources:
 def _by_workload(days: Sequence[Day]) -> dict[Workload, list[StoredDay]]:
     found: defaultdict[Workload, list[StoredDay]] = defaultdict(list)
     for day in days:
+        of_day: dict[tuple[str, str], StoredDay] = defaultdict(partial(_empty, day))
         for series in day.series:
-            own = found[series.workload]
-            if not own or own[-1].day is not day:
-                own.append(StoredDay(day, []))
-            own[-1].series.append(series)
+            of_day[series.namespace, series.daemon_set].series.append(series)
+        for harms in day.harms:
+            of_day[harms.workload].harms.append(harms)
+        for workload, stored in of_day.items():
+            found[Workload(*workload)].append(stored)
     return dict(found)
 
 
+def _empty(day: Day) -> StoredDay:
+    return StoredDay(day, [], [])
+
+
+def _groups(parts: Sequence[DaemonSetPart], prices: Prices | None) -> dict[str, Group]:
+    """Sums each group over the DaemonSets, and puts the most valuable first."""
+    groups = {}
+    for name in sorted({name for part in parts for name in part.groups}):
+        figures = [part.groups[name] for part in parts if name in part.groups]
+        applied, recommended = _rooms(figures, NOTHING, prices)
+        groups[name] = Group(pods=sum(each.pods for each in figures), applied=applied, recommended=recommended)
+    return dict(sorted(groups.items(), key=lambda item: -worth(item[1].recommended.net, prices)))
+
+
 def _part(assessment: Assessment, rank: int, prices: Prices | None) -> DaemonSetPart:
-    tally, policy, suggestion = assessment.tally, assessment.policy, assessment.suggestion
+    tally, policy, advice = assessment.tally, assessment.policy, assessment.advice
     return DaemonSetPart(
         namespace=assessment.workload.namespace,
         name=assessment.workload.name,
@@ -276,14 +305,14 @@ def _part(assessment: Assessment, rank: int, prices: Prices | None) -> DaemonSet
         mode=str(policy.mode) if policy else None,
         total=assessment.figures,
         instance_types=_commonest_first(assessment, By.INSTANCE_TYPE),
-        suggested_template={name: as_manifest(size) for name, size in suggestion.sizes.items()} if suggestion else {},
+        suggested_template={name: as_manifest(size) for name, size in advice.commit.sizes.items()} if advice else {},
         findings=list(assessment.findings()),
         rank=rank,
         net=assessment.recommended,
         net_per_month=per_month(assessment.recommended, prices),
         applied_per_month=per_month(assessment.applied, prices),
         bill=assessment.bill,
-        evidence=tally.basis.coverage,
+        evidence=tally.evidence,
         containers={
             container: ContainerFigures(**{name: getattr(figures, name) for name in ContainerFigures.__struct_fields__})
             for container, figures in sorted(tally.figures(By.CONTAINER).items())
@@ -327,14 +356,15 @@ def _most_urgent(steps: Iterable[NextStep], prices: Prices | None) -> list[NextS
     return sorted(steps, key=lambda step: urgency(step, prices))[:STEPS_SHOWN]
 
 
-def _rooms(figures: Figures, cost: Pair, prices: Prices | None) -> tuple[RoomBalance, RoomBalance]:
+def _rooms(figures: Sequence[Figures], cost: Pair, prices: Prices | None) -> tuple[RoomBalance, RoomBalance]:
     """Balances the room as applied, and as recommended."""
 
     def room(freed: Pair, added: Pair) -> RoomBalance:
         net = less(freed, added, cost)
         return RoomBalance(freed=freed, added=added, net=net, net_per_month=per_month(net, prices))
 
-    return room(figures.freed, figures.added), room(figures.would_free, figures.would_add)
+    freed, added, would_free, would_add = (summed(getattr(each, name) for each in figures) for name in ROOMS)
+    return room(freed, added), room(would_free, would_add)
 
 
 def _summed_room(rooms: list[RoomBalance], prices: Prices | None) -> RoomBalance:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from agent.fleet.history.day import (
     BORN,
+    INCIDENT,
     MEANS,
     NODES,
     OTHER_KIND,
@@ -19,6 +20,7 @@ from agent.fleet.history.day import (
     TRUSTED_SHARE,
     Day,
     DaySeries,
+    HarmSeries,
     Histogram,
     Part,
     PodTraits,
@@ -32,6 +34,8 @@ from agent.fleet.history.day import (
     pod_parts,
 )
 from agent.insight.savings.document import Coverage, DayFigures, Figures, Pair
+from agent.model.daemon_set import DaemonSet
+from agent.model.harm import Harm
 from agent.model.node import INSTANCE_TYPE_LABEL
 from agent.model.quantity import DAY, MEMORY, RESOURCES, STEP, Amounts, Resource
 from agent.model.reason import CHANGES
@@ -60,6 +64,7 @@ class StoredDay(NamedTuple):
 
     day: Day
     series: list[DaySeries]
+    harms: list[HarmSeries]
 
     @property
     def pods(self) -> list[DaySeries]:
@@ -212,15 +217,25 @@ class Census:
 
 
 class DaemonSetTally:
-    """All that is known of one DaemonSet. Its figures are of the past if it has one, and else of the present."""
+    """All that is known of one DaemonSet.
 
-    def __init__(self, traits: PodTraits) -> None:
-        self.traits = traits
+    Its advice rests on the past if it has one, and else on the present. Its figures are of the past only if asked for.
+    """
+
+    def __init__(self, traits: PodTraits, daemon_set: DaemonSet | None = None) -> None:
+        self.traits, self.daemon_set = traits, daemon_set
         self.template: Sizes = {}
         """This is the newest pod's."""
         self.needs_now = Needs(traits.init_sizes, trusted_share=1)
         self.present = Census([self.needs_now])
         self.past: Census | None = None
+        self.basis = self.present
+        """The figures come from this."""
+        self.shrink_failed = False
+        self.past_events: Counter[str] = Counter()
+        """These are the kills and rescues that the history has."""
+        self.incident_peaks: dict[str, int] = {}
+        """This is the most memory that each container took in an incident."""
         self.is_past_stale = False
         """The past ends too long ago to speak for the present."""
         self.pods_above_request = 0
@@ -235,8 +250,13 @@ class DaemonSetTally:
         self._newest = -math.inf
 
     @property
-    def basis(self) -> Census:
-        return self.past or self.present
+    def stated(self) -> PodTraits:
+        """Returns the template that advice is for. Until a rollout has begun, even the newest pod has an older one."""
+        return self.traits if self.daemon_set else PodTraits(self.traits.critical, self.traits.pod_with(self.template))
+
+    @property
+    def evidence(self) -> Coverage:
+        return (self.past or self.present).coverage
 
     def total(self) -> Figures:
         return self.basis.total.figures(self.present.total)
@@ -266,6 +286,11 @@ class DaemonSetTally:
                     sums.holds[entry.reason] += 1
         for name in entry.template:
             present.sums[By.CONTAINER][name].add_pod(container_parts(entry, name), weight)
+        self.shrink_failed |= bool(entry.failed_after_shrink_at) or any(
+            each.kind == Harm.UNDONE_SHRINK for each in entry.harms
+        )
+        for name in (*entry.incident, *entry.burst):
+            self._note_incident(name, incident_peak(entry, name))
         if outgoing:
             return
         self.needs_now.nodes += 1
@@ -283,16 +308,33 @@ class DaemonSetTally:
         if entry.created_at > self._newest:
             self._newest, self.template = entry.created_at, entry.template
 
-    def add_past(self, days: Sequence[StoredDay], seconds: int, group_by: str | None, now: float) -> None:
-        """Makes these days, the oldest first, its past. The whole fleet was watched for so many `seconds` of them."""
+    def add_past(self, days: Sequence[StoredDay], now: float) -> None:
+        """Makes these days, the oldest first, the past that its advice rests on."""
         self.template = self.template or self.traits.template
         self.past = past = Census([Needs.of_series(series, self.traits.init_sizes) for series in _samples(days, now)])
         past.measured_nodes = distinct_nodes(days)
         # A DaemonSet may have come during a day, and then no node has had it for longer than all of them together.
-        past.watched.append(sum(min(own.day.seconds, sum(each.seconds for each in own.pods)) for own in days))
+        watched = [min(own.day.seconds, sum(each.seconds for each in own.pods)) for own in days]
+        if self.daemon_set and day_of(created := self.daemon_set.created_at) == days[0].day.number:
+            watched[0] = min(watched[0], max(round(days[0].day.through - created), 0))
+        past.watched.append(sum(watched))
+
+    def add_mishaps(self, days: Sequence[StoredDay]) -> None:
+        """Adds failed shrinks and incidents, which count however little else the history has."""
+        for own in days:
+            self.shrink_failed |= any(each.harms.get(Harm.UNDONE_SHRINK) for each in own.harms)
+            for each in own.series:
+                if each.kills or each.rescues:
+                    self.past_events.update(kills=each.kills, rescues=each.rescues)
+                if peaks := each.peaks.get(INCIDENT):
+                    self._note_incident(each.container, max(peaks) * STEP[MEMORY])
+
+    def add_past_figures(self, days: Sequence[StoredDay], seconds: int, group_by: str | None) -> None:
+        """Makes its figures the means of these days. The whole fleet was watched for so many `seconds` of them."""
+        self.basis = basis = Census([])
         labels = {By.INSTANCE_TYPE: INSTANCE_TYPE_LABEL} | ({By.GROUP: group_by} if group_by else {})
         members: defaultdict[tuple[By, str], list[DaySeries]] = defaultdict(list)
-        for day, series in days:
+        for day, series, _ in days:
             by_kind: defaultdict[int, list[DaySeries]] = defaultdict(list)
             for each in series:
                 by_kind[each.kind].append(each)
@@ -305,7 +347,10 @@ class DaemonSetTally:
             for kind, of_kind in by_kind.items():
                 self._add_point(day.kinds[kind].allocatable, Needs.of_series(of_kind).of_whole_pod())
         for (by, name), series in members.items():
-            past.sums[by][name].add_series(series, seconds)
+            basis.sums[by][name].add_series(series, seconds)
+
+    def _note_incident(self, container: str, peak: int) -> None:
+        self.incident_peaks[container] = max(self.incident_peaks.get(container, 0), peak)
 
     def _add_point(self, allocatable: Amounts, needs: Amounts) -> None:
         for resource, need in needs.items():
@@ -314,10 +359,16 @@ class DaemonSetTally:
                 self.points[resource][1].append(need)
 
 
+def incident_peak(entry: DaemonReport, container: str) -> int:
+    """Returns the memory that it reached in a recent incident, or has reached in what may be one."""
+    under_way = entry.used.get(container, {}).get(MEMORY, 0) if container in entry.burst else 0
+    return max(entry.incident.get(container, {}).get(MEMORY, 0), under_way)
+
+
 def distinct_nodes(days: Sequence[StoredDay]) -> int:
     """Counts the nodes that there must have been: those of one day, and all that were made after it."""
     most = later = 0
-    for _, series in reversed(days):
+    for _, series, _ in reversed(days):
         most = max(most, later + _count_nodes(series, NODES))
         later += _count_nodes(series, BORN)
     return most
@@ -342,7 +393,7 @@ def day_figures(stored: StoredDay) -> DayFigures:
 
 def _samples(days: Sequence[StoredDay], now: float) -> list[list[DaySeries]]:
     """Returns the series of each day, but joins yesterday's to today's."""
-    samples, numbers = [series for _, series in days], [day.number for day, _ in days]
+    samples, numbers = [each.series for each in days], [each.day.number for each in days]
     # The night's few nodes, which are all that a day begins with, would make the advice swing daily.
     if len(days) > 1 and numbers[-1] >= day_of(now) and numbers[-2] == numbers[-1] - 1:
         samples[-1] = samples[-2] + samples[-1]

@@ -36,9 +36,11 @@ UNBOUNDED = 2**63
 class Suggestion(Struct, frozen=True):
     sizes: Sizes
     static: bool
-    """It covers every node, and wastes little on any."""
+    """It suits every node, and wastes little on any."""
     needs: dict[Slot, int]
     """These are the requests before the reserve."""
+    may_lower: bool = True
+    """It is false once a shrink has failed."""
 
 
 class Commit(Struct, frozen=True):
@@ -51,8 +53,9 @@ class Commit(Struct, frozen=True):
 
 def suggest(tally: DaemonSetTally, policy: Policy | None) -> Suggestion | None:
     """Sizes each container for the day, or the present, that asks for most. Returns None while one is unmeasured."""
-    inits, now = tally.traits.init_sizes, tally.needs_now
-    template = inits | tally.template
+    traits, now = tally.stated, tally.needs_now
+    inits = traits.init_sizes
+    template = inits | traits.template
     slots = [Slot(name, resource) for name in template for resource in RESOURCES]
     running = [slot for slot in slots if slot.container not in inits]
     measured = min(map(now.measured_nodes, running), default=0)
@@ -60,7 +63,8 @@ def suggest(tally: DaemonSetTally, policy: Policy | None) -> Suggestion | None:
     is_static = measured >= max(STATIC_MIN_NODES, STATIC_MEASURED_SHARE * now.nodes) and _is_even(now, running)
     past = [(day, COVERED_SHARE) for day in tally.past.needs] if tally.past else []
     present = [(now, 1 if is_static else COVERED_SHARE)] if is_warm else []
-    policy, authored = None if policy and policy.error else policy, authored_requests(tally.traits.pod)
+    may_lower = not has_failed_shrink(tally, policy)
+    policy, authored = None if policy and policy.error else policy, authored_requests(traits.pod)
     sizes: Sizes = {}
     needed: dict[Slot, int] = {}
     for slot in slots:
@@ -76,6 +80,7 @@ def suggest(tally: DaemonSetTally, policy: Policy | None) -> Suggestion | None:
             request = max(request, current.requests.get(slot.resource, 0))
         elif not request and (past or not is_warm):
             return None
+        is_static = is_static and not is_too_small(slot.resource, now.request(slot, 1), request)
         # What a node keeps for its other daemons is left out, since it would fall with every commit.
         needed[slot], reserve = request, reserve_for(policy, *slot, template, authored)
         request = round_up(reserve.added_to(request), STEP[slot.resource])
@@ -84,10 +89,15 @@ def suggest(tally: DaemonSetTally, policy: Policy | None) -> Suggestion | None:
         limit = max(limit, request, *(needs.limit(slot) for needs, _ in samples)) if limit else None
         if limit and requests_its_limit(slot, current, policy):
             request = limit
-        if slot.resource == MEMORY and tally.traits.pod.heap_follows_request(slot.container):
+        if slot.resource == MEMORY and traits.pod.heap_follows_request(slot.container):
             request = max(request, current.requests.get(MEMORY, 0))
         sizes[slot.container] = sizes.get(slot.container, Size()).replacing(slot.resource, request, limit)
-    return Suggestion(sizes, static=is_static and not past, needs=needed) if sizes else None
+    return Suggestion(sizes, is_static, needed, may_lower) if sizes else None
+
+
+def has_failed_shrink(tally: DaemonSetTally, policy: Policy | None) -> bool:
+    """One node's failure is enough: a template goes to every node, and nothing undoes it."""
+    return tally.shrink_failed or bool(policy and policy.fleet.shrink_stop)
 
 
 def requests_its_limit(slot: Slot, template: Size, policy: Policy | None) -> bool:
@@ -125,6 +135,8 @@ def to_commit(traits: PodTraits, suggestion: Suggestion, policy: Policy | None, 
             least, most = _bounds(traits, name, resource, limit or 0, policy, rules)
             if limit and requests_its_limit(Slot(name, resource), template[name], policy):
                 least = min(max(least, limit), most)
+            if not suggestion.may_lower:
+                least, most = max(least, current), max(most, current)
             request = min(max(_settled(resource, current, min(max(advice, least), most)), least), most)
             sizes[name] = sizes[name].replacing(resource, request or None, limit and max(limit, request))
     drift = list(changes(template, sizes))
@@ -138,9 +150,14 @@ def to_commit(traits: PodTraits, suggestion: Suggestion, policy: Policy | None, 
     return Commit(sizes, drift, authored)
 
 
+def is_too_small(resource: Resource, amount: int, needed: int) -> bool:
+    return needed - amount >= max(TOO_SMALL_SHARE * needed, NEGLIGIBLE[resource])
+
+
 def _settled(resource: Resource, current: int, advice: int) -> int:
-    leeway = max((TOO_SMALL_SHARE if current < advice else TOO_LARGE_SHARE) * advice, NEGLIGIBLE[resource])
-    return current if current and abs(advice - current) < leeway else rounded(resource, advice)
+    is_too_large = current - advice >= max(TOO_LARGE_SHARE * advice, NEGLIGIBLE[resource])
+    stands = current and not is_too_large and not is_too_small(resource, current, advice)
+    return current if stands else rounded(resource, advice)
 
 
 def rounded(resource: Resource, amount: int, bits: int = ROUND_BITS) -> int:
