@@ -1,6 +1,7 @@
-"""`daemonfit report`: what is at risk and what can be saved, then the fleet's sizes by DaemonSet."""
+"""`daemonfit report`: what was hurt, what is at risk and what can be saved, then the fleet's sizes by DaemonSet."""
 
 import asyncio
+import time
 from argparse import ArgumentParser, Namespace
 
 from agent.cli.flags import label_key
@@ -13,10 +14,12 @@ from agent.cli.kubectl import (
     connect,
     has_contexts,
 )
+from agent.cli.render import kubectl_flags
 from agent.cli.savings.output import EXTRA_FORMATS, add_price_arguments, print_clusters, print_report, read_prices
 from agent.cli.savings.reader import add_history, add_since_argument, read_fleet
 from agent.cli.targets import add_targets_argument, namespace_to_read
 from agent.insight.savings.summary import FleetTally
+from agent.insight.snapshot import Scope
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -41,7 +44,8 @@ def run(args: Namespace) -> int:
 
 async def _read(args: Namespace) -> FleetTally:
     async with connect(args) as client:
-        fleet = await read_fleet(client, namespace_to_read(args), args.group_by, args.targets)
-        fleet.since = args.since
+        fleet = FleetTally(time.time(), namespace_to_read(args), args.group_by, args.targets, args.since)
+        fleet.flags = Scope(home=args.home, flags=kubectl_flags(args)).daemonfit_flags
+        await read_fleet(client, fleet)
         await add_history(fleet, client, args.home, with_trends=bool(args.since) or args.output == "html")
         return fleet

@@ -23,7 +23,7 @@ from agent.sizing.entries import entry_of
 from tests.cli.fake_cluster import DAEMON_SETS, sizer
 from tests.cli.test_export import exported, pod_spec, with_history
 from tests.cli.test_report_answers import PRICES, document, suggested, text
-from tests.fleet.history.months import Machine, daemon_set, entry, machines, recorded, serve, sizing
+from tests.fleet.history.months import CONFIG_MAPS, Machine, daemon_set, entry, machines, recorded, serve, sizing
 from tests.kube.objects import encoded
 from tests.testbed.commands import run
 
@@ -118,6 +118,17 @@ def test_one_stall_is_named_and_moves_no_request(fake, has_history):
         patches.append((requests(fake)["memory"], "An incident is left out: main took up to 1Gi" in exported(fake)))
     assert patches == [("10Mi", False), *[("10Mi", True)] * 3]
     assert "An incident is left out" in text(fake)
+
+
+def test_what_was_forgotten_is_left_out_before_the_coordinator_has_rewritten_the_days(fake):
+    quiet = machines([50] * 3)
+    serve(fake, quiet, [recorded(2, machines([700] * 3)), recorded(1, quiet)])
+    assert requests(fake)["memory"] == "704Mi"
+    order = json.dumps({"format": 1, "since": format_time(time.time())})
+    fake.answers[CONFIG_MAPS].insert(
+        0, {"metadata": {"name": "daemonfit-control"}, "data": {"forget-1_logging_logs": order}}
+    )
+    assert requests(fake)["memory"] == suggested(fake)["requests"]["memory"] == "288Mi"
 
 
 def failed_on_a_live_node(fake, fleet):

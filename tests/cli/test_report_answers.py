@@ -206,7 +206,8 @@ def test_it_leads_with_harm_and_then_with_value(fake):
     assert [step["how"].rpartition("/")[2] for step in report["nextSteps"]] == ["killed", "most", "much"]
     assert [part["rank"] for part in report["daemonSets"]] == [3, 5, 1, 2, 4]
     lines = fake.run("report")[1].splitlines()
-    assert lines[2].startswith("At risk   3 OOM kills, in logging/killed. 3 pods above the memory request")
+    assert lines[2].startswith("Harm      none seen in the last day; not counted for 15 pods")
+    assert lines[3].startswith("At risk   3 OOM kills, in logging/killed. 3 pods above the memory request")
     assert [line.split()[0] for line in lines if line.startswith("logging/")][:2] == ["logging/most", "logging/much"]
     assert max(map(len, lines)) <= 100
 

@@ -42,6 +42,6 @@ def test_forty_daemonsets_sort_fold_and_fit_a_phone(fake, tmp_path):
     dom = run(*browser, *flags.split(), offline, profile, "--dump-dom", frame.as_uri()).stdout
     seen = json.loads(html.unescape(re.search("<title>(.*?)</title>", dom)[1]))
     by_name = [name.split()[0].removeprefix("logging/") for name in seen["name"]]
-    assert by_name == list(needs) and seen["value"] == seen["name"][::-1]
-    assert seen["kills"][0] == "logging/daemon-07 1 OOM kill"
+    assert by_name == list(needs) and seen["saving"] == seen["name"][::-1]
+    assert seen["harm"][0] == "logging/daemon-07 1 OOM kill"
     assert (seen["folded"], seen["trends"]) == (True, 80) and seen["width"] <= 360

@@ -17,7 +17,7 @@ from rich.text import Text
 from agent.cli.failures import one_line, printable
 from agent.cli.flags import price
 from agent.cli.kubectl import Answers, console, failure_lines, print_document
-from agent.cli.savings import plot, wording
+from agent.cli.savings import course, plot, wording
 from agent.fleet.history.day import MEANS, ROOMS
 from agent.insight.savings.document import NOTHING, Clusters, DaemonSetPart, Kind, Prices, Report, less, per_month
 from agent.insight.savings.summary import FleetTally, together
@@ -93,6 +93,8 @@ def _prepare_output(format: str | None) -> None:
 
 def _remarks(report: Report) -> Iterator[str]:
     """Yields what the figures leave out, for which a CSV file has no place."""
+    if report.harm and report.harm.daemon_sets:
+        yield f"Harm: {report.harm.summary}; `daemonfit status` has more."
     yield from report.notes
     for part in report.daemon_sets:
         yield from (f"{part.namespace}/{part.name}: {f.message}" for f in part.findings if f.kind == Kind.CAVEAT)
@@ -108,7 +110,7 @@ def _print_page(by_context: dict[str, tuple[FleetTally, Report]], clusters: Clus
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     template = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
-    page = template.render(by_context=by_context, clusters=clusters, plot=plot, wording=wording)
+    page = template.render(by_context=by_context, clusters=clusters, course=course, plot=plot, wording=wording)
     sys.stdout.write(printable(page) + "\n")
 
 
@@ -159,6 +161,11 @@ def _print_summary(clusters: Clusters, *, wide: bool) -> None:
 
 def _print_answer(out: Console, given: wording.Answer) -> None:
     out.print()
+    if given.harm:
+        _say(out, given.harm, "Harm".ljust(HEADING_WIDTH))
+    for each in given.hurt:
+        _say(out, f"{each.daemon_set}: {each.what}", " " * HEADING_WIDTH)
+        _say(out, each.verdict, " " * HEADING_WIDTH + INDENT)
     for heading, text in given.lines.items():
         _say(out, text, heading.ljust(HEADING_WIDTH))
     for number, (text, how) in enumerate(given.steps, 1):
@@ -190,7 +197,7 @@ def _print_daemon_set(out: Console, report: Report, part: DaemonSetPart, *, wide
             INDENT,
         )
     _say(out, wording.basis(part.evidence), INDENT)
-    _say(out, wording.events(part.total), INDENT)
+    _say(out, wording.events(report, part), INDENT)
     for finding in part.findings:
         _say(out, finding.message, INDENT + "- ")
         if finding.policy_line:

@@ -23,10 +23,10 @@ DATES_SHOWN = 5
 _UNITS = {CPU: ((1, "m"), (1000, "")), MEMORY: ((MI, "Mi"), (GI, "Gi"))}
 
 ORDERS: dict[str, Callable[[DaemonSetPart], Any]] = {
-    "value": lambda part: part.rank,
+    "harm": lambda part: (-part.total.kills, -part.total.rescues, part.rank),
+    "saving": lambda part: part.rank,
     "memory": lambda part: -(part.net.memory_bytes or 0),
     "CPU": lambda part: -(part.net.cpu_millicores or 0),
-    "kills": lambda part: (-part.total.kills, -part.total.rescues),
     "name": lambda part: (part.namespace, part.name),
 }
 
@@ -117,9 +117,11 @@ def ranked_rows(report: Report) -> list[RankedRow]:
     values = [worth(part.net, report.prices) for part in parts]
     lowest, highest = min([0, *values]), max([0, *values])
     scale = 100 / (highest - lowest or 1)
-    places = {
-        name: {part.rank: place for place, part in enumerate(sorted(parts, key=key))} for name, key in ORDERS.items()
-    }
+    hurt = [each.daemon_set for each in report.harm.daemon_sets] if report.harm else []
+    gravity = {name: place - len(hurt) for place, name in enumerate(hurt)}
+    ordered = {name: sorted(parts, key=key) for name, key in ORDERS.items()}
+    ordered["harm"].sort(key=lambda part: gravity.get(f"{part.namespace}/{part.name}", 0))
+    places = {name: {part.rank: place for place, part in enumerate(each)} for name, each in ordered.items()}
     return [
         RankedRow(
             part,

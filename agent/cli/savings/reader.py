@@ -1,18 +1,20 @@
 """Reads a fleet from the API server, one NodeReport at a time, and the history that the coordinator keeps."""
 
-import time
 from argparse import ArgumentParser, ArgumentTypeError
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
 from agent.cli.failures import describe_failure
 from agent.cli.flags import duration
 from agent.cli.listing import home_among
+from agent.cli.snapshot import read_cluster
 from agent.coordinator.analysis import detect_autoscaler
+from agent.fleet.forgetting import day_without
 from agent.fleet.history.day import KEPT_DAYS, Day
 from agent.insight.savings.summary import COORDINATOR_REQUESTS, COORDINATORS, FleetTally, own_cost
+from agent.insight.snapshot import Part, Scope
 from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.decoders.daemon_sets import parse_daemon_set
@@ -26,7 +28,7 @@ from agent.model.control import Control
 from agent.model.daemon_set import COORDINATOR_SELECTOR
 from agent.model.errors import UserError
 from agent.model.quantity import DAY
-from agent.model.target import Target, refuse_unknown
+from agent.model.target import refuse_unknown
 from agent.model.wording import count, some
 
 T = TypeVar("T")
@@ -45,10 +47,9 @@ def add_since_argument(parser: ArgumentParser, default: str | None) -> None:
     parser.add_argument("--since", type=_kept, default=default, metavar="DURATION", help=help)
 
 
-async def read_fleet(
-    client: Client, namespace: str | None, group_by: str | None, targets: Collection[Target]
-) -> FleetTally:
-    fleet = FleetTally(time.time(), namespace, group_by, targets)
+async def read_fleet(client: Client, fleet: FleetTally) -> None:
+    """Reads what there is now into a new tally."""
+    namespace, group_by = fleet.namespace, fleet.group_by
     daemon_sets = await _list_if_allowed(fleet, client, paths.DAEMON_SETS, parse_daemon_set)
     if daemon_sets is not None:
         fleet.daemon_sets = {each.workload: each for each in daemon_sets}
@@ -57,7 +58,7 @@ async def read_fleet(
         except ApiError as error:
             fleet.notes.append(f"LimitRanges are not taken in: {error}.")
     await read_reports(fleet, client, await _read_groups(fleet, client, group_by) if group_by else None)
-    refuse_unknown(targets, [*filter(fleet.counts, fleet.daemon_sets or ()), *fleet.tallies])
+    refuse_unknown(fleet.targets, [*filter(fleet.counts, fleet.daemon_sets or ()), *fleet.tallies])
     # A reader who may not look for it still gets the report, which then says that it does not know.
     with suppress(ApiError):
         fleet.autoscaler = await detect_autoscaler(client)
@@ -74,11 +75,10 @@ async def read_fleet(
             fleet.notes.append(f"Without a report yet: {count(silent, 'node')} with an agent.")
     else:
         fleet.notes.append("daemonfit's own pods were not seen, so the chart's default requests stand in for them.")
-    return fleet
 
 
 async def add_history(fleet: FleetTally, client: Client, home: str | None, *, with_trends: bool) -> None:
-    """Adds the stored days. Without `fleet.since` only the advice rests on them, and a report can do without."""
+    """Adds the orders and the stored days. Without `fleet.since` a report can do without either."""
     try:
         home = home or home_among([each for each in (fleet.daemon_sets or {}).values() if each.is_agent])
         days = await read_days(fleet, client, home, fleet.since or KEPT_DAYS * DAY)
@@ -138,13 +138,14 @@ async def read_reports(fleet: FleetTally, client: Client, groups: dict[str, str]
             unreadable.append(str(error))
             return
         spec = report.spec
-        fleet.add_node(spec, None if groups is None else groups.get(report.name, ""), since)
+        fleet.add_node(report.name, spec, None if groups is None else groups.get(report.name, ""), since)
         states["in a dry run" if spec.dry_run else "" if spec.control == Control.RUNNING else "paused"] += 1
 
     await client.scan(paths.REPORTS, visit, {})
     if not fleet.nodes:
         cause = f"no NodeReport can be read: {unreadable[0]}" if unreadable else "no agent has reported yet"
         raise UserError(f"{cause}; run `daemonfit doctor`")
+    fleet.note_failed_shrinks()
     fleet.notes += [f"The agents of {count(nodes, 'node')} are {state}." for state, nodes in states.items() if state]
     if unreadable:
         fleet.notes.append(f"Left out: {count(len(unreadable), 'unreadable NodeReport')}, first {unreadable[0]}.")
@@ -163,7 +164,8 @@ async def _list_if_allowed(
 
 
 async def read_days(fleet: FleetTally, client: Client, home: str, seconds: float) -> list[Day]:
-    """Returns the days that overlap the last so many seconds, the oldest first."""
+    """Returns the days that overlap the last so many seconds, the oldest first. The fleet gets the orders."""
+    fleet.orders = (await read_cluster(client, Part.ORDERS, Scope(home=home), optional=Part.ORDERS)).orders
     days: list[Day] = []
     unreadable: list[str] = []
 
@@ -176,7 +178,8 @@ async def read_days(fleet: FleetTally, client: Client, home: str, seconds: float
     await client.scan(paths.config_maps(home), visit, {"labelSelector": HISTORY_SELECTOR})
     if unreadable:
         fleet.notes.append(f"Left out: {count(len(unreadable), 'unreadable day')}, first {unreadable[0]}.")
-    return fleet.days_within(days, seconds)
+    # No coordinator may have taken out yet what somebody has had forgotten.
+    return [day_without(day, fleet.orders.forgets) for day in fleet.days_within(days, seconds)]
 
 
 def _kept(text: str) -> float:

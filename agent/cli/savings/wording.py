@@ -1,7 +1,10 @@
 """The words and figures that the table and the page share, beginning with the lines that a report opens with."""
 
 import shlex
+from collections import defaultdict
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from agent.fleet.history.day import ROOMS
 from agent.insight.savings.assessment import autoscaler_name
@@ -22,9 +25,11 @@ from agent.insight.savings.document import (
     less,
     worth,
 )
+from agent.model.harm import Harm, describe_harms
 from agent.model.policy import Autoscaler
 from agent.model.quantity import CPU, MEMORY, Resource
-from agent.model.wording import amount, count, duration
+from agent.model.wire import parse_time
+from agent.model.wording import amount, count, duration, some
 from agent.replay.input.prometheus.survey import KILLS_UNSEEN
 
 SHOWN = {MEMORY: "Memory", CPU: "CPU"}
@@ -40,9 +45,19 @@ LEGEND = (
 )
 
 
+class Hurt(NamedTuple):
+    daemon_set: str
+    what: str
+    verdict: str
+    is_ongoing: bool
+
+
 class Answer(NamedTuple):
     """The lines that a report opens with."""
 
+    harm: str
+    """This sentence leads. An estimate has none."""
+    hurt: list[Hurt]
     lines: dict[str, str]
     """These are by heading."""
     steps: list[tuple[str, str]]
@@ -52,12 +67,16 @@ class Answer(NamedTuple):
 
 
 def answer_for_report(report: Report) -> Answer:
-    at_risk = _risk(report.risk, sees_kills=not any(KILLS_UNSEEN in note for note in report.notes))
+    risk = replace(report.risk, kills={}) if report.counts_harm else report.risk
+    at_risk = _risk(
+        risk, tells_kills=not report.counts_harm, sees_kills=not any(KILLS_UNSEEN in n for n in report.notes)
+    )
     lines = _too_early(report) | {"At risk": at_risk, "To save": _saving(report.recommended, report.applied, report)}
     lines["To save"] += without_reserve(report.reserve_would_free, report.reserve_would_free_per_month)
     lines["The bill"] = _bill(report.bill, report)
     steps = [_step(step, installed=report.estimate is None) for step in report.next_steps]
-    return Answer(lines, steps, _figures(report.risk, report.recommended, report.bill.acts_on_per_month))
+    figures = _figures(risk, report.recommended, report.bill.acts_on_per_month)
+    return Answer(report.harm.summary if report.harm else "", _hurt(report), lines, steps, figures)
 
 
 def answer_for_clusters(clusters: Clusters) -> Answer:
@@ -66,10 +85,23 @@ def answer_for_clusters(clusters: Clusters) -> Answer:
         f"As things stand, what node autoscalers plan with {_effect(total.acts_on, total.acts_on_per_month)}. "
         f"One change in each cluster would {_effect(total.releases, total.releases_per_month, '')} more."
     )
-    lines = {"At risk": _risk(clusters.risk), "To save": _saving(total.recommended, total.applied), "The bill": bill}
+    reports = {each.context: each.report for each in clusters.clusters if each.report}
+    counts_harm = all(each.counts_harm for each in reports.values())
+    risk = replace(clusters.risk, kills={}) if counts_harm else clusters.risk
+    lines = {
+        "At risk": _risk(risk, tells_kills=not counts_harm),
+        "To save": _saving(total.recommended, total.applied),
+        "The bill": bill,
+    }
     lines["To save"] += without_reserve(total.reserve_would_free, total.reserve_would_free_per_month)
-    figures = _figures(clusters.risk, total.recommended, total.acts_on_per_month)
-    return Answer(lines, list(map(_step, clusters.next_steps)), figures)
+    figures = _figures(risk, total.recommended, total.acts_on_per_month)
+    by_summary: defaultdict[str, list[str]] = defaultdict(list)
+    for context, report in sorted(reports.items(), key=lambda item: not _hurt(item[1])):
+        by_summary[report.harm.summary if report.harm else ""].append(context)
+    harm = ". ".join(f"In {some(contexts)}: {summary}" for summary, contexts in by_summary.items())
+    hurt = [each for context, report in reports.items() for each in _hurt(report, f" in {context}")]
+    hurt.sort(key=lambda each: not each.is_ongoing)
+    return Answer(harm, hurt, lines, list(map(_step, clusters.next_steps)), figures)
 
 
 def cells(figures: Figures, resource: Resource) -> list[str]:
@@ -122,9 +154,9 @@ def cluster_rows(clusters: Clusters) -> tuple[list[str], list[tuple[str, list[st
     for context, report in reports.items():
         value = value_cells(report, report.recommended.net, report.recommended.net_per_month)
         autoscaler = autoscaler_name(report.bill.autoscaler)
-        rows.append((context, [f"{report.nodes:,}", f"{sum(report.risk.kills.values()):,}", *value, autoscaler]))
+        rows.append((context, [f"{report.nodes:,}", f"{_kills(report):,}", *value, autoscaler]))
     value = value_cells(first, total.recommended.net, total.recommended.net_per_month)
-    rows.append(("Total", [f"{total.nodes:,}", f"{sum(clusters.risk.kills.values()):,}", *value, ""]))
+    rows.append(("Total", [f"{total.nodes:,}", f"{sum(map(_kills, reports.values())):,}", *value, ""]))
     return ["Nodes", "OOM kills", *value_headings(first), "Autoscaler"], rows
 
 
@@ -180,8 +212,17 @@ def governance(report: Report, part: DaemonSetPart) -> str:
     return f"policy {part.policy}, {part.mode}" if part.policy else "no policy"
 
 
-def events(figures: Figures) -> str:
-    parts = [f"Rescues: {figures.rescues:,}.", f"OOM kills: {figures.kills:,}."]
+def harms(report: Report, part: DaemonSetPart) -> str:
+    """Returns a few words for what has hurt the DaemonSet, or nothing."""
+    if hurt := report.harm_of(part):
+        return describe_harms(hurt.counts)
+    return count(part.total.kills, "OOM kill") if part.total.kills > 0 and not report.counts_harm else ""
+
+
+def events(report: Report, part: DaemonSetPart) -> str:
+    figures, hurt = part.total, report.harm_of(part)
+    parts = [f"Harm: {describe_harms(hurt.counts)}."] if hurt else []
+    parts += [f"Rescues: {figures.rescues:,}.", *([] if report.counts_harm else [f"OOM kills: {figures.kills:,}."])]
     if figures.pending_pods:
         parts.append(f"Requested but not applied: {count(figures.pending_pods, 'pod')}.")
     if figures.holds:
@@ -194,6 +235,24 @@ def without_reserve(freed: Pair, per_month: float | None) -> str:
     if freed == NOTHING:
         return ""
     return f" Keeping no reserve for bursts (reservePercent: 0) would {_priced(freed, per_month, '')} more."
+
+
+def _hurt(report: Report, where: str = "") -> list[Hurt]:
+    return [
+        Hurt(
+            each.daemon_set + where,
+            each.describe(parse_time(report.time)),
+            each.verdict + (f" ({each.evidence})" if each.evidence else ""),
+            each.ongoing,
+        )
+        for each in (report.harm.daemon_sets if report.harm else ())
+    ]
+
+
+def _kills(report: Report) -> int:
+    if report.harm and report.counts_harm:
+        return sum(each.counts.get(Harm.OOM_KILL, 0) for each in report.harm.daemon_sets)
+    return sum(report.risk.kills.values())
 
 
 def _verb(saved: float, ending: str = "s") -> str:
@@ -233,7 +292,7 @@ def _too_early(report: Report) -> dict[str, str]:
     return {"Too early": f"{pods - measured:,} of {count(pods, 'pod')} are still warming up, or not running."}
 
 
-def _risk(found: Risk, *, sees_kills: bool = True) -> str:
+def _risk(found: Risk, *, tells_kills: bool, sees_kills: bool = True) -> str:
     kinds = (
         (found.kills, "OOM kill", ""),
         (found.rescues, "rescue", " from an OOM kill"),
@@ -247,7 +306,8 @@ def _risk(found: Risk, *, sees_kills: bool = True) -> str:
     ]
     if not sees_kills:
         return f"{' '.join(sentences) or 'No rescue, and no pod above its memory request.'} {KILLS_UNSEEN}."
-    return " ".join(sentences) or "Nothing: no OOM kill, no rescue, and no pod above its memory request."
+    no_kill = "no OOM kill, " if tells_kills else ""
+    return " ".join(sentences) or f"Nothing: {no_kill}no rescue, and no pod above its memory request."
 
 
 def _saving(recommended: RoomBalance, applied: RoomBalance, report: Report | None = None) -> str:
@@ -278,7 +338,7 @@ def _bill(bill: Bill, report: Report) -> str:
 def _step(step: NextStep, *, installed: bool = True) -> tuple[str, str]:
     where = f" in {step.context}" if step.context else ""
     effect = "" if step.net == NOTHING else f" That {_priced(step.net, step.net_per_month)}."
-    context = f" --context {shlex.quote(step.context)}" if step.context else ""
+    context = f" --context {shlex.quote(step.context)}" if step.context and "--context" not in step.how else ""
     later = "" if installed else "  # once daemonfit is installed"
     return f"{step.daemon_set}{where}. {step.message}{effect}", step.how + context + later
 

@@ -14,7 +14,7 @@ from agent.model.size import Change
 from agent.sizing.fit import Slot
 
 HASTY = "This lowers requests on less than a day of evidence, so a daily peak may not have been seen."
-SHRINK_FAILED = "A shrink of it failed, so no request is advised lower."
+SHRINK_FAILED = "A shrink of it failed or may have done harm, so no request is advised lower."
 COARSE_BITS = 2
 
 

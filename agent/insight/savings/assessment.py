@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from agent.insight.harm import RESTORES, Harms
 from agent.insight.savings.advice import HASTY, TemplateAdvice, advise, describe_drift
 from agent.insight.savings.document import (
     NOTHING,
@@ -28,21 +29,24 @@ from agent.insight.savings.document import (
 from agent.insight.savings.tally import COVERED_SHARE, By, DaemonSetTally
 from agent.insight.savings.template import NEGLIGIBLE, has_failed_shrink, requests_its_limit
 from agent.model.daemon_set import ADD_ON_MANAGER
+from agent.model.harm import Harm, describe_harms
 from agent.model.namespace import LimitRule
 from agent.model.pod import AUTHORED_ANNOTATION, SYSTEM_CRITICAL_PRIORITY, WHOLE_POD, QoS, Workload
 from agent.model.policy import Autoscaler, Policy, applying
 from agent.model.quantity import MEMORY, RESOURCES, Resource, describe_quantity, total
 from agent.model.reason import OBSTACLES, Reason
 from agent.model.size import Size, Sizes
-from agent.model.wording import as_flag, count
+from agent.model.wording import as_flag, count, some
 from agent.sizing.decide.autoscaler import reference_requests
 from agent.sizing.fit import Frame, Slot, bound
 
 PLAN_OFF_SHARE = 0.25
 CROWDING_SHARE = 0.25
+SUSPECTS_NAMED = 3
 LEARNED_REFERENCE = "spec.referenceSize: Learned"
 COMMIT = "Commit the suggested template"
 GIVE_POLICY = "Let a policy resize it"
+LOOK_INTO = "Look into its sizes"
 RAISE_BOUND = "Raise its policy's maxAllowed"
 RUN_AUTOSCALER = "Run a node autoscaler, or remove nodes yourself"
 _FLOORS = {Reason.CRITICAL_FLOOR, Reason.QOS_CLASS, Reason.TEMPLATE_LIMIT}
@@ -57,6 +61,7 @@ class Setting(NamedTuple):
     """It is None if it is not known whether one runs."""
     prices: Prices | None
     since: float | None
+    harm: Harms | None
 
 
 class Assessment:
@@ -71,7 +76,11 @@ class Assessment:
         setting: Setting,
     ) -> None:
         self.workload, self.tally, self.policy = workload, tally, policy
-        self._autoscaler, self._prices, self._since = setting
+        self._autoscaler, self._prices, self._since, harm = setting
+        self._hurt = (
+            next((each for each in harm.daemon_sets if each.daemon_set == str(workload)), None) if harm else None
+        )
+        self._counts_harm = bool(harm and not harm.uncounted_pods)
         self._reconciler = tally.daemon_set.reconciled_by if tally.daemon_set else ""
         self._is_own = bool(tally.daemon_set and tally.daemon_set.is_agent)
         self._may_shrink = not has_failed_shrink(tally, policy)
@@ -123,7 +132,8 @@ class Assessment:
         return min(self._steps(), key=lambda each: urgency(each, self._prices), default=None)
 
     def _steps(self) -> Iterator[NextStep]:
-        kills, short, misfits = self.figures.kills, self.tally.pods_above_request, self.tally.nodes_without_room
+        hurt, short, misfits = self._hurt, self.tally.pods_above_request, self.tally.nodes_without_room
+        kills = (hurt.counts.get(Harm.OOM_KILL, 0) if hurt else 0) if self._counts_harm else self.figures.kills
         sizes = self._worth_committing()
         drift = self.advice.commit.drift if self.advice and sizes else []
         rises = any(move.resource == MEMORY and move.after > move.before for move in drift)
@@ -147,7 +157,10 @@ class Assessment:
         may_get_policy = not self._is_resized and self._may_shrink and not self._is_own
         remedy = COMMIT if rises else GIVE_POLICY if may_get_policy else None
         remedy = RAISE_BOUND if Reason.MAX_ALLOWED in self.figures.holds else remedy
-        if kills > 0 and remedy:
+        if hurt and hurt.suspected:
+            why = f"daemonfit may have caused {describe_harms(hurt.suspected)}"
+            yield step(Concern.HARM, LOOK_INTO, why, sum(hurt.suspected.values()))
+        elif kills > 0 and remedy:
             yield step(Concern.HARM, remedy, f"it has had {count(kills, 'OOM kill')}", kills)
         if misfits and drift and not rises:
             yield step(Concern.HARM, COMMIT, f"today's no longer fits on {count(misfits, 'node')}", misfits)
@@ -219,6 +232,8 @@ class Assessment:
         if change == COMMIT:
             # With another stretch of history, it would print other figures.
             return f"daemonfit export {self.workload}" + (f" --since {as_flag(self._since)}" if self._since else "")
+        if change == LOOK_INTO:
+            return f"daemonfit explain {self.workload}"
         if not policy:
             return f"daemonfit doctor --policies {self.workload}"
         # An edit of a generated policy would be undone.
@@ -356,6 +371,22 @@ class Assessment:
                 f"{pods} free nothing without a lower bound of your choice:",
                 "spec.resourcePolicy.containerPolicies[].minAllowed",
             )
+
+
+def step_to_stop(harm: Harms | None) -> NextStep | None:
+    """Returns the one step that stops all the harm that daemonfit may be doing."""
+    if not harm or not harm.stop:
+        return None
+    hurt = [each for each in harm.daemon_sets if each.ongoing and each.stop]
+    return NextStep(
+        daemon_set=some({name for each in hurt for name in each.suspects}, SUSPECTS_NAMED),
+        message=f"Stop the harm: this {RESTORES}.",
+        how=harm.stop,
+        concern=Concern.ONGOING_HARM,
+        incidents=sum(sum(each.suspected.values()) for each in hurt),
+        net=NOTHING,
+        net_per_month=None,
+    )
 
 
 def fleet_bill(

@@ -8,6 +8,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from agent.insight.harm import DaemonSetHarm, Harms
 from agent.model.quantity import CPU, GI, MEMORY, RESOURCES, Resource
 
 FORMAT = 1
@@ -194,6 +195,7 @@ class Risk(_Part, frozen=True, kw_only=True):
 class Concern(StrEnum):
     """What a step is about. The most urgent comes first."""
 
+    ONGOING_HARM = "OngoingHarm"
     HARM = "Harm"
     RISK = "Risk"
     SAVING = "Saving"
@@ -235,6 +237,8 @@ class Replayed(_Part, frozen=True, kw_only=True):
 class Report(_Part, frozen=True, kw_only=True):
     format: int = FORMAT
     time: str
+    harm: Harms | None
+    """An estimate has none."""
     estimate: Replayed | None
     namespace: str | None
     nodes: int
@@ -252,6 +256,15 @@ class Report(_Part, frozen=True, kw_only=True):
     groups: dict[str, Group]
     reserve_would_free: Pair
     reserve_would_free_per_month: float | None
+
+    def harm_of(self, part: DaemonSetPart) -> DaemonSetHarm | None:
+        hurt = self.harm.daemon_sets if self.harm else ()
+        return next((each for each in hurt if each.daemon_set == f"{part.namespace}/{part.name}"), None)
+
+    @property
+    def counts_harm(self) -> bool:
+        """Where every agent counts harm, the OOM kills are told with that, so that there is one figure for them."""
+        return bool(self.harm and not self.harm.uncounted_pods)
 
     @property
     def by_value(self) -> list[DaemonSetPart]:

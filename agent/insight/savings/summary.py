@@ -7,8 +7,9 @@ from functools import partial
 from msgspec.structs import fields, replace
 
 from agent.fleet.history.day import EVERY_NODE, ROOMS, STALE_SECONDS, Day, PodTraits, day_of
+from agent.insight.harm import HarmTally
 from agent.insight.priority import with_assumed_priority
-from agent.insight.savings.assessment import Assessment, Setting, fleet_bill, urgency
+from agent.insight.savings.assessment import Assessment, Setting, fleet_bill, step_to_stop, urgency
 from agent.insight.savings.document import (
     NOTHING,
     Cluster,
@@ -33,8 +34,9 @@ from agent.insight.savings.document import (
     summed,
     worth,
 )
-from agent.insight.savings.tally import By, DaemonSetTally, StoredDay, day_figures, distinct_nodes
+from agent.insight.savings.tally import By, DaemonSetTally, StoredDay, day_figures, distinct_nodes, stretches_of
 from agent.insight.savings.template import MEASURED_SHARE
+from agent.model.control import Orders
 from agent.model.daemon_set import DaemonSet
 from agent.model.namespace import LimitRange, rules_in
 from agent.model.pod import Workload
@@ -59,11 +61,23 @@ class FleetTally:
     """The tallies of a fleet's DaemonSets, and what a report needs to know besides."""
 
     def __init__(
-        self, now: float, namespace: str | None, group_by: str | None = None, targets: Collection[Target] = ()
+        self,
+        now: float,
+        namespace: str | None,
+        group_by: str | None = None,
+        targets: Collection[Target] = (),
+        since: float | None = None,
     ) -> None:
         self.now, self.namespace, self.group_by, self.targets = now, namespace, group_by, targets
-        self.since: float | None = None
+        self.since = since
         """The figures are of so many seconds. Without it they are of the present."""
+        self._harm_lately = HarmTally(now)
+        """Advice goes by this, whatever time the figures are of."""
+        self._harm = HarmTally(now, since) if since else self._harm_lately
+        self._days: Sequence[Day] = ()
+        self.orders = Orders()
+        self.flags: Sequence[str] = ()
+        """A command needs these to reach the same cluster."""
         self.nodes = 0
         self.tallies: dict[Workload, DaemonSetTally] = {}
         self.daemon_sets: Mapping[Workload, DaemonSet] | None = None
@@ -90,8 +104,10 @@ class FleetTally:
             self.tallies[workload] = DaemonSetTally(traits or PodTraits(), daemon_set)
         return self.tallies[workload]
 
-    def add_node(self, spec: ReportSpec, group: str | None, reports_since: float | None) -> None:
+    def add_node(self, name: str, spec: ReportSpec, group: str | None, reports_since: float | None) -> None:
         self.nodes += 1
+        for harm in {self._harm, self._harm_lately}:
+            harm.add_node(name, spec.daemons)
         seen: set[Workload] = set()
         for entry in spec.daemons:
             workload = entry.workload
@@ -106,6 +122,12 @@ class FleetTally:
                 tally.present.watched.append(max(self.now - since, 0))
             seen.add(workload)
 
+    def note_failed_shrinks(self) -> None:
+        """Marks those whose sizes may have hurt them or a neighbour. It needs all the live nodes first."""
+        suspects = {name for each in self._harm_lately.result().daemon_sets for name in each.suspects}
+        for workload, tally in self.tallies.items():
+            tally.shrink_failed |= workload in self._harm_lately.failed_shrinks or str(workload) in suspects
+
     def days_within(self, days: Iterable[Day], seconds: float) -> list[Day]:
         """Picks the days that overlap the last so many seconds, the oldest first."""
         # The coordinator's clock may be ahead of this one.
@@ -115,6 +137,7 @@ class FleetTally:
     def add_past(self, days: Sequence[Day], *, with_figures: bool) -> None:
         """Gives a past to each DaemonSet of which the days have enough. It needs a day, and the live nodes first."""
         by_workload, seconds = _by_workload(days), sum(day.seconds for day in days)
+        self._days = days
         is_stale = self.now - days[-1].through > STALE_SECONDS
         for workload in self.daemon_sets or () if with_figures else ():
             if workload in by_workload and self.counts(workload):
@@ -149,18 +172,28 @@ class FleetTally:
         for workload, own in _by_workload(days).items():
             if tally := self.tallies.get(workload):
                 tally.days = list(map(day_figures, own))
+        for day in days:
+            for timeline in day.timelines:
+                if tally := self.tallies.get(timeline.workload):
+                    tally.stretches += stretches_of(day, timeline.moments)
 
     def report(self, prices: Prices | None) -> Report:
         # The coordinator tells only policies of an autoscaler, but it plans for every DaemonSet.
         told = (p.fleet.autoscaler for p in self.policies if p.fleet.autoscaler != Autoscaler.NONE)
         autoscaler, cost = next(told, self.autoscaler), self._cost()
+        harm = (
+            None
+            if self.replayed
+            else self._harm.result(self.counts, days=self._days, orders=self.orders, flags=self.flags)
+        )
+        setting = Setting(autoscaler, prices, self.since, harm)
         assessments = [
             Assessment(
                 workload,
                 tally,
                 governing(workload, self.policies, ())[0],
                 rules_in(workload.namespace, self.limit_ranges),
-                Setting(autoscaler, prices, self.since),
+                setting,
             )
             for workload, tally in sorted(self.tallies.items())
         ]
@@ -173,6 +206,7 @@ class FleetTally:
         misleading = [each.workload for each in assessments if is_unknown and each.would_mislead_an_autoscaler()]
         return Report(
             time=format_time(self.now),
+            harm=harm,
             estimate=self.replayed,
             namespace=self.namespace,
             nodes=self.nodes,
@@ -185,7 +219,9 @@ class FleetTally:
             prices=prices,
             risk=_risk(assessments),
             bill=fleet_bill(parts, autoscaler, cost, prices),
-            next_steps=_most_urgent(filter(None, (each.next_step() for each in assessments)), prices),
+            next_steps=_most_urgent(
+                filter(None, [step_to_stop(harm), *(each.next_step() for each in assessments)]), prices
+            ),
             group_by=self.group_by,
             groups=_groups(parts, prices),
             reserve_would_free=reserve,

@@ -3,8 +3,9 @@
 import math
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
+from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from agent.fleet.history.day import (
     DaySeries,
     HarmSeries,
     Histogram,
+    Moment,
     Part,
     PodTraits,
     container_parts,
@@ -69,6 +71,14 @@ class StoredDay(NamedTuple):
     @property
     def pods(self) -> list[DaySeries]:
         return [each for each in self.series if not each.container]
+
+
+class Stretch(NamedTuple):
+    """A time for which a moment of a DaemonSet's timeline held."""
+
+    start: float
+    end: float
+    moment: Moment
 
 
 class Sums:
@@ -245,6 +255,9 @@ class DaemonSetTally:
         self.points = {resource: (array("d"), array("d")) for resource in RESOURCES}
         """These pair the allocatable of measured nodes with the requests that their pods need."""
         self.days: list[DayFigures] = []
+        self.stretches: list[Stretch] = []
+        self.harm_times: set[float] = set()
+        """Its pods were hurt at these times, by the reports of the nodes that are alive."""
         self.caveats: list[str] = []
         """These sentences say what its figures cannot show."""
         self._newest = -math.inf
@@ -286,9 +299,8 @@ class DaemonSetTally:
                     sums.holds[entry.reason] += 1
         for name in entry.template:
             present.sums[By.CONTAINER][name].add_pod(container_parts(entry, name), weight)
-        self.shrink_failed |= bool(entry.failed_after_shrink_at) or any(
-            each.kind == Harm.UNDONE_SHRINK for each in entry.harms
-        )
+        for harm in entry.harms:
+            self.harm_times.update((harm.first_at, harm.last_at))
         for name in (*entry.incident, *entry.burst):
             self._note_incident(name, incident_peak(entry, name))
         if outgoing:
@@ -389,6 +401,13 @@ def day_figures(stored: StoredDay) -> DayFigures:
         rescues=figures.rescues,
         kills=figures.kills,
     )
+
+
+def stretches_of(day: Day, moments: Sequence[Moment]) -> Iterator[Stretch]:
+    times = [*(day.number * DAY + each.second for each in moments), day.through]
+    for (start, end), moment in zip(pairwise(times), moments, strict=True):
+        if moment.pods:
+            yield Stretch(start, max(start, end), moment)
 
 
 def _samples(days: Sequence[StoredDay], now: float) -> list[list[DaySeries]]:
