@@ -141,8 +141,9 @@ class Agent:
         notices = [self._problem(), self._options.dry_run and "a dry run", control != Control.RUNNING and control]
         notice = "; ".join(str(each) for each in notices if each)
         view, recent, reconciler, daemons = self._view, self._announcer.recent, self._reconciler, self._roster.daemons
+        pods, reserve = view.pods.items.values(), reconciler.reserve
         return render_page(
-            view.node_name, view.node, reconciler.free, reconciler.reserve, daemons, reconciler.splits, recent, notice
+            view.node_name, view.node, pods, reserve, daemons, reconciler.splits, recent, notice, time.time()
         )
 
     def _stored_records(self) -> dict[str, StoredRecord]:

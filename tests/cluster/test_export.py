@@ -41,7 +41,7 @@ def test_a_patch_covers_a_node_that_has_gone_and_then_passes_the_check(cluster, 
         cluster.remove_node("busy")
     wait_for(lambda: "busy" not in reports(), 60, "its report to go")
     wait_for(lambda: suggested("--since", "7d")[0] > USAGE["busy"], 60, "the history to have the node", 3)
-    assert suggested()[0] < 64
+    assert suggested()[0] > USAGE["busy"]
 
     old = {pod["metadata"]["uid"] for pod in daemonfit.pods("coordinator")}
     cluster.kubectl("-n", "daemonfit", "delete", "pod", "-l", "app.kubernetes.io/component=coordinator")

@@ -1,6 +1,7 @@
 """`daemonfit report` on real agents' NodeReports."""
 
 import json
+import re
 
 import pytest
 
@@ -41,3 +42,10 @@ def test_room_counts_as_freed_only_once_a_policy_has_applied_it(cluster, daemonf
     own = sum(mebibytes(each["resources"]["requests"]) for pod in own_pods for each in pod["spec"]["containers"])
     assert report["applied"]["net"]["memoryBytes"] == report["applied"]["freed"]["memoryBytes"] - own * MI
     assert report["daemonSets"][0]["policy"] == "daemon"
+
+    def page_equals_kubectl():
+        page = re.search(r"Memory: (\w+) requested", daemonfit.get("small", "/"))[1]
+        described = re.search(r"\n  memory +(\w+) \(", cluster.kubectl("describe", "node", "small").stdout)[1]
+        return mebibytes({"memory": page}) == mebibytes({"memory": described}) > 0
+
+    wait_for(page_equals_kubectl, 30, "the node's page to show the requests that kubectl does", 1)

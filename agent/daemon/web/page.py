@@ -9,9 +9,10 @@ from typing import Any
 from agent import __version__
 from agent.daemon.sampling.daemon import Daemon, Point
 from agent.model.decision import Hold
+from agent.model.harm import KEPT_SECONDS, HarmRecord, count_harms, describe_harms
 from agent.model.node import Node
-from agent.model.pod import Container, Pod
-from agent.model.quantity import MEMORY, MI, RESOURCES, STEP, Amounts, Resource, describe_quantity, total
+from agent.model.pod import WHOLE_POD, Container, Pod
+from agent.model.quantity import MEMORY, MI, RESOURCES, STEP, Resource, describe_quantity, total
 from agent.model.reason import ROUTINE
 from agent.model.report import NodeReserve
 from agent.model.sample import Memory
@@ -31,23 +32,27 @@ _TITLES = {"cpu": "CPU", "memory": "Memory"}
 def render_page(
     name: str,
     node: Node | None,
-    free: Amounts,
+    pods: Iterable[Pod],
     reserve: NodeReserve | None,
     daemons: Sequence[Daemon],
     splits_of: Callable[[Daemon], Mapping[str, Split]],
     recent: Sequence[Mapping[str, Any]],
     notice: str,
+    now: float,
 ) -> str:
+    """`pods` are all that are bound to the node."""
     present = [(daemon, daemon.pod) for daemon in daemons if daemon.pod]
     # Those with a policy come first: they are what people come to see.
     present.sort(key=lambda each: (each[0].policy is None, each[0].workload))
-    reserved = total(pod.reserved() for _, pod in present)
+    running = [pod for pod in pods if not pod.finished]
+    of_daemons, of_others = (total(p.reserved() for p in running if bool(p.workload) == kind) for kind in (True, False))
     template = Template((pkgutil.get_data(__name__, "page.html") or b"").decode())
     return template.substitute(
         node=escape(name),
         version=__version__,
         notice=f'<p class="notice">{escape(notice)}</p>' if notice else "",
-        room="".join(_room(r, node.allocatable[r], free[r], reserved[r]) for r in RESOURCES) if node and free else "",
+        harm=_harm(daemons, now),
+        room="".join(_room(r, node.allocatable[r], of_daemons[r], of_others[r]) for r in RESOURCES) if node else "",
         reserve=_reserve(reserve) if reserve else "",
         daemons="".join(_daemon(d, pod, splits_of(d)) for d, pod in present)
         or '<p class="muted">No daemon pods run here.</p>',
@@ -55,14 +60,36 @@ def render_page(
     )
 
 
-def _room(resource: Resource, allocatable: int, free: int, daemons: int) -> str:
-    free = max(free, 0)
+def _harms_of(daemon: Daemon) -> Sequence[HarmRecord]:
+    return daemon.record.report.harms if daemon.record.report else ()
+
+
+def _harm(daemons: Sequence[Daemon], now: float) -> str:
+    """Names each daemon that was hurt, with or without a pod now, the latest first."""
+    found = []
+    for daemon in daemons:
+        if not (records := [each for each in _harms_of(daemon) if each.count_since(now - KEPT_SECONDS)]):
+            continue
+        last, name = max(each.last_at for each in records), escape(str(daemon.workload))
+        what = f"{describe_harms(count_harms(records, now - KEPT_SECONDS))}, last {duration(max(now - last, 0))} ago"
+        verdict = "daemonfit is not the cause"
+        if any(each.suspect for each in records):
+            verdict = "daemonfit may be the cause; <code>daemonfit status</code> says why, and how to stop it"
+        found.append((last, f'<p><b>{name}</b>: {what}. <br><span class="muted">{verdict}</span></p>'))
+    if not found:
+        return '<section><p class="calm">None.</p></section>'
+    return f'<section class="hurt">{"".join(line for _, line in sorted(found, reverse=True))}</section>'
+
+
+def _room(resource: Resource, allocatable: int, daemons: int, others: int) -> str:
+    """The sum is that of `kubectl describe node`. Room that the agent has set aside is free all the same."""
     parts = [
         ("daemons", "daemons", daemons),
-        ("others", "other pods", allocatable - free - daemons),
-        ("free", "free", free),
+        ("others", "other pods", others),
+        ("free", "free", allocatable - daemons - others),
     ]
-    heading = f"{_TITLES[resource]} requested, of {describe_quantity(resource, allocatable)} allocatable"
+    requested, whole = (describe_quantity(resource, each) for each in (daemons + others, allocatable))
+    heading = f"{_TITLES[resource]}: {requested} requested, of {whole} allocatable"
     return f"<div><h4>{heading}</h4>{_breakdown(resource, parts)}</div>"
 
 
@@ -91,7 +118,7 @@ def _daemon(daemon: Daemon, pod: Pod, splits: Mapping[str, Split]) -> str:
 def _container(daemon: Daemon, container: Container, split: Split | None) -> str:
     name, template = container.name, (daemon.record.template or {}).get(container.name, Size())
     recommended = daemon.plan.recommended.get(name, Size()) if daemon.plan else Size()
-    panels = ""
+    panels, title = "", "whole pod" if name == WHOLE_POD else escape(name)
     for resource in RESOURCES:
         figures = [
             ("request", "request", container.in_force.requests.get(resource)),
@@ -99,11 +126,14 @@ def _container(daemon: Daemon, container: Container, split: Split | None) -> str
             ("", "recommended", recommended.requests.get(resource)),
             ("", "template", template.requests.get(resource)),
         ]
-        chart = usage_chart(resource, list(daemon.timelines.get((name, resource), ())))
+        if (asked := container.spec.requests.get(resource)) != container.in_force.requests.get(resource):
+            figures.insert(1, ("", "in the pod's spec, not yet applied", asked))
+        harm_times = [time for each in _harms_of(daemon) for time in (each.first_at, each.last_at)]
+        chart = usage_chart(resource, list(daemon.timelines.get((name, resource), ())), harm_times)
         legend = _legend(resource, figures)
         if split and (kept := split.reserve.get(resource)):
             legend += _legend(resource, [("", "recommended = need", split.need.get(resource)), ("", "+ reserve", kept)])
-        panels += f"<div><h4>{escape(name)} · {_TITLES[resource]}</h4>{chart}{legend}</div>"
+        panels += f"<div><h4>{title} · {_TITLES[resource]}</h4>{chart}{legend}</div>"
     memory = daemon.record.containers[name].last_memory
     consists = f"<h4>What its memory is</h4>{_breakdown(MEMORY, _memory_parts(memory))}" if memory else ""
     return f'<div class="pair">{panels}</div>{consists}'
@@ -140,7 +170,7 @@ def _decision(line: Mapping[str, Any]) -> str:
     return "<tr>" + "".join(f"<td>{escape(cell)}</td>" for cell in cells) + "</tr>"
 
 
-def usage_chart(resource: Resource, points: Sequence[Point]) -> str:
+def usage_chart(resource: Resource, points: Sequence[Point], harm_times: Iterable[float] = ()) -> str:
     """Draws inline SVG. Only numbers go in, so nothing here needs escaping."""
     if len(points) < 2:
         return '<p class="muted">No readings yet.</p>'
@@ -166,6 +196,7 @@ def usage_chart(resource: Resource, points: Sequence[Point]) -> str:
             drawing = shown
         return path
 
+    marks = "".join(f"M{x(min(time, start + span))},0v{TOP}" for time in set(harm_times) if time >= start)
     area = "".join(f"L{x(point.time)},{y(point.usage)}" for point in points)
     return (
         f'<svg class="chart" viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{resource} use, request and limit">'
@@ -173,6 +204,7 @@ def usage_chart(resource: Resource, points: Sequence[Point]) -> str:
         f'<path class="usage" d="M{LEFT},{floor}{area}V{floor}Z"/>'
         f'<path class="limit" d="{steps(point.limit for point in points)}"/>'
         f'<path class="request" d="{steps(point.request for point in points)}"/>'
+        f'<path class="harm" d="{marks}"/>'
         f'<text x="{LEFT - 5}" y="{TOP + 4}" text-anchor="end">{describe_quantity(resource, top)}</text>'
         f'<text x="{LEFT - 5}" y="{floor}" text-anchor="end">0</text>'
         f'<text x="{LEFT}" y="{HEIGHT - 3}">{duration(span)} ago</text>'

@@ -29,6 +29,7 @@ from agent.fleet.history.day import (
     container_parts,
     covering,
     day_of,
+    incident_peak,
     is_measured,
     limit_of,
     needed_limits,
@@ -334,7 +335,7 @@ class DaemonSetTally:
     def add_mishaps(self, days: Sequence[StoredDay]) -> None:
         """Adds failed shrinks and incidents, which count however little else the history has."""
         for own in days:
-            self.shrink_failed |= any(each.harms.get(Harm.UNDONE_SHRINK) for each in own.harms)
+            self.shrink_failed |= any(map(_tells_of_a_failed_shrink, own.harms))
             for each in own.series:
                 if each.kills or each.rescues:
                     self.past_events.update(kills=each.kills, rescues=each.rescues)
@@ -371,12 +372,6 @@ class DaemonSetTally:
                 self.points[resource][1].append(need)
 
 
-def incident_peak(entry: DaemonReport, container: str) -> int:
-    """Returns the memory that it reached in a recent incident, or has reached in what may be one."""
-    under_way = entry.used.get(container, {}).get(MEMORY, 0) if container in entry.burst else 0
-    return max(entry.incident.get(container, {}).get(MEMORY, 0), under_way)
-
-
 def distinct_nodes(days: Sequence[StoredDay]) -> int:
     """Counts the nodes that there must have been: those of one day, and all that were made after it."""
     most = later = 0
@@ -408,6 +403,11 @@ def stretches_of(day: Day, moments: Sequence[Moment]) -> Iterator[Stretch]:
     for (start, end), moment in zip(pairwise(times), moments, strict=True):
         if moment.pods:
             yield Stretch(start, max(start, end), moment)
+
+
+def _tells_of_a_failed_shrink(series: HarmSeries) -> bool:
+    blamed = set(Harm) - {Harm.DISRUPTION} if series.suspect and series.shrunk else {Harm.UNDONE_SHRINK}
+    return any(map(series.harms.get, blamed))
 
 
 def _samples(days: Sequence[StoredDay], now: float) -> list[list[DaySeries]]:

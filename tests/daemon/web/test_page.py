@@ -1,11 +1,15 @@
 import re
 from html.parser import HTMLParser
 
+from msgspec.structs import replace
+
 from agent.daemon.sampling.daemon import POINTS, Daemon, Point, Timeline
 from agent.daemon.web.page import render_page, usage_chart
 from agent.model.decision import Hold
-from agent.model.quantity import CPU
+from agent.model.harm import Harm, HarmRecord
+from agent.model.quantity import CPU, DAY
 from agent.model.reason import Reason
+from agent.model.report import DaemonReport
 from agent.sizing.state.record import DaemonRecord
 
 MARKUP = '<img src=x onerror="alert(1)">$node'
@@ -18,10 +22,25 @@ def test_text_from_the_cluster_stays_text(pod):
     tags, texts, parser = [], [], HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append(tag)
     parser.handle_data = texts.append
-    parser.feed(render_page(MARKUP, None, {}, None, [daemon], lambda _: {}, [line], MARKUP))
+    parser.feed(render_page(MARKUP, None, [], None, [daemon], lambda _: {}, [line], MARKUP, 0))
     assert "img" not in tags
     assert sum(MARKUP in text for text in texts) == 9
     assert "Forbidden · Failing" in texts
+
+
+def test_harm_of_the_last_day_leads_also_when_the_pod_has_gone(pod):
+    def page(*harms):
+        entry = DaemonReport(namespace="a", daemon_set="b", pod="", pod_uid="", harms=harms)
+        html = render_page(
+            "node", None, [], None, [Daemon(pod.workload, DaemonRecord(report=entry))], dict, [], "", 2 * DAY
+        )
+        return " ".join(re.sub("<.*?>", "", html[html.index("<h2>") : html.index("Room on this node")]).split())
+
+    old = HarmRecord(kind=Harm.OOM_KILL, first_at=1, last_at=1, suspect=True)
+    crashes = HarmRecord(kind=Harm.CRASH, first_at=2 * DAY - 600, last_at=2 * DAY - 120, count=3)
+    assert page(old) == "Harm in the last day None."
+    assert page(old, crashes).endswith(f"{pod.workload}: 3 crashes, last 2 minutes ago. daemonfit is not the cause")
+    assert "daemonfit may be the cause" in page(replace(crashes, suspect=True))
 
 
 def test_a_timeline_keeps_about_a_day_and_its_peaks_in_a_fixed_size():
