@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agent.model.namespace import LimitRule
-from agent.model.quantity import MEMORY, MI, RESOURCES, Amounts, Resource
+from agent.model.quantity import CPU, MEMORY, MI, RESOURCES, Amounts, Resource, larger, total
 from agent.model.size import Size, Sizes
 
 ANNOTATION_PREFIX = "daemonfit.dev/"
@@ -255,9 +255,13 @@ class Pod(Struct, frozen=True, kw_only=True):
     @property
     def cgroup_limits(self) -> Amounts:
         """The kubelet limits a pod's cgroup only where the pod, or every container, has a limit."""
+        limited = list(RESOURCES)
+        for container in self.containers:
+            limited = [resource for resource in limited if container.spec.limits.get(resource)]
+        if not (limited or self.pod_level):
+            return {}
         own = self.pod_level.limits if self.pod_level else {}
-        limits = self.limits().items()
-        return {r: amount for r, amount in limits if own.get(r) or all(c.spec.limits.get(r) for c in self.containers)}
+        return {r: amount for r, amount in self.limits().items() if r in limited or own.get(r)}
 
     def has_completed(self, container: Container) -> bool:
         return container.role == Role.INIT and (container.ready or self.phase != "Pending")
@@ -279,40 +283,42 @@ class Pod(Struct, frozen=True, kw_only=True):
 
     def qos(self, sizes: Sizes | None = None) -> QoS:
         """The class that the pod has, or would have with these sizes."""
-        every = [(sizes or {}).get(container.name, container.spec) for container in self.containers]
-        every = [whole] if (whole := self._pod_level(sizes)) else every
-        if not any(any(size.requests.values()) or any(size.limits.values()) for size in every):
-            return QoS.BEST_EFFORT
-        if all(0 < size.limits.get(r, 0) == size.requests.get(r, 0) for size in every for r in RESOURCES):
-            return QoS.GUARANTEED
-        return QoS.BURSTABLE
+        has_any, guaranteed = False, True
+        for size in [whole] if (whole := self._pod_level(sizes)) else self._specs(sizes):
+            requests, limits = size.requests, size.limits
+            has_any = has_any or any(requests.values()) or any(limits.values())
+            for resource in RESOURCES:
+                guaranteed = guaranteed and 0 < limits.get(resource, 0) == requests.get(resource, 0)
+        return QoS.BEST_EFFORT if not has_any else QoS.GUARANTEED if guaranteed else QoS.BURSTABLE
 
     def requests(self, sizes: Sizes | None = None) -> Amounts:
         """Returns what the scheduler counts for the pod's spec, or would count with these sizes."""
-        each = [(sizes or {}).get(container.name, container.spec).requests for container in self.containers]
         whole = self._pod_level(sizes)
-        return self._with_overhead(self._combine(each) | (whole.requests if whole else {}))
+        return self._in_all([size.requests for size in self._specs(sizes)], whole.requests if whole else None)
 
     def limits(self, sizes: Sizes | None = None) -> Amounts:
         """The sum of the limits that are set, as quotas and LimitRanges count it."""
-        each = [(sizes or {}).get(container.name, container.spec).limits for container in self.containers]
         whole = self._pod_level(sizes)
-        return self._with_overhead(self._combine(each) | (whole.limits if whole else {}))
+        return self._in_all([size.limits for size in self._specs(sizes)], whole.limits if whole else None)
 
     def reserved(self) -> Amounts:
         """Returns what the pod takes of its node now: a resize counts from when it is asked for until it is applied."""
         futile = self.resize_pending is not None and self.resize_pending.reason == "Infeasible"
-        largest: Sizes = {}
-        for container in self.containers:
-            views = [container.in_force.requests, container.allocated or {}]
-            if not futile:
-                views.append(container.spec.requests)
-            largest[container.name] = Size({r: max(view.get(r, 0) for view in views) for r in RESOURCES})
+
+        def largest(spec: Size, applied: Size | None, allocated: Amounts | None) -> Amounts:
+            most = (applied or spec).requests
+            for view in (allocated, None if futile else spec.requests):
+                most = larger(most, view) if view and view != most else most
+            return most
+
+        each, whole = [largest(c.spec, c.applied, c.allocated) for c in self.containers], None
         if self.pod_level:
-            views = [(self.pod_level_applied or self.pod_level).requests, self.pod_level_allocated or {}]
-            views += [] if futile else [self.pod_level.requests]
-            largest[WHOLE_POD] = Size({r: max(view.get(r, 0) for view in views) for r in self.pod_level.requests})
-        return self.requests(largest)
+            most = largest(self.pod_level, self.pod_level_applied, self.pod_level_allocated)
+            whole = {resource: most.get(resource, 0) for resource in self.pod_level.requests}
+        return self._in_all(each, whole)
+
+    def _specs(self, sizes: Sizes | None) -> list[Size]:
+        return [sizes.get(each.name, each.spec) if sizes else each.spec for each in self.containers]
 
     def _pod_level(self, sizes: Sizes | None) -> Size | None:
         return self.pod_level and (sizes or {}).get(WHOLE_POD, self.pod_level)
@@ -346,19 +352,18 @@ class Pod(Struct, frozen=True, kw_only=True):
 
     def _combine(self, each: list[Amounts]) -> Amounts:
         """An init container runs alone but for the sidecars that started before it."""
-        combined: Amounts = {}
-        for resource in RESOURCES:
-            running = highest = 0
-            for container, amounts in zip(self.containers, each, strict=True):
-                amount = amounts.get(resource, 0)
-                highest = max(highest, running + amount)
-                if container.role != Role.INIT:
-                    running += amount
-            combined[resource] = highest
-        return combined
+        cpu = memory = most_cpu = most_memory = 0
+        for container, amounts in zip(self.containers, each, strict=True):
+            with_cpu, with_memory = cpu + amounts.get(CPU, 0), memory + amounts.get(MEMORY, 0)
+            most_cpu = with_cpu if with_cpu > most_cpu else most_cpu
+            most_memory = with_memory if with_memory > most_memory else most_memory
+            if container.role != Role.INIT:
+                cpu, memory = with_cpu, with_memory
+        return {CPU: most_cpu, MEMORY: most_memory}
 
-    def _with_overhead(self, amounts: Amounts) -> Amounts:
-        return {resource: amount + self.overhead.get(resource, 0) for resource, amount in amounts.items()}
+    def _in_all(self, each: list[Amounts], whole: Amounts | None) -> Amounts:
+        combined = self._combine(each) | whole if whole else self._combine(each)
+        return total([combined, self.overhead]) if self.overhead else combined
 
 
 def _latest(kills: Iterable[OomKill | None]) -> OomKill | None:

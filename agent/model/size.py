@@ -49,7 +49,8 @@ class Change(NamedTuple):
 
 def changes(before: Sizes, after: Sizes) -> Iterator[Change]:
     for name, new in after.items():
-        old = before.get(name, Size())
+        if (old := before.get(name) or Size()) is new:
+            continue
         for resource in RESOURCES:
             if (was := old.requests.get(resource, 0)) != (now := new.requests.get(resource, 0)):
                 yield Change(name, resource, "request", was, now)

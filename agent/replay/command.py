@@ -16,7 +16,6 @@ from agent.replay.input.trace import Trace
 from agent.replay.methods.sizer import Requests
 from agent.replay.output import RowProgress, SizeLog, print_summary, summarize
 from agent.replay.play import DEFAULT_BIRTH, ROOMY, Nodes, play
-from agent.replay.report import render_report
 
 STANDARD_STREAM = "-"
 
@@ -65,6 +64,8 @@ def replay(options: ReplayOptions) -> None:
             with _writing(options.json) as out:
                 out.write(summary.as_json())
         if options.html:
+            from agent.replay.report import render_report  # noqa: PLC0415 - its templates take long to load
+
             with _writing(options.html) as out:
                 out.write(render_report(summary, players))
 

@@ -314,6 +314,8 @@ class _Draft:
         self, resource: Resource, most: int, reason: Reason, measure: Callable[[Sizes], Amounts], of_limits: bool
     ) -> None:
         """Takes growth back, from the last container first, until the pod as a whole is within `most`."""
+        if measure(self.sizes())[resource] <= most:
+            return
         most = max(most, measure(self.frame.current)[resource])
         for name, current in reversed(self.frame.current.items()):
             over = measure(self.sizes())[resource] - most

@@ -42,7 +42,10 @@ def progress_of(pod: Pod, kernel: KernelLimits | None) -> Progress:
 def stale_resource(pod: Pod, kernel: KernelLimits | None) -> Resource | None:
     """One of which the pod's own cgroup allows less than the pod should have."""
     enforced, expected = (kernel.pod, pod.cgroup_limits) if kernel and kernel.pod else ({}, {})
-    return next((r for r in (MEMORY, CPU) if r in enforced and enforced[r] + ROUNDING[r] < expected.get(r, 0)), None)
+    for resource in (MEMORY, CPU) if expected else ():
+        if resource in enforced and enforced[resource] + ROUNDING[resource] < expected.get(resource, 0):
+            return resource
+    return None
 
 
 def as_enforced(pod: Pod, kernel: KernelLimits | None) -> Pod:
@@ -147,6 +150,8 @@ def _kernel_agrees(pod: Pod, kernel: KernelLimits | None) -> bool:
         (c.spec.limits, kernel.containers.get(c.name) if kernel else None) for c in pod.sized_containers if c.running
     ]
     for limits, enforced in pairs:
+        if not limits:
+            continue
         checked = RESOURCES if enforced is None or CPU in enforced else (MEMORY,)
         expected = {r: amount for r, amount in limits.items() if amount and r in checked}
         if not _close(expected, enforced or {}, ROUNDING):

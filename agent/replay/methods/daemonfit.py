@@ -28,6 +28,7 @@ from agent.sizing.situation import Situation
 from agent.sizing.state.record import DaemonRecord
 from agent.sizing.step import Step, step
 from agent.sizing.tail import NO_TAIL, tail_for
+from agent.sizing.usage.demand import Estimate
 from agent.sizing.usage.spikes import Spikes
 
 BOUNDLESS = dict.fromkeys(RESOURCES, 2**62)
@@ -118,6 +119,8 @@ class DaemonfitSizer:
         self.template = container.spec.requests
         self._warm_until = -math.inf
         """The warm-up is over, and a sample that starts by this time does not begin another."""
+        self._settled_with: Estimate | None = None
+        """Memory is settled for as long as this is its estimate."""
         self._longest_gap = self._pod.settings.warmup / 2
         self._note_size()
 
@@ -139,19 +142,24 @@ class DaemonfitSizer:
 
     def borrow(self, tails: Tails) -> None:
         self._pod.borrow(tails)
-        self._tail = tail_for(self._pod.policy, _NAME, {})
+        self._tail, self._settled_with = tail_for(self._pod.policy, _NAME, {}), None
 
     def step(self, time: float, millicores: float, memory_bytes: float) -> Requests:
-        in_force, now, used, history = self._requests, time + self._interval, round(memory_bytes), self._history
+        in_force, interval, history = self._requests, self._interval, self._history
+        now, cpu, memory = time + interval, history.cpu, history.memory
         if time < self._warm_until:
             # Past the warm-up, all else that a history keeps is about limits, kills and busy nodes. A trace has none.
-            history.cpu.observe(now, millicores, self._interval)
-            history.memory.observe(now, used, self._interval, _DEFAULTS.warmup)
+            cpu.observe(now, millicores, interval)
+            memory.observe(now, round(memory_bytes), interval, _DEFAULTS.warmup)
             history.sampled_at[CPU] = history.sampled_at[MEMORY] = now
             self._warm_until = now + self._longest_gap
+            if memory.latest is self._settled_with and (band := cpu.latest) and band.low <= in_force[0] <= band.high:
+                return in_force
         else:
-            self._observe_in_full(now, millicores, used)
-        if not is_settled(history, self._size, now, tight=self._tight, tail=self._tail):
+            self._observe_in_full(now, millicores, round(memory_bytes))
+        if is_settled(history, self._size, now, tight=self._tight, tail=self._tail):
+            self._settled_with = None if self._tight or (self._tail.percent and memory.burst) else memory.latest
+        else:
             self._pod.step(now)
             self._note_size()
         return in_force
@@ -164,7 +172,7 @@ class DaemonfitSizer:
         self._warm_until = now + self._longest_gap if is_warm else -math.inf
 
     def _note_size(self) -> None:
-        self._size = self._pod.sizes[_NAME]
+        self._size, self._settled_with = self._pod.sizes[_NAME], None
         self._requests = Requests(self._size.requests[CPU], self._size.requests[MEMORY])
 
 

@@ -122,7 +122,9 @@ def template_of(pod: Pod, declared: Sizes, first_seen: Sizes | None = None) -> S
 
 
 def _annotation(pod: Pod, key: str, kind: type[T]) -> T | None:
+    if (text := pod.annotations.get(key)) is None:
+        return None
     try:
-        return from_wire(msgspec.json.decode(pod.annotations[key]), kind)
-    except (KeyError, ValueError, OverflowError, RecursionError):
+        return from_wire(msgspec.json.decode(text), kind)
+    except (ValueError, OverflowError, RecursionError):
         return None

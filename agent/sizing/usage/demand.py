@@ -99,7 +99,8 @@ class Pattern(Struct):
         """Returns the use that is expected in this hour and in the hour `until`."""
         if self.came_true < self.predicted * TRUSTED_SHARE:
             return 0
-        return max(week.at(week.hour - self.period_hours), week.at(until - self.period_hours))
+        now, soon = week.at(week.hour - self.period_hours), week.at(until - self.period_hours)
+        return now if now > soon else soon
 
 
 def _patterns() -> list[Pattern]:
@@ -170,23 +171,23 @@ class CpuUse(Struct, tag="cpu"):
         if not is_full_length and len(blocks) == HELD_BLOCKS:
             blocks[:] = [(first + second) / 2 for first, second in zip(blocks[::2], blocks[1::2], strict=True)]
             self.block_seconds *= 2
-        self.level = sorted(blocks)[-LASTING_BLOCKS if len(blocks) > LASTING_BLOCKS else 0]
-        if is_full_length:
-            self._track_noise(mean, observed_seconds if observed_seconds < DAY else DAY)
-            self._track_patterns(time)
-
-    def _track_noise(self, mean: float, over_seconds: float) -> None:
-        most, last = self.level * BURST_OVER_LEVEL, self.last_clipped
-        clipped = mean if mean < most else most
+        level = self.level = sorted(blocks)[-LASTING_BLOCKS if len(blocks) > LASTING_BLOCKS else 0]
+        if not is_full_length:
+            return
+        most, last = level * BURST_OVER_LEVEL, self.last_clipped
+        clipped = self.last_clipped = mean if mean < most else most
         if last is not None:
+            over_seconds = observed_seconds if observed_seconds < DAY else DAY
             self.noise += ((clipped - last if clipped > last else 0) - self.noise) * BLOCK_SECONDS / over_seconds
-        self.last_clipped = clipped
+        self._track_patterns(time)
 
     def _track_patterns(self, time: float) -> None:
         week, middle = self.week, time - BLOCK_SECONDS / 2
         same_hours = middle // HOUR == week.hour and (time + LOOKAHEAD_SECONDS) // HOUR == self.expected_until
-        if same_hours and self.blocks[-1] <= week.hour_peak and not self.blocks_to_hold:
+        if same_hours and not self.blocks_to_hold:
             week.hour_seconds += BLOCK_SECONDS
+            if self.blocks[-1] > week.hour_peak and (lasting := min(self.blocks[-LASTING_BLOCKS:])) > week.hour_peak:
+                week.hour_peak = lasting
             return
         hour = hour_of(middle)
         if new_hour := hour != week.hour:
@@ -300,8 +301,9 @@ class MemoryUse(Struct, tag="memory"):
         week.record(hour, value, seconds)
         peaks = week.in_order()
         self.expected = max([week.replaced, *peaks[:LOOKAHEAD_HOURS]])
-        if UNSEEN in peaks:
-            peaks = [peak for peak in peaks if peak != UNSEEN]
+        if unseen := peaks.count(UNSEEN):
+            # In the first week they all come first.
+            peaks = [peak for peak in peaks if peak != UNSEEN] if UNSEEN in peaks[unseen:] else peaks[unseen:]
         self.noise = _noise(peaks)
         if hour % TAIL_EVERY_HOURS == 0 and peaks:
             self.tail = highest_spike(peaks, usual := usual_peak(peaks))
