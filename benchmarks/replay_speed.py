@@ -1,6 +1,6 @@
-"""Times `daemonfit replay` beside the first release, on one synthetic trace.
+"""Times `daemonfit replay` beside the first release, on the given traces or on a synthetic one.
 
-    python -m benchmarks.replay_speed [--rows 1000000] [--check TRACE...]
+    python -m benchmarks.replay_speed [TRACE...] [--rows 1000000] [--check TRACE...]
 
 `--check` instead compares each trace's sizes with those of a full step on every row.
 """
@@ -29,25 +29,32 @@ SYNTHETIC_INSTANCES = 200
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("traces", type=Path, nargs="*", metavar="TRACE")
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--check", type=Path, nargs="+", metavar="TRACE")
     args = parser.parse_args()
-    met = all([has_the_full_steps_sizes(path) for path in args.check]) if args.check else is_fast(args.rows)  # noqa: C419
-    return 0 if met else 1
+    if args.check:
+        met = [has_the_full_steps_sizes(path) for path in args.check]
+    else:
+        met = [is_fast_on(path.resolve(), path.name) for path in args.traces] or [is_fast(args.rows)]
+    return 0 if all(met) else 1
 
 
 def is_fast(rows: int) -> bool:
-    jobs = default_jobs()
     with tempfile.TemporaryDirectory() as folder:
         write_synthetic(trace := Path(folder, "synthetic.csv"), rows)
-        command = ["replay", str(trace), "--quiet", "--json"]
-        before, _ = run_daemonfit(command, release_source(FIRST))
-        costs = {f"--jobs {each}": run_daemonfit([*command, "--jobs", str(each)])[0] for each in sorted({1, jobs})}
+        return is_fast_on(trace, f"{rows:,} rows of {SYNTHETIC_INSTANCES} instances")
+
+
+def is_fast_on(trace: Path, title: str) -> bool:
+    jobs, command = default_jobs(), ["replay", str(trace), "--quiet", "--json"]
+    before, _ = run_daemonfit(command, release_source(FIRST))
+    costs = {f"--jobs {each}": run_daemonfit([*command, "--jobs", str(each)])[0] for each in sorted({1, jobs})}
     table = [
         [name, *cost.figures(), f"{before.seconds / cost.seconds:.1f}"]
         for name, cost in ({f"Release {FIRST}": before} | costs).items()
     ]
-    print_table([f"{rows:,} rows of {SYNTHETIC_INSTANCES} instances", *Cost.HEADINGS, "Times as fast"], table)
+    print_table([title, *Cost.HEADINGS, "Times as fast"], table)
     met = before.seconds >= TARGET * costs[f"--jobs {jobs}"].seconds
     print(f"At least {TARGET} times as fast: {'met' if met else 'MISSED'}")
     return met

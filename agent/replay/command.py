@@ -64,7 +64,7 @@ def replay(options: ReplayOptions) -> None:
             with _writing(options.json) as out:
                 out.write(summary.as_json())
         if options.html:
-            from agent.replay.report import render_report  # noqa: PLC0415 - its templates take long to load
+            from agent.replay.report import render_report  # Jinja takes long to load.
 
             with _writing(options.html) as out:
                 out.write(render_report(summary, players))

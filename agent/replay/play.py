@@ -14,6 +14,7 @@ from agent.fleet.birth.first_pod import ruled_requests
 from agent.fleet.tail import LEAST_NODES
 from agent.model.quantity import DAY, GI, HOUR, MI, RESOURCES, Amounts, Resource
 from agent.model.rule import NodeShape, SizeRule
+from agent.model.settings import Settings
 from agent.replay.input.rows import NodeSize
 from agent.replay.input.trace import POINT, Instance, Outline, Trace
 from agent.replay.methods.baselines import NO_FLOORS, OneSizeSizer, Recommender, VpaSizer, WorkloadSize
@@ -34,7 +35,7 @@ DEFAULT_BIRTH = Requests(100, 128 * MI)
 BLOCK_ROWS = 2**12
 UNSETTLED_ROWS = 2**16
 UNSETTLED_ROWS_EACH = 64
-ROWS_PER_JOB = 10_000
+ROWS_PER_JOB = 5000
 """Fewer are not worth a process."""
 BLOCKS_AHEAD = 32
 """How far one process may get ahead of another."""
@@ -50,10 +51,12 @@ class Method(StrEnum):
 
 
 class Part(Flag):
-    """The two need nothing of each other, so different processes can play them."""
+    """These need nothing of each other, so different processes can play them."""
 
     OWN = auto()
     BASELINES = auto()
+    SPIKES = auto()
+    """Memory's history alone, from which the workload's other instances borrow."""
     BOTH = OWN | BASELINES
 
 
@@ -114,6 +117,7 @@ class Player:
             return DelayedGrowth(sizer, nodes.growth_delay) if nodes.growth_delay else sizer
 
         self._own = delayed(self.sizer).step if Part.OWN in part else None
+        self._is_watched = Part.SPIKES in part
         self._pooled = delayed(VpaSizer(birth, interval, workload.vpa)).step if Part.BASELINES in part else None
         self._per_node = delayed(VpaSizer(birth, interval, Recommender(NO_FLOORS))).step
         sizers = {Method.KRR: OneSizeSizer(workload.krr), Method.STATIC: OneSizeSizer(workload.static)}
@@ -128,6 +132,8 @@ class Player:
             self._time, own, pooled = time, self._own, self._pooled
             if own:
                 self._size = own(time, millicores, memory_bytes)
+            elif self._is_watched:
+                self.sizer.watch(time, memory_bytes)
             vpa = pooled(time, millicores, memory_bytes) if pooled else _UNPLAYED
             self._rows.append((time, millicores, memory_bytes, self._size, vpa))
         return self._size
@@ -238,12 +244,19 @@ class Coordinator:
         self.due = min(self._waiting[-1][0], self._relearn_at) if self._waiting else self._relearn_at
 
 
+def _teach_no_births(trace: Outline, workload: list[int]) -> bool:
+    """Says whether all of a workload's instances arrive before any has a need to report."""
+    arrivals = [trace.arrivals[number].time for number in workload]
+    first_lesson = min(arrivals) + Settings().warmup - max(trace.intervals[number] for number in workload)
+    return max(arrivals) <= max(first_lesson, min(arrivals))
+
+
 def _shape(size: NodeSize) -> NodeShape:
     """A fact that the trace lacks is the same on every node, and so explains nothing."""
     return NodeShape(cores=size.cores or 1, gibibytes=size.memory_bytes / GI or 1, max_pods=1, pods=1)
 
 
-_COST = {Part.OWN: 3, Part.BASELINES: 2}
+_COST = {Part.OWN: 3, Part.BASELINES: 1}
 
 
 Share = dict[int, Part]
@@ -282,7 +295,7 @@ class _Lane:
             number: Player(trace, number, workloads[trace.instances[number].workload], birth, draw, nodes, part)
             for number, part in sorted(share.items())
         }
-        own = {number: player.sizer for number, player in self.players.items() if Part.OWN in player.part}
+        own = {number: player.sizer for number, player in self.players.items() if player.part != Part.BASELINES}
         self._coordinator = Coordinator(trace, [own.get(number) for number in range(len(trace.instances))])
         self.most_unsettled = min(UNSETTLED_ROWS, UNSETTLED_ROWS_EACH * len(share))
         self._reviews = Pooled(trace, birth).krr
@@ -333,17 +346,27 @@ _Played = Iterator[tuple[bytes, dict[int, Iterator[Requests]]]]
 
 
 def _shares(trace: Trace, jobs: int) -> list[Share]:
-    """The longest task first, each to whoever has the least so far."""
+    """The longest task first, each to whoever has the least so far. A workload is split only if it fills a process."""
+
+    def cost(part: Part, numbers: Iterable[int]) -> int:
+        return _COST[part] * sum(trace.row_counts[number] for number in numbers)
+
     workloads = defaultdict(list)
     for number, instance in enumerate(trace.instances):
         workloads[instance.workload].append(number)
-    tasks = [(part, numbers) for part in _COST for numbers in workloads.values()]
-    costs = [_COST[part] * sum(trace.row_counts[number] for number in numbers) for part, numbers in tasks]
     lanes: list[tuple[int, int, Share]] = [(0, lane, {}) for lane in range(max(jobs, 1))]
-    for cost, (part, numbers) in sorted(zip(costs, tasks, strict=True), key=lambda task: -task[0]):
+    fair = sum(cost(part, range(len(trace.instances))) for part in _COST) / len(lanes)
+    tasks = [(Part.BASELINES, numbers) for numbers in workloads.values()]
+    for numbers in workloads.values():
+        splits = cost(Part.OWN, numbers) > fair and _teach_no_births(trace, numbers)
+        tasks += [(Part.OWN, [number]) for number in numbers] if splits else [(Part.OWN, numbers)]
+    for part, numbers in sorted(tasks, key=lambda task: -cost(*task)):
         load, lane, share = lanes[0]
         share.update({number: share.get(number, part) | part for number in numbers})
-        heapq.heapreplace(lanes, (load + cost, lane, share))
+        heapq.heapreplace(lanes, (load + cost(part, numbers), lane, share))
+    for _, _, share in lanes:
+        for name in {trace.instances[number].workload for number, part in share.items() if Part.OWN in part}:
+            share.update({number: share.get(number, Part.SPIKES) | Part.SPIKES for number in workloads[name]})
     return [share for _, _, share in lanes if share]
 
 

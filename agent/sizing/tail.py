@@ -17,6 +17,7 @@ from agent.sizing.usage.spikes import MOST_PERCENT
 TAIL_RULE = "fleet-tail"
 MARGIN = 0.15
 """Above the spike, as VPA has it."""
+_BAND = [1 + MARGIN * share for share in (1 - TOLERANCE, 1, 1 + TOLERANCE)]
 
 
 class Tail(Struct, frozen=True, gc=False):
@@ -29,7 +30,7 @@ class Tail(Struct, frozen=True, gc=False):
         if not (self.percent and estimate and (usual := demand.usual_peak)):
             return estimate
         spike = min(usual, estimate.seen) + usual * self.percent / 100
-        low, target, high = (ceil(min(spike * (1 + MARGIN * x), self.most)) for x in (1 - TOLERANCE, 1, 1 + TOLERANCE))
+        low, target, high = [ceil(min(spike * factor, self.most)) for factor in _BAND]
         return replace(
             estimate,
             low=max(estimate.low, low),

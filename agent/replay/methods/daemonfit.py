@@ -164,6 +164,11 @@ class DaemonfitSizer:
             self._note_size()
         return in_force
 
+    def watch(self, time: float, memory_bytes: float) -> None:
+        """Takes the place of `step` where only `spikes` will be asked for."""
+        now = self._history.sampled_at[MEMORY] = time + self._interval
+        self._history.memory.observe(now, round(memory_bytes), self._interval, _DEFAULTS.warmup)
+
     def _observe_in_full(self, now: float, millicores: float, used: int) -> None:
         memory = Memory(usage=used, anonymous=used)
         self._pod.observe(_NAME, Sample(time=now, seconds=self._interval, cpu_millicores=millicores, memory=memory))
