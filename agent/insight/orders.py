@@ -148,7 +148,7 @@ def _judge(change: Amendment, report: NodeReport, entry: DaemonReport, *, answer
 
 def _judge_forget(entry: DaemonReport, *, dry_run: bool) -> _Verdict:
     """The history is gone whatever keeps the pod at its size, so only a resize is waited for."""
-    if not dry_run and (entry.reason in reasons(Kind.CHANGING) or entry.reason == Reason.RESIZING):
+    if not dry_run and entry.reason in reasons(Kind.CHANGING) | {Reason.RESIZING, Reason.LIMIT_CUT_FAILED}:
         return Outcome.UNFINISHED, f"still under way: {entry.message}"
     if entry.reason == Reason.NOT_RUNNING:
         return Outcome.FORGOTTEN, entry.message

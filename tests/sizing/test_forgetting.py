@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from agent.model.control import Forget, Orders
+from agent.model.pod import ResizeCondition
 from agent.model.policy import FleetStatus, ShrinkStop, UpdateMode
 from agent.model.quantity import CPU, DAY, HOUR, MEMORY, MI
 from agent.model.reason import Reason
@@ -84,6 +85,19 @@ def test_what_is_in_use_now_stays_covered(since):
     for _ in range(12):
         world.run(10)
         assert (request(daemon) > 500, limit(daemon) > 550, daemon.kills, evictions(daemon)) == (True, True, 0, 0)
+
+
+def test_a_cut_that_the_kubelet_refused_is_tried_again_before_the_cooldown_is_over():
+    world, daemon, _ = after_a_bad_time()
+    order(world)
+    world.stuck = True
+    world.run(10)
+    world.now += 20
+    daemon.pod, world.stuck = replace(daemon.pod, resize_in_progress=ResizeCondition("Error")), False
+    world._reconcile()
+    world.run(SETTINGS.cooldown / 2)
+    assert [act.reason for _, act in daemon.acts] == [Reason.SHRINK, Reason.LIMIT_CUT_FAILED, Reason.SHRINK]
+    assert daemon.pod.sizes_in_force == TEMPLATE.spec_sizes
 
 
 def test_it_is_applied_once_also_across_a_restart():

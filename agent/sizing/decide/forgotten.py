@@ -52,7 +52,9 @@ def without_warm_up(situation: Situation, at: Standpoint) -> Standpoint:
 def at_once(situation: Situation, at: Standpoint, policy: Policy, plan: Plan) -> Plan:
     """Puts one resize in the place of `plan`, which follows usage. It restarts nothing, and displaces nobody."""
     record, pod = situation.record, situation.pod
-    is_due = _has_forgotten_lately(situation) and (record.resize.time if record.resize else 0) < (record.forgot_at or 0)
+    # The kubelet refuses a cut by figures that are some seconds old, so one that was taken back is tried again.
+    is_owed = record.resize is None or record.resize.undoes or record.resize.time < (record.forgot_at or 0)
+    is_due = is_owed and _has_forgotten_lately(situation)
     yields = isinstance(plan.decision, Hold) or plan.decision.reason in reasons(Trait.BY_USAGE)
     if not (is_due and yields and policy.mode.resizes and at.progress == Progress.DONE):
         return plan

@@ -56,8 +56,9 @@ def test_other_orders_leave_it_and_it_leaves_them(fake, control):
     assert (stretches(control), control.orders.all) == ([("", 0)], ())
 
 
-def test_an_agent_that_does_not_know_the_order_is_named_and_a_resize_is_waited_for(fake, control):
-    control.silent, control.entries["a"] = ["b"], [entry("logs-a", "Shrink")]
+@pytest.mark.parametrize("reason", ["Shrink", "LimitCutFailed"])
+def test_an_agent_that_does_not_know_the_order_is_named_and_a_resize_is_waited_for(fake, control, reason):
+    control.silent, control.entries["a"] = ["b"], [entry("logs-a", reason)]
     code, out, _ = fake.run(*FORGET)
     assert code == 1 and "No answer from 1 node: b" in out and "or is upgraded within 31 days" in out
     assert "forgotten for 1 of 2 pods" in out and "On a (logs-a): still under way" in out
