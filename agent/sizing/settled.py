@@ -6,6 +6,7 @@ Its callers differ in which drifts may wait for their next step, and in how long
 
 from collections.abc import Mapping, Set
 from enum import StrEnum, auto
+from functools import partial
 
 from msgspec import Struct
 
@@ -84,6 +85,36 @@ def _drifts(
     return drifts
 
 
+class Check:
+    """Asks `is_settled` of one size, at each sample. Most keep memory's estimate, and leave CPU in its band."""
+
+    def __init__(
+        self,
+        size: Size,
+        tail: Tail,
+        *,
+        tight: bool = False,
+        may_wait: Set[Drift] = _HARMLESS,
+        reserves: Mapping[Resource, Reserve] = _NO_RESERVES,
+    ) -> None:
+        self._ask = partial(is_settled, size=size, tight=tight, may_wait=may_wait, reserves=reserves, tail=tail)
+        self._request, self._reserve, self._tight = size.requests.get(CPU, 0), reserves[CPU], tight
+        self._settled_with: Estimate | None = None
+
+    def passes(self, history: ContainerHistory, now: float) -> bool:
+        memory = history.memory
+        if (known := self._settled_with) is not None and memory.latest is known and (cpu := history.cpu.latest):
+            low, high = cpu.low, cpu.high
+            if self._reserve.percent:
+                low, high = self._reserve.added_to(low), self._reserve.added_to(high)
+            if low <= self._request <= high:
+                return True
+        settled = self._ask(history, now=now)
+        # On a tight node, and in a burst, more than the latest estimate counts.
+        self._settled_with = memory.latest if settled and self._request and not (self._tight or memory.burst) else None
+        return settled
+
+
 def samples_per_pass(settings: Settings) -> int:
     return max(min(CALM_SAMPLES, int(CALM_SECONDS / settings.sample_interval)), 1)
 
@@ -112,21 +143,18 @@ class Respite(Struct, frozen=True):
     """Says how long a step's result stands where only usage and time move, as in a replay."""
 
     until: float
-    may_wait: dict[str, Set[Drift]]
-    """By container, the drifts that the step has seen and cannot end."""
+    checks: dict[str, Check]
+    """By container. Each lets the drifts wait that the step has seen and cannot end."""
     killed: dict[str, Estimate | None]
     """The memory estimate that the step saw, of each container that has been killed."""
-    reserves: dict[str, dict[Resource, Reserve]]
-    tails: dict[str, Tail]
 
-    def lasts(self, record: DaemonRecord, sizes: Sizes, now: float) -> bool:
+    def lasts(self, record: DaemonRecord, now: float) -> bool:
         if now >= self.until:
             return False
         for name, history in record.containers.items():
             if history.kill and history.memory.estimate(now) != self.killed.get(name):
                 return False
-            may_wait, reserves, tail = self.may_wait[name], self.reserves[name], self.tails[name]
-            if not is_settled(history, sizes[name], now, may_wait=may_wait, reserves=reserves, tail=tail):
+            if not self.checks[name].passes(history, now):
                 return False
         return True
 
@@ -139,10 +167,14 @@ def respite_after(taken: Step, sizes: Sizes, template: Sizes, policy: Policy, no
     wanes = bool(killed) or any(sizes[name].limits != template[name].limits for name in histories)
     soon_over = not isinstance(decision, Hold) or decision.reason in (Reason.COOLDOWN, Reason.WARMING_UP)
     seconds = DAY if not wanes else 0 if soon_over else HOUR
-    reserves = {name: {r: reserve_for(policy, name, r, template, {}) for r in RESOURCES} for name in histories}
-    tails = {name: tail_for(policy, name, template) for name in histories}
-    may_wait = {n: _standing_drifts(taken, n, sizes[n], reserves[n], tails[n], now) for n in histories}
-    return Respite(now + seconds, may_wait, killed, reserves, tails)
+
+    def check(name: str) -> Check:
+        reserves = {resource: reserve_for(policy, name, resource, template, {}) for resource in RESOURCES}
+        tail = tail_for(policy, name, template)
+        may_wait = _standing_drifts(taken, name, sizes[name], reserves, tail, now)
+        return Check(sizes[name], tail, may_wait=may_wait, reserves=reserves)
+
+    return Respite(now + seconds, {name: check(name) for name in histories}, killed)
 
 
 def _standing_drifts(

@@ -13,7 +13,7 @@ from tests.replay.traces import DAY, HOUR, busy_fleet, scores, series, sizes
 def test_the_cheap_gate_changes_no_size(monkeypatch: pytest.MonkeyPatch, seconds: int, step: int) -> None:
     rows = busy_fleet(seconds, step)
     gated = sizes(rows)
-    monkeypatch.setattr(daemonfit, "is_settled", lambda *_, **__: False)
+    monkeypatch.setattr(daemonfit.Check, "passes", lambda *_: False)
     assert sizes(rows) == gated
     assert len(set(gated)) > 6
 

@@ -23,12 +23,11 @@ from agent.replay.methods.sizer import Requests
 from agent.sizing.entries import entry_of
 from agent.sizing.outcomes import resize_accepted
 from agent.sizing.room import Room
-from agent.sizing.settled import Respite, is_settled, respite_after
+from agent.sizing.settled import Check, Respite, respite_after
 from agent.sizing.situation import Situation
 from agent.sizing.state.record import DaemonRecord
 from agent.sizing.step import Step, step
-from agent.sizing.tail import NO_TAIL, tail_for
-from agent.sizing.usage.demand import Estimate
+from agent.sizing.tail import tail_for
 from agent.sizing.usage.spikes import Spikes
 
 BOUNDLESS = dict.fromkeys(RESOURCES, 2**62)
@@ -115,12 +114,10 @@ class DaemonfitSizer:
         pod = Pod(namespace=_NAME, name=_NAME, uid=_NAME, workload=_WORKLOAD, containers=(container,))
         self._pod = IdealPod(pod, _TIGHT_POLICY if tight else _POLICY, _NODE, 0)
         self._history = self._pod.record.containers[_NAME]
-        self._size, self._requests, self._tail = container.spec, birth, NO_TAIL
+        self._size, self._requests = container.spec, birth
         self.template = container.spec.requests
         self._warm_until = -math.inf
         """The warm-up is over, and a sample that starts by this time does not begin another."""
-        self._settled_with: Estimate | None = None
-        """Memory is settled for as long as this is its estimate."""
         self._longest_gap = self._pod.settings.warmup / 2
         self._note_size()
 
@@ -142,24 +139,20 @@ class DaemonfitSizer:
 
     def borrow(self, tails: Tails) -> None:
         self._pod.borrow(tails)
-        self._tail, self._settled_with = tail_for(self._pod.policy, _NAME, {}), None
+        self._note_size()
 
     def step(self, time: float, millicores: float, memory_bytes: float) -> Requests:
         in_force, interval, history = self._requests, self._interval, self._history
-        now, cpu, memory = time + interval, history.cpu, history.memory
+        now = time + interval
         if time < self._warm_until:
             # Past the warm-up, all else that a history keeps is about limits, kills and busy nodes. A trace has none.
-            cpu.observe(now, millicores, interval)
-            memory.observe(now, round(memory_bytes), interval, _DEFAULTS.warmup)
+            history.cpu.observe(now, millicores, interval)
+            history.memory.observe(now, round(memory_bytes), interval, _DEFAULTS.warmup)
             history.sampled_at[CPU] = history.sampled_at[MEMORY] = now
             self._warm_until = now + self._longest_gap
-            if memory.latest is self._settled_with and (band := cpu.latest) and band.low <= in_force[0] <= band.high:
-                return in_force
         else:
             self._observe_in_full(now, millicores, round(memory_bytes))
-        if is_settled(history, self._size, now, tight=self._tight, tail=self._tail):
-            self._settled_with = None if self._tight or (self._tail.percent and memory.burst) else memory.latest
-        else:
+        if not self._check.passes(history, now):
             self._pod.step(now)
             self._note_size()
         return in_force
@@ -177,7 +170,8 @@ class DaemonfitSizer:
         self._warm_until = now + self._longest_gap if is_warm else -math.inf
 
     def _note_size(self) -> None:
-        self._size, self._settled_with = self._pod.sizes[_NAME], None
+        self._size = self._pod.sizes[_NAME]
+        self._check = Check(self._size, tail_for(self._pod.policy, _NAME, {}), tight=self._tight)
         self._requests = Requests(self._size.requests[CPU], self._size.requests[MEMORY])
 
 
@@ -251,7 +245,7 @@ class ReplayedDaemon:
         return entry, PodTraits(pod.critical, pod)
 
     def _is_quiet(self) -> bool:
-        return self._respite is not None and self._respite.lasts(self._ideal.record, self._ideal.sizes, self._now)
+        return self._respite is not None and self._respite.lasts(self._ideal.record, self._now)
 
     def _decide(self) -> Step:
         taken = self._ideal.step(self._now)
