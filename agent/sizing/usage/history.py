@@ -124,12 +124,12 @@ class ContainerHistory(Struct, omit_defaults=True):
         if sample.cpu_millicores is not None:
             need = self._cpu_need(sample, sample.cpu_millicores, size, host, settings, steady)
             if steady:
-                self._record(CPU, need, size, sample, ready, settings.warmup)
+                self._record(self.cpu, need, size, sample, ready, settings.warmup)
             elif need >= size.limits.get(CPU, math.inf) * FULL_SHARE:
                 self.short_at[CPU] = sample.time
         if sample.memory is not None:
             need = self._memory_need(sample, sample.memory, host, settings)
-            self._record(MEMORY, need, size, sample, ready, settings.warmup)
+            self._record(self.memory, need, size, sample, ready, settings.warmup)
             self.usual.observe(need, sample.seconds)
             if self.climb and not self.climb_repeats:
                 self.note_peak(need)
@@ -208,18 +208,19 @@ class ContainerHistory(Struct, omit_defaults=True):
             self.cpu, self.memory, self.evidence_seconds = Demand(CPU), Demand(MEMORY), {}
         self.sandboxed = sandboxed
 
-    def _record(self, resource: Resource, need: float, size: Size, sample: Sample, ready: bool, warmup: float) -> None:
-        if sample.time - sample.seconds - self.sampled_at.get(resource, sample.time) > warmup:
-            self.evidence_seconds.pop(resource, None)  # What was seen before a long gap is not evidence of today.
-        self.demand(resource).observe(sample.time, need, sample.seconds, warmup)
-        self.sampled_at[resource] = sample.time
+    def _record(self, demand: Demand, need: float, size: Size, sample: Sample, ready: bool, warmup: float) -> None:
+        resource, time, seconds, evidence = demand.resource, sample.time, sample.seconds, self.evidence_seconds
+        if time - seconds - self.sampled_at.get(resource, time) > warmup:
+            evidence.pop(resource, None)  # What was seen before a long gap is not evidence of today.
+        demand.observe(time, need, seconds, warmup)
+        self.sampled_at[resource] = time
         if need > size.requests.get(resource, 0) or need >= size.limits.get(resource, math.inf) * FULL_SHARE:
-            self.short_at[resource] = sample.time
+            self.short_at[resource] = time
         if ready:
-            self.evidence_seconds[resource] = self.evidence_seconds.get(resource, 0) + sample.seconds
+            evidence[resource] = evidence.get(resource, 0) + seconds
 
     def _cpu_need(self, sample: Sample, used: float, size: Size, host: Host, settings: Settings, steady: bool) -> float:
-        throttled = CPU in size.limits and (sample.throttled_share or 0) >= THROTTLED_SHARE
+        throttled = (sample.throttled_share or 0) >= THROTTLED_SHARE and CPU in size.limits
         # A start takes all that it is given. That is a shortage only if it has failed with it.
         counts = steady or self.runs.failed_start
         if counts and (throttled or self.throttled_seconds):
@@ -247,11 +248,8 @@ class ContainerHistory(Struct, omit_defaults=True):
         self.starvation = Shortage(round(used), now)
 
     def _memory_need(self, sample: Sample, memory: Memory, host: Host, settings: Settings) -> int:
-        thrashing = is_thrashing(sample)
-        lasting = min(settings.cooldown, 60)
-        self.thrashing_seconds = min(_tally(self.thrashing_seconds, thrashing, sample.seconds), lasting)
-        refaulted = (sample.refaulted_bytes or 0) if thrashing and self.thrashing_seconds >= lasting else 0
-
+        """This and what it calls spell out `min` and `max`, which would cost an estimate a tenth of its time."""
+        refaulted = self._refaulted(sample, settings) if sample.refaulted_bytes or self.thrashing_seconds else 0
         self.kernel_bytes = pinned_kernel_bytes(memory, host.unreclaimable_kernel_bytes)
         on_host = host.unreclaimable_kernel_bytes or 0
         if not self.inherited_kernel_bytes:
@@ -261,12 +259,18 @@ class ContainerHistory(Struct, omit_defaults=True):
         own = process_bytes(memory) + memory.swapped
         self.troughs.observe(own, sample.seconds, window_seconds(settings))
         self.last_memory = memory
-        self.need_bytes = own + max(self.kernel_bytes, self.inherited_kernel_bytes)
-        self.need_bytes += needed_cache_bytes(memory, refaulted)
+        kernel = self.kernel_bytes if self.kernel_bytes > self.inherited_kernel_bytes else self.inherited_kernel_bytes
+        self.need_bytes = own + kernel + needed_cache_bytes(memory, refaulted)
         # Page cache runs into memory.high all the time, and gives way.
         high = sample.throttled_at_bytes or 0
-        self.held_at_high = unreclaimable_bytes(memory) >= high * FULL_SHARE > 0
+        self.held_at_high = high > 0 and unreclaimable_bytes(memory) >= high * FULL_SHARE
         return max(self.need_bytes, round(high * STARVED_MARKUP)) if self.held_at_high else self.need_bytes
+
+    def _refaulted(self, sample: Sample, settings: Settings) -> int:
+        """Returns the bytes that were read again, once the container has been thrashing for a while."""
+        thrashing, lasting = is_thrashing(sample), min(settings.cooldown, 60)
+        self.thrashing_seconds = min(_tally(self.thrashing_seconds, thrashing, sample.seconds), lasting)
+        return (sample.refaulted_bytes or 0) if thrashing and self.thrashing_seconds >= lasting else 0
 
     def _track_kills(self, amount: int) -> None:
         if not self.rise_is_of_kills:

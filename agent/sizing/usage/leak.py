@@ -18,7 +18,7 @@ LEVELLING_SHARE = 0.6
 
 
 def window_seconds(settings: Settings) -> float:
-    return max(settings.warmup, SHORTEST_WINDOW)
+    return settings.warmup if settings.warmup > SHORTEST_WINDOW else SHORTEST_WINDOW
 
 
 class Troughs(Struct, omit_defaults=True):
@@ -29,7 +29,8 @@ class Troughs(Struct, omit_defaults=True):
     seconds: float = 0
 
     def observe(self, used: int, seconds: float, window: float) -> None:
-        self.lowest = min(self.lowest, used) if self.seconds else used
+        if used < self.lowest or not self.seconds:
+            self.lowest = used
         self.seconds += seconds
         if self.seconds >= window:
             self.closed, self.seconds = [*self.closed, self.lowest][-PARTS * max(WINDOWS_IN_A_PART) :], 0

@@ -44,7 +44,8 @@ _Readings = deque[tuple[float, int]]
 
 def process_bytes(memory: Memory) -> int:
     """Anonymous, shared and locked memory."""
-    return max(memory.usage - memory.file_cache - memory.kernel, memory.anonymous + memory.shared)
+    rest = memory.usage - memory.file_cache - memory.kernel
+    return rest if rest > (counted := memory.anonymous + memory.shared) else counted
 
 
 def pinned_kernel_bytes(memory: Memory, host_unreclaimable: int | None) -> int:
@@ -64,7 +65,8 @@ def needed_cache_bytes(memory: Memory, refaulted_while_thrashing: int = 0) -> in
     """A thrashing container needs all of its cache and then some; any other only its code."""
     if refaulted_while_thrashing:
         return memory.file_cache + min(refaulted_while_thrashing, memory.usage // 2)
-    return min(memory.mapped_file, memory.file_cache, CODE_ALLOWANCE)
+    code = memory.mapped_file if memory.mapped_file < CODE_ALLOWANCE else CODE_ALLOWANCE
+    return code if code < (cache := memory.file_cache) else cache
 
 
 def is_thrashing(sample: Sample) -> bool:
