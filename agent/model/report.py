@@ -1,10 +1,11 @@
 """The NodeReport, through which an agent (spec) and the coordinator (status) talk. This is a stored format."""
 
 from enum import StrEnum
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from agent.model.harm import HarmRecord, SizeChange
+from agent.model.harm import MOST_CHANGES, MOST_HARMS, HarmRecord, SizeChange
 from agent.model.pod import Workload
 from agent.model.quantity import Amounts, Resource, fits
 from agent.model.size import Sizes
@@ -90,9 +91,9 @@ class DaemonReport(_Entry, frozen=True, kw_only=True):
     """The peak of an incident of the last eight days, which `need` leaves out."""
     spikes: dict[str, tuple[int, ...]] = {}
     """For each day of the week, by how many percent memory exceeded its usual peak. -1 is a day that was not seen."""
-    harms: tuple[HarmRecord, ...] = ()
+    harms: Annotated[tuple[HarmRecord, ...], Meta(max_length=MOST_HARMS)] = ()
     """Those of the last day, to any of the DaemonSet's pods here. In a surge only the first entry has these four."""
-    changes: tuple[SizeChange, ...] = ()
+    changes: Annotated[tuple[SizeChange, ...], Meta(max_length=MOST_CHANGES)] = ()
     """Those of the last day. Both have the oldest first."""
     watched_at: float | None = None
     """Since when harms have been counted. An agent that counts none leaves it out."""

@@ -2,10 +2,11 @@
 
 import logging
 import re
+from contextlib import suppress
 from sys import intern
 from typing import TypeVar
 
-from msgspec import Raw, field
+from msgspec import Raw, field, json
 from msgspec.structs import replace
 
 from agent.kube.decoding import (
@@ -199,10 +200,18 @@ def _entries(given: list[Raw] | None, kind: type[T], report: str, field: str) ->
         try:
             entries.append(_record(entry, kind, f"{field}[{index}]"))
         except ValueError as error:
+            with suppress(ValueError):
+                entries.append(_record(_without_journal(entry), kind, field))
             dropped, first_error = dropped + 1, first_error or str(error)
     if dropped:
-        log.warning("NodeReport %s: dropped %d of %s, first %s", report, dropped, field, first_error)
+        log.warning("NodeReport %s: dropped all or part of %d of %s, first %s", report, dropped, field, first_error)
     return tuple(entries)
+
+
+def _without_journal(entry: Raw) -> Raw:
+    """A later version's kind of harm must not cost the entry that sizes the next pod. Its harms are then unknown."""
+    fields = decode(entry, dict[str, Raw])
+    return Raw(json.encode({name: fields[name] for name in fields.keys() - {"harms", "changes", "watchedAt"}}))
 
 
 def _compact(daemon: DaemonReport) -> DaemonReport:
