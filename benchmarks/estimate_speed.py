@@ -1,8 +1,6 @@
 """Times `daemonfit estimate` against a real VictoriaMetrics that holds a synthetic fleet.
 
-    python -m benchmarks.estimate_speed [--nodes 500] [--daemon-sets 10] [--days 7]
-
-The first release runs beside it, on a sample of the nodes.
+python -m benchmarks.estimate_speed [--nodes 500] [--daemon-sets 10] [--days 7]
 """
 
 import argparse
@@ -17,18 +15,16 @@ from pathlib import Path
 
 import psutil
 
+from agent.model.pod import QoS
 from agent.model.quantity import GI, MI
 from agent.replay.input.prometheus import metrics
 from agent.replay.processes import default_jobs
 from benchmarks.commands import Cost, print_table, run_daemonfit
 from tests.monitoring.server import running_victoria_metrics
-from tests.testbed.releases import FIRST, release_source
-from tests.testbed.sandbox import PROJECT
 
 END, STEP, DAY = 1767225600, 300, 86400
 CURVES = 97
 """Pods share this many different histories, which saves time in making them and none in replaying them."""
-RELEASE_NODES = 20
 SMALL, LARGE = {"cpu": 0.1, "memory": 128 * MI}, {"cpu": 1, "memory": GI}
 SHAPES = (
     ("", SMALL, {"memory": GI}),
@@ -46,26 +42,21 @@ def main() -> int:
     parser.add_argument("--daemon-sets", type=int, default=10)
     parser.add_argument("--days", type=int, default=7)
     args = parser.parse_args()
-    fleet, table = Fleet(args.days), []
+    fleet = Fleet(args.days)
     with tempfile.TemporaryDirectory() as folder, running_victoria_metrics(Path(folder)) as server:
         print("filling the server", file=sys.stderr)
         for node in range(args.nodes):
             server.take(fleet.series(node, args.daemon_sets))
         server.flush()
         command = ["estimate", "--prometheus", server.url, "--end", str(END), "--range", f"{args.days}d", "-o", "json"]
-        for name, source, flags, jobs in (
-            (f"Release {FIRST}", release_source(FIRST), ["--max-nodes", str(RELEASE_NODES)], 1),
-            (f"--jobs {default_jobs()}", PROJECT, [], default_jobs()),
-        ):
-            before = sum(psutil.Process(server.pid).cpu_times()[:2])
-            cost, out = run_daemonfit([*command, *flags], source)
-            served, report = sum(psutil.Process(server.pid).cpu_times()[:2]) - before, json.loads(out)
-            samples = report["estimate"]["samples"]
-            assert samples == report["nodes"] * args.daemon_sets * args.days * DAY // STEP
-            derived = f"{served:.1f}", f"{cost.cpu_seconds / jobs:.1f}", f"{cost.cpu_seconds / samples * 1e6:.0f}"
-            table.append([name, f"{report['nodes']:,}", f"{samples:,}", *cost.figures(), *derived])
+        before = sum(psutil.Process(server.pid).cpu_times()[:2])
+        cost, out = run_daemonfit(command)
+        served = sum(psutil.Process(server.pid).cpu_times()[:2]) - before
+    samples = json.loads(out)["estimate"]["samples"]
+    assert samples == args.nodes * args.daemon_sets * args.days * DAY // STEP
+    derived = f"{served:.1f}", f"{cost.cpu_seconds / default_jobs():.1f}", f"{cost.cpu_seconds / samples * 1e6:.0f}"
     headings = "Nodes", "Samples", *Cost.HEADINGS, "Server's CPU seconds", "CPU seconds a job", "CPU µs a sample"
-    print_table([f"{args.daemon_sets} DaemonSets, {args.days} days", *headings], table)
+    print_table(headings, [[f"{args.nodes:,}", f"{samples:,}", *cost.figures(), *derived]])
     return 0
 
 
@@ -98,6 +89,11 @@ class Fleet:
             pod = {"namespace": "daemons", "pod": f"daemon-{daemon}-{number:05}"}
             yield self._series(metrics.OWNER, 1, owner_kind="DaemonSet", owner_name=f"daemon-{daemon}", **pod)
             yield self._series(metrics.POD, 1, node=node, priority_class=priority, **pod)
+            yield self._series(metrics.CONTAINER, 1, container="main", **pod)
+            yield self._series(metrics.RESTARTS, 0, container="main", **pod)
+            for qos in QoS:
+                is_its_own = qos == (QoS.BURSTABLE if requests else QoS.BEST_EFFORT)
+                yield self._series(metrics.QOS_CLASS, int(is_its_own), qos_class=qos, **pod)
             for metric, amounts in {metrics.REQUESTS: requests, metrics.LIMITS: limits}.items():
                 for resource, amount in amounts.items():
                     yield self._series(metric, amount, container="main", resource=resource, **pod)

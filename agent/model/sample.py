@@ -5,7 +5,7 @@ from msgspec import Struct
 from agent.model.quantity import Amounts
 
 
-class Memory(Struct, frozen=True, kw_only=True):
+class Memory(Struct, frozen=True, kw_only=True, gc=False):
     """What a cgroup's memory consists of, in bytes."""
 
     usage: int
@@ -64,7 +64,7 @@ class PodReading(Struct, frozen=True):
     peak_bytes: int | None = None
 
 
-class Sample(Struct, frozen=True, kw_only=True):
+class Sample(Struct, frozen=True, kw_only=True, gc=False):
     """A container's use during the `seconds` that end at `time`."""
 
     time: float

@@ -33,7 +33,7 @@ from agent.replay.input.prometheus.doubts import (
 )
 from agent.replay.input.prometheus.history import PodHistory, Span, Stay, read_piece
 from agent.replay.input.prometheus.survey import Survey
-from agent.replay.methods.daemonfit import ReplayedDaemon
+from agent.replay.methods.daemonfit import ReplayedDaemon, SharedTail
 from agent.replay.processes import worker_pool
 from agent.sizing.fit import Slot
 
@@ -72,12 +72,14 @@ async def play_batch(prometheus: Prometheus, batch: Batch, on_piece: Callable[[S
     nodes = {
         name: _Node(ReplayedDaemon(batch.workload, batch.allocatable[name], batch.critical)) for name in batch.stays
     }
+    tail = SharedTail([node.daemon for node in nodes.values()])
     for piece in batch.pieces:
         pods = {node: stay.pods_during(piece) for node, stay in batch.stays.items()}
         histories = await read_piece(prometheus, batch.workload.namespace, set().union(*pods.values()), piece)
         for name, its_pods in pods.items():
             nodes[name].play({pod: histories[pod] for pod in its_pods}, piece.step)
         del histories  # Before the next piece's arrive.
+        tail.relearn(piece.end)
         on_piece(piece)
     played = Played(warning=prometheus.warning)
     for name, node in nodes.items():
@@ -124,11 +126,12 @@ class _Node:
         for name, readings in containers:
             note_doubts(self.doubts, readings, daemon.template[name])
             self.readings.update({Slot(name, CPU): len(readings.cores), Slot(name, MEMORY): len(readings.working_set)})
+        samples = [(name, readings.samples(times, step), readings.kills) for name, readings in containers]
         for at in times:
-            for name, readings in containers:
-                if at in readings.working_set or at in readings.cores:
-                    daemon.observe(name, readings.sample(at, step))
-                if at in readings.kills:
+            for name, its_samples, kills in samples:
+                if sample := next(its_samples):
+                    daemon.observe(name, sample)
+                if kills and at in kills:
                     daemon.note_kill(name, at)
             daemon.advance(at)
 
@@ -145,6 +148,8 @@ def _turns(pods: dict[str, PodHistory]) -> list[tuple[str, list[float]]]:
     for name, history in pods.items():
         for readings in history.readings.values():
             times[name].update(readings.working_set, readings.kills)
+    if len(times) == 1:
+        return [(name, sorted(each)) for name, each in times.items() if each]
     turns: dict[float, str] = {}
     for _, _, name in sorted((max(each), min(each), name) for name, each in times.items() if each):
         turns |= dict.fromkeys(times[name], name)
@@ -159,8 +164,9 @@ ASSUMPTIONS = (
     "with the chart's default requests for daemonfit. Rescues act within seconds and cannot be replayed."
 )
 OWN_RESERVE = (
-    "Each pod is replayed alone, with its own reserve. The agent also knows the fleet's busiest nodes, and so keeps "
-    "less on small ones; and it may keep more where a node's applications use their memory."
+    "Each pod is replayed alone, with its own reserve, and with room for the spikes of up to "
+    f"{BATCH_NODES} nodes. The agent also knows the fleet's busiest nodes, and so keeps less on small ones; and it "
+    "may keep more where a node's applications use their memory."
 )
 
 
@@ -188,7 +194,7 @@ class _Replay:
         self, prometheus: Prometheus, span: Span, survey: Survey, progress: Callable[[str, float], None]
     ) -> None:
         self._span, self._survey, self._progress = span, survey, progress
-        self._fleet = FleetTally(time.time(), survey.namespace)
+        self._fleet = FleetTally(time.time(), survey.namespace, targets=survey.targets)
         self._pieces = list(span.pieces())
         self._work = len(self._pieces) * sum(map(len, survey.stays.values()))
         self._done = self._samples = self._resizes = 0
@@ -204,8 +210,11 @@ class _Replay:
         for workload, stays in sorted(survey.stays.items()):
             # Nodes that lived at the same time share their queries.
             nodes = sorted(stays, key=lambda node: (stays[node].life.end, node))
-            for first in range(0, len(nodes), BATCH_NODES):
-                own = {node: stays[node] for node in nodes[first : first + BATCH_NODES]}
+            # Each batch stands for its fleet in learning the tail, so none may be left with only a few nodes.
+            parts = math.ceil(len(nodes) / BATCH_NODES)
+            for part in range(parts):
+                its_nodes = nodes[len(nodes) * part // parts : len(nodes) * (part + 1) // parts]
+                own = {node: stays[node] for node in its_nodes}
                 allocatable = {node: survey.nodes[node].allocatable for node in own}
                 yield Batch(workload, workload in survey.critical, own, allocatable, self._pieces)
 

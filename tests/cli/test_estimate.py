@@ -294,6 +294,20 @@ def test_pieces_batches_and_skipped_decisions_change_nothing(estimate, monkeypat
     assert estimate() | {"time": ""} == whole | {"time": ""}
 
 
+def test_a_quiet_node_keeps_room_for_the_spikes_of_its_batch(tmp_path, capsys, monkeypatch):
+    """Nine nodes in batches of eight would leave the quiet one, which comes last, alone."""
+    fleet, start = Recording("", scrape=1200), END - 96 * HOUR
+    fleet.node("quiet", "quiet", 2)
+    fleet.plain("logging", "logs", "quiet", 200, start=start)
+    for n in range(8):
+        fleet.plain("logging", "logs", str(n), lambda at, n=n: 800 if at // HOUR % 48 == 6 * n else 400, start=start)
+    monkeypatch.setattr(replay, "BATCH_NODES", 8)
+    with in_victoria_metrics(tmp_path, [fleet]) as url:
+        main(["estimate", "--prometheus", url, "--end", str(END), "--range=4d", "--step=1h", "--quiet", "-o", "json"])
+    [logs] = json.loads(capsys.readouterr().out)["daemonSets"]
+    assert 440 <= memory(logs["instanceTypes"]["quiet"], "need") <= 480
+
+
 def test_worker_processes_change_nothing(estimate, monkeypatch):
     alone = estimate("--jobs", "1")
     monkeypatch.setattr(replay, "SAMPLES_PER_JOB", 1)

@@ -17,12 +17,12 @@ HOSTILE = '=a"b\\.[red]<i>'
 class Recording:
     """What cAdvisor and kube-state-metrics of one cluster would have exported."""
 
-    def __init__(self, cluster, without=()):
-        self.cluster, self.without, self.series = cluster, without, []
+    def __init__(self, cluster, without=(), scrape=SCRAPE):
+        self.cluster, self.without, self.scrape, self.series = cluster, without, scrape, []
 
     def add(self, metric, value, start=START, end=END, **labels):
         if not any(word in metric for word in self.without):
-            samples = {at: value(at) if callable(value) else value for at in range(start, end + 1, SCRAPE)}
+            samples = {at: value(at) if callable(value) else value for at in range(start, end + 1, self.scrape)}
             self.series.append(
                 (metric, {name: text for name, text in labels.items() if text} | {"cluster": self.cluster}, samples)
             )

@@ -121,7 +121,7 @@ def caveats(pods: list[Doubts], unseen: int, hidden: int, sizes: int) -> list[st
 
 
 def _of_memory(readings: Readings, time: float) -> Iterator[tuple[Doubt, float]]:
-    memory = readings.sample(time, 0).memory
+    memory = readings.memory_at(time)
     assert memory is not None
     code = needed_cache_bytes(memory)
     amounts = {Doubt.CACHE: memory.usage - readings.rss.get(time, 0)}

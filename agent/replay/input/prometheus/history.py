@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -60,22 +60,27 @@ class Readings(Struct, gc=False):
     shared: dict[float, float] = {}
     """tmpfs and shared memory."""
 
-    def sample(self, time: float, seconds: float) -> Sample:
-        cores = self.cores.get(time)
-        millicores = None if cores is None else cores * 1000
-        return Sample(time=time, seconds=seconds, cpu_millicores=millicores, memory=self._memory(time))
+    def samples(self, times: Iterable[float], seconds: float) -> Iterator[Sample | None]:
+        """Yields a sample for each time, or None where it has no reading. This runs for every sample of a fleet."""
+        for time in times:
+            cores, memory = self.cores.get(time), self.memory_at(time)
+            if cores is not None:
+                yield Sample(time=time, seconds=seconds, cpu_millicores=cores * 1000, memory=memory)
+            else:
+                yield None if memory is None else Sample(time=time, seconds=seconds, memory=memory)
 
-    def _memory(self, time: float) -> Memory | None:
+    def memory_at(self, time: float) -> Memory | None:
         if (working_set := self.working_set.get(time)) is None:
             return None
-        whole, rss, uncached = round(working_set), self.rss.get(time), self.uncached.get(time)
+        whole, rss, uncached = int(working_set), self.rss.get(time), self.uncached.get(time)
         if rss is None or uncached is None:
             return Memory(usage=whole, anonymous=whole)
-        own = round(rss if rss > uncached else uncached)
-        own = own if own < whole else whole
-        shared = min(round(self.shared[time]), whole - own) if self.shared.get(time) else 0
-        mapped = round(self.mapped.get(time, working_set))
-        return Memory(usage=whole, anonymous=own, shared=shared, active_file=whole - own - shared, mapped_file=mapped)
+        own = rss if rss > uncached else uncached
+        rest = whole - int(own) if own < whole else 0
+        shared = int(self.shared[time]) if time in self.shared else 0
+        shared = shared if shared < rest else rest
+        mapped = int(self.mapped[time]) if time in self.mapped else whole
+        return Memory(usage=whole, anonymous=whole - rest, shared=shared, active_file=rest - shared, mapped_file=mapped)
 
 
 class PodHistory(Struct):
@@ -286,16 +291,32 @@ async def find_stays(prometheus: Prometheus, workload: Workload, span: Span, nam
     """Returns the stays by node. Their pods are looked up only if they are to be `named`."""
     stays: dict[str, Stay] = {}
     query = f"count by (node, priority_class) ({pods_query(prometheus, workload)})"
-    for piece in span.pieces():
-        for series in await prometheus.over(query, piece.start + piece.step, piece.end, piece.step):
-            # A server may move the steps to round times, so only their order is taken from it.
-            steps = {max(int(time - piece.start - 1) // span.step, 0) for time, _ in series.values}
-            life = Life(sum(1 << step for step in steps) << (piece.start - span.start) // span.step)
-            stay = stays.setdefault(series["node"], Stay())
+
+    async def read_lives(piece: Span) -> list[tuple[str, str, Life]]:
+        found = await prometheus.over(query, piece.start + piece.step, piece.end, piece.step)
+        return [(series["node"], series["priority_class"], _life_of(series, piece, span)) for series in found]
+
+    pieces = list(span.pieces())
+    async with asyncio.TaskGroup() as tasks:
+        lives = [tasks.create_task(read_lives(piece)) for piece in pieces]
+        names = {piece: tasks.create_task(find_pods(prometheus, workload, piece)) for piece in pieces if named}
+    for found in lives:
+        for node, priority_class, life in found.result():
+            stay = stays.setdefault(node, Stay())
             if life.end > stay.life.end:
-                stay.priority_class = series["priority_class"]
+                stay.priority_class = priority_class
             stay.life |= life
-        for node, pods in (await find_pods(prometheus, workload, piece)).items() if named else ():
+    for piece, found_pods in names.items():
+        for node, pods in found_pods.result().items():
             known = stays.setdefault(node, Stay()).pods
             known |= {pod: (known.get(pod, piece)[0], piece.end) for pod in pods}
     return {node: stay for node, stay in stays.items() if stay.life}
+
+
+def _life_of(series: Series, piece: Span, span: Span) -> Life:
+    if len(series.values) >= (length := (piece.end - piece.start) // span.step):
+        steps = (1 << length) - 1
+    else:
+        # A server may move the steps to round times, so only their order is taken from it.
+        steps = sum({1 << max(int(time - piece.start - 1) // span.step, 0) for time, _ in series.values})
+    return Life(steps << (piece.start - span.start) // span.step)
