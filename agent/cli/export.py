@@ -27,13 +27,14 @@ from agent.cli.kubectl import (
 )
 from agent.cli.listing import Lister, home_of
 from agent.cli.savings.helm import RELEASE_LABEL, Values, chart_name, release_values
-from agent.cli.savings.reader import add_since_argument, no_history, read_days, read_reports
+from agent.cli.savings.reader import add_since_argument, no_history, read_days, read_reports, without_collector
 from agent.cli.snapshot import read_cluster, read_more
 from agent.cli.targets import add_targets_argument, namespace_to_read
 from agent.fleet.history.day import KEPT_DAYS
 from agent.insight.savings.advice import HASTY, TemplateAdvice, advise, describe_drift, subject
 from agent.insight.savings.summary import FleetTally, as_manifest
-from agent.insight.savings.tally import COVERED_SHARE, DaemonSetTally
+from agent.insight.savings.sums import COVERED_SHARE
+from agent.insight.savings.tally import DaemonSetTally
 from agent.insight.savings.template import Commit, rounded
 from agent.insight.snapshot import Part, Scope
 from agent.kube.client import Client
@@ -91,6 +92,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_home_argument(parser)
 
 
+@without_collector()
 def run(args: Namespace) -> int:
     if args.values_path and args.form != "helm-values":
         raise UserError("--values-path goes with --as helm-values")
@@ -145,19 +147,14 @@ async def _read_advice(args: Namespace) -> Export:
             raise UserError(f"there is no DaemonSet in namespace {namespace}; check --namespace")
         await read_more(client, _BOUNDS, snapshot, required=_BOUNDS)
         fleet.policies, fleet.limit_ranges = list(snapshot.policies), list(snapshot.limit_ranges)
-        await read_reports(fleet, client)
-        # The notes so far are about figures that only a report shows.
-        export = Export(notes=fleet.notes)
-        export.notes.clear()
-        wanted = [
-            each for each in snapshot.daemons if fleet.counts(each.workload) and (args.targets or not each.is_agent)
-        ]
+        export, home = Export(notes=fleet.notes), await home_of(client, args)
+        wanted = [d for d in snapshot.daemons if fleet.counts(d.workload) and (args.targets or not d.is_agent)]
         for daemon_set in wanted:
-            fleet.tally_of(daemon_set.workload)
-        home = await home_of(client, args)
-        if days := await read_days(fleet, client, home, args.since):
-            fleet.add_past(days, with_figures=False)
-        else:
+            tally = fleet.tally_of(daemon_set.workload)
+            tally.unsummed = {*tally.traits.template, *tally.traits.init_sizes}
+        await read_days(fleet, client, home, args.since)
+        await read_reports(fleet, client)
+        if not fleet.days:
             export.notes.append(no_history(home))
         for daemon_set in wanted:
             _advise(export, daemon_set, fleet, args)

@@ -16,7 +16,7 @@ from agent.cli.kubectl import (
 )
 from agent.cli.render import kubectl_flags
 from agent.cli.savings.output import EXTRA_FORMATS, add_price_arguments, print_clusters, print_report, read_prices
-from agent.cli.savings.reader import add_history, add_since_argument, read_fleet
+from agent.cli.savings.reader import add_since_argument, read_fleet, without_collector
 from agent.cli.targets import add_targets_argument, namespace_to_read
 from agent.insight.savings.summary import FleetTally
 from agent.insight.snapshot import Scope
@@ -33,6 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_output_argument(parser, *EXTRA_FORMATS)
 
 
+@without_collector()
 def run(args: Namespace) -> int:
     if not has_contexts(args):
         print_report(asyncio.run(_read(args)), args.output, prices=read_prices(args))
@@ -46,6 +47,5 @@ async def _read(args: Namespace) -> FleetTally:
     async with connect(args) as client:
         fleet = FleetTally(time.time(), namespace_to_read(args), args.group_by, args.targets, args.since)
         fleet.flags = Scope(home=args.home, flags=kubectl_flags(args)).daemonfit_flags
-        await read_fleet(client, fleet)
-        await add_history(fleet, client, args.home, with_trends=bool(args.since) or args.output == "html")
+        await read_fleet(client, fleet, args.home, for_plots=args.output == "html")
         return fleet

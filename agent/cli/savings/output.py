@@ -8,7 +8,6 @@ from importlib.resources import files
 from io import TextIOWrapper
 from unicodedata import normalize
 
-import jinja2
 import msgspec
 from rich.cells import cell_len
 from rich.console import Console
@@ -106,6 +105,8 @@ def _print_aside(lines: list[str]) -> None:
 
 
 def _print_page(by_context: dict[str, tuple[FleetTally, Report]], clusters: Clusters | None) -> None:
+    import jinja2  # Only a page needs it, and it is slow to import.
+
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

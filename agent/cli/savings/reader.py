@@ -1,9 +1,10 @@
 """Reads a fleet from the API server, one NodeReport at a time, and the history that the coordinator keeps."""
 
+import gc
 from argparse import ArgumentParser, ArgumentTypeError
 from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from agent.cli.failures import describe_failure
@@ -19,7 +20,7 @@ from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.kube.decoders.fleet import HISTORY_SELECTOR, parse_day
-from agent.kube.decoders.nodes import parse_node, parse_report
+from agent.kube.decoders.nodes import parse_node, parse_passing_report
 from agent.kube.decoders.pods import parse_pod
 from agent.kube.decoders.policies import parse_limit_range, parse_policy
 from agent.kube.decoding import Shape, decode, read_time
@@ -47,8 +48,18 @@ def add_since_argument(parser: ArgumentParser, default: str | None) -> None:
     parser.add_argument("--since", type=_kept, default=default, metavar="DURATION", help=help)
 
 
-async def read_fleet(client: Client, fleet: FleetTally) -> None:
-    """Reads what there is now into a new tally."""
+@contextmanager
+def without_collector() -> Iterator[None]:
+    """A month's history is a million objects without a cycle, which Python's collector would search again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+async def read_fleet(client: Client, fleet: FleetTally, home: str | None, *, for_plots: bool) -> None:
+    """Reads the cluster into a new tally."""
     namespace, group_by = fleet.namespace, fleet.group_by
     daemon_sets = await _list_if_allowed(fleet, client, paths.DAEMON_SETS, parse_daemon_set)
     if daemon_sets is not None:
@@ -57,8 +68,11 @@ async def read_fleet(client: Client, fleet: FleetTally) -> None:
             fleet.limit_ranges = await client.list(paths.limit_ranges(namespace), parse_limit_range)
         except ApiError as error:
             fleet.notes.append(f"LimitRanges are not taken in: {error}.")
+    await _read_history(fleet, client, home, for_plots=for_plots)
     await read_reports(fleet, client, await _read_groups(fleet, client, group_by) if group_by else None)
     refuse_unknown(fleet.targets, [*filter(fleet.counts, fleet.daemon_sets or ()), *fleet.tallies])
+    if for_plots or fleet.since:
+        fleet.add_trends(for_plots=for_plots)
     # A reader who may not look for it still gets the report, which then says that it does not know.
     with suppress(ApiError):
         fleet.autoscaler = await detect_autoscaler(client)
@@ -77,30 +91,26 @@ async def read_fleet(client: Client, fleet: FleetTally) -> None:
         fleet.notes.append("daemonfit's own pods were not seen, so the chart's default requests stand in for them.")
 
 
-async def add_history(fleet: FleetTally, client: Client, home: str | None, *, with_trends: bool) -> None:
+async def _read_history(fleet: FleetTally, client: Client, home: str | None, *, for_plots: bool) -> None:
     """Adds the orders and the stored days. Without `fleet.since` a report can do without either."""
     try:
         home = home or home_among([each for each in (fleet.daemon_sets or {}).values() if each.is_agent])
-        days = await read_days(fleet, client, home, fleet.since or KEPT_DAYS * DAY)
+        await read_days(fleet, client, home, fleet.since or KEPT_DAYS * DAY)
     except (ApiError, UserError) as error:
         if fleet.since:
             raise
-        lost = "There are no plots over time, and suggestions" if with_trends else "Suggestions"
+        lost = "There are no plots over time, and suggestions" if for_plots else "Suggestions"
         fleet.notes.append(
             f"{lost} rest only on the nodes that are alive, so `export` may differ: {describe_failure(error)}."
         )
         return
-    if not days:
-        fleet.notes += [no_history(home)] if fleet.since else []
-        return
-    if fleet.since and fleet.group_by and not any(fleet.group_by in day.labels for day in days):
+    if fleet.since and not fleet.days:
+        fleet.notes.append(no_history(home))
+    elif fleet.since and fleet.group_by and not any(fleet.group_by in day.labels for day in fleet.days):
         raise UserError(
-            f"the history is not kept by {fleet.group_by}, but by {some(days[-1].labels)}; "
+            f"the history is not kept by {fleet.group_by}, but by {some(fleet.days[-1].labels)}; "
             "leave out --since, or give that label to the coordinator's --history-labels"
         )
-    fleet.add_past(days, with_figures=bool(fleet.since))
-    if with_trends:
-        fleet.add_trends(days)
 
 
 def no_history(home: str) -> str:
@@ -133,7 +143,7 @@ async def read_reports(fleet: FleetTally, client: Client, groups: dict[str, str]
 
     def visit(raw: bytes) -> None:
         try:
-            report, since = parse_report(raw), _created_at(raw)
+            report, since = parse_passing_report(raw), _created_at(raw)
         except ValueError as error:
             unreadable.append(str(error))
             return
@@ -146,6 +156,7 @@ async def read_reports(fleet: FleetTally, client: Client, groups: dict[str, str]
         cause = f"no NodeReport can be read: {unreadable[0]}" if unreadable else "no agent has reported yet"
         raise UserError(f"{cause}; run `daemonfit doctor`")
     fleet.note_failed_shrinks()
+    fleet.add_past()
     fleet.notes += [f"The agents of {count(nodes, 'node')} are {state}." for state, nodes in states.items() if state]
     if unreadable:
         fleet.notes.append(f"Left out: {count(len(unreadable), 'unreadable NodeReport')}, first {unreadable[0]}.")
@@ -163,8 +174,8 @@ async def _list_if_allowed(
         return None
 
 
-async def read_days(fleet: FleetTally, client: Client, home: str, seconds: float) -> list[Day]:
-    """Returns the days that overlap the last so many seconds, the oldest first. The fleet gets the orders."""
+async def read_days(fleet: FleetTally, client: Client, home: str, seconds: float) -> None:
+    """Gives the fleet the orders, and the days that overlap the last so many seconds."""
     fleet.orders = (await read_cluster(client, Part.ORDERS, Scope(home=home), optional=Part.ORDERS)).orders
     days: list[Day] = []
     unreadable: list[str] = []
@@ -179,7 +190,7 @@ async def read_days(fleet: FleetTally, client: Client, home: str, seconds: float
     if unreadable:
         fleet.notes.append(f"Left out: {count(len(unreadable), 'unreadable day')}, first {unreadable[0]}.")
     # No coordinator may have taken out yet what somebody has had forgotten.
-    return [day_without(day, fleet.orders.forgets) for day in fleet.days_within(days, seconds)]
+    fleet.take_days([day_without(day, fleet.orders.forgets) for day in fleet.days_within(days, seconds)])
 
 
 def _kept(text: str) -> float:

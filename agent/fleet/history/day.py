@@ -6,6 +6,7 @@ A day is a stored format. Its amounts are in millicores and mebibytes.
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
 from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct
@@ -232,9 +233,15 @@ RESERVE, RESERVE_ROOM = "reserve", "reserve_would_free"
 
 Part = tuple[str, Resource, int]
 """The name of one of those figures, and what a pod adds to it."""
+COLUMNS = tuple((name, r) for r in RESOURCES for name in (*MEANS, RESERVE, *ROOMS, RESERVE_ROOM))
+Row = tuple[int | None, ...]
+"""What a pod adds to each of `COLUMNS`, or None where it has no such figure."""
+_NO_ROOM = (None,) * (len(ROOMS) + 1)
+_NO_SIZE = Size()
+_NOT_RUNNING = str(Reason.NOT_RUNNING)
 
 
-class PodTraits(Struct, frozen=True):
+class PodTraits(Struct, frozen=True, dict=True):
     """What a DaemonSet's template tells, and its entries do not."""
 
     critical: bool = False
@@ -250,14 +257,22 @@ class PodTraits(Struct, frozen=True):
         """Returns the template as the entry of a new pod would have it."""
         return {WHOLE_POD: self.pod.pod_level} if self.pod.pod_level else self.pod.spec_sizes
 
-    @property
+    @cached_property
     def init_sizes(self) -> Sizes:
         """Returns the init containers' sizes. An entry has one only once it has run out of memory."""
         return {each.name: each.spec for each in self.pod.containers if each.role == Role.INIT}
 
+    @cached_property
+    def init_floor(self) -> Amounts | None:
+        """Returns what the pod takes however small its running containers are, if it takes their sum otherwise."""
+        roles = [each.role for each in self.pod.containers]
+        if self.pod.pod_level or Role.INIT in roles[roles.count(Role.INIT) :]:
+            return None
+        return replace(self.pod_with({}), overhead={}).requests()
+
     def running(self, entry: DaemonReport) -> DaemonReport:
         """Returns the entry without init containers, which never get past a warm-up."""
-        if (inits := self.init_sizes).keys().isdisjoint(entry.template):
+        if not (inits := self.init_sizes) or inits.keys().isdisjoint(entry.template):
             return entry
         return _narrowed(entry, entry.template.keys() - inits.keys())
 
@@ -272,47 +287,77 @@ class PodTraits(Struct, frozen=True):
 
 
 def pod_parts(traits: PodTraits, entry: DaemonReport) -> list[Part]:
-    """Returns the pod's means, and its room as the scheduler counts it."""
-    running = traits.running(entry)
-    parts, applied = _means(running), _applied(entry)
-    before = traits.pod_with(entry.template).requests()
-    sizes = entry.template | _only(entry.recommended, entry.template)
-    recommended = needed = traits.pod_with(sizes).requests()
-    if entry.reserve:
-        needed = traits.pod_with(
-            sizes | {name: Size(_less_reserve(entry, name)) for name in _only(entry.recommended, sizes)}
-        ).requests()
-    now = traits.pod_with(applied).requests() if applied else before
-    for r in RESOURCES:
-        then, without_reserve = (recommended[r], needed[r]) if is_measured(running, r) else (now[r], now[r])
-        if then > without_reserve:
-            parts.append((RESERVE_ROOM, r, then - without_reserve))
-        parts.append(("freed" if now[r] < before[r] else "added", r, abs(before[r] - now[r])))
-        parts.append(("would_free" if then < before[r] else "would_add", r, abs(before[r] - then)))
-    return parts
+    return _parts(pod_row(traits, entry))
 
 
 def container_parts(entry: DaemonReport, name: str) -> list[Part]:
-    return _means(_narrowed(entry, [name]))
+    return _parts(container_row(entry, name))
+
+
+def pod_row(traits: PodTraits, entry: DaemonReport) -> Row:
+    """Returns the pod's means, and its room as the scheduler counts it."""
+    running = traits.running(entry)
+    floor = traits.init_floor if running is entry else None
+    row: Row = ()
+    for r in RESOURCES:
+        means = template, _, recommended, _, applied, reserve = _means(running, r)
+        if floor is None:
+            before, now, then, needed = _as_scheduled(traits, entry, r)
+        else:
+            least, then = floor[r], recommended or 0
+            before, now, needed = template or 0, (template or 0) if applied is None else applied, then - (reserve or 0)
+            if least:
+                before, now, then, needed = (max(each, least) for each in (before, now, then, needed))
+        if not (recommended and _is_warm(running, r)):
+            then = needed = now
+        freed, would_free = before - now, before - then
+        row += (
+            *means,
+            freed if freed > 0 else None,
+            None if freed > 0 else -freed,
+            would_free if would_free > 0 else None,
+            None if would_free > 0 else -would_free,
+            then - needed if then > needed else None,
+        )
+    return row
+
+
+def container_row(entry: DaemonReport, name: str) -> Row:
+    narrowed = _narrowed(entry, [name])
+    row: Row = ()
+    for resource in RESOURCES:
+        row += _means(narrowed, resource) + _NO_ROOM
+    return row
 
 
 def is_measured(entry: DaemonReport, resource: Resource) -> bool:
     """Tells whether the pod runs and is past its warm-up."""
-    warm = all(resource in entry.need.get(name, ()) for name in entry.template)
-    return entry.reason != Reason.NOT_RUNNING and warm and recommended_request(entry, resource) is not None
+    return _is_warm(entry, resource) and recommended_request(entry, resource) is not None
 
 
 def recommended_request(entry: DaemonReport, resource: Resource) -> int | None:
     """Returns None unless every container has a recommendation: a missing one is not zero."""
+    whole = 0
     try:
-        return sum([entry.recommended[name].requests[resource] for name in entry.template]) or None
+        for name in entry.template:
+            whole += entry.recommended[name].requests[resource]
     except KeyError:
         return None
+    return whole or None
+
+
+def use_and_request(entry: DaemonReport, resource: Resource) -> tuple[int | None, int | None]:
+    """Returns what its containers use, and what is in force. An entry outlives its pod, which then has nothing."""
+    used = None
+    for amounts in entry.used.values():
+        if resource in amounts:
+            used = amounts[resource] + (used or 0)
+    return used, None if entry.reason == _NOT_RUNNING else _requests(entry.applied, resource)
 
 
 def needed_requests(entry: DaemonReport, container: str) -> Amounts:
     """Returns the recommended requests without what follows from the template, so that they outlast a change to it."""
-    needs, template = _less_reserve(entry, container), entry.template.get(container, Size())
+    needs, template = _less_reserve(entry, container), entry.template.get(container, _NO_SIZE)
     if container in entry.burst:
         needs = _less(needs, entry.burst[container].requests)
     # A CPU weight is a share of the template, and a reserve takes its place.
@@ -338,34 +383,42 @@ def _less_reserve(entry: DaemonReport, container: str) -> Amounts:
     return _less(requests, reserve)
 
 
-def _means(entry: DaemonReport) -> list[Part]:
-    """Sums the containers that the entry has, so that their requests compare with what is used."""
-    parts: list[Part] = []
-    for resource in RESOURCES:
-        used = [amounts[resource] for amounts in entry.used.values() if resource in amounts]
-        recommended = recommended_request(entry, resource)
-        amounts = (
-            _requests(entry.template, resource) or 0,
-            sum(used) if used else None,
-            recommended,
-            _requests(entry.requested, resource),
-            _requests(_applied(entry), resource),
-        )
-        parts += [(name, resource, amount) for name, amount in zip(MEANS, amounts, strict=True) if amount is not None]
-        if recommended and (
-            kept := sum([each.get(resource, 0) for each in _only(entry.reserve, entry.template).values()])
-        ):
-            parts.append((RESERVE, resource, min(kept, recommended)))
-    return parts
+def _parts(row: Row) -> list[Part]:
+    return [(name, r, amount) for (name, r), amount in zip(COLUMNS, row, strict=True) if amount is not None]
+
+
+def _is_warm(entry: DaemonReport, resource: Resource) -> bool:
+    for name in entry.template:
+        if resource not in entry.need.get(name, ()):
+            return False
+    return entry.reason != _NOT_RUNNING
+
+
+def _means(entry: DaemonReport, resource: Resource) -> Row:
+    """Gives `MEANS` and the reserve. It sums the entry's containers, so that requests compare with what is used."""
+    recommended, kept = recommended_request(entry, resource), 0
+    for name, amounts in entry.reserve.items():
+        if name in entry.template:
+            kept += amounts.get(resource, 0)
+    used, applied = use_and_request(entry, resource)
+    template, requested = _requests(entry.template, resource) or 0, _requests(entry.requested, resource)
+    return template, used, recommended, requested, applied, min(kept, recommended) if kept and recommended else None
+
+
+def _as_scheduled(traits: PodTraits, entry: DaemonReport, resource: Resource) -> list[int]:
+    """Returns the whole pod's request with the template's, the applied, the recommended and the needed sizes."""
+    advised = _only(entry.recommended, entry.template)
+    needed = {name: Size(_less_reserve(entry, name)) for name in advised}
+    applied = entry.applied if entry.applied and entry.reason != _NOT_RUNNING else entry.template
+    every = entry.template, applied, entry.template | advised, entry.template | needed
+    return [traits.pod_with(sizes).requests()[resource] for sizes in every]
 
 
 def _requests(sizes: Sizes, resource: Resource) -> int | None:
-    return sum([size.requests.get(resource, 0) for size in sizes.values()]) if sizes else None
-
-
-def _applied(entry: DaemonReport) -> Sizes:
-    """Returns nothing for a pod that has gone, since an entry outlives its pod."""
-    return {} if entry.reason == Reason.NOT_RUNNING else entry.applied
+    whole = 0
+    for size in sizes.values():
+        whole += size.requests.get(resource, 0)
+    return whole if sizes else None
 
 
 def _narrowed(entry: DaemonReport, names: Collection[str]) -> DaemonReport:

@@ -26,7 +26,8 @@ from agent.insight.savings.document import (
     summed,
     worth,
 )
-from agent.insight.savings.tally import COVERED_SHARE, By, DaemonSetTally
+from agent.insight.savings.sums import COVERED_SHARE
+from agent.insight.savings.tally import By, DaemonSetTally
 from agent.insight.savings.template import NEGLIGIBLE, has_failed_shrink, requests_its_limit
 from agent.model.daemon_set import ADD_ON_MANAGER
 from agent.model.harm import Harm, describe_harms

@@ -34,7 +34,7 @@ from agent.insight.savings.document import (
     summed,
     worth,
 )
-from agent.insight.savings.tally import By, DaemonSetTally, StoredDay, day_figures, distinct_nodes, stretches_of
+from agent.insight.savings.tally import By, DaemonSetTally, StoredDay, distinct_nodes, stretches_of
 from agent.insight.savings.template import MEASURED_SHARE
 from agent.model.control import Orders
 from agent.model.daemon_set import DaemonSet
@@ -74,7 +74,8 @@ class FleetTally:
         self._harm_lately = HarmTally(now)
         """Advice goes by this, whatever time the figures are of."""
         self._harm = HarmTally(now, since) if since else self._harm_lately
-        self._days: Sequence[Day] = ()
+        self.days: Sequence[Day] = ()
+        self._stored: dict[Workload, list[StoredDay]] = {}
         self.orders = Orders()
         self.flags: Sequence[str] = ()
         """A command needs these to reach the same cluster."""
@@ -108,19 +109,22 @@ class FleetTally:
         self.nodes += 1
         for harm in {self._harm, self._harm_lately}:
             harm.add_node(name, spec.daemons)
-        seen: set[Workload] = set()
+        seen: set[DaemonSetTally] = set()
         for entry in spec.daemons:
-            workload = entry.workload
-            # An entry outlives its pod, and so also a DaemonSet that was deleted.
-            deleted = self.daemon_sets is not None and workload.is_daemon_set and workload not in self.daemon_sets
-            if deleted or not self.counts(workload):
+            tally = self.tallies.get(workload := entry.workload) or self._tally_if_counted(workload)
+            if tally is None:
                 continue
-            tally = self.tally_of(workload)
-            tally.add_pod(spec.node, entry, outgoing=workload in seen, group=group)
-            if reports_since and workload not in seen:
+            outgoing = tally in seen
+            tally.add_pod(spec.node, entry, outgoing=outgoing, group=group)
+            if reports_since and not outgoing:
                 since = max(reports_since, tally.daemon_set.created_at if tally.daemon_set else 0)
                 tally.present.watched.append(max(self.now - since, 0))
-            seen.add(workload)
+            seen.add(tally)
+
+    def _tally_if_counted(self, workload: Workload) -> DaemonSetTally | None:
+        # An entry outlives its pod, and so also a DaemonSet that was deleted.
+        deleted = self.daemon_sets is not None and workload.is_daemon_set and workload not in self.daemon_sets
+        return self.tally_of(workload) if self.counts(workload) and not deleted else None
 
     def note_failed_shrinks(self) -> None:
         """Marks those whose sizes may have hurt them or a neighbour. It needs all the live nodes first."""
@@ -134,32 +138,37 @@ class FleetTally:
         wanted = range(day_of(self.now - seconds), day_of(self.now + STALE_SECONDS) + 1)
         return sorted((day for day in days if day.number in wanted and day.seconds), key=lambda day: day.number)
 
-    def add_past(self, days: Sequence[Day], *, with_figures: bool) -> None:
-        """Gives a past to each DaemonSet of which the days have enough. It needs a day, and the live nodes first."""
-        by_workload, seconds = _by_workload(days), sum(day.seconds for day in days)
-        self._days = days
-        is_stale = self.now - days[-1].through > STALE_SECONDS
-        for workload in self.daemon_sets or () if with_figures else ():
-            if workload in by_workload and self.counts(workload):
-                self.tally_of(workload)
+    def take_days(self, days: Sequence[Day]) -> None:
+        """Takes the history, the oldest day first, before the live nodes. Figures that it has are not summed anew."""
+        self.days, self._stored = days, _by_workload(days)
+        for workload, daemon_set in (self.daemon_sets or {}).items() if self.since else ():
+            if (own := self._stored.get(workload)) and self.counts(workload):
+                tally = self.tally_of(workload)
+                if _has_enough(own, max(daemon_set.desired, daemon_set.scheduled)):
+                    tally.unsummed = {each.container for stored in own for each in stored.series if each.seconds}
+
+    def add_past(self) -> None:
+        """Gives a past to each DaemonSet of which the history has enough. It needs the live nodes first."""
+        if not (days := self.days):
+            return
+        seconds, is_stale = sum(day.seconds for day in days), self.now - days[-1].through > STALE_SECONDS
         for workload, tally in self.tallies.items():
-            own = by_workload.get(workload, [])
+            own = self._stored.get(workload, [])
             tally.add_mishaps(own)
-            has_sums = any(each.seconds for stored in own for each in stored.series)
-            if has_sums and distinct_nodes(own) >= MEASURED_SHARE * tally.needs_now.nodes:
+            if _has_enough(own, tally.needs_now.nodes):
                 tally.add_past(own, self.now)
                 tally.is_past_stale = is_stale
-                if with_figures:
-                    tally.add_past_figures(own, seconds, self.group_by)
-            elif with_figures:
+            if self.since and (tally.past or tally.unsummed):
+                tally.add_past_figures(own, seconds, self.group_by)
+            elif self.since:
                 tally.caveats.append(NOT_RECORDED)
-        if not any(tally.past for tally in self.tallies.values()):
+        if not any(tally.past or tally.basis is not tally.present for tally in self.tallies.values()):
             return
         if is_stale:
             self.notes.append("The history ends over an hour ago; see whether the coordinator runs.")
-        if not with_figures:
+        if not self.since:
             return
-        nodes = by_workload.get(EVERY_NODE, [])
+        nodes = self._stored.get(EVERY_NODE, [])
         self.nodes = max(self.nodes, distinct_nodes(nodes))
         self.period = Period(
             start=format_time(max(days[0].number * DAY, days[0].through - days[0].seconds)),
@@ -168,14 +177,16 @@ class FleetTally:
             mean_nodes=round(sum(each.seconds for stored in nodes for each in stored.series) / seconds, 1),
         )
 
-    def add_trends(self, days: Sequence[Day]) -> None:
-        for workload, own in _by_workload(days).items():
-            if tally := self.tallies.get(workload):
-                tally.days = list(map(day_figures, own))
-        for day in days:
+    def add_trends(self, *, for_plots: bool) -> None:
+        for workload, tally in self.tallies.items():
+            own = [each for each in self._stored.get(workload, ()) if each.series]
+            tally.days = list(map(tally.day_figures, own))
+            if for_plots and tally.basis is not tally.present:
+                tally.add_past_points(own)
+        for day in self.days if for_plots else ():
             for timeline in day.timelines:
-                if tally := self.tallies.get(timeline.workload):
-                    tally.stretches += stretches_of(day, timeline.moments)
+                if timeline.workload in self.tallies:
+                    self.tallies[timeline.workload].stretches += stretches_of(day, timeline.moments)
 
     def report(self, prices: Prices | None) -> Report:
         # The coordinator tells only policies of an autoscaler, but it plans for every DaemonSet.
@@ -184,7 +195,7 @@ class FleetTally:
         harm = (
             None
             if self.replayed
-            else self._harm.result(self.counts, days=self._days, orders=self.orders, flags=self.flags)
+            else self._harm.result(self.counts, days=self.days, orders=self.orders, flags=self.flags)
         )
         setting = Setting(autoscaler, prices, self.since, harm)
         assessments = [
@@ -308,7 +319,7 @@ def as_manifest(size: Size) -> Resources:
 def _by_workload(days: Sequence[Day]) -> dict[Workload, list[StoredDay]]:
     found: defaultdict[Workload, list[StoredDay]] = defaultdict(list)
     for day in days:
-        of_day: dict[tuple[str, str], StoredDay] = defaultdict(partial(_empty, day))
+        of_day: dict[tuple[str, str], StoredDay] = defaultdict(partial(StoredDay, day))
         for series in day.series:
             of_day[series.namespace, series.daemon_set].series.append(series)
         for harms in day.harms:
@@ -318,8 +329,9 @@ def _by_workload(days: Sequence[Day]) -> dict[Workload, list[StoredDay]]:
     return dict(found)
 
 
-def _empty(day: Day) -> StoredDay:
-    return StoredDay(day, [], [])
+def _has_enough(days: Sequence[StoredDay], live_nodes: int) -> bool:
+    has_sums = any(each.seconds for stored in days for each in stored.series)
+    return has_sums and distinct_nodes(days) >= MEASURED_SHARE * live_nodes
 
 
 def _groups(parts: Sequence[DaemonSetPart], prices: Prices | None) -> dict[str, Group]:

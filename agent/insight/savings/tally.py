@@ -3,8 +3,10 @@
 import math
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
@@ -12,43 +14,34 @@ from typing import NamedTuple
 from agent.fleet.history.day import (
     BORN,
     INCIDENT,
-    MEANS,
     NODES,
     OTHER_KIND,
-    RESERVE,
-    RESERVE_ROOM,
-    ROOMS,
-    TRUSTED_SHARE,
     Day,
     DaySeries,
     HarmSeries,
-    Histogram,
     Moment,
-    Part,
     PodTraits,
-    container_parts,
-    covering,
+    Row,
+    container_row,
     day_of,
     incident_peak,
     is_measured,
-    limit_of,
     needed_limits,
     needed_requests,
-    pod_parts,
+    pod_row,
+    use_and_request,
 )
 from agent.insight.savings.document import Coverage, DayFigures, Figures, Pair
+from agent.insight.savings.sums import Needs, Sums, count_nodes
 from agent.model.daemon_set import DaemonSet
 from agent.model.harm import Harm
 from agent.model.node import INSTANCE_TYPE_LABEL
-from agent.model.quantity import DAY, MEMORY, RESOURCES, STEP, Amounts, Resource
+from agent.model.quantity import DAY, MEMORY, RESOURCES, STEP, Amounts
 from agent.model.reason import CHANGES
 from agent.model.report import DaemonReport, NodeFacts
-from agent.model.size import Size, Sizes
+from agent.model.size import Sizes
 from agent.model.wire import format_time
-from agent.sizing.fit import Slot
 
-COVERED_SHARE = 0.9
-"""A template covers this share of nodes. It is what a pod gets without the webhook, so it should seldom be short."""
 WEEK_SEEN_SECONDS = 6.9 * DAY
 """This is a week, less a margin for restarts and the ends of a range."""
 OTHER = "(other)"
@@ -62,14 +55,15 @@ class By(Enum):
     CONTAINER = auto()
 
 
-class StoredDay(NamedTuple):
+@dataclass
+class StoredDay:
     """A day of the history, with the series of one DaemonSet."""
 
     day: Day
-    series: list[DaySeries]
-    harms: list[HarmSeries]
+    series: list[DaySeries] = field(default_factory=list)
+    harms: list[HarmSeries] = field(default_factory=list)
 
-    @property
+    @cached_property
     def pods(self) -> list[DaySeries]:
         return [each for each in self.series if not each.container]
 
@@ -82,126 +76,6 @@ class Stretch(NamedTuple):
     moment: Moment
 
 
-class Sums:
-    """Counts of pods, and their amounts weighed by the share of the time that each pod lived."""
-
-    def __init__(self) -> None:
-        self.counts: Counter[str] = Counter()
-        self.holds: Counter[str] = Counter()
-        self.amounts: defaultdict[tuple[str, Resource], float] = defaultdict(int)
-        self.weights: defaultdict[tuple[str, Resource], float] = defaultdict(int)
-
-    @classmethod
-    def over(cls, parts: Iterable["Sums"]) -> "Sums":
-        whole = cls()
-        for part in parts:
-            whole.counts.update(part.counts)
-            whole.holds.update(part.holds)
-            for key, amount in part.amounts.items():
-                whole.amounts[key] += amount
-                whole.weights[key] += part.weights[key]
-        return whole
-
-    def add_pod(self, parts: Iterable[Part], weight: float) -> None:
-        self.counts["pods"] += 1
-        for name, resource, amount in parts:
-            key = name, resource
-            self.amounts[key] += amount * weight
-            self.weights[key] += weight
-
-    def add_series(self, series: Sequence[DaySeries], seconds: int) -> None:
-        """Adds stored series as their mean over so many seconds."""
-        scale = 1 / seconds
-        for each in series:
-            self.counts.update(rescues=each.rescues, kills=each.kills)
-            for name, by_resource in each.totals.items():
-                for resource, (amount, known_seconds) in by_resource.items():
-                    self.amounts[name, resource] += amount * STEP[resource] * scale
-                    self.weights[name, resource] += known_seconds * scale
-        lived, measured = sum(each.seconds for each in series), sum(each.measured_seconds for each in series)
-        self.counts.update(pods=round(lived / seconds), measured=round(measured / seconds))
-
-    @property
-    def mean_pods(self) -> float:
-        return self.weights["template", MEMORY]
-
-    def figures(self, present: "Sums | None" = None) -> Figures:
-        """Works out the figures. Holds and pending resizes are not stored, so the past takes the `present`'s."""
-        present = present or self
-        means = {
-            name: Pair.of({r: _mean(self.amounts[name, r], n) for r in RESOURCES if (n := self.weights[name, r])})
-            for name in MEANS
-        }
-        rooms = {name: Pair.of({r: round(self.amounts[name, r]) for r in RESOURCES}) for name in (*ROOMS, RESERVE_ROOM)}
-        # A pod or a day without a reserve counts as having none.
-        recommended = {r: n for r in RESOURCES if (n := self.weights["recommended", r])}
-        reserve = {r: _mean(self.amounts[RESERVE, r], n) for r, n in recommended.items()}
-        return Figures(
-            pods=self.counts["pods"],
-            measured_pods=self.counts["measured"],
-            pending_pods=present.counts["pending"],
-            rescues=self.counts["rescues"],
-            kills=self.counts["kills"],
-            holds=dict(sorted(present.holds.items(), key=lambda item: (-item[1], item[0]))),
-            need=Pair.of({r: (means["recommended"][r] or 0) - kept for r, kept in reserve.items()}),
-            reserve=Pair.of(reserve),
-            **means,
-            **rooms,
-        )
-
-
-class Needs:
-    """Nodes counted by what they need before any reserve: exact amounts of pods, or the bins of a stored day."""
-
-    def __init__(self, init_containers: Collection[str], trusted_share: float) -> None:
-        self._init_containers, self._trusted_share = init_containers, trusted_share
-        self.nodes = 0
-        self.requests: defaultdict[Slot, Histogram] = defaultdict(lambda: defaultdict(int))
-        self._limits: defaultdict[Slot, Histogram] = defaultdict(lambda: defaultdict(int))
-
-    @classmethod
-    def of_series(cls, series: Sequence[DaySeries], init_containers: Collection[str] = ()) -> "Needs":
-        needs = cls(init_containers, TRUSTED_SHARE)
-        needs.nodes = _count_nodes(series, NODES)
-        for each in series:
-            for resource in RESOURCES if each.container else ():
-                for by_slot, peak in (needs.requests, resource), (needs._limits, limit_of(resource)):
-                    if bins := each.peaks.get(peak):
-                        histogram, step = by_slot[Slot(each.container, resource)], STEP[resource]
-                        for edge, nodes in bins.items():
-                            histogram[edge * step] += nodes
-        return needs
-
-    def add(self, container: str, size: Size, resources: Iterable[Resource]) -> None:
-        for resource in resources:
-            if resource in size.requests:
-                slot = Slot(container, resource)
-                self.requests[slot][size.requests[resource]] += 1
-                if limit := size.limits.get(resource):
-                    self._limits[slot][limit] += 1
-
-    def measured_nodes(self, slot: Slot) -> int:
-        return sum(self.requests.get(slot, {}).values())
-
-    def request(self, slot: Slot, share: float) -> int:
-        """Returns the least request that is enough for this share of nodes."""
-        return self._covering(self.requests, slot, share)
-
-    def limit(self, slot: Slot) -> int:
-        """Returns the least limit that is enough for every node that is believed."""
-        return self._covering(self._limits, slot, self._trusted_share)
-
-    def of_whole_pod(self) -> Amounts:
-        """Adds up the requests that cover the usual share of nodes."""
-        amounts = {r: sum(self.request(s, COVERED_SHARE) for s in self.requests if s.resource == r) for r in RESOURCES}
-        return {resource: amount for resource, amount in amounts.items() if amount}
-
-    def _covering(self, by_slot: Mapping[Slot, Mapping[int, int]], slot: Slot, share: float) -> int:
-        # Where an init container is not reported, it has enough.
-        nodes = self.nodes if slot.container in self._init_containers else self.measured_nodes(slot)
-        return covering(by_slot.get(slot, {}), share, nodes)
-
-
 class Census:
     """What one source says of a DaemonSet: its pods, alive or replayed, or its stored days."""
 
@@ -209,13 +83,14 @@ class Census:
         self.needs = needs
         """Each is judged alone, so that quiet days do not outvote a weekly peak."""
         self.sums: dict[By, defaultdict[str, Sums]] = {by: defaultdict(Sums) for by in By}
+        self.by_type, self.by_container = self.sums[By.INSTANCE_TYPE], self.sums[By.CONTAINER]
         self.measured_nodes = 0
         self.watched = array("d")
         """The seconds for which it was watched: on each live node, or in a whole replay or history."""
 
     @property
     def total(self) -> Sums:
-        return Sums.over(self.sums[By.INSTANCE_TYPE].values())
+        return Sums.over(self.by_type.values())
 
     @property
     def coverage(self) -> Coverage:
@@ -242,6 +117,8 @@ class DaemonSetTally:
         self.past: Census | None = None
         self.basis = self.present
         """The figures come from this."""
+        self.unsummed: Set[str] = frozenset()
+        """A pod of only these containers is counted but not summed, since nobody will ask for its present figures."""
         self.shrink_failed = False
         self.past_events: Counter[str] = Counter()
         """These are the kills and rescues that the history has."""
@@ -256,6 +133,7 @@ class DaemonSetTally:
         self.points = {resource: (array("d"), array("d")) for resource in RESOURCES}
         """These pair the allocatable of measured nodes with the requests that their pods need."""
         self.days: list[DayFigures] = []
+        self._needs_by_day: dict[int, Needs] = {}
         self.stretches: list[Stretch] = []
         self.harm_times: set[float] = set()
         """Its pods were hurt at these times, by the reports of the nodes that are alive."""
@@ -290,41 +168,42 @@ class DaemonSetTally:
         """
         running, present = self.traits.running(entry), self.present
         measured = [resource for resource in RESOURCES if is_measured(running, resource)]
-        parts, warm = pod_parts(self.traits, entry), len(measured) == len(RESOURCES)
-        for by, name in (By.INSTANCE_TYPE, node.instance_type), (By.GROUP, group):
-            if name is not None:
-                sums = present.sums[by][name]
-                sums.add_pod(parts, weight)
-                sums.counts.update(measured=warm, pending=_is_pending(entry), rescues=entry.rescues, kills=entry.kills)
-                if entry.reason and entry.reason not in CHANGES:
-                    sums.holds[entry.reason] += 1
-        for name in entry.template:
-            present.sums[By.CONTAINER][name].add_pod(container_parts(entry, name), weight)
+        warm = len(measured) == len(RESOURCES)
+        row = None if self.unsummed and entry.template.keys() <= self.unsummed else pod_row(self.traits, entry)
+        self._count(present.by_type[node.instance_type], entry, row, weight, warm=warm)
+        if group is not None:
+            self._count(present.sums[By.GROUP][group], entry, row, weight, warm=warm)
+        for name in entry.template if row else ():
+            is_whole_pod = running is entry and len(entry.template) == 1
+            present.by_container[name].add_row(row if row and is_whole_pod else container_row(entry, name), weight)
         for harm in entry.harms:
             self.harm_times.update((harm.first_at, harm.last_at))
-        for name in (*entry.incident, *entry.burst):
+        for name in (*entry.incident, *entry.burst) if entry.incident or entry.burst else ():
             self._note_incident(name, incident_peak(entry, name))
         if outgoing:
             return
         self.needs_now.nodes += 1
         present.measured_nodes += warm
         self.nodes_without_room += not entry.template_fits
-        memory = {name: amount for name, resource, amount in parts if resource == MEMORY}
-        self.pods_above_request += MEMORY in measured and memory.get("used", 0) > memory.get("applied", math.inf)
-        init_containers = self.traits.init_sizes
-        needs = {name: Size(needed_requests(entry, name), needed_limits(entry, name)) for name in entry.recommended}
-        for name, size in needs.items():
-            self.needs_now.add(name, size, RESOURCES if name in init_containers else measured)
-        self._add_point(
-            node.allocatable, {r: sum(needs[name].requests[r] for name in running.template) for r in measured}
-        )
+        used, applied = use_and_request(running, MEMORY)
+        self.pods_above_request += MEMORY in measured and applied is not None and (used or 0) > applied
+        whole = dict.fromkeys(measured, 0)
+        for name in entry.recommended:
+            requests, is_init = needed_requests(entry, name), name in self.traits.init_sizes
+            self.needs_now.add(name, requests, needed_limits(entry, name), RESOURCES if is_init else measured)
+            for resource in measured if name in running.template else ():
+                whole[resource] += requests[resource]
+        self._add_point(node.allocatable, whole)
         if entry.created_at > self._newest:
             self._newest, self.template = entry.created_at, entry.template
 
     def add_past(self, days: Sequence[StoredDay], now: float) -> None:
         """Makes these days, the oldest first, the past that its advice rests on."""
         self.template = self.template or self.traits.template
-        self.past = past = Census([Needs.of_series(series, self.traits.init_sizes) for series in _samples(days, now)])
+        self.past = past = Census(list(map(self._needs_on, days)))
+        # The night's few nodes, which are all that a day begins with, would make the advice swing daily.
+        if len(days) > 1 and day_of(now) <= days[-1].day.number == days[-2].day.number + 1:
+            past.needs[-1] = Needs.of_series(days[-2].series + days[-1].series, self.traits.init_sizes)
         past.measured_nodes = distinct_nodes(days)
         # A DaemonSet may have come during a day, and then no node has had it for longer than all of them together.
         watched = [min(own.day.seconds, sum(each.seconds for each in own.pods)) for own in days]
@@ -347,20 +226,61 @@ class DaemonSetTally:
         self.basis = basis = Census([])
         labels = {By.INSTANCE_TYPE: INSTANCE_TYPE_LABEL} | ({By.GROUP: group_by} if group_by else {})
         members: defaultdict[tuple[By, str], list[DaySeries]] = defaultdict(list)
-        for day, series, _ in days:
-            by_kind: defaultdict[int, list[DaySeries]] = defaultdict(list)
-            for each in series:
-                by_kind[each.kind].append(each)
-                if not each.container:
-                    for by, label in labels.items():
-                        name = OTHER if each.kind == OTHER_KIND else day.kinds[each.kind].labels.get(label, "")
-                        members[by, name].append(each)
-                elif each.container in self.template:
-                    members[By.CONTAINER, each.container].append(each)
-            for kind, of_kind in by_kind.items():
-                self._add_point(day.kinds[kind].allocatable, Needs.of_series(of_kind).of_whole_pod())
+        for own in days:
+            for by, label in labels.items():
+                names = [kind.labels.get(label, "") for kind in own.day.kinds]
+                names[OTHER_KIND] = OTHER
+                for each in own.pods:
+                    members[by, names[each.kind]].append(each)
+        for name in self.template:
+            if series := [each for own in days for each in own.series if each.container == name]:
+                members[By.CONTAINER, name] = series
         for (by, name), series in members.items():
             basis.sums[by][name].add_series(series, seconds)
+
+    def add_past_points(self, days: Sequence[StoredDay]) -> None:
+        """Adds a point for each kind of node on each day."""
+        for own in days:
+            by_kind: defaultdict[int, list[DaySeries]] = defaultdict(list)
+            for each in own.series:
+                by_kind[each.kind].append(each)
+            for kind, of_kind in by_kind.items():
+                self._add_point(own.day.kinds[kind].allocatable, Needs.of_series(of_kind).of_whole_pod())
+
+    def day_figures(self, stored: StoredDay) -> DayFigures:
+        sums, needs = Sums(), self._needs_on(stored)
+        sums.add_series(stored.pods, stored.day.seconds)
+        figures = sums.figures()
+        return DayFigures(
+            date=format_time(stored.day.number * DAY)[:10],
+            nodes=needs.nodes,
+            template=figures.template,
+            need=figures.need,
+            recommended=figures.recommended,
+            applied=figures.applied,
+            covering=Pair.of(needs.of_whole_pod()),
+            rescues=figures.rescues,
+            kills=figures.kills,
+        )
+
+    def _needs_on(self, stored: StoredDay) -> Needs:
+        if (number := stored.day.number) not in self._needs_by_day:
+            self._needs_by_day[number] = Needs.of_series(stored.series, self.traits.init_sizes)
+        return self._needs_by_day[number]
+
+    @staticmethod
+    def _count(sums: Sums, entry: DaemonReport, row: Row | None, weight: float, *, warm: bool) -> None:
+        if row:
+            sums.add_row(row, weight)
+        counts = sums.counts
+        counts["pods"] += 1
+        counts["measured"] += warm
+        if entry.requested != entry.applied:
+            counts["pending"] += _is_pending(entry)
+        if entry.rescues or entry.kills:
+            counts.update(rescues=entry.rescues, kills=entry.kills)
+        if entry.reason and entry.reason not in CHANGES:
+            sums.holds[entry.reason] += 1
 
     def _note_incident(self, container: str, peak: int) -> None:
         self.incident_peaks[container] = max(self.incident_peaks.get(container, 0), peak)
@@ -375,27 +295,10 @@ class DaemonSetTally:
 def distinct_nodes(days: Sequence[StoredDay]) -> int:
     """Counts the nodes that there must have been: those of one day, and all that were made after it."""
     most = later = 0
-    for _, series, _ in reversed(days):
-        most = max(most, later + _count_nodes(series, NODES))
-        later += _count_nodes(series, BORN)
+    for own in reversed(days):
+        most = max(most, later + count_nodes(own.pods, NODES))
+        later += count_nodes(own.pods, BORN)
     return most
-
-
-def day_figures(stored: StoredDay) -> DayFigures:
-    sums, needs = Sums(), Needs.of_series(stored.series)
-    sums.add_series(stored.pods, stored.day.seconds)
-    figures = sums.figures()
-    return DayFigures(
-        date=format_time(stored.day.number * DAY)[:10],
-        nodes=needs.nodes,
-        template=figures.template,
-        need=figures.need,
-        recommended=figures.recommended,
-        applied=figures.applied,
-        covering=Pair.of(needs.of_whole_pod()),
-        rescues=figures.rescues,
-        kills=figures.kills,
-    )
 
 
 def stretches_of(day: Day, moments: Sequence[Moment]) -> Iterator[Stretch]:
@@ -408,24 +311,6 @@ def stretches_of(day: Day, moments: Sequence[Moment]) -> Iterator[Stretch]:
 def _tells_of_a_failed_shrink(series: HarmSeries) -> bool:
     blamed = set(Harm) - {Harm.DISRUPTION} if series.suspect and series.shrunk else {Harm.UNDONE_SHRINK}
     return any(map(series.harms.get, blamed))
-
-
-def _samples(days: Sequence[StoredDay], now: float) -> list[list[DaySeries]]:
-    """Returns the series of each day, but joins yesterday's to today's."""
-    samples, numbers = [each.series for each in days], [each.day.number for each in days]
-    # The night's few nodes, which are all that a day begins with, would make the advice swing daily.
-    if len(days) > 1 and numbers[-1] >= day_of(now) and numbers[-2] == numbers[-1] - 1:
-        samples[-1] = samples[-2] + samples[-1]
-    return samples
-
-
-def _count_nodes(series: Iterable[DaySeries], peak: str) -> int:
-    return sum(sum(each.peaks.get(peak, {}).values()) for each in series if not each.container)
-
-
-def _mean(amount: float, weight: float) -> int:
-    # Rounded first, or weights that do not add up exactly would take one from an amount that every pod has.
-    return int(round(amount / weight, 3))
 
 
 def _is_pending(entry: DaemonReport) -> bool:

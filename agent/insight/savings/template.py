@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from agent.fleet.history.day import PodTraits, upper_edge
-from agent.insight.savings.tally import COVERED_SHARE, DaemonSetTally, Needs
+from agent.insight.savings.sums import COVERED_SHARE, Needs
+from agent.insight.savings.tally import DaemonSetTally
 from agent.model.namespace import LimitRule
 from agent.model.pod import WHOLE_POD
 from agent.model.policy import DEFAULT_CONTAINER_POLICY, Policy
