@@ -14,7 +14,7 @@ from tests.cli.fake_cluster import sizer
 from tests.cli.test_export import exported
 from tests.cli.test_report import Page
 from tests.cli.test_report_answers import document, text
-from tests.fleet.history.months import DAY, Machine, daemon_set, entry, machines, recorded, serve
+from tests.fleet.history.months import DAY, Machine, daemon_set, entry, keeping, machines, recorded, serve
 
 SINCE = [(), ("--since=7d",)]
 
@@ -71,6 +71,13 @@ def test_a_shrink_that_hurt_a_neighbour_is_not_advised(fake):
     fleet = [Machine("node", watched(50, applied=280, sized=True), victim)]
     serve(fake, fleet, daemon_sets=[daemon_set(), daemon_set(name="victim")])
     assert "memory: 500Mi" in exported(fake, "logs") and "may have done harm" in exported(fake, "logs")
+
+
+def test_after_harm_no_reserve_is_offered_as_a_saving(fake):
+    for harms, is_offered in ((), True), ([harm("Crash", sized=True, shrunk=True, suspect=True)], False):
+        fleet = [Machine("node", watched(50, *harms), keeping(200, 100, name="other"))]
+        serve(fake, fleet, daemon_sets=[daemon_set(), daemon_set(name="other")])
+        assert ("reservePercent: 0" in text(fake)) == is_offered
 
 
 def test_the_history_has_the_harms_of_nodes_that_have_gone(fake):

@@ -19,6 +19,7 @@ for (const choice of page.querySelectorAll('input')) {
   choice.click();
   seen[choice.value] = rows.toSorted((a, b) => top(a) - top(b)).map(row => row.querySelector('.name').innerText);
 }
+seen.colour = page.defaultView.getComputedStyle(page.querySelector('.row .harm')).color;
 seen.folded = rows.every(row => row.offsetHeight < 100);
 rows.forEach(row => row.open = true);
 seen.width = page.documentElement.scrollWidth;
@@ -44,4 +45,5 @@ def test_forty_daemonsets_sort_fold_and_fit_a_phone(fake, tmp_path):
     by_name = [name.split()[0].removeprefix("logging/") for name in seen["name"]]
     assert by_name == list(needs) and seen["saving"] == seen["name"][::-1]
     assert seen["harm"][0] == "logging/daemon-07 1 OOM kill"
+    assert seen["colour"] == "rgb(180, 35, 24)"
     assert (seen["folded"], seen["trends"]) == (True, 80) and seen["width"] <= 360

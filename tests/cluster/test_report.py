@@ -49,3 +49,9 @@ def test_room_counts_as_freed_only_once_a_policy_has_applied_it(cluster, daemonf
         return mebibytes({"memory": page}) == mebibytes({"memory": described}) > 0
 
     wait_for(page_equals_kubectl, 30, "the node's page to show the requests that kubectl does", 1)
+
+    space.apply(daemon_set(["small"], container("sleep 3; exit 134"), name="failing"))
+    crashed = f"<b>{space.name}/failing</b>: \\d+ crash"
+    wait_for(lambda: re.search(crashed, daemonfit.get("small", "/")), 60, "the node's page to name the crash", 1)
+    [hurt] = wait_for(lambda: report_where(bool)["harm"]["daemonSets"], 60, "the report to name it", 1)
+    assert (hurt["daemonSet"], list(hurt["counts"])) == (f"{space.name}/failing", ["Crash"])

@@ -72,7 +72,8 @@ def answer_for_report(report: Report) -> Answer:
         risk, tells_kills=not report.counts_harm, sees_kills=not any(KILLS_UNSEEN in n for n in report.notes)
     )
     lines = _too_early(report) | {"At risk": at_risk, "To save": _saving(report.recommended, report.applied, report)}
-    lines["To save"] += without_reserve(report.reserve_would_free, report.reserve_would_free_per_month)
+    if not report.may_have_hurt:
+        lines["To save"] += without_reserve(report.reserve_would_free, report.reserve_would_free_per_month)
     lines["The bill"] = _bill(report.bill, report)
     steps = [_step(step, installed=report.estimate is None) for step in report.next_steps]
     figures = _figures(risk, report.recommended, report.bill.acts_on_per_month)
@@ -93,7 +94,8 @@ def answer_for_clusters(clusters: Clusters) -> Answer:
         "To save": _saving(total.recommended, total.applied),
         "The bill": bill,
     }
-    lines["To save"] += without_reserve(total.reserve_would_free, total.reserve_would_free_per_month)
+    if not any(each.may_have_hurt for each in reports.values()):
+        lines["To save"] += without_reserve(total.reserve_would_free, total.reserve_would_free_per_month)
     figures = _figures(risk, total.recommended, total.acts_on_per_month)
     by_summary: defaultdict[str, list[str]] = defaultdict(list)
     for context, report in sorted(reports.items(), key=lambda item: not _hurt(item[1])):
@@ -227,7 +229,7 @@ def events(report: Report, part: DaemonSetPart) -> str:
         parts.append(f"Requested but not applied: {count(figures.pending_pods, 'pod')}.")
     if figures.holds:
         parts.append(f"Pods by reason: {', '.join(f'{reason} {pods:,}' for reason, pods in figures.holds.items())}.")
-    return " ".join(parts) + without_reserve(figures.reserve_would_free, None)
+    return " ".join(parts) + ("" if report.may_have_hurt else without_reserve(figures.reserve_would_free, None))
 
 
 def without_reserve(freed: Pair, per_month: float | None) -> str:

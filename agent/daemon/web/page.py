@@ -42,8 +42,9 @@ def render_page(
 ) -> str:
     """`pods` are all that are bound to the node."""
     present = [(daemon, daemon.pod) for daemon in daemons if daemon.pod]
-    # Those with a policy come first: they are what people come to see.
-    present.sort(key=lambda each: (each[0].policy is None, each[0].workload))
+    # Those that were hurt come first, and then those with a policy: they are what people come to see.
+    present.sort(key=lambda each: (not _harms_of(each[0], now), each[0].policy is None, each[0].workload))
+    may_shrink = not any(harm.suspect for daemon in daemons for harm in _harms_of(daemon, now))
     running = [pod for pod in pods if not pod.finished]
     of_daemons, of_others = (total(p.reserved() for p in running if bool(p.workload) == kind) for kind in (True, False))
     template = Template((pkgutil.get_data(__name__, "page.html") or b"").decode())
@@ -54,21 +55,22 @@ def render_page(
         harm=_harm(daemons, now),
         room="".join(_room(r, node.allocatable[r], of_daemons[r], of_others[r]) for r in RESOURCES) if node else "",
         reserve=_reserve(reserve) if reserve else "",
-        daemons="".join(_daemon(d, pod, splits_of(d)) for d, pod in present)
+        daemons="".join(_daemon(d, pod, splits_of(d), may_shrink=may_shrink) for d, pod in present)
         or '<p class="muted">No daemon pods run here.</p>',
         decisions="".join(_decision(line) for line in list(reversed(recent))[:DECISIONS_SHOWN]),
     )
 
 
-def _harms_of(daemon: Daemon) -> Sequence[HarmRecord]:
-    return daemon.record.report.harms if daemon.record.report else ()
+def _harms_of(daemon: Daemon, now: float) -> list[HarmRecord]:
+    return [each for each in daemon.record.journal.harms if each.count_since(now - KEPT_SECONDS)]
 
 
 def _harm(daemons: Sequence[Daemon], now: float) -> str:
     """Names each daemon that was hurt, with or without a pod now, the latest first."""
     found = []
-    for daemon in daemons:
-        if not (records := [each for each in _harms_of(daemon) if each.count_since(now - KEPT_SECONDS)]):
+    # The two pods of a surge share their harms.
+    for daemon in {each.workload: each for each in daemons}.values():
+        if not (records := _harms_of(daemon, now)):
             continue
         last, name = max(each.last_at for each in records), escape(str(daemon.workload))
         what = f"{describe_harms(count_harms(records, now - KEPT_SECONDS))}, last {duration(max(now - last, 0))} ago"
@@ -98,7 +100,7 @@ def _reserve(reserve: NodeReserve) -> str:
     return f'<p class="{tone}"><b>Memory reserve</b> {escape(describe_node_reserve(reserve))}</p>'
 
 
-def _daemon(daemon: Daemon, pod: Pod, splits: Mapping[str, Split]) -> str:
+def _daemon(daemon: Daemon, pod: Pod, splits: Mapping[str, Split], *, may_shrink: bool) -> str:
     policy, decision = daemon.policy, daemon.decision
     facts = f"{pod.name} · {pod.qos()} · " + (f"policy {policy.name} ({policy.mode})" if policy else "no policy")
     verdict = ""
@@ -107,7 +109,7 @@ def _daemon(daemon: Daemon, pod: Pod, splits: Mapping[str, Split]) -> str:
         badge = f'<b class="badge {tone}">{decision.reason} · {decision.reason.kind}</b>'
         verdict = f"<p>{badge} {escape(decision.message)}</p>"
     said = list(daemon.notes)
-    if any(each.reserve for each in splits.values()):
+    if may_shrink and any(each.reserve for each in splits.values()):
         said.append(describe_freeable(total(each.freeable for each in splits.values())))
     notes = "".join(f'<p class="muted">{escape(note)}</p>' for note in said)
     containers = "".join(_container(daemon, each, splits.get(each.name)) for each in pod.sized_containers)
@@ -128,7 +130,7 @@ def _container(daemon: Daemon, container: Container, split: Split | None) -> str
         ]
         if (asked := container.spec.requests.get(resource)) != container.in_force.requests.get(resource):
             figures.insert(1, ("", "in the pod's spec, not yet applied", asked))
-        harm_times = [time for each in _harms_of(daemon) for time in (each.first_at, each.last_at)]
+        harm_times = [time for each in daemon.record.journal.harms for time in (each.first_at, each.last_at)]
         chart = usage_chart(resource, list(daemon.timelines.get((name, resource), ())), harm_times)
         legend = _legend(resource, figures)
         if split and (kept := split.reserve.get(resource)):

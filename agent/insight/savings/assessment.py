@@ -37,13 +37,12 @@ from agent.model.policy import Autoscaler, Policy, applying
 from agent.model.quantity import MEMORY, RESOURCES, Resource, describe_quantity, total
 from agent.model.reason import OBSTACLES, Reason
 from agent.model.size import Size, Sizes
-from agent.model.wording import as_flag, count, some
+from agent.model.wording import as_flag, count
 from agent.sizing.decide.autoscaler import reference_requests
 from agent.sizing.fit import Frame, Slot, bound
 
 PLAN_OFF_SHARE = 0.25
 CROWDING_SHARE = 0.25
-SUSPECTS_NAMED = 3
 LEARNED_REFERENCE = "spec.referenceSize: Learned"
 COMMIT = "Commit the suggested template"
 GIVE_POLICY = "Let a policy resize it"
@@ -379,9 +378,10 @@ def step_to_stop(harm: Harms | None) -> NextStep | None:
     if not harm or not harm.stop:
         return None
     hurt = [each for each in harm.daemon_sets if each.ongoing and each.stop]
+    others = f" to it and {count(len(hurt) - 1, 'other')}" if len(hurt) > 1 else ""
     return NextStep(
-        daemon_set=some({name for each in hurt for name in each.suspects}, SUSPECTS_NAMED),
-        message=f"Stop the harm: this {RESTORES}.",
+        daemon_set=hurt[0].daemon_set,
+        message=f"Stop the harm{others}: this {RESTORES}.",
         how=harm.stop,
         concern=Concern.ONGOING_HARM,
         incidents=sum(sum(each.suspected.values()) for each in hurt),

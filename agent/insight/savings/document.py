@@ -267,6 +267,11 @@ class Report(_Part, frozen=True, kw_only=True):
         return bool(self.harm and not self.harm.uncounted_pods)
 
     @property
+    def may_have_hurt(self) -> bool:
+        """The reserve is then not offered as a saving, since it is what protects a node's other daemons."""
+        return bool(self.harm and any(each.suspected for each in self.harm.daemon_sets))
+
+    @property
     def by_value(self) -> list[DaemonSetPart]:
         return sorted(self.daemon_sets, key=lambda part: part.rank)
 

@@ -9,10 +9,11 @@ from agent.model.decision import Hold
 from agent.model.harm import Harm, HarmRecord
 from agent.model.quantity import CPU, DAY
 from agent.model.reason import Reason
-from agent.model.report import DaemonReport
+from agent.sizing.state.journal import Journal
 from agent.sizing.state.record import DaemonRecord
 
 MARKUP = '<img src=x onerror="alert(1)">$node'
+INNOCENT = "daemonfit is not the cause"
 
 
 def test_text_from_the_cluster_stays_text(pod):
@@ -30,16 +31,14 @@ def test_text_from_the_cluster_stays_text(pod):
 
 def test_harm_of_the_last_day_leads_also_when_the_pod_has_gone(pod):
     def page(*harms):
-        entry = DaemonReport(namespace="a", daemon_set="b", pod="", pod_uid="", harms=harms)
-        html = render_page(
-            "node", None, [], None, [Daemon(pod.workload, DaemonRecord(report=entry))], dict, [], "", 2 * DAY
-        )
+        surge = [Daemon(pod.workload, DaemonRecord(journal=Journal(harms)))] * 2
+        html = render_page("node", None, [], None, surge, dict, [], "", 2 * DAY)
         return " ".join(re.sub("<.*?>", "", html[html.index("<h2>") : html.index("Room on this node")]).split())
 
     old = HarmRecord(kind=Harm.OOM_KILL, first_at=1, last_at=1, suspect=True)
     crashes = HarmRecord(kind=Harm.CRASH, first_at=2 * DAY - 600, last_at=2 * DAY - 120, count=3)
     assert page(old) == "Harm in the last day None."
-    assert page(old, crashes).endswith(f"{pod.workload}: 3 crashes, last 2 minutes ago. daemonfit is not the cause")
+    assert page(old, crashes) == f"Harm in the last day {pod.workload}: 3 crashes, last 2 minutes ago. {INNOCENT}"
     assert "daemonfit may be the cause" in page(replace(crashes, suspect=True))
 
 
