@@ -23,6 +23,7 @@ COMMANDS = {
     "status": "show health, coverage, pauses and pins, and what needs attention",
     "report": "show what is at risk, what can be saved, and the fleet's sizes",
     "export": "print the suggested templates as patches or Helm values, or check for drift",
+    "split": "write a kustomize component that gives each class of nodes a DaemonSet of its own size",
     "explain": "show why a pod has its size, or a DaemonSet its sizes",
     "overhead": "show what daemons take on a node, an instance type or a shape",
     "from-vpa": "turn VerticalPodAutoscalers into SizingPolicies",
