@@ -194,6 +194,17 @@ def test_no_daemon_races_the_scheduler_for_room_that_has_just_come_free(template
     assert (grows(just_freed), grows(just_freed.seeing(free, NOW + 1))) == (False, True)
 
 
+def test_a_growth_waits_for_the_room_that_has_just_come_free_and_is_then_made_at_once():
+    daemon, free = pod(cpu="100m", memory="100Mi"), {CPU: 0, MEMORY: 1000 * MI}
+
+    def decided(fresh):
+        room = Room(free, fresh={CPU: 0, MEMORY: fresh * MI})
+        return decide(situation(daemon, watched(daemon, "90m", "300Mi"), room=room, policy=policy())).decision
+
+    assert not isinstance(decided(900), Resize)
+    assert all(decided(fresh).sizes["main"].requests[MEMORY] > 300 * MI for fresh in (0, 500))
+
+
 def test_room_that_another_daemon_frees_is_taken_a_sample_later():
     world = World(node=node())
     freeing = world.add(pod(cpu="100m", memory="2Gi", name="large"), Use(90, 50 * MI), None)

@@ -412,8 +412,17 @@ def test_a_limit_follows_falling_room_in_a_few_steps_and_is_never_above_it():
         world.run(1, every=1)
         assert limit(raised) * MI <= max(rooms[-1], 200 * MI)
     steps = [act.reason for _, act in raised.acts[before:]]
-    assert (first, limit(raised)) == (346, 200)
+    assert (first, limit(raised)) == (338, 200)
     assert set(steps) == {Reason.LIMIT_LOWERED} and len(steps) <= 3
+
+
+def test_a_limit_that_has_all_the_room_does_not_follow_a_neighbours_wobble():
+    world, raised, others, before, first = squeezed()
+    for turn in range(1, 7):
+        for other in others:
+            other.uses["main"].memory = (20 + turn % 2 * 3) * MI
+        world.run(1, every=1)
+    assert (limit(raised), raised.acts[before:]) == (first, [])
 
 
 def test_what_a_lowered_limit_left_is_there_before_a_kill():

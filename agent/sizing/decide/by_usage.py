@@ -80,7 +80,7 @@ class _ByUsage:
     def _change(self, room: Frame, frame: Frame, fitted: Fitted, caps: tuple[Cap, ...]) -> Decision:
         situation, policy, disruptions = self.situation, self.policy, self.resizer.disruptions
         moves = self.resizer.moves(room.current, fitted.sizes, self._enters_bounds)
-        if moves := [move for move in moves if not is_a_crumb(move, fitted.caps)]:
+        if moves := [move for move in moves if not is_a_crumb(move, fitted.caps, situation.room.fresh)]:
             return self._resize(self._with_lead(frame, fitted, moves), moves)
         displacing = disruptions.for_displacing() if self.resizer.was_deferred and policy.allow_displacement else None
         if restart := displacing or disruptions.for_what_is_blocked(room, fitted) or disruptions.for_a_start():

@@ -36,11 +36,12 @@ def ahead_of_ramps(situation: Situation, sizes: Sizes, moves: Iterable[Change]) 
     return ahead
 
 
-def is_a_crumb(move: Change, caps: Iterable[Cap]) -> bool:
-    """Says whether the free room adds little to a request, and leaves nearly all of its want unmet."""
-    gain = move.after - move.before
-    return 0 < gain < min(move.before * CRUMB_OF_REQUEST, LARGEST_CRUMB[move.resource]) and any(
-        (cap.container, cap.resource, cap.kind, cap.reason) == (*move[:3], Reason.NO_ROOM)
-        and gain < (cap.wanted - move.before) * CRUMB_OF_WANT
-        for cap in caps
-    )
+def is_a_crumb(move: Change, caps: Iterable[Cap], fresh: Amounts) -> bool:
+    """Says whether the free room meets little of a request's want, or is about to meet more of it."""
+    gain, slot = move.after - move.before, (*move[:3], Reason.NO_ROOM)
+    cap = next((each for each in caps if (each.container, each.resource, each.kind, each.reason) == slot), None)
+    if cap is None or gain <= 0:
+        return False
+    want = cap.wanted - move.before
+    is_small = gain < min(move.before * CRUMB_OF_REQUEST, LARGEST_CRUMB[move.resource], want * CRUMB_OF_WANT)
+    return is_small or fresh.get(move.resource, 0) > gain * CRUMB_OF_REQUEST
