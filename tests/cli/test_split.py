@@ -1,4 +1,4 @@
-"""`daemonfit split`, built by the real kustomize. tests/cluster/test_export.py applies the result on a real cluster."""
+"""`daemonfit split`, built by the real kustomize. tests/cluster/test_fleet.py applies the result on a real cluster."""
 
 import json
 import random

@@ -4,10 +4,12 @@ import json
 
 import pytest
 
+from agent.cli.split import SPLIT_LABEL
 from agent.kube.decoders.fleet import parse_samples
 from agent.kube.decoders.nodes import parse_node
 from agent.kube.decoders.policies import parse_policy
 from agent.kube.paths import NODE_CLAIMS
+from agent.model.node import INSTANCE_TYPE_LABEL
 from agent.model.pod import Workload
 from agent.model.quantity import MEMORY
 from agent.model.rule import NodeShape
@@ -25,6 +27,7 @@ from tests.cluster.kit import (
     memory,
     millicores,
     need_policy,
+    policy,
     stays,
     uid,
 )
@@ -176,6 +179,37 @@ def observe_until_sampled(space, node, pod):
 
     space.apply(need_policy(update={"updateMode": "Off"}))
     wait_for(marked, 60, "the pod to be named as the sample")
+
+
+def test_a_split_moves_only_the_nodes_that_are_labelled(cluster, daemonfit, space, command, tmp_path):
+    def owners():
+        pods = cluster.api("GET", f"/api/v1/namespaces/{space.name}/pods")["items"]
+        running = (pod for pod in pods if is_ready(pod))
+        found = sorted((pod["spec"]["nodeName"], pod["metadata"]["ownerReferences"][0]["name"]) for pod in running)
+        return len(found) == len(pods) and found
+
+    nodes = ["large", "small", "static"]
+    manifest = daemon_set(nodes, container(hold(20), {"cpu": "5m", "memory": "400Mi"}))
+    manifest["metadata"]["namespace"] = space.name
+    manifest["spec"]["updateStrategy"] = {"rollingUpdate": {"maxUnavailable": "100%"}}
+    cluster.kubectl("label", "nodes", *nodes, f"{INSTANCE_TYPE_LABEL}=tiny")
+    try:
+        space.apply(manifest, policy(update={"updateMode": "Off"}))
+        split = ("split", f"{space.name}/daemon", "--dir", str(tmp_path / "split"))
+        wait_for(lambda: command(*split, check=False).returncode == 0, PATIENCE, "three measured nodes", 2)
+        (tmp_path / "daemon.yaml").write_text(json.dumps(manifest))
+        (tmp_path / "kustomization.yaml").write_text("resources: [daemon.yaml]\ncomponents: [split]\n")
+        cluster.kubectl("apply", "--server-side", "--force-conflicts", "-k", tmp_path)
+        space.kubectl("rollout", "status", "daemonset/daemon", "--timeout=90s")
+        wait_for(lambda: owners() == [(node, "daemon") for node in nodes], 60, "the original on every node")
+
+        cluster.kubectl("label", "node", "small", f"{SPLIT_LABEL}=true")
+        moved = [("large", "daemon"), ("small", "daemon-small"), ("static", "daemon")]
+        wait_for(lambda: owners() == moved, 60, "the copy to take over")
+        assert 200 < memory(space.pod("small")) < 260
+        assert stored_policy(space, "daemon-small")["spec"]["updatePolicy"]["updateMode"] == "Off"
+    finally:
+        cluster.kubectl("label", "nodes", *nodes, f"{INSTANCE_TYPE_LABEL}-", f"{SPLIT_LABEL}-")
 
 
 @pytest.fixture
