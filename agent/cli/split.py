@@ -141,12 +141,14 @@ def _summary(split: Split) -> Iterator[str]:
     workload, freed = split.daemon_set.workload, room_freed(split.classes.values(), split.pod)
     yield f"{workload} by {split.label}, from `daemonfit split`. On today's nodes it frees {cpu_and_memory(freed)}."
     for name, each in split.classes.items():
-        yield f"{_name(split, name)}: {describe_sizes(each.sizes)}, from {count(each.nodes, 'node')} of {some(each.values)}."
+        evidence = f"{count(each.nodes, 'node')} of {some(each.values)}"
+        yield f"{_name(split, name)}: {describe_sizes(each.sizes)}, from {evidence}."
     yield f"{_name(split, OTHER)}: the template's size, on every other type."
     if split.is_hasty:
         yield "WARNING: no node has been watched for a day, so these sizes may miss the daily peak."
     yield "List this folder under `components` in the kustomization that has the DaemonSet. That rolls its pods once."
-    yield f"Then give a NodePool the label {SPLIT_LABEL}=true. Karpenter 1.14 or later replaces its nodes, and plans by class."
+    yield f"Then give a NodePool the label {SPLIT_LABEL}=true, which makes Karpenter replace its nodes."
+    yield "Planning by class takes Karpenter 1.14 or later."
 
 
 def _name(split: Split, class_name: str) -> str:

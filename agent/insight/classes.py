@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -65,7 +66,7 @@ def classes_of(by_type: Mapping[str, Sequence[Requests]], pod: Pod, policy: Poli
     # The last one is the template's own, which any type may join.
     classes.append(NodeClass((), {}, 0))
     least = WORTHWHILE_SHARE * worth(Pair.of(pod.requests()), None) * sum(each.nodes for each in classes)
-    losses = [_loss(*pair, pod) for pair in zip(classes, classes[1:], strict=False)]
+    losses = [_loss(*pair, pod) for pair in pairwise(classes)]
     while losses:
         few = [index for index, each in enumerate(classes[:-1]) if each.nodes < REFERENCE_NODES]
         # A class of too few nodes joins a neighbour first.
