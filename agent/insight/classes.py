@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
+from itertools import accumulate
 
 from msgspec import Struct
 
@@ -16,7 +16,7 @@ from agent.insight.savings.template import NEGLIGIBLE, rounded
 from agent.model.node import INSTANCE_TYPE_LABEL
 from agent.model.pod import Pod, QoS
 from agent.model.policy import Policy
-from agent.model.quantity import Amounts, excess, larger, total
+from agent.model.quantity import Amounts, excess, total
 from agent.model.size import Size, Sizes
 from agent.sizing.decide.orders import HANDS_OFF_POLICY
 from agent.sizing.fit import with_floors
@@ -60,26 +60,31 @@ def classes_of(by_type: Mapping[str, Sequence[Requests]], pod: Pod, policy: Poli
     """Returns the classes that get less than the template, smallest first. `by_type` has what each node's pod gets."""
     if pod.qos() == QoS.GUARANTEED or pod.pod_level:
         return []  # A lower request would cost the one its QoS class, and the other has no size by container.
-    typed = {value: seen for value, seen in by_type.items() if value}
-    classes = [NodeClass((value,), _enough(seen, pod, policy), len(seen)) for value, seen in sorted(typed.items())]
-    classes.sort(key=lambda each: -_worth([each], pod) / each.nodes)
-    # The last one is the template's own, which any type may join.
-    classes.append(NodeClass((), {}, 0))
-    least = WORTHWHILE_SHARE * worth(Pair.of(pod.requests()), None) * sum(each.nodes for each in classes)
-    losses = [_loss(*pair, pod) for pair in pairwise(classes)]
-    while losses:
-        few = [index for index, each in enumerate(classes[:-1]) if each.nodes < REFERENCE_NODES]
-        # A class of too few nodes joins a neighbour first.
-        choices = {near for index in few for near in (index - 1, index) if near >= 0} or range(len(losses))
-        index = min(choices, key=lambda each: (losses[each], each))
-        if not few and len(losses) <= MOST_CLASSES and losses[index] >= least and losses[index] > 0:
+    types = [NodeClass((value,), _enough(seen, pod, policy), len(seen)) for value, seen in by_type.items() if value]
+    types.sort(key=lambda each: (-_saving(each.requests, pod), each.values))
+    # A class has the size of one type, or that which covers all the types up to one.
+    own = [each.requests for each in types]
+    offers = [(size, _saving(size, pod)) for size in (*own, *accumulate(own, _covering))]
+    covered = [[index for index, each in enumerate(own) if _covering(size, each) == size] for size, _ in offers]
+    least = WORTHWHILE_SHARE * worth(Pair.of(pod.requests()), None) * sum(each.nodes for each in types)
+    chosen: dict[int, int] = {}  # The best offer so far, for each type that has one.
+
+    def gaining(offer: int) -> dict[int, float]:
+        gains = {each: offers[offer][1] - (offers[chosen[each]][1] if each in chosen else 0) for each in covered[offer]}
+        gains = {each: gain * types[each].nodes for each, gain in gains.items() if gain > 0}
+        return gains if sum(types[each].nodes for each in gains) >= REFERENCE_NODES else {}
+
+    for _ in range(MOST_CLASSES if offers else 0):
+        best = max(range(len(offers)), key=lambda offer: sum(gaining(offer).values()))
+        if sum((gains := gaining(best)).values()) <= least:
             break
-        classes[index : index + 2] = [_joined(*classes[index : index + 2])]
-        del losses[index]
-        for near in (index - 1, index):
-            if 0 <= near < len(losses):
-                losses[near] = _loss(classes[near], classes[near + 1], pod)
-    return classes[:-1]
+        chosen |= dict.fromkeys(gains, best)
+    classes = []
+    for offer in sorted(set(chosen.values()), key=lambda each: -offers[each][1]):
+        members = [types[each] for each, taken in chosen.items() if taken == offer]
+        values = tuple(sorted(each.values[0] for each in members))
+        classes.append(NodeClass(values, offers[offer][0], sum(each.nodes for each in members)))
+    return classes
 
 
 def room_freed(classes: Iterable[NodeClass], pod: Pod) -> Amounts:
@@ -108,19 +113,15 @@ def _enough(seen: Sequence[Requests], pod: Pod, policy: Policy | None) -> Reques
     }
 
 
-def _joined(first: NodeClass, second: NodeClass) -> NodeClass:
+def _covering(first: Requests, second: Requests) -> Requests:
     """A request that either of them leaves at the template's stays there."""
-    requests: Requests = {}
-    for name in sorted(first.requests.keys() & second.requests.keys()):
-        ours, theirs = first.requests[name], second.requests[name]
-        if both := {r: amount for r, amount in larger(ours, theirs).items() if r in ours and r in theirs}:
-            requests[name] = both
-    return NodeClass(tuple(sorted((*first.values, *second.values))), requests, first.nodes + second.nodes)
+    both = {
+        name: {r: max(amount, second[name][r]) for r, amount in amounts.items() if r in second[name]}
+        for name, amounts in first.items()
+        if name in second
+    }
+    return {name: amounts for name, amounts in both.items() if amounts}
 
 
-def _loss(first: NodeClass, second: NodeClass, pod: Pod) -> float:
-    return _worth([first, second], pod) - _worth([_joined(first, second)], pod)
-
-
-def _worth(classes: Iterable[NodeClass], pod: Pod) -> float:
-    return worth(Pair.of(room_freed(classes, pod)), None)
+def _saving(requests: Requests, pod: Pod) -> float:
+    return worth(Pair.of(room_freed([NodeClass((), requests, 1)], pod)), None)

@@ -9,12 +9,14 @@ import yaml
 
 from agent.cli.split import CLASS_LABEL, SPLIT_LABEL
 from agent.insight.classes import CPU_LABELS, MOST_CLASSES, classes_of
+from agent.kube import paths
 from agent.kube.decoders.daemon_sets import parse_daemon_set
+from agent.kube.paths import policies_in
 from agent.model.node import INSTANCE_TYPE_LABEL, Node
 from agent.model.pod import AUTHORED_ANNOTATION
 from agent.model.quantity import CPU, MEMORY, MI
-from tests.cli.test_export import kubectl  # noqa: F401
-from tests.fleet.history.months import Machine, daemon_set, entry, serve, size, sizing
+from tests.fleet.history import months
+from tests.fleet.history.months import Machine, daemon_set, entry, size, sizing
 from tests.kube.objects import encoded
 from tests.testbed.commands import CommandFailed, run
 
@@ -34,10 +36,17 @@ def machines(needs=NEEDS, each=4, created_at=1, **more):
     ]
 
 
+def serve(fake, fleet, original, policies=()):
+    months.serve(fake, fleet, daemon_sets=[original])
+    fake.answers[paths.daemon_sets("logging")] = [original]
+    fake.answers[paths.limit_ranges("logging")] = []
+    fake.answers[policies_in("logging")] = list(policies)
+
+
 @pytest.fixture
-def build(fake, kubectl, tmp_path):  # noqa: F811
+def build(fake, kubectl, tmp_path):
     def built(original, fleet=None, in_git=None, **served):
-        serve(fake, fleet or machines(), daemon_sets=[original], **served)
+        serve(fake, fleet or machines(), original, **served)
         code, _, err = fake.run("split", "logging/logs", "--dir", str(tmp_path / "split"))
         assert code == 0, err
         whole = {"apiVersion": "apps/v1", "kind": "DaemonSet"} | (in_git or original)
@@ -122,13 +131,13 @@ def test_sizes_from_less_than_a_day_say_so(build, tmp_path):
     ],
 )
 def test_what_cannot_be_split_is_refused_with_its_cause(fake, tmp_path, original, fleet, cause):
-    serve(fake, fleet, daemon_sets=[original])
+    serve(fake, fleet, original)
     code, _, err = fake.run("split", "logging/logs", "--dir", str(tmp_path / "split"))
     assert (code, cause in " ".join(err.split()), (tmp_path / "split").exists()) == (2, True, False), err
 
 
 def test_a_users_own_kustomization_is_never_replaced(fake, tmp_path):
-    serve(fake, machines())
+    serve(fake, machines(), daemon_set())
     (own := tmp_path / "kustomization.yaml").write_text("resources: []")
     assert (fake.run("split", "logging/logs", "--dir", str(tmp_path))[0], own.read_text()) == (2, "resources: []")
 
