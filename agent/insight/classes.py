@@ -18,7 +18,6 @@ from agent.model.pod import Pod, QoS
 from agent.model.policy import Policy
 from agent.model.quantity import Amounts, excess, total
 from agent.model.size import Size, Sizes
-from agent.sizing.decide.orders import HANDS_OFF_POLICY
 from agent.sizing.fit import with_floors
 
 CPU_LABELS = ("karpenter.k8s.aws/instance-cpu", "karpenter.azure.com/sku-cpu")
@@ -26,6 +25,7 @@ CPU_LABELS = ("karpenter.k8s.aws/instance-cpu", "karpenter.azure.com/sku-cpu")
 MOST_CLASSES = 3
 WORTHWHILE_SHARE = 0.05
 """One more DaemonSet has to free this share of what the template requests on all the nodes."""
+_DEFAULT_POLICY = Policy(namespace="", name="", target=None)
 
 
 class NodeClass(Struct, frozen=True):
@@ -105,7 +105,7 @@ def _enough(seen: Sequence[Requests], pod: Pod, policy: Policy | None) -> Reques
         for resource, request in stated.items():
             amounts = sorted(each.get(name, {}).get(resource, request) for each in seen)
             wanted[name][resource] = rounded(resource, amounts[math.ceil(COVERED_SHARE * len(amounts)) - 1])
-    floored = with_floors(wanted, pod, policy if policy and not policy.error else HANDS_OFF_POLICY)
+    floored = with_floors(wanted, pod, policy if policy and not policy.error else _DEFAULT_POLICY)
     return {
         name: lower
         for name, amounts in floored.items()

@@ -15,10 +15,14 @@ from agent.kube.paths import policies_in
 from agent.model.node import INSTANCE_TYPE_LABEL, Node
 from agent.model.pod import AUTHORED_ANNOTATION
 from agent.model.quantity import CPU, MEMORY, MI
+from agent.model.wire import format_time
+from tests.cli import test_export
 from tests.fleet.history import months
 from tests.fleet.history.months import Machine, daemon_set, entry, size, sizing
 from tests.kube.objects import encoded
 from tests.testbed.commands import CommandFailed, run
+
+kubectl = test_export.kubectl
 
 NEEDS = {"t.small": 96, "t.medium": 104, "m.large": 256, "m.huge": 700}
 LINUX = {"key": "kubernetes.io/os", "operator": "In", "values": ["linux"]}
@@ -121,7 +125,7 @@ def test_sizes_from_less_than_a_day_say_so(build, tmp_path):
         (daemon_set(), machines({"a": 96}, each=2), "three or more"),
         (daemon_set(priorityClassName="system-node-critical"), machines(), "would free nothing"),
         (daemon_set(limit=500), machines(), "would free nothing"),
-        (daemon_set(), machines(failedAfterShrinkAt=time.time()), "failed after a shrink"),
+        (daemon_set(), machines(failedAfterShrinkAt=format_time(time.time())), "failed after a shrink"),
         (daemon_set(affinity=requiring(*[{"matchExpressions": [LINUX]}] * 2)), machines(), "several terms"),
         (
             daemon_set(affinity=requiring({"matchExpressions": [{"key": SPLIT_LABEL, "operator": "DoesNotExist"}]})),
