@@ -5,12 +5,11 @@ carry a label, so nothing moves until a person labels a node or a NodePool. The 
 """
 
 import asyncio
+import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import msgspec
 
 from agent.cli.export import template_patch
 from agent.cli.failures import one_line
@@ -30,7 +29,7 @@ from agent.model.pod import Pod, with_defaults
 from agent.model.policy import Policy, governing
 from agent.model.quantity import DAY, larger
 from agent.model.size import describe_sizes
-from agent.model.wording import count, cpu_and_memory, some
+from agent.model.wording import count, memory_and_cpu, some
 from agent.sizing.fit import admits
 from agent.sizing.state.template import authored_requests
 
@@ -139,7 +138,7 @@ def _is_hasty(members: Sequence[Member], now: float) -> bool:
 
 def _summary(split: Split) -> Iterator[str]:
     workload, freed = split.daemon_set.workload, room_freed(split.classes.values(), split.pod)
-    yield f"{workload} by {split.label}, from `daemonfit split`. On today's nodes it frees {cpu_and_memory(freed)}."
+    yield f"{workload} by {split.label}, from `daemonfit split`. On today's nodes it frees {memory_and_cpu(freed)}."
     for name, each in split.classes.items():
         evidence = f"{count(each.nodes, 'node')} of {some(each.values)}"
         yield f"{_name(split, name)}: {describe_sizes(each.sizes)}, from {evidence}."
@@ -179,7 +178,7 @@ def _steps(split: Split) -> Iterator[Json]:
         name, types = _name(split, class_name), {"operator": "In", "values": list(each.values)}
         types = types if each.values else {"operator": "NotIn", "values": named}
         yield _placing(split, name, {"key": SPLIT_LABEL, "operator": "Exists"}, {"key": split.label} | types)
-        patch = dump(_sizing(split, class_name, each), "yaml")
+        patch = json.dumps(_sizing(split, class_name, each))
         yield _step("PatchTransformer", f"{name}-size", target=_selecting(name), patch=patch)
 
 
@@ -197,7 +196,7 @@ def _sizing(split: Split, class_name: str, node_class: NodeClass) -> Json:
 
 def _placing(split: Split, name: str, *expressions: Json) -> Json:
     """Adds to the node affinity's one term. The build fails if the original has since got what this would replace."""
-    present, path = msgspec.json.decode(split.daemon_set.raw_template)["spec"], "/spec/template/spec"
+    present, path = json.loads(split.daemon_set.raw_template)["spec"], "/spec/template/spec"
     keys: list[str] = [*_TERM, "0", "matchExpressions"]
     while keys and (inner := present[0] if keys[0] == "0" else present.get(keys[0])):
         present, path = inner, f"{path}/{keys.pop(0)}"
@@ -209,7 +208,7 @@ def _placing(split: Split, name: str, *expressions: Json) -> Json:
         place = {"path": f"{path}/{keys[0]}"}
         guard = [] if keys[0] in present else [{"op": "test", "value": None} | place]
         operations = [*guard, {"op": "add", "value": value} | place]
-    return _step("PatchTransformer", f"{name}-nodes", target=_selecting(name), patch=dump(operations, "yaml"))
+    return _step("PatchTransformer", f"{name}-nodes", target=_selecting(name), patch=json.dumps(operations))
 
 
 def _selecting(name: str) -> Json:

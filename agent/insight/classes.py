@@ -23,7 +23,7 @@ from agent.sizing.fit import with_floors
 CPU_LABELS = ("karpenter.k8s.aws/instance-cpu", "karpenter.azure.com/sku-cpu")
 """Karpenter knows these before it buys a node. One value stands for many instance types, unseen ones included."""
 MOST_CLASSES = 3
-WORTHWHILE_SHARE = 0.05
+WORTHWHILE_SHARE = 0.02
 """One more DaemonSet has to free this share of what the template requests on all the nodes."""
 _DEFAULT_POLICY = Policy(namespace="", name="", target=None)
 

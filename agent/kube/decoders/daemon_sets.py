@@ -11,7 +11,14 @@ from agent.kube.decoders.pods import controller_of, parse_pod, target_of
 from agent.kube.decoding import FullMetadata, Shape, decode
 from agent.model.cluster_policy import OPT_OUT_ANNOTATION
 from agent.model.daemon_set import AGENT_LABELS, DaemonSet, Placement
-from agent.model.pod import AUTHORED_ANNOTATION, DAEMON_POD_KEY, Owner, with_defaults
+from agent.model.pod import (
+    AUTHORED_ANNOTATION,
+    DAEMON_POD_KEY,
+    SYSTEM_CRITICAL_CLASSES,
+    SYSTEM_CRITICAL_PRIORITY,
+    Owner,
+    with_defaults,
+)
 from agent.sizing.own_pods import REQUESTS_ANNOTATION, as_charted
 
 
@@ -115,6 +122,8 @@ def _from_template(metadata: FullMetadata, owner: Owner, raw: Raw, field: str) -
     marked = {"namespace": metadata.namespace, "annotations": annotations, "ownerReferences": [owner]}
     pod = parse_pod(msgspec.json.encode({"metadata": marked, "spec": template.spec}))
     pod = pod.with_specs(as_charted(pod, pod.spec_sizes))
+    if spec.priority_class_name in SYSTEM_CRITICAL_CLASSES:
+        pod = replace(pod, priority=SYSTEM_CRITICAL_PRIORITY)
     return DaemonSet(
         workload=workload,
         pod=with_defaults(replace(pod, workload=workload)),
