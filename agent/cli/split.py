@@ -18,6 +18,7 @@ from agent.cli.snapshot import read_cluster
 from agent.cli.targets import target
 from agent.fleet.state import Member, find
 from agent.insight.classes import NodeClass, class_label, node_classes, room_freed, sizes_of
+from agent.insight.priority import with_assumed_priority
 from agent.insight.savings.template import Commit
 from agent.insight.snapshot import Part, Scope, Snapshot
 from agent.kube import paths
@@ -102,7 +103,8 @@ def _plan(snapshot: Snapshot) -> Split:
     fleet, rules = snapshot.fleet(), rules_in(workload.namespace, snapshot.limit_ranges)
     entries = ((report.name, find(report.spec.daemons, workload)) for report in snapshot.reports)
     members = fleet.members((name, entry) for name, entry in entries if entry)
-    pod, (policy, _) = with_defaults(daemon_set.pod, rules), governing(workload, snapshot.policies, ())
+    pod = with_defaults(with_assumed_priority(daemon_set).pod, rules)
+    policy, _ = governing(workload, snapshot.policies, ())
     if any(member.entry.failed_after_shrink_at for member in members):
         raise UserError(f"{workload} has failed after a shrink; see `daemonfit explain {workload}`")
     classes = [each for each in node_classes(members, pod, policy) if admits(rules, pod, sizes_of(each, pod))]
