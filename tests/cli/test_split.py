@@ -16,13 +16,10 @@ from agent.model.node import INSTANCE_TYPE_LABEL, Node
 from agent.model.pod import AUTHORED_ANNOTATION
 from agent.model.quantity import CPU, MEMORY, MI
 from agent.model.wire import format_time
-from tests.cli import test_export
 from tests.fleet.history import months
 from tests.fleet.history.months import Machine, daemon_set, entry, size, sizing
 from tests.kube.objects import encoded
 from tests.testbed.commands import CommandFailed, run
-
-kubectl = test_export.kubectl
 
 NEEDS = {"t.small": 96, "t.medium": 104, "m.large": 256, "m.huge": 700}
 LINUX = {"key": "kubernetes.io/os", "operator": "In", "values": ["linux"]}
