@@ -202,7 +202,7 @@ def _placing(split: Split, name: str, *expressions: Json) -> Json:
     keys: list[str] = [*_TERM, "0", "matchExpressions"]
     while keys and (inner := present[0] if keys[0] == "0" else present.get(keys[0])):
         present, path = inner, f"{path}/{keys.pop(0)}"
-    operations = [{"op": "add", "path": f"{path}/-", "value": each} for each in expressions]
+    operations: list[Json] = [{"op": "add", "path": f"{path}/-", "value": each} for each in expressions]
     if keys:
         value: Any = list(expressions)
         for key in reversed(keys[1:]):
