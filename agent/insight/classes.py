@@ -11,7 +11,7 @@ from agent.fleet.learning import REFERENCE_NODES, lasting_requests
 from agent.fleet.samples import Requests
 from agent.fleet.state import Member
 from agent.insight.savings.document import Pair, worth
-from agent.insight.savings.tally import COVERED_SHARE
+from agent.insight.savings.sums import COVERED_SHARE
 from agent.insight.savings.template import NEGLIGIBLE, rounded
 from agent.model.node import INSTANCE_TYPE_LABEL
 from agent.model.pod import Pod, QoS
