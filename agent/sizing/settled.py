@@ -7,6 +7,7 @@ Its callers differ in which drifts may wait for their next step, and in how long
 from collections.abc import Mapping, Set
 from enum import StrEnum, auto
 from functools import partial
+from math import inf
 
 from msgspec import Struct
 
@@ -98,7 +99,11 @@ class Check:
         reserves: Mapping[Resource, Reserve] = _NO_RESERVES,
     ) -> None:
         self._ask = partial(is_settled, size=size, tight=tight, may_wait=may_wait, reserves=reserves, tail=tail)
-        self._request, self._reserve, self._tight = size.requests.get(CPU, 0), reserves[CPU], tight
+        self._reserve, self._tight, self._tail = reserves[CPU], tight, tail
+        request = size.requests.get(CPU, 0)
+        # The band may lie to one side of the request, if that drift may wait. An absent request is in no band.
+        self._highest_low = inf if Drift.CPU_LOW in may_wait else request or -1
+        self._lowest_high = 0 if Drift.CPU_HIGH in may_wait else request
         self._settled_with: Estimate | None = None
 
     def passes(self, history: ContainerHistory, now: float) -> bool:
@@ -107,11 +112,12 @@ class Check:
             low, high = cpu.low, cpu.high
             if self._reserve.percent:
                 low, high = self._reserve.added_to(low), self._reserve.added_to(high)
-            if low <= self._request <= high:
+            if low <= self._highest_low and high >= self._lowest_high:
                 return True
         settled = self._ask(history, now=now)
-        # On a tight node, and in a burst, more than the latest estimate counts.
-        self._settled_with = memory.latest if settled and self._request and not (self._tight or memory.burst) else None
+        # On a tight node, and for a tail in a burst, more than the latest estimate counts.
+        is_all = not (self._tight or (memory.burst and self._tail.percent))
+        self._settled_with = memory.latest if settled and is_all else None
         return settled
 
 
