@@ -201,9 +201,10 @@ async def _read_pods(prometheus: Prometheus, namespace: str, pods: list[str], pi
             sizes[name] = sizes.get(name, Size()).replacing(Resource(series["resource"]), request, limit)
 
     async def list_containers() -> None:
-        query = f"count by (pod, container) ({last(metrics.CONTAINER)} or {last(metrics.RESTARTS)})"
-        for series in await prometheus.at(query, piece.end):
-            histories[series["pod"]].listed.add(series["container"])
+        for metric in metrics.CONTAINER, metrics.RESTARTS:
+            if not all(history.listed for history in histories.values()):
+                for series in await prometheus.at(f"count by (pod, container) ({last(metric)})", piece.end):
+                    histories[series["pod"]].listed.add(series["container"])
 
     async def list_init_containers() -> None:
         """One without resources still counts for the QoS class."""
@@ -221,9 +222,12 @@ async def _read_pods(prometheus: Prometheus, namespace: str, pods: list[str], pi
         for series in await prometheus.at(f"max by (pod, resource) ({plain})", piece.end):
             histories[series["pod"]].scheduled[Resource(series["resource"])] = read_amount(series) or 0
 
-    def kills(restarts: str, last_terminated: str) -> str:
-        killed = of(last_terminated, equals("reason", "OOMKilled"))
-        return f"({of(restarts)} > {of(restarts)} offset {step}) and on (pod, container) ({killed} == 1)"
+    async def read_kills(restarts: str, last_terminated: str) -> None:
+        """Few pods have any, so the server is spared the reading of every restart count."""
+        reason = equals("reason", "OOMKilled")
+        if await prometheus.at(f"count({last(last_terminated, reason)})", piece.end):
+            rose = f"{of(restarts)} > {of(restarts)} offset {step}"
+            await read_use("kills", f"({rose}) and on (pod, container) ({of(last_terminated, reason)} == 1)")
 
     def cores(matcher: str) -> str:
         return f"rate({of(metrics.CPU_SECONDS, matcher)}[{piece.rate_window}s])"
@@ -239,12 +243,12 @@ async def _read_pods(prometheus: Prometheus, namespace: str, pods: list[str], pi
         "mapped": of(metrics.MAPPED),
         # Cache that is on neither list of file pages. What the working set leaves out is the inactive list.
         "shared": f"clamp_min({of(metrics.CACHE)} - {of(metrics.ACTIVE_FILE)} - ({inactive}), 0)",
-        "kills": kills(metrics.RESTARTS, metrics.LAST_TERMINATED),
     }
     async with asyncio.TaskGroup() as tasks:
         for field, query in queries.items():
             tasks.create_task(read_use(field, query))
-        tasks.create_task(read_use("kills", kills(metrics.INIT_RESTARTS, metrics.INIT_LAST_TERMINATED)))
+        tasks.create_task(read_kills(metrics.RESTARTS, metrics.LAST_TERMINATED))
+        tasks.create_task(read_kills(metrics.INIT_RESTARTS, metrics.INIT_LAST_TERMINATED))
         tasks.create_task(read_sizes(metrics.REQUESTS, is_init=False, is_limit=False))
         tasks.create_task(read_sizes(metrics.LIMITS, is_init=False, is_limit=True))
         tasks.create_task(read_sizes(metrics.INIT_REQUESTS, is_init=True, is_limit=False))
