@@ -296,24 +296,22 @@ async def find_stays(prometheus: Prometheus, workload: Workload, span: Span, nam
     stays: dict[str, Stay] = {}
     query = f"count by (node, priority_class) ({pods_query(prometheus, workload)})"
 
-    async def read_lives(piece: Span) -> list[tuple[str, str, Life]]:
-        found = await prometheus.over(query, piece.start + piece.step, piece.end, piece.step)
-        return [(series["node"], series["priority_class"], _life_of(series, piece, span)) for series in found]
-
-    pieces = list(span.pieces())
-    async with asyncio.TaskGroup() as tasks:
-        lives = [tasks.create_task(read_lives(piece)) for piece in pieces]
-        names = {piece: tasks.create_task(find_pods(prometheus, workload, piece)) for piece in pieces if named}
-    for found in lives:
-        for node, priority_class, life in found.result():
-            stay = stays.setdefault(node, Stay())
+    async def read(piece: Span) -> None:
+        """Pieces may be answered in any order."""
+        for series in await prometheus.over(query, piece.start + piece.step, piece.end, piece.step):
+            stay, life = stays.setdefault(series["node"], Stay()), _life_of(series, piece, span)
             if life.end > stay.life.end:
-                stay.priority_class = priority_class
+                stay.priority_class = series["priority_class"]
             stay.life |= life
-    for piece, found_pods in names.items():
-        for node, pods in found_pods.result().items():
+        for node, pods in (await find_pods(prometheus, workload, piece)).items() if named else ():
             known = stays.setdefault(node, Stay()).pods
-            known |= {pod: (known.get(pod, piece)[0], piece.end) for pod in pods}
+            for pod in pods:
+                start, end = known.get(pod, (piece.start, piece.end))
+                known[pod] = min(start, piece.start), max(end, piece.end)
+
+    async with asyncio.TaskGroup() as tasks:
+        for piece in span.pieces():
+            tasks.create_task(read(piece))
     return {node: stay for node, stay in stays.items() if stay.life}
 
 
