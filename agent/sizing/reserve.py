@@ -35,8 +35,12 @@ class Reserve(Struct, frozen=True, gc=False):
             return need
         if self.percent == ALL:
             return self.most
-        burst_room = max(self.authored - max(self.busiest, need), need, min(self.incident, self.most) - need)
-        return min(need + burst_room * self.percent // ALL, self.most)
+        # An estimate runs this for every sample, so `min` and `max` are spelled out.
+        burst_room = self.authored - (self.busiest if self.busiest > need else need)
+        burst_room = burst_room if burst_room > need else need
+        if self.incident:
+            burst_room = max(burst_room, min(self.incident, self.most) - need)
+        return request if (request := need + burst_room * self.percent // ALL) < self.most else self.most
 
     def knowing(self, estimate: Estimate | None) -> "Reserve":
         """An incident shows that the burst room is needed here, whatever the busiest nodes use."""
