@@ -104,16 +104,20 @@ def survey_samples(
         if policy.fleet.autoscaler == Autoscaler.CLUSTER_AUTOSCALER:
             members = fleet.members(each for each in fleet.entries_of(workload) if each[1].requested)
             log = log.noting(workload, _by_group(members, born[workload], fleet), now)
-            continue
-        members = fleet.members(_latest(fleet, workload, last.taken_at))
-        sampled = _newest(members, now)
-        passing = [member for member in members if last.taken_at <= member.entry.created_at <= now]
-        if born[workload]:
-            last_born[workload] = max(born[workload], key=lambda pod: pod.created_at)
-        unreported = [*born[workload], *_if_still_newest(last_born.get(workload), sampled, fleet)]
-        log = log.noting(workload, _in_one_pool([*sampled, *passing], unreported, workload, policy, fleet, now), now)
-        for node, _, entry in (each for each in sampled if _is_to_be_held(each, policy, fleet, now)):
-            held[node.name] += (_mark(entry, starting, fleet, now),)
+            bounds = sample_bounds(policy, daemon_set.template) if (daemon_set := fleet.daemon_set(workload)) else {}
+            sampled = sorted((each for each in members if _beyond(bounds, each.entry)), key=_node_name)
+        else:
+            members = fleet.members(_latest(fleet, workload, last.taken_at))
+            sampled = _newest(members, now)
+            passing = [member for member in members if last.taken_at <= member.entry.created_at <= now]
+            if born[workload]:
+                last_born[workload] = max(born[workload], key=lambda pod: pod.created_at)
+            unreported = [*born[workload], *_if_still_newest(last_born.get(workload), sampled, fleet)]
+            log = log.noting(
+                workload, _in_one_pool([*sampled, *passing], unreported, workload, policy, fleet, now), now
+            )
+            for node, _, entry in (each for each in sampled if _is_to_be_held(each, policy, fleet, now)):
+                held[node.name] += (_mark(entry, starting, fleet, now),)
         found = (find_skew(member, policy, last.started_at, now) for member in sampled)
         if isinstance(fleet.policy(workload), Policy) and (skew := next(filter(None, found), None)):
             skews[workload] = skew
@@ -202,14 +206,14 @@ def find_skew(sample: Member, policy: Policy, started_at: float, now: float) -> 
     goals = within_policy(held_requests(policy, entry.template, node), policy)
     reference = {name: Size(size.requests | goals.get(name, {}), size.limits) for name, size in entry.requested.items()}
     gaps = (gap for gap in changes(entry.requested, reference) if _is_wide(gap) and not _is_needed(gap, entry))
-    excess_need = _beyond(sample_bounds(policy, entry.template, node), entry)
+    excess_need = _beyond(sample_bounds(policy, entry.template), entry)
     if (gap := excess_need or next(gaps, None)) is None:
         return None
     cause = SkewCause.NEEDS_MORE if excess_need else _cause(sample, gap, started_at, now)
     has, wanted = (describe_quantity(gap.resource, amount) for amount in (gap.before, gap.after))
     instead = f"where {wanted} is needed" if excess_need else f"instead of {wanted}"
     message = (
-        f"Karpenter may plan with {has} of {gap.resource} for {gap.container[:63]} {instead}, "
+        f"{policy.fleet.autoscaler} may plan with {has} of {gap.resource} for {gap.container[:63]} {instead}, "
         f"from pod {entry.pod} on {node.name}: {_WHY[cause]}"
     )
     return Skew(

@@ -1,12 +1,12 @@
 """What the fleet's reports teach about one DaemonSet."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from statistics import median_low
 
 from msgspec import Struct
 
-from agent.fleet.samples import Requests
+from agent.fleet.samples import Requests, requests_in
 from agent.fleet.state import Member
 from agent.model.policy import Autoscaler, FleetStatus, Policy
 from agent.model.quantity import MEMORY, MI, RESOURCES, STEP, Amounts, Resource, describe_quantity, round_up
@@ -47,6 +47,7 @@ class NeedReading(Struct, frozen=True, array_like=True):
     usual: Requests = {}
     gets: Requests = {}
     group: str = ""
+    template: Requests = {}
 
 
 def readings_of(policy: Policy, members: Iterable[Member]) -> list[NeedReading]:
@@ -59,6 +60,7 @@ def readings_of(policy: Policy, members: Iterable[Member]) -> list[NeedReading]:
             entry.usual,
             lasting_requests(entry),
             node.group,
+            requests_in(entry.template) if policy.fleet.autoscaler == Autoscaler.CLUSTER_AUTOSCALER else {},
         )
         for node, report, entry in members
         if entry.need and not report.spec.dry_run
@@ -145,11 +147,15 @@ def _requests(readings: Iterable[NeedReading]) -> dict[tuple[str, Resource], lis
     return {slot: sorted(amounts) for slot, amounts in requests.items()}
 
 
+def _for_most(requests: list[int]) -> int:
+    """Enough for most nodes, and never the largest one's alone."""
+    return requests[max(min(int(REFERENCE_QUANTILE * len(requests)), len(requests) - 2), 0)]
+
+
 def _reference(requests: list[int], previous: int | None) -> int | None:
-    """Enough for most nodes, and never the largest one's."""
     if len(requests) < REFERENCE_NODES:
         return previous
-    reference = requests[min(int(REFERENCE_QUANTILE * len(requests)), len(requests) - 2)]
+    reference = _for_most(requests)
     return previous if previous and abs(reference - previous) <= REFERENCE_DRIFT * previous else reference
 
 
@@ -162,16 +168,15 @@ def _groups(readings: Iterable[NeedReading], known: FleetStatus) -> dict[str, Re
     for group in sorted({*members, *known.groups}, key=lambda each: (-len(members[each]), each))[:MOST_GROUPS]:
         groups[group] = own = {name: dict(amounts) for name, amounts in known.groups.get(group, {}).items()}
         for (name, resource), requests in _requests(members[group]).items():
-            found, before = enough_for(requests), own.setdefault(name, {}).get(resource, 0)
+            stated = median_low(each.template.get(name, {}).get(resource, 0) for each in members[group])
+            # Any node holds its group at up to the template, and only most of them together take it higher.
+            busiest = requests[-1 - int(BUSIEST_LEFT_OUT * len(requests))]
+            found, before = max(min(busiest, stated), _for_most(requests)), own.setdefault(name, {}).get(resource, 0)
             # With this margin, few changes resize the whole group.
-            if not (1 - 2 * REFERENCE_DRIFT) * before <= found <= before:
-                own[name][resource] = round_up(found * (1 + REFERENCE_DRIFT), STEP[resource])
+            wanted = round_up(found * (1 + REFERENCE_DRIFT), STEP[resource])
+            size = before if (1 - 2 * REFERENCE_DRIFT) * before <= found <= before else wanted
+            own[name][resource] = min(size, stated) if found <= stated else size
     return groups
-
-
-def enough_for(requests: Sequence[int]) -> int:
-    """Returns the highest of these requests, but for those of a few nodes in a large group."""
-    return sorted(requests)[-1 - int(BUSIEST_LEFT_OUT * len(requests))]
 
 
 def busiest_need(entries: Iterable[DaemonReport]) -> Requests:

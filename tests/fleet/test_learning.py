@@ -51,12 +51,13 @@ def test_a_rule_and_a_reference_stand_through_a_surge(needs):
 
 def published(recommended, known, template=None, groups="xxx"):
     """Each node needs 89m of CPU, and its pod gets more."""
+    stated = {"main": Size({CPU: 450})}
     nodes = [node(str(number), labels={POOL_LABELS[0]: group}) for number, group in enumerate(groups)]
     reports = [
-        report(entry(need={"main": {CPU: 89}}, recommended={"main": Size({CPU: cpu})}), name=each.name)
+        report(entry(need={"main": {CPU: 89}}, recommended={"main": Size({CPU: cpu})}, template=stated), name=each.name)
         for each, cpu in zip(nodes, recommended, strict=True)
     ]
-    daemons = replace(daemon_set(), pod=template or pod({"main": Size({CPU: 450})}))
+    daemons = replace(daemon_set(), pod=template or pod(stated))
     cluster = fleet(reports=reports, nodes=nodes, policies=known, daemon_sets=daemons)
     model = learn_model(known, readings_of(known, cluster.members(cluster.entries_of(LOGS))), ["main"])
     return next_status(known, PolicyStatus(), cluster, Findings(model=model), HOUR, NOW)[1]
@@ -77,6 +78,8 @@ def test_each_node_group_gets_one_size_that_covers_its_nodes_and_seldom_changes(
     assert sizes == pytest.approx({"x": 220, "y": 330}, abs=1)
     assert after([100, 215, 290], first)[1] == sizes
     assert after([100, 100], first, "xx")[1] == pytest.approx({"x": 110, "y": 330}, abs=1)
+    assert after([100, 100, 1900], first, "xxx")[1]["x"] == 450
+    assert after([800, 800, 1900], first, "xxx")[1]["x"] == pytest.approx(880, abs=1)
     assert after([100, 200, 300], FleetStatus(autoscaler=Autoscaler.KARPENTER))[1] == {}
 
 

@@ -147,8 +147,9 @@ def test_a_skew_names_its_cause(sample, more, cause):
     assert skew is None or "instead of 100Mi, from pod logs-a on a" in skew.message
 
 
-def test_a_need_beyond_the_samples_bound_is_reported():
-    skew = surveyed(KARPENTER, running("a", 500, 300, recommended=sizes(1700)))[0].skews[LOGS]
+@pytest.mark.parametrize("under", [KARPENTER, GROUPED])
+def test_a_need_beyond_the_samples_bound_is_reported(under):
+    skew = surveyed(under, running("a", 500, 300, recommended=sizes(1700)))[0].skews[LOGS]
     assert skew.cause == SkewCause.NEEDS_MORE
     assert "plan with 300Mi of memory for main where 1700Mi is needed" in skew.message
 

@@ -65,7 +65,14 @@ def in_a_group(use, group="small", hours=3):
 
 @pytest.mark.parametrize(
     ("use", "group", "expected"),
-    [(20, "small", 200), (170, "small", 200), (300, "small", 330), (20, "large", 500), (20, "never seen", 500)],
+    [
+        (20, "small", 200),
+        (170, "small", 200),
+        (300, "small", 330),
+        (900, "small", 500),
+        (20, "large", 900),
+        (20, "never seen", 500),
+    ],
 )
 def test_under_cluster_autoscaler_a_groups_pods_request_the_same_unless_they_need_more(use, group, expected):
     daemon = in_a_group(use, group)
@@ -74,8 +81,8 @@ def test_under_cluster_autoscaler_a_groups_pods_request_the_same_unless_they_nee
     assert (daemon.decision.reason == Reason.AUTOSCALER_SAMPLE) == (expected != 330)
 
 
-def test_a_pod_goes_down_to_its_groups_size_only_on_its_own_evidence():
-    assert in_a_group(20, hours=0.5).main.requests[MEMORY] == 500 * MI
+def test_a_pod_in_its_warm_up_joins_its_group_but_not_below_what_it_uses():
+    assert [in_a_group(use, hours=0.5).main.requests[MEMORY] / MI for use in (20, 300)] == [200, 500]
 
 
 def test_a_pod_that_no_coordinator_has_seen_goes_to_its_groups_size_at_once():

@@ -8,7 +8,7 @@ node was bought for are still landing.
 from agent.model.node import INITIALIZED_LABEL, Node
 from agent.model.pod import Container
 from agent.model.policy import Autoscaler, Policy
-from agent.model.quantity import MEMORY, MI, RESOURCES, Amounts, Resource, round_up
+from agent.model.quantity import MEMORY, MI, RESOURCES, Amounts, Resource, larger, round_up
 from agent.model.reason import Reason
 from agent.model.size import Size, Sizes
 from agent.sizing.fit import within_policy
@@ -18,7 +18,7 @@ from agent.sizing.situation import Situation
 NEWCOMER_SECONDS = 30
 """Karpenter samples the newest pod, and the coordinator needs this long to say whether a new one still is."""
 SAMPLE_BOUND = 3
-"""Every purchase follows Karpenter's sample, so one node's need takes it to no more than this many references."""
+"""Every purchase follows the sample, so one node's need takes it to no more than this many references."""
 
 
 def reference_requests(policy: Policy, template: Sizes, node: Node | None = None) -> dict[str, Amounts]:
@@ -26,8 +26,9 @@ def reference_requests(policy: Policy, template: Sizes, node: Node | None = None
     learned = policy.fleet.reference if policy.learned_reference else {}
     if policy.fleet.autoscaler == Autoscaler.CLUSTER_AUTOSCALER:
         group = policy.fleet.groups.get(node.group, {}) if node else {}
+        most = sample_bounds(policy, template)
         learned = {
-            name: {r: min(amount, template[name].requests.get(r, amount)) for r, amount in group[name].items()}
+            name: {r: min(amount, most[name].get(r, amount)) for r, amount in group[name].items()}
             for name in group.keys() & template.keys()
         }
     return {name: size.requests | learned.get(name, {}) for name, size in template.items()}
@@ -38,12 +39,12 @@ def held_requests(policy: Policy, template: Sizes, node: Node) -> dict[str, Amou
     return {name: MIN_REQUEST | reference for name, reference in reference_requests(policy, template, node).items()}
 
 
-def sample_bounds(policy: Policy, template: Sizes, node: Node) -> dict[str, Amounts]:
-    """Returns the most that Karpenter's sample may request. What most nodes need is not one node's excess."""
+def sample_bounds(policy: Policy, template: Sizes) -> dict[str, Amounts]:
+    """Returns the most that a sample may request. What most nodes need is not one node's excess."""
     bounds: dict[str, Amounts] = {}
-    for name, held in within_policy(held_requests(policy, template, node), policy).items():
+    for name, stated in within_policy({n: MIN_REQUEST | s.requests for n, s in template.items()}, policy).items():
         usual = policy.fleet.reference.get(name, {})
-        bounds[name] = {r: SAMPLE_BOUND * max(amount, usual.get(r, 0)) for r, amount in held.items()}
+        bounds[name] = {r: SAMPLE_BOUND * max(amount, usual.get(r, 0)) for r, amount in stated.items()}
     return bounds
 
 
@@ -71,8 +72,7 @@ def held_for_autoscaler(
         goals = {name: size.requests for name, size in current.items()}
     else:
         return wanted
-    is_bounded = sampled and autoscaler == Autoscaler.KARPENTER
-    bounds = sample_bounds(policy, situation.template, situation.node) if is_bounded else {}
+    bounds = _bounds(situation, policy, goals)
     held = dict(wanted)
     for container in situation.pod.sized_containers:
         name = container.name
@@ -93,6 +93,13 @@ def held_for_autoscaler(
     return held
 
 
+def _bounds(situation: Situation, policy: Policy, goals: dict[str, Amounts]) -> dict[str, Amounts]:
+    """Cluster Autoscaler soon samples a pod that stands out, and then buys a spare node. So a group rises together."""
+    if policy.fleet.autoscaler == Autoscaler.CLUSTER_AUTOSCALER:
+        return {name: larger(goal, situation.template[name].requests) for name, goal in goals.items()}
+    return sample_bounds(policy, situation.template) if is_sampled(situation, policy) else {}
+
+
 def _needs_more(situation: Situation, name: str, resource: Resource, advice: Advice, reference: int) -> bool:
     """A rule's guess is not enough, since purchases would follow it."""
     estimate = situation.estimate(name, resource)
@@ -110,11 +117,11 @@ def _least_as_a_sample(situation: Situation, name: str, resource: Resource, advi
 
 
 def _may_shrink(situation: Situation, policy: Policy, container: Container, resource: Resource) -> bool:
-    """The sample goes by the fleet's evidence, and any other pod waits for its own."""
+    """The reference rests on the fleet's evidence, as a birth does, so a pod's own warm-up is not waited for."""
     why_not = why_not_shrink(situation, container, resource)
-    if not is_sampled(situation, policy):
-        return why_not is None
-    return not situation.node_short_of_memory and why_not not in (Reason.UNHEALTHY, Reason.SHRINKING_STOPPED)
+    if situation.node_short_of_memory or why_not in (Reason.UNHEALTHY, Reason.SHRINKING_STOPPED):
+        return False
+    return why_not in (None, Reason.WARMING_UP) or is_sampled(situation, policy)
 
 
 NEW_NODE_SECONDS = 15 * 60
