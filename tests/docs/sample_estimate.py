@@ -18,11 +18,11 @@ def cluster():
         for number in range(nodes):
             node = f"{cores}-{number}"
             recording.node(node, instance_type, cores)
-            logs = recording.pod("logging", "fluent-bit", node)
+            logs = recording.pod("logging", "fluent-bit", node, containers=["fluent-bit"])
             recording.sizes(logs, container="fluent-bit", cpu=0.2, memory=512 * MI)
             recording.sizes(logs, "limits", container="fluent-bit", memory=GI)
             recording.use(logs, mebibytes, cores=cores / 200, container="fluent-bit")
-            metrics = recording.pod("monitoring", "node-exporter", node)
+            metrics = recording.pod("monitoring", "node-exporter", node, containers=["node-exporter"])
             recording.sizes(metrics, container="node-exporter", cpu=0.1, memory=180 * MI)
             recording.use(metrics, 20 + cores / 4, cores=0.01, container="node-exporter")
     return recording
