@@ -1,58 +1,83 @@
-"""Simulates what Karpenter and Cluster Autoscaler buy beside daemonfit, naive resizing and no resizing.
+"""Simulates what Karpenter and Cluster Autoscaler buy, with and without daemonfit.
 
-    python -m benchmarks.autoscalers [--hours 12] [--seeds 3]
+    python -m benchmarks.autoscalers [--hours 3] [--seeds 1] [--only Karpenter]
 
-The agent's step, births, the choice of samples and learning are daemonfit's own code. The autoscalers and the
-scheduler are models. The exit status is 1 if a node was bought too small while a coordinator ran.
+The agent's pass, births, the choice of samples and learning are daemonfit's own code. The autoscalers and the
+scheduler are models. The exit status is 1 if a node was too small or spare while a coordinator ran.
 """
 
 import argparse
 import sys
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from agent.model.policy import Autoscaler
-from benchmarks import autoscalers_world as sim
-from benchmarks.autoscalers_resizers import Daemonfit, Naive
-from benchmarks.autoscalers_world import HOUR, TEMPLATE, TICK, Resizer, Tally, World
+from benchmarks.autoscalers_daemonfit import Daemonfit, Split
+from benchmarks.autoscalers_fleet import POOLS, SMALL
+from benchmarks.autoscalers_models import ClusterAutoscaler, Karpenter
+from benchmarks.autoscalers_world import Resizer, Tally, World
 
-AUTOSCALERS = {
-    "Karpenter": (sim.Karpenter, Autoscaler.KARPENTER),
-    "Cluster Autoscaler, nodes in name order": (sim.ClusterAutoscaler, Autoscaler.CLUSTER_AUTOSCALER),
-    "Cluster Autoscaler, nodes in any order": (sim.UnorderedClusterAutoscaler, Autoscaler.CLUSTER_AUTOSCALER),
+MODELS: dict[Autoscaler, type[Karpenter | ClusterAutoscaler]] = {
+    Autoscaler.KARPENTER: Karpenter,
+    Autoscaler.CLUSTER_AUTOSCALER: ClusterAutoscaler,
 }
+MODES: dict[Autoscaler, dict[str, Callable[[], Resizer]]] = {
+    Autoscaler.KARPENTER: {
+        "default": partial(Daemonfit, Autoscaler.KARPENTER),
+        "Learned": partial(Daemonfit, Autoscaler.KARPENTER, learned=True),
+        "split": Split,
+    },
+    Autoscaler.CLUSTER_AUTOSCALER: {"default": partial(Daemonfit, Autoscaler.CLUSTER_AUTOSCALER)},
+}
+HEADINGS = (
+    f"{'':18}{'':59}|   small nodes   |   whole fleet   |   with no coordinator\n"
+    "{:18} bought too small spare consolidated useless no room    plan"
+    "|  saving ceiling |  saving ceiling | bought too small spare"
+)
+
+
+def saving_and_ceiling(tally: Tally, without: Tally, pools: Iterable[str]) -> tuple[float, float]:
+    """The ceiling is the saving if all the room that the daemons gave up were used, and no node were fuller."""
+    cost, at_templates, before = (
+        sum(each[pool] for pool in pools) for each in (tally.cost, tally.cost_at_templates, without.cost)
+    )
+    return 1 - cost / before, 1 - cost / at_templates
+
+
+def row(name: str, tally: Tally, without: Tally) -> str:
+    usual, outages = tally.attended, tally.outages
+    savings = ("{:8.1%}{:8.1%} ".format(*saving_and_ceiling(tally, without, pools)) for pools in ([SMALL], POOLS))
+    return (
+        f"  {name:16}{usual.bought:7}{usual.too_small:10}{usual.spare:6}{usual.consolidations:13}{usual.useless:8}"
+        f"{tally.short / tally.daemons:8.2%}{usual.most_planned:7.0%} |{'|'.join(savings)}"
+        f"|{outages.bought:7}{outages.too_small:10}{outages.spare:6}"
+    )
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--hours", type=float, default=12)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--hours", type=int, default=3, help="to measure for, after two hours of learning")
+    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--only", type=Autoscaler, choices=list(MODELS))
     args = parser.parse_args()
     if args.hours < 1 or args.seeds < 1:
         parser.error("--hours and --seeds must be at least 1")
-    print(f"Simulated: {args.seeds} seeds of {args.hours:g} hours, one DaemonSet with a template of {TEMPLATE}Mi.")
+
+    def simulate(autoscaler: Autoscaler, mode: Callable[[], Resizer]) -> Tally:
+        tally = Tally()
+        for seed in range(1, args.seeds + 1):
+            World(seed, MODELS[autoscaler], mode(), tally, args.hours).run()
+        return tally
+
+    print(f"Simulated. Seeds: {args.seeds}. Hours measured in each: {args.hours}.")
     missed = False
-    for title, (model, autoscaler) in AUTOSCALERS.items():
-        methods = {
-            "no resizing": Resizer,
-            "naive resizing": Naive,
-            "daemonfit": partial(Daemonfit, autoscaler),
-            "daemonfit, learned reference": partial(Daemonfit, autoscaler, learned=True),
-            "daemonfit, outages": partial(Daemonfit, autoscaler, outages=True),
-            "daemonfit, learned reference, outages": partial(Daemonfit, autoscaler, learned=True, outages=True),
-        }
-        print(f"\n{title:40} bought  too small  consolidated  useless  no room  planned  requested  GiB-hours")
-        for name, method in methods.items():
-            tally = Tally()
-            for seed in range(1, args.seeds + 1):
-                World(seed, model, method(), tally).run(args.hours)
-            missed |= name.startswith("daemonfit") and not name.endswith("outages") and tally.too_small > 0
-            print(
-                f"  {name:38} {tally.bought:6} {tally.too_small:10} {tally.consolidations:13} {tally.useless:8}"
-                f" {tally.short_ticks / tally.daemon_ticks:8.1%}"
-                f" {tally.planned_overhead / tally.bought:6.0f}Mi {tally.requested / tally.daemon_ticks:8.0f}Mi"
-                f" {tally.capacity * TICK / HOUR / 1024:10.0f}",
-                flush=True,
-            )
+    for autoscaler in [args.only] if args.only else MODELS:
+        without = simulate(autoscaler, Resizer)
+        print("", HEADINGS.format(autoscaler), row("no daemonfit", without, without), sep="\n")
+        for name, mode in MODES[autoscaler].items():
+            tally = simulate(autoscaler, mode)
+            missed |= tally.attended.too_small + tally.attended.spare > 0
+            print(row(name, tally, without), flush=True)
     return int(missed)
 
 

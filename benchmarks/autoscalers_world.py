@@ -1,338 +1,364 @@
-"""A simulated cluster with one DaemonSet, in Mi of memory: applications, spot losses, rollouts and an autoscaler.
+"""A simulated cluster: applications, spot losses, rollouts, an upgrade of every node, and an autoscaler.
 
 No room is reserved against a daemon: the pods that an autoscaler planned for a node find what is left when they arrive.
 """
 
 import math
 import random
+from collections import Counter
 from dataclasses import dataclass, field
 
-TICK = 10
-HOUR = 3600
-START = 1_800_000_000
-TEMPLATE = 500
-TYPES = (3500, 7300, 15000, 30500)
-APP_SIZES = (100, 3300)
-APP_LIFE = 3 * HOUR
-BURST_SECONDS = 120
+from benchmarks.autoscalers_fleet import (
+    DAEMONS,
+    HOUR,
+    LARGE,
+    POOLS,
+    SMALL,
+    START,
+    TEMPLATES,
+    TICK,
+    TYPES,
+    App,
+    Consolidation,
+    DaemonPod,
+    DaemonSet,
+    Load,
+    Machine,
+    NodeType,
+    size_of,
+    summed,
+)
+from benchmarks.autoscalers_models import ClusterAutoscaler, Karpenter
+
+APP_SIZES = (100, 1000)
+APP_LIFE = 2 * HOUR
+BURST_SECONDS = {SMALL: 900, LARGE: 1800}
+BURST_PODS = 28
 NODE_LIFE = 8 * HOUR
 BOOT_SECONDS = 90
 TAINT_SECONDS = (0, 120)
 """How long a new node is closed to applications."""
 ARRIVAL_SECONDS = (0, 60)
 """How long a pod then takes to land, or to come back after its eviction."""
+APPETITE_SPREAD = 0.15
+"""The standard deviation, in logarithms, of a daemon's use between nodes of one type and load."""
+RUNAWAY_PERIOD = 1300
+"""This often a daemon runs away on the newest node."""
 EMPTY_SECONDS = 300
-CONSOLIDATION_SECONDS = 60
-CANDIDATES = 3
 SETTLED_SECONDS = 300
 """A node is consolidated only if no pod has come to it for this long."""
-ROLLOUT_SECONDS = 6 * HOUR
-SHORT = 0.9
-"""A daemon with less than this share of its need, and no room for more, counts as short."""
+ROLLOUT_SECONDS = 2 * HOUR
+RESTART_SECONDS = HOUR
+"""The autoscaler starts afresh this often."""
+SHORT = 0.1
+"""A daemon that lacks more than this share of what it uses, and has no room for that, counts as short."""
 
-
-@dataclass(eq=False)
-class Consolidation:
-    useless: bool = False
-
-
-@dataclass(eq=False)
-class App:
-    size: int
-    ends_at: float
-    arrives_at: float = 0
-    moved_by: Consolidation | None = None
-    """Until it runs again."""
-
-
-@dataclass(eq=False)
-class Machine:
-    name: str
-    size: int
-    registered_at: float
-    lost_at: float
-    appetite: float
-    apps: list[App] = field(default_factory=list)
-    expected: list[App] = field(default_factory=list)
-    """Those that the autoscaler has planned for it."""
-    bought_for: list[App] = field(default_factory=list)
-    overhead: int = TEMPLATE
-    """What the autoscaler set aside."""
-    opens_at: float = 0
-    request: int = 0
-    pod_created_at: float = 0
-    used_at: float = 0
-    arrival_at: float = 0
-    draining: bool = False
-    too_small: bool = False
-
-    @property
-    def need(self) -> int:
-        return round((80 + 9 * len(self.apps)) * self.appetite)
-
-    @property
-    def free(self) -> int:
-        return self.size - self.request - _total(self.apps)
-
-    @property
-    def unplanned(self) -> int:
-        return self.free - _total(self.expected)
-
-    def takes_pods(self, now: float) -> bool:
-        return now >= self.opens_at and not self.draining
+UPGRADE_AT, MEASURED_FROM = START + 1.5 * HOUR, START + 2 * HOUR
+"""Between these times every node is replaced, as it is when its pool gets a new label."""
+OUTAGE_SECONDS, OUTAGE_PERIOD = 900, 1800
 
 
 class Resizer:
-    """This one leaves every pod at the template's size."""
+    """This one leaves every pod at its template's size."""
 
-    def birth(self, machine: Machine, now: float) -> int:
-        return TEMPLATE
+    daemons = DAEMONS
 
-    def step(self, world: "World", now: float) -> None:
+    def bought(self, machine: Machine) -> None:
+        pass
+
+    def birth(self, machine: Machine, owner: DaemonSet, world: "World") -> Load:
+        return owner.template
+
+    def step(self, world: "World") -> None:
         pass
 
 
-class Karpenter:
-    """The newest pod in the cluster, looked at once a minute."""
-
-    def __init__(self, rng: random.Random) -> None:
-        self._sample = TEMPLATE
-
-    def overheads(self, machines: list[Machine], now: float) -> dict[int, int]:
-        if machines and now % 60 == 0:
-            self._sample = max(machines, key=lambda machine: machine.pod_created_at).request
-        return dict.fromkeys(TYPES, self._sample)
-
-    def room_on(self, machine: Machine) -> int:
-        """It keeps room for a daemon that is below the sample."""
-        return machine.unplanned - max(self._sample - machine.request, 0)
-
-    def replacements(self, machine: Machine) -> list[int] | None:
-        """The types that may take its place. None if it is to stay."""
-        return [size for size in TYPES if size < machine.size]
-
-
-class ClusterAutoscaler:
-    """For each group, the first node listed that is over a minute old, or else the last such sample."""
-
-    def __init__(self, rng: random.Random) -> None:
-        self._rng = rng
-        self._samples = dict.fromkeys(TYPES, TEMPLATE)
-
-    def first(self, group: list[Machine]) -> Machine:
-        return min(group, key=lambda machine: machine.name)
-
-    def overheads(self, machines: list[Machine], now: float) -> dict[int, int]:
-        for size in TYPES:
-            if group := [each for each in machines if each.size == size and now - each.registered_at > 60]:
-                self._samples[size] = self.first(group).request
-        return self._samples
-
-    def room_on(self, machine: Machine) -> int:
-        return machine.unplanned
-
-    def replacements(self, machine: Machine) -> list[int] | None:
-        """It only removes nodes, and only those that are under half full."""
-        return [] if 2 * machine.free > machine.size else None
-
-
-class UnorderedClusterAutoscaler(ClusterAutoscaler):
-    def first(self, group: list[Machine]) -> Machine:
-        return self._rng.choice(group)
+@dataclass
+class Purchases:
+    bought: int = 0
+    too_small: int = 0
+    spare: int = 0
+    consolidations: int = 0
+    useless: int = 0
+    most_planned: float = 0
+    """The most that was ever set aside for the daemons of a small node, as a share of their templates."""
 
 
 @dataclass
 class Tally:
-    bought: int = 0
-    too_small: int = 0
-    consolidations: int = 0
-    useless: int = 0
-    planned_overhead: int = 0
-    daemon_ticks: int = 0
-    short_ticks: int = 0
-    requested: int = 0
-    capacity: int = 0
+    attended: Purchases = field(default_factory=Purchases)
+    outages: Purchases = field(default_factory=Purchases)
+    """These come last, so that their effects stay apart."""
+    daemons: int = 0
+    short: int = 0
+    cost: Counter[str] = field(default_factory=Counter)
+    """By pool, as is the next."""
+    cost_at_templates: Counter[str] = field(default_factory=Counter)
+    """What the same room for applications would cost if every daemon had its template's size."""
 
 
 class World:
-    def __init__(self, seed: int, autoscaler: type, resizer: Resizer, tally: Tally) -> None:
+    def __init__(
+        self, seed: int, model: type[Karpenter | ClusterAutoscaler], resizer: Resizer, tally: Tally, hours: float
+    ) -> None:
         # Applications have a generator of their own, so that every method meets the same ones.
-        self._demand, self._chance = random.Random(seed), random.Random(-seed)
-        self._autoscaler, self._resizer, self._tally = autoscaler(random.Random(seed + 1000)), resizer, tally
+        self._demand, self._chance, self._sampling = (random.Random(f"{seed}/{each}") for each in range(3))
+        self._autoscaler, self._resizer, self._tally = model(self._sampling), resizer, tally
+        self._measured_until = MEASURED_FROM + hours * HOUR
+        self._sized = [daemon for daemon in resizer.daemons if daemon in DAEMONS]
+        self.now: float = START
+        self.daemon_sets = [DaemonSet(daemon.name, daemon, daemon.template) for daemon in resizer.daemons]
+        """Those that new nodes get."""
         self.machines: list[Machine] = []
-        self.outdated: list[Machine] = []
         self.booting: list[Machine] = []
+        self.outdated: list[tuple[Machine, DaemonSet]] = []
         self.pending: list[App] = []
+        self._autoscaler.look([], self.daemon_sets, self.now)
 
-    def run(self, hours: float) -> None:
-        for now in range(START, START + round(hours * HOUR), TICK):
-            self._add_demand(now)
-            self.tick(now)
+    @property
+    def has_coordinator(self) -> bool:
+        return self.now < self._measured_until or (self.now - self._measured_until) % OUTAGE_PERIOD >= OUTAGE_SECONDS
 
-    def tick(self, now: float) -> None:
-        self._churn(now)
-        self._register(now)
-        self._roll_out(now)
-        self._land(now)
-        self._schedule(now)
-        self._resizer.step(self, now)
-        overheads = self._autoscaler.overheads(self.machines, now)
-        self._buy(overheads, now)
-        if now % CONSOLIDATION_SECONDS == 0:
-            self._consolidate(overheads, now)
-        self._count()
+    @property
+    def autoscaler_is_restarting(self) -> bool:
+        return (self.now - START) % RESTART_SECONDS == RESTART_SECONDS // 3
 
-    def _add_demand(self, now: float) -> None:
+    @property
+    def _purchases(self) -> Purchases:
+        return self._tally.attended if self.now < self._measured_until else self._tally.outages
+
+    def run(self) -> None:
+        for pool in POOLS:
+            for _ in range(APP_LIFE // BURST_SECONDS[pool]):
+                self._add_burst(pool)
+        while self.now < self._measured_until + 2 * OUTAGE_PERIOD:
+            for pool in POOLS:
+                if self._demand.random() < TICK / BURST_SECONDS[pool]:
+                    self._add_burst(pool)
+            self.tick()
+
+    def tick(self) -> None:
+        self._churn()
+        self._register()
+        self._roll_out()
+        self._land()
+        self._schedule()
+        self._resizer.step(self)
+        if self.autoscaler_is_restarting:
+            self._autoscaler = type(self._autoscaler)(self._sampling)
+        self._autoscaler.look(self.machines, self.daemon_sets, self.now)
+        self._plan_again()
+        self._buy()
+        if self.now % 60 == 0:
+            self._upgrade()
+            self._consolidate()
+            self._count()
+        self.now += TICK
+
+    def _add_burst(self, pool: str) -> None:
         demand = self._demand
-        if demand.random() < TICK / BURST_SECONDS:
+        for _ in range(demand.randrange(2 * BURST_PODS)):
             size = round(math.exp(demand.uniform(*map(math.log, APP_SIZES))))
-            replicas = math.ceil(demand.expovariate(1 / 8))
-            self.pending += [App(size, now + demand.expovariate(1 / APP_LIFE)) for _ in range(replicas)]
+            self.pending.append(App(size, pool, self.now + demand.expovariate(1 / APP_LIFE)))
 
-    def _churn(self, now: float) -> None:
+    def _churn(self) -> None:
+        now = self.now
         for machine in list(self.machines):
             machine.apps = [app for app in machine.apps if app.ends_at > now]
             machine.used_at = now if machine.apps or machine.expected else machine.used_at
             if now >= machine.lost_at or now - machine.used_at >= EMPTY_SECONDS:
                 self.machines.remove(machine)
-                self.pending += [] if machine.draining else machine.apps
-                self.pending += [App(app.size, app.ends_at) for app in machine.expected]
+                lost = machine.expected + ([] if machine.draining else machine.apps)
+                self.pending += [App(app.size, app.pool, app.ends_at) for app in lost]
+        if self.machines and (now - START) % RUNAWAY_PERIOD == RUNAWAY_PERIOD // 2:
+            self.machines[-1].runaway_at = now
 
-    def _register(self, now: float) -> None:
-        for machine in [each for each in self.booting if each.registered_at <= now]:
+    def _register(self) -> None:
+        for machine in [each for each in self.booting if each.registered_at <= self.now]:
             self.booting.remove(machine)
             self.machines.append(machine)
-            machine.used_at = now
-            self._start_daemon(machine, now)
+            machine.used_at = self.now
+            for owner in machine.daemon_sets:
+                self._start_daemon(machine, owner)
 
-    def _roll_out(self, now: float) -> None:
-        if (now - START) % ROLLOUT_SECONDS == ROLLOUT_SECONDS // 2:
-            self.outdated = list(self.machines)
-        if self.outdated and (machine := self.outdated.pop()) in self.machines:
-            self._start_daemon(machine, now)
+    def _roll_out(self) -> None:
+        """One DaemonSet at a time, and one of its pods in each tick."""
+        if (self.now - START) % ROLLOUT_SECONDS == ROLLOUT_SECONDS // 2:
+            daemon = self._demand.choice(DAEMONS)
+            self.outdated = [(machine, machine.pods[daemon].owner) for machine in self.machines]
+        if self.outdated and (next_one := self.outdated.pop())[0] in self.machines:
+            self._start_daemon(*next_one)
 
-    def _start_daemon(self, machine: Machine, now: float) -> None:
-        """The daemon outranks applications."""
-        machine.request = self._resizer.birth(machine, now)
-        machine.pod_created_at = machine.arrival_at = now
-        while machine.free < 0:
+    def _start_daemon(self, machine: Machine, owner: DaemonSet) -> None:
+        """Daemons outrank applications."""
+        machine.run(DaemonPod(owner, self.now, self._resizer.birth(machine, owner, self)))
+        machine.arrival_at = self.now
+        while machine.apps and machine.free < 0:
             displaced = machine.apps.pop()
             self.pending += [] if machine.draining else [displaced]
 
-    def _land(self, now: float) -> None:
+    def _land(self) -> None:
+        now = self.now
         for machine in self.machines:
+            if 0 <= now - machine.opens_at < ARRIVAL_SECONDS[1] + TICK and not machine.too_small:
+                wanted = size_of(app for app in machine.bought_for if app.ends_at > now)
+                machine.too_small = wanted > machine.kind.room(machine.daemons)
+                self._purchases.too_small += machine.too_small
             for app in [each for each in machine.expected if each.arrives_at <= now]:
                 machine.expected.remove(app)
                 if app.size <= machine.free:
-                    _place(app, machine, now)
-                    continue
-                self.pending.append(app)
-                if app in machine.bought_for and not machine.too_small:
-                    machine.too_small = True
-                    self._tally.too_small += 1
+                    self._place(app, machine)
+                else:
+                    self.pending.append(app)
 
-    def _schedule(self, now: float) -> None:
+    def _place(self, app: App, machine: Machine) -> None:
+        machine.apps.append(app)
+        machine.arrival_at, app.moved_by, app.replanned = self.now, None, False
+
+    def _schedule(self) -> None:
         if not self.pending:
             return
-        free, waiting = {machine: machine.unplanned for machine in self.machines if machine.takes_pods(now)}, []
-        for app in self.pending:
+        free = {each: each.free - size_of(each.expected) for each in self.machines if each.takes_pods(self.now)}
+        waiting, self.pending = self.pending, []
+        for app in waiting:
             if machine := _best_fit(app, free):
-                _place(app, machine, now)
+                self._place(app, machine)
             else:
-                waiting.append(app)
-        self.pending = waiting
+                self.pending.append(app)
 
-    def _buy(self, overheads: dict[int, int], now: float) -> None:
-        """Each time, the type that the pending pods fill best."""
+    def _room_on(self, machine: Machine) -> int:
+        """Returns the room as the autoscaler sees it."""
+        daemons = self._autoscaler.daemons_on(machine, self.now)
+        return machine.kind.room(daemons) - size_of(machine.apps) - size_of(machine.expected)
+
+    def _plan_again(self) -> None:
+        """The pods for a node that is starting are still Pending, so they are planned again with the latest sample."""
+        room = {each: self._room_on(each) for each in (*self.booting, *self.machines) if self.now < each.opens_at}
+        for machine in room:
+            while room[machine] < 0 and machine.expected:
+                app = machine.expected.pop()
+                room[machine] += app.size
+                app.replanned, app.moved_by = True, None
+                self.pending.append(app)
+        waiting, self.pending = sorted(self.pending, key=lambda app: -app.size), []
+        for app in waiting:
+            if target := _best_fit(app, room):
+                self._send(app, target, target.opens_at)
+            else:
+                self.pending.append(app)
+
+    def _buy(self) -> None:
+        """Fills the pool's largest type, and then takes the cheapest that holds the same pods."""
         for app in self.pending:
             if app.moved_by and not app.moved_by.useless:
                 app.moved_by.useless = True
-                self._tally.useless += 1
-        self.pending.sort(key=lambda app: -app.size)
+                self._purchases.useless += 1
         while self.pending:
-            plans = {size: _pack(self.pending, size - overheads[size]) for size in TYPES}
-            size = max(TYPES, key=lambda each: _total(plans[each]) / each)
-            self._order(size, overheads[size], plans[size], now)
-            self.pending = [app for app in self.pending if app not in plans[size]]
+            types = [kind for kind in TYPES if kind.pool == self.pending[0].pool]
+            apps = _pack(self.pending, types[-1].pool, max(map(self.room_in, types)))
+            if not apps:
+                return  # The daemons seem to leave no room on any type.
+            self._order(next(kind for kind in types if size_of(apps) <= self.room_in(kind)), apps)
+            self.pending = [app for app in self.pending if app not in apps]
 
-    def _order(self, size: int, overhead: int, apps: list[App], now: float) -> Machine:
-        chance = self._chance
-        name, registered_at = f"{chance.getrandbits(32):08x}", now + BOOT_SECONDS
-        appetite = chance.lognormvariate(0, 0.25) * (4 if chance.random() < 0.03 else 1)
-        lost_at, opens_at = (
-            registered_at + s for s in (chance.expovariate(1 / NODE_LIFE), chance.uniform(*TAINT_SECONDS))
-        )
+    def room_in(self, kind: NodeType) -> int:
+        return kind.room(self._autoscaler.overheads[kind])
+
+    def _order(self, kind: NodeType, apps: list[App]) -> Machine:
+        chance, registered_at = self._chance, self.now + BOOT_SECONDS
+        opens_at = registered_at + chance.uniform(*TAINT_SECONDS)
         machine = Machine(
-            name, size, registered_at, lost_at, appetite, bought_for=apps, overhead=overhead, opens_at=opens_at
+            name=f"{chance.getrandbits(32):08x}",
+            kind=kind,
+            daemon_sets=[each for each in self.daemon_sets if kind in each.types],
+            bought_at=self.now,
+            bought_for=apps,
+            planned=self._autoscaler.overheads[kind],
+            registered_at=registered_at,
+            opens_at=opens_at,
+            lost_at=opens_at + chance.expovariate(1 / NODE_LIFE),
+            appetites={daemon: chance.lognormvariate(0, APPETITE_SPREAD) for daemon in self._resizer.daemons},
         )
+        self._purchases.bought += 1
+        self._purchases.spare += all(app.replanned for app in apps)
         for app in apps:
             self._send(app, machine, opens_at)
         self.booting.append(machine)
-        self._tally.bought += 1
-        self._tally.planned_overhead += overhead
+        self._resizer.bought(machine)
         return machine
 
     def _send(self, app: App, machine: Machine, leaves_at: float) -> None:
         app.arrives_at = leaves_at + self._chance.uniform(*ARRIVAL_SECONDS)
         machine.expected.append(app)
 
-    def _consolidate(self, overheads: dict[int, int], now: float) -> None:
+    def _upgrade(self) -> None:
+        if UPGRADE_AT <= self.now < MEASURED_FROM:
+            old = [machine for machine in self.machines if machine.bought_at < UPGRADE_AT]
+            minutes_left = max((MEASURED_FROM - self.now - SETTLED_SECONDS) // 60, 1)
+            for machine in old[: math.ceil(len(old) / minutes_left)]:
+                machine.lost_at = self.now
+
+    def _consolidate(self) -> None:
         """Moves one node's pods to the others, and what is left to a smaller node. It goes by requests alone."""
-        taking = [machine for machine in self.machines if machine.takes_pods(now)]
+        now = self.now
+        rooms = {machine: self._room_on(machine) for machine in self.machines if machine.takes_pods(now)}
         settled = [
-            each for each in taking if each.apps and not each.expected and now - each.arrival_at >= SETTLED_SECONDS
+            each for each in rooms if each.apps and not each.expected and now - each.arrival_at >= SETTLED_SECONDS
         ]
-        for machine in self._chance.sample(settled, min(CANDIDATES, len(settled))):
+        for machine in sorted(settled, key=lambda each: len(each.apps)):
             if (types := self._autoscaler.replacements(machine)) is None:
                 continue
-            room = {other: self._autoscaler.room_on(other) for other in taking if other is not machine}
+            room = {other: left for other, left in rooms.items() if other is not machine and left >= APP_SIZES[0]}
             move = Consolidation()
-            evicted = sorted(
-                (App(app.size, app.ends_at, moved_by=move) for app in machine.apps), key=lambda app: -app.size
-            )
-            targets = {app: _best_fit(app, room) for app in evicted}
-            left = [app for app in evicted if targets[app] is None]
-            size = next((each for each in types if _total(left) + overheads[each] <= each), 0)
-            if left and not size:
+            evicted = [App(app.size, app.pool, app.ends_at, moved_by=move) for app in machine.apps]
+            targets = {app: _best_fit(app, room) for app in sorted(evicted, key=lambda app: -app.size)}
+            left = [app for app, target in targets.items() if target is None]
+            kind = next((each for each in types if size_of(left) <= self.room_in(each)), None)
+            if left and not kind:
                 continue
             machine.draining = True
-            machine.lost_at = self._order(size, overheads[size], left, now).opens_at if left else now
+            machine.lost_at = self._order(kind, left).opens_at if left and kind else now
             for app, target in targets.items():
                 if target:
                     self._send(app, target, machine.lost_at)
-            self._tally.consolidations += 1
+            self._purchases.consolidations += 1
             return
 
     def _count(self) -> None:
-        tally = self._tally
-        tally.daemon_ticks += len(self.machines)
+        tally, purchases, now = self._tally, self._purchases, self.now
+        for planned in (self._autoscaler.overheads[kind] for kind in TYPES if kind.pool == SMALL):
+            purchases.most_planned = max(
+                purchases.most_planned, *(a / b for a, b in zip(planned, TEMPLATES, strict=True))
+            )
+        if not MEASURED_FROM <= now < self._measured_until:
+            return
         for machine in self.machines:
-            tally.capacity += machine.size
-            tally.requested += machine.request
-            least = SHORT * machine.need
-            tally.short_ticks += machine.request < least and machine.request + machine.free < least
+            kind = machine.kind
+            tally.cost[kind.pool] += kind.cores
+            tally.cost_at_templates[kind.pool] += kind.cores * kind.room(machine.daemons) / kind.room(TEMPLATES)
+            tally.daemons += len(self._sized)
+            tally.short += sum(_is_short(machine, machine.pods[daemon], now) for daemon in self._sized)
 
 
-def _total(apps: list[App]) -> int:
-    return sum(app.size for app in apps)
-
-
-def _place(app: App, machine: Machine, now: float) -> None:
-    machine.apps.append(app)
-    machine.arrival_at, app.moved_by = now, None
+def _is_short(machine: Machine, pod: DaemonPod, now: float) -> bool:
+    lack = machine.lacks(pod.owner.daemon, now)
+    if all(part <= SHORT * (part + request) for part, request in zip(lack, pod.requests, strict=True)):
+        return False
+    return machine.kind.room(summed([machine.daemons, lack])) < size_of(machine.apps)
 
 
 def _best_fit(app: App, room: dict[Machine, int]) -> Machine | None:
     """Takes the room."""
-    if machine := min((each for each in room if room[each] >= app.size), key=room.get, default=None):
+    fitting = (each for each, left in room.items() if left >= app.size and each.kind.pool == app.pool)
+    if machine := min(fitting, key=room.__getitem__, default=None):
         room[machine] -= app.size
     return machine
 
 
-def _pack(apps: list[App], room: int) -> list[App]:
+def _pack(apps: list[App], pool: str, room: int) -> list[App]:
     packed = []
     for app in apps:
-        if app.size <= room:
+        if app.pool == pool and app.size <= room:
             packed.append(app)
             room -= app.size
     return packed
