@@ -66,11 +66,6 @@ async def end_orders(
     return await _amend(client, home, workload, None, ends, now, everything=everything)
 
 
-async def read_forgets(client: Client, home: str) -> tuple[Forget, ...]:
-    """Returns the orders to forget, for whoever reads stored days that no coordinator may have rewritten."""
-    return orders_in((await _read(client, home, required=False)).data or {}).forgets
-
-
 async def _amend(
     client: Client,
     home: str,
