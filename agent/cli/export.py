@@ -151,7 +151,7 @@ async def _read_advice(args: Namespace) -> Export:
         wanted = [d for d in snapshot.daemons if fleet.counts(d.workload) and (args.targets or not d.is_agent)]
         for daemon_set in wanted:
             tally = fleet.tally_of(daemon_set.workload)
-            tally.unsummed = {*tally.traits.template, *tally.traits.init_sizes}
+            tally.lasting, tally.unsummed = None, {*tally.traits.template, *tally.traits.init_sizes}
         await read_days(fleet, client, home, args.since)
         await read_reports(fleet, client)
         if not fleet.days:

@@ -171,6 +171,25 @@ def test_the_bill_follows_what_the_autoscaler_plans_with(fake, found, policies, 
     assert "If a node autoscaler runs here" not in text(fake)
 
 
+@pytest.mark.parametrize(
+    ("on_large_nodes", "best", "command"), [(460, {"Split": 1260}, "split"), (110, {"Template": 1800}, "export")]
+)
+def test_under_karpenter_each_choice_has_its_saving_and_a_split_is_advised_where_nodes_differ(
+    fake, on_large_nodes, best, command
+):
+    small = [Machine(f"small-{n}", keeping(200, 100)) for n in range(7)]
+    large = [Machine(f"large-{n}", keeping(250 - on_large_nodes // 2, on_large_nodes), kind="large") for n in range(3)]
+    status = {"fleet": {"autoscaler": "Karpenter", "reference": {"main": {"memory": "400Mi"}}}}
+    serve(fake, small + large, policies=[sizer() | {"status": status}])
+    report = document(fake)
+    saved = {choice: each["net"]["memoryBytes"] / MI for choice, each in report["bill"]["choices"].items()}
+    assert saved == {"Learned": 1000} | best
+    assert report["daemonSets"][0]["bill"]["choices"] == report["bill"]["choices"]
+    assert text(fake).count("referenceSize: Learned would save 1000Mi of memory") == 2
+    status["fleet"]["reference"]["main"]["memory"] = "480Mi"
+    assert document(fake)["nextSteps"][0]["how"].startswith(f"daemonfit {command} logging/logs")
+
+
 def test_without_an_autoscaler_nothing_reaches_the_bill_and_an_unknown_one_is_not_guessed(fake):
     serve(fake, machines([100] * 10, applied=100), policies=[sizer()])
     assert document(fake, *PRICES)["bill"]["actsOnPerMonth"] == 0 and "none of this reaches the bill" in text(fake)

@@ -68,15 +68,15 @@ async def read_fleet(client: Client, fleet: FleetTally, home: str | None, *, for
             fleet.limit_ranges = await client.list(paths.limit_ranges(namespace), parse_limit_range)
         except ApiError as error:
             fleet.notes.append(f"LimitRanges are not taken in: {error}.")
+    # A reader who may not look for it still gets the report, which then says that it does not know.
+    with suppress(ApiError):
+        fleet.autoscaler = await detect_autoscaler(client)
+    fleet.policies = await _list_if_allowed(fleet, client, paths.POLICIES, parse_policy) or []
     await _read_history(fleet, client, home, for_plots=for_plots)
     await read_reports(fleet, client, await _read_groups(fleet, client, group_by) if group_by else None)
     refuse_unknown(fleet.targets, [*filter(fleet.counts, fleet.daemon_sets or ()), *fleet.tallies])
     if for_plots or fleet.since:
         fleet.add_trends(for_plots=for_plots)
-    # A reader who may not look for it still gets the report, which then says that it does not know.
-    with suppress(ApiError):
-        fleet.autoscaler = await detect_autoscaler(client)
-    fleet.policies = await _list_if_allowed(fleet, client, paths.POLICIES, parse_policy) or []
     coordinators = await _list_if_allowed(fleet, client, paths.pods(), parse_pod, labelSelector=COORDINATOR_SELECTOR)
     agents = [daemon_set for daemon_set in daemon_sets or () if daemon_set.is_agent]
     if agents:

@@ -12,6 +12,7 @@ from agent.insight.savings.document import (
     NOTHING,
     UNKNOWN,
     Bill,
+    Choice,
     Clusters,
     ContainerFigures,
     Coverage,
@@ -22,8 +23,6 @@ from agent.insight.savings.document import (
     Report,
     Risk,
     RoomBalance,
-    less,
-    worth,
 )
 from agent.model.harm import Harm, describe_harms
 from agent.model.policy import Autoscaler
@@ -38,6 +37,11 @@ HEADINGS = ("Pods", *(name.replace("_", " ").capitalize() for name in (*MEANS, *
 ROOM_HEADINGS = ("Freed", "Added", "daemonfit", "Net")
 NO_INSTANCE_TYPE = "(no type)"
 NO_LABEL = "(no label)"
+CHOICES = {
+    Choice.TEMPLATE: "committing one size",
+    Choice.LEARNED: "referenceSize: Learned",
+    Choice.SPLIT: "a size for each class of node (`daemonfit split`)",
+}
 LEGEND = (
     "Template to Applied are means per pod; the rest are sums against the template. Only applied sizes count as "
     "freed or added. Would free and would add take the recommended sizes, before any cap: Need, and the Reserve "
@@ -74,7 +78,7 @@ def answer_for_report(report: Report) -> Answer:
     lines = _too_early(report) | {"At risk": at_risk, "To save": _saving(report.recommended, report.applied, report)}
     if not report.may_have_hurt:
         lines["To save"] += without_reserve(report.reserve_would_free, report.reserve_would_free_per_month)
-    lines["The bill"] = _bill(report.bill, report)
+    lines["The bill"] = _bill(report.bill)
     steps = [_step(step, installed=report.estimate is None) for step in report.next_steps]
     figures = _figures(risk, report.recommended, report.bill.acts_on_per_month)
     return Answer(report.harm.summary if report.harm else "", _hurt(report), lines, steps, figures)
@@ -229,7 +233,11 @@ def events(report: Report, part: DaemonSetPart) -> str:
         parts.append(f"Requested but not applied: {count(figures.pending_pods, 'pod')}.")
     if figures.holds:
         parts.append(f"Pods by reason: {', '.join(f'{reason} {pods:,}' for reason, pods in figures.holds.items())}.")
-    return " ".join(parts) + ("" if report.may_have_hurt else without_reserve(figures.reserve_would_free, None))
+    return (
+        " ".join(parts)
+        + _choices(part.bill)
+        + ("" if report.may_have_hurt else without_reserve(figures.reserve_would_free, None))
+    )
 
 
 def without_reserve(freed: Pair, per_month: float | None) -> str:
@@ -319,7 +327,7 @@ def _saving(recommended: RoomBalance, applied: RoomBalance, report: Report | Non
     return value if report and report.estimate and applied == recommended else f"{value} {so_far} {now}."
 
 
-def _bill(bill: Bill, report: Report) -> str:
+def _bill(bill: Bill) -> str:
     if bill.autoscaler == Autoscaler.NONE:
         text = "No node autoscaler was found, so none of this reaches the bill by itself."
     elif bill.acts_on == UNKNOWN:
@@ -331,10 +339,13 @@ def _bill(bill: Bill, report: Report) -> str:
         text = f"{name} plans with {how}. As things stand that {effect}, with daemonfit's own requests."
     if bill.change:
         text += f" {bill.change} to {_effect(bill.releases, bill.releases_per_month, '')}."
-    left = less(report.recommended.net, bill.acts_on, bill.releases)
-    if bill.autoscaler == Autoscaler.KARPENTER and worth(left, report.prices) > 0:
-        text += " One size must cover the busier nodes, so the rest only lets more pods fit."
-    return text
+    return text + _choices(bill)
+
+
+def _choices(bill: Bill) -> str:
+    """Returns a sentence to append, or nothing if there is no choice to make."""
+    ways = [f"{CHOICES[way]} would {_effect(each.net, each.net_per_month, '')}" for way, each in bill.choices.items()]
+    return f" Against today's templates, {'; '.join(ways)}." if ways else ""
 
 
 def _step(step: NextStep, *, installed: bool = True) -> tuple[str, str]:

@@ -1,17 +1,19 @@
 """What follows from one DaemonSet's tally: its findings, its part of the bill, and the step to take next."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from agent.insight.classes import classes_of, room_freed
 from agent.insight.harm import RESTORES, Harms
 from agent.insight.savings.advice import HASTY, TemplateAdvice, advise, describe_drift
 from agent.insight.savings.document import (
     NOTHING,
     UNKNOWN,
     Bill,
+    Choice,
     Concern,
     DaemonSetPart,
     Figures,
@@ -21,6 +23,7 @@ from agent.insight.savings.document import (
     Pair,
     Prices,
     ReportFinding,
+    Saving,
     less,
     per_month,
     summed,
@@ -43,10 +46,12 @@ from agent.sizing.fit import Frame, Slot, bound
 
 PLAN_OFF_SHARE = 0.25
 CROWDING_SHARE = 0.25
+SPLIT_GAIN = 1.5
 LEARNED_REFERENCE = "spec.referenceSize: Learned"
 COMMIT = "Commit the suggested template"
 GIVE_POLICY = "Let a policy resize it"
 LOOK_INTO = "Look into its sizes"
+SPLIT = "Split it by class of node"
 RAISE_BOUND = "Raise its policy's maxAllowed"
 RUN_AUTOSCALER = "Run a node autoscaler, or remove nodes yourself"
 _FLOORS = {Reason.CRITICAL_FLOOR, Reason.QOS_CLASS, Reason.TEMPLATE_LIMIT}
@@ -101,7 +106,8 @@ class Assessment:
             self.advice = advise(tally, policy, rules)
         except ValueError as error:
             self._refusals.append(f"No template is suggested: {error}.")
-        self.bill = self._work_out_bill()
+        choices = {choice: room for choice, room in self._choices() if worth(room, self._prices) > 0}
+        self.bill = replace(self._work_out_bill(), choices=_priced(choices, self._prices))
 
     def after_floors(self, figures: Figures) -> Figures:
         """Takes off the room to be freed what a floor would hold anyway. After a failed shrink, no more is promised."""
@@ -167,7 +173,10 @@ class Assessment:
         if short and remedy:
             yield step(Concern.RISK, remedy, f"memory use is above the request in {count(short, 'pod')}")
         saves = {change: worth(room, self._prices) for change, room in rooms.items()}
-        if self.bill.change in rooms:
+        if split := self._split_that_pays():
+            why = "its nodes differ, and one size has to cover the busier ones"
+            yield step(Concern.SAVING, SPLIT, why, net=less(split, self.bill.acts_on))
+        elif self.bill.change in rooms:
             why = "new nodes are planned with more than it needs"
             yield step(Concern.SAVING, self.bill.change, why, net=self.bill.releases)
         elif drift and saves[COMMIT] > 0:
@@ -179,6 +188,13 @@ class Assessment:
             yield step(
                 Concern.RISK if rises else Concern.CPU_SHARE, COMMIT, "it asks for less than its busier nodes need"
             )
+
+    def _split_that_pays(self) -> Pair | None:
+        """Several DaemonSets are more to keep up than one, so they have to save clearly more than one size does."""
+        rooms = {choice: saving.net for choice, saving in self.bill.choices.items()}
+        split = rooms.pop(Choice.SPLIT, NOTHING)
+        one_size = max((worth(room, self._prices) for room in rooms.values()), default=0)
+        return split if worth(split, self._prices) > SPLIT_GAIN * one_size else None
 
     def _worth_committing(self) -> Sizes:
         """Returns the advised sizes, unless they are in already, would be undone, or would change nothing."""
@@ -232,6 +248,8 @@ class Assessment:
         if change == COMMIT:
             # With another stretch of history, it would print other figures.
             return f"daemonfit export {self.workload}" + (f" --since {as_flag(self._since)}" if self._since else "")
+        if change == SPLIT:
+            return f"daemonfit split {self.workload} --dir {self.workload.name}-split"
         if change == LOOK_INTO:
             return f"daemonfit explain {self.workload}"
         if not policy:
@@ -260,6 +278,21 @@ class Assessment:
                 committed = NOTHING
         releases = NOTHING if committed == NOTHING else less(committed, acts_on)
         return _bill(autoscaler, acts_on, COMMIT, releases, prices)
+
+    def _choices(self) -> Iterator[tuple[Choice, Pair]]:
+        """Yields the room that Karpenter would plan with less, for each way that is open to this DaemonSet."""
+        if self._autoscaler != Autoscaler.KARPENTER or not self._may_shrink or self._is_own:
+            return
+        if self.policy and self.policy.fleet.reference:
+            learned = reference_requests(replace(self.policy, learned_reference=True), self.tally.template)
+            yield Choice.LEARNED, self._room_with({name: Size(requests) for name, requests in learned.items()})
+        if self.advice and self.workload.is_daemon_set and not self._reconciler:
+            yield Choice.TEMPLATE, self._room_with(self.advice.commit.sizes)
+            pod, by_type = self.tally.stated.pod, self.tally.lasting or {}
+            classes = classes_of(by_type, pod, self.policy)
+            # A class that has every node is only one size again.
+            if all(each.nodes < sum(map(len, by_type.values())) for each in classes):
+                yield Choice.SPLIT, Pair.of(room_freed(classes, pod))
 
     def _room_with(self, sizes: Sizes) -> Pair:
         """Returns the room that would be freed if every pod had these sizes in place of the template's."""
@@ -403,7 +436,9 @@ def fleet_bill(
     for change, words in (COMMIT, "Commit the suggested template of"), (GIVE_POLICY, "Let a policy resize"):
         releases = [bill.releases for bill in bills if bill.change == change]
         choices.append((f"{words} {count(len(releases), 'DaemonSet')}", summed(releases)))
-    return _bill(autoscaler, acts_on, *max(choices, key=lambda choice: worth(choice[1], prices)), prices)
+    bill = _bill(autoscaler, acts_on, *max(choices, key=lambda choice: worth(choice[1], prices)), prices)
+    offered = {choice: [each.choices[choice].net for each in bills if choice in each.choices] for choice in Choice}
+    return replace(bill, choices=_priced({choice: summed(rooms) for choice, rooms in offered.items() if rooms}, prices))
 
 
 def urgency(step: NextStep, prices: Prices | None) -> tuple[int, int, float]:
@@ -426,6 +461,10 @@ def _bill(autoscaler: Autoscaler | None, acts_on: Pair, change: str, releases: P
         releases=releases if gains else NOTHING,
         releases_per_month=per_month(releases if gains else NOTHING, prices),
     )
+
+
+def _priced(rooms: Mapping[Choice, Pair], prices: Prices | None) -> dict[Choice, Saving]:
+    return {c: Saving(net=rooms[c], net_per_month=per_month(rooms[c], prices)) for c in Choice if c in rooms}
 
 
 def _obstacle(message: str, policy_line: str | None = None) -> ReportFinding:

@@ -114,6 +114,19 @@ class DayFigures(_Part, frozen=True, kw_only=True):
     kills: int
 
 
+class Choice(StrEnum):
+    """A way to have Karpenter plan with less than the template."""
+
+    TEMPLATE = "Template"
+    LEARNED = "Learned"
+    SPLIT = "Split"
+
+
+class Saving(_Part, frozen=True, kw_only=True):
+    net: Pair
+    net_per_month: float | None
+
+
 class Bill(_Part, frozen=True, kw_only=True):
     """How much of the room a node autoscaler plans with."""
 
@@ -125,6 +138,8 @@ class Bill(_Part, frozen=True, kw_only=True):
     """The one that would release most of the rest."""
     releases: Pair
     releases_per_month: float | None
+    choices: dict[Choice, Saving] = {}
+    """Under Karpenter, what each would save against today's templates. They do not add up."""
 
 
 class DaemonSetPart(_Part, frozen=True, kw_only=True):

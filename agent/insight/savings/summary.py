@@ -103,6 +103,8 @@ class FleetTally:
             if daemon_set := (self.daemon_sets or {}).get(workload):
                 traits = PodTraits.of_daemon_set(with_assumed_priority(daemon_set), self.limit_ranges)
             self.tallies[workload] = DaemonSetTally(traits or PodTraits(), daemon_set)
+            if self._planner() == Autoscaler.KARPENTER:
+                self.tallies[workload].lasting = defaultdict(list)
         return self.tallies[workload]
 
     def add_node(self, name: str, spec: ReportSpec, group: str | None, reports_since: float | None) -> None:
@@ -189,9 +191,7 @@ class FleetTally:
                     self.tallies[timeline.workload].stretches += stretches_of(day, timeline.moments)
 
     def report(self, prices: Prices | None) -> Report:
-        # The coordinator tells only policies of an autoscaler, but it plans for every DaemonSet.
-        told = (p.fleet.autoscaler for p in self.policies if p.fleet.autoscaler != Autoscaler.NONE)
-        autoscaler, cost = next(told, self.autoscaler), self._cost()
+        autoscaler, cost = self._planner(), self._cost()
         harm = (
             None
             if self.replayed
@@ -238,6 +238,11 @@ class FleetTally:
             reserve_would_free=reserve,
             reserve_would_free_per_month=per_month(reserve, prices),
         )
+
+    def _planner(self) -> Autoscaler | None:
+        """The coordinator tells only policies of an autoscaler, but it plans for every DaemonSet."""
+        told = (p.fleet.autoscaler for p in self.policies if p.fleet.autoscaler != Autoscaler.NONE)
+        return next(told, self.autoscaler)
 
     def _all_notes(self, totals: list[Figures], misleading: list[Workload], prices: Prices | None) -> list[str]:
         notes, pods = list(self.notes), sum(each.pods for each in totals)

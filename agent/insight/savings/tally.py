@@ -31,6 +31,8 @@ from agent.fleet.history.day import (
     pod_row,
     use_and_request,
 )
+from agent.fleet.learning import lasting_requests
+from agent.fleet.samples import Requests
 from agent.insight.savings.document import Coverage, DayFigures, Figures, Pair
 from agent.insight.savings.sums import Needs, Sums, count_nodes
 from agent.model.daemon_set import DaemonSet
@@ -119,6 +121,8 @@ class DaemonSetTally:
         """The figures come from this."""
         self.unsummed: Set[str] = frozenset()
         """A pod of only these containers is counted but not summed, since nobody will ask for its present figures."""
+        self.lasting: defaultdict[str, list[Requests]] | None = None
+        """What each live node has its pod request, by instance type. It is kept only where a split may pay."""
         self.shrink_failed = False
         self.past_events: Counter[str] = Counter()
         """These are the kills and rescues that the history has."""
@@ -194,6 +198,8 @@ class DaemonSetTally:
             for resource in measured if name in running.template else ():
                 whole[resource] += requests[resource]
         self._add_point(node.allocatable, whole)
+        if self.lasting is not None and entry.need:
+            self.lasting[node.instance_type].append(lasting_requests(entry))
         if entry.created_at > self._newest:
             self._newest, self.template = entry.created_at, entry.template
 
