@@ -19,7 +19,6 @@ import random
 import ssl
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -28,23 +27,20 @@ from typing import NamedTuple
 
 import aiohttp
 import psutil
-from aiohttp import web
 
 from agent.cli.coordinator import AUTOSCALERS
 from agent.coordinator.certificate import CONFIGURATIONS
 from agent.coordinator.writers.config_maps import VISITS_PER_TURN
 from agent.kube import paths
 from benchmarks.coordinator_api import CONTAINERS, DAEMONS, NAMESPACE, StandIn, node_name
-from benchmarks.coordinator_history import Stored, measure_stored, nodes_today, seed
+from benchmarks.coordinator_history import MAIN, REPLACED_SHARE, Stored, measure_stored, nodes_today, seed
 from tests.kube.ports import reserved_port
 
-MAIN = "import sys; from agent.cli.main import main; sys.exit(main())"
 CALLS_PER_SECOND = 50
 REPORT_SECONDS = 300
 """Between two writes of one node's report: three times as often as an agent at rest."""
 START_SECONDS = 600
 MOST_MEBIBYTES, MOST_MILLISECONDS, MOST_GROWTH = 300, 20, 1.25
-REPLACED_SHARE = 0.4
 OBJECT_LIMIT = 2**20
 
 
@@ -196,20 +192,9 @@ async def measure(nodes: int, seconds: float, autoscaler: str, replaced: int = 0
     if replaced:
         seed(api, replaced)
     gc.freeze()  # This process's own pauses would count as the webhook's.
-    runner = web.ServerRunner(web.Server(api.handle, handler_cancellation=True))
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    url, port, webhook_port = f"http://127.0.0.1:{runner.addresses[0][1]}", reserved_port(), reserved_port()
-    kubeconfig = {
-        "current-context": "stand-in",
-        "contexts": [{"name": "stand-in", "context": {"cluster": "stand-in", "user": "stand-in"}}],
-        "clusters": [{"name": "stand-in", "cluster": {"server": url}}],
-        "users": [{"name": "stand-in", "user": {"token": "none"}}],
-    }
-    with tempfile.NamedTemporaryFile("w") as file:
-        json.dump(kubeconfig, file)
-        file.flush()
-        flags = [f"--kubeconfig={file.name}", f"--autoscaler={autoscaler}", f"--listen=127.0.0.1:{port}"]
+    async with api.serving() as (url, kubeconfig):
+        port, webhook_port = reserved_port(), reserved_port()
+        flags = [f"--kubeconfig={kubeconfig}", f"--autoscaler={autoscaler}", f"--listen=127.0.0.1:{port}"]
         command = [sys.executable, "-c", MAIN, "coordinator", *flags, f"--webhook-listen=127.0.0.1:{webhook_port}"]
         process = psutil.Popen(command, stdout=subprocess.DEVNULL)
         try:
@@ -222,7 +207,6 @@ async def measure(nodes: int, seconds: float, autoscaler: str, replaced: int = 0
         finally:
             process.terminate()
             await asyncio.to_thread(process.wait)
-            await runner.cleanup()
 
 
 def main() -> int:

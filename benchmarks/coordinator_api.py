@@ -4,8 +4,11 @@ import asyncio
 import itertools
 import json
 import random
+import tempfile
 import time
 from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from aiohttp import web
 
@@ -148,6 +151,27 @@ class StandIn:
         edited = self.get(path := f"{paths.POLICIES}/{DAEMONS[0]}")
         edited["metadata"]["generation"] += 1
         self._store(path, edited)
+
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[tuple[str, str]]:
+        """Yields its URL, and the path of a kubeconfig for it."""
+        runner = web.ServerRunner(web.Server(self.handle, handler_cancellation=True))
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+        kubeconfig = {
+            "current-context": "stand-in",
+            "contexts": [{"name": "stand-in", "context": {"cluster": "stand-in", "user": "stand-in"}}],
+            "clusters": [{"name": "stand-in", "cluster": {"server": url}}],
+            "users": [{"name": "stand-in", "user": {"token": "none"}}],
+        }
+        try:
+            with tempfile.NamedTemporaryFile("w") as file:
+                json.dump(kubeconfig, file)
+                file.flush()
+                yield url, file.name
+        finally:
+            await runner.cleanup()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.path.removesuffix("/status").replace(f"/namespaces/{NAMESPACE}/", "/")

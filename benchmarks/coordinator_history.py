@@ -1,11 +1,14 @@
 """A month of history for the stand-in's fleet, and what it costs to store and to read."""
 
+import argparse
 import asyncio
 import json
 import random
 import resource
 import subprocess
+import sys
 import time
+from statistics import median
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -19,6 +22,11 @@ from agent.kube.paths import DAEMON_SETS
 from agent.model.quantity import DAY
 from benchmarks.coordinator_api import DAEMONS, StandIn, history_path, node, report
 from tests.fleet.history.months import day_data
+
+MAIN = "import sys; from agent.cli.main import main; sys.exit(main())"
+REPLACED_SHARE = 0.4
+MOST_REPORT_SECONDS = 3
+RUNS = 3
 
 
 class Stored(NamedTuple):
@@ -58,3 +66,26 @@ async def measure_stored(api: StandIn, daemonfit: list[str]) -> Stored:
     sizes = [len(json.dumps(api.get(history_path(day)))) for day in range(KEPT_DAYS + 1)]
     spent = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2])
     return Stored(max(sizes), sum(sizes), nodes_today(api), spent)
+
+
+async def time_report(nodes: int) -> list[float]:
+    api = StandIn(nodes)
+    seed(api, round(REPLACED_SHARE * nodes))
+    async with api.serving() as (_, kubeconfig):
+        daemonfit = [sys.executable, "-c", MAIN, f"--kubeconfig={kubeconfig}"]
+        return [(await measure_stored(api, daemonfit)).report_cpu for _ in range(RUNS)]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=f"Times `daemonfit report --since {KEPT_DAYS}d` alone.")
+    parser.add_argument("--nodes", type=int, default=5000, help="(%(default)s)")
+    if (nodes := parser.parse_args().nodes) < 1:
+        parser.error("it takes at least one node")
+    spent = asyncio.run(time_report(nodes))
+    print(f"Synthetic fleet of {nodes:,} nodes, {len(DAEMONS)} daemons a node, stand-in API server")
+    print(f"report --since {KEPT_DAYS}d: {', '.join(f'{each:.2f}' for each in spent)} s of CPU")
+    return int(median(spent) > MOST_REPORT_SECONDS)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
