@@ -288,7 +288,7 @@ class Assessment:
             yield Choice.LEARNED, self._room_with({name: Size(requests) for name, requests in learned.items()})
         if self.advice and self.workload.is_daemon_set and not self._reconciler:
             yield Choice.TEMPLATE, self._room_with(self.advice.commit.sizes)
-            pod, by_type = self.tally.stated.pod, self.tally.lasting or {}
+            pod, by_type = self.tally.stated.pod, dict(self.tally.lasting or {})
             classes = classes_of(by_type, pod, self.policy)
             # A class that has every node is only one size again.
             if all(each.nodes < sum(map(len, by_type.values())) for each in classes):
