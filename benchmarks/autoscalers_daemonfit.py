@@ -18,7 +18,7 @@ from agent.fleet.birth.stages import Birth
 from agent.fleet.learning import learn_model, readings_of
 from agent.fleet.policy_status import Findings, PolicyStatus, next_status, take_census
 from agent.fleet.samples import SampleLog, load, to_save
-from agent.insight.classes import node_classes, sizes_of
+from agent.insight.savings.classes import node_classes, sizes_of
 from agent.model import daemon_set
 from agent.model.decision import Decision, Resize
 from agent.model.node import INITIALIZED_LABEL, INSTANCE_TYPE_LABEL, POOL_LABELS, Host, Node, NodeClaim

@@ -17,8 +17,8 @@ from agent.cli.kubectl import add_cluster_arguments, connect, console, dump
 from agent.cli.snapshot import read_cluster
 from agent.cli.targets import target
 from agent.fleet.state import Member, find
-from agent.insight.classes import NodeClass, class_label, node_classes, room_freed, sizes_of
 from agent.insight.priority import with_assumed_priority
+from agent.insight.savings.classes import NodeClass, class_label, node_classes, room_freed, sizes_of
 from agent.insight.savings.template import Commit
 from agent.insight.snapshot import Part, Scope, Snapshot
 from agent.kube import paths

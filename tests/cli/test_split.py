@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from agent.cli.split import CLASS_LABEL, SPLIT_LABEL
-from agent.insight.classes import CPU_LABELS, MOST_CLASSES, classes_of
+from agent.insight.savings.classes import CPU_LABELS, MOST_CLASSES, classes_of
 from agent.kube import paths
 from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.kube.paths import policies_in

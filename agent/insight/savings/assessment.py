@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from agent.insight.classes import classes_of, room_freed
 from agent.insight.harm import RESTORES, Harms
 from agent.insight.savings.advice import HASTY, TemplateAdvice, advise, describe_drift
+from agent.insight.savings.classes import classes_of, room_freed
 from agent.insight.savings.document import (
     NOTHING,
     UNKNOWN,
