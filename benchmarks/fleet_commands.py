@@ -1,21 +1,22 @@
 """The CPU that the commands take for a large fleet on a real API server, beside kubectl's. The nodes are objects."""
 
 import argparse
+import asyncio
 import os
 import random
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from collections.abc import Iterator
 
 from agent.kube import paths
+from agent.kube.client import Client, load_credentials
+from agent.kube.retrying_client import RetryingClient
 from agent.model.quantity import HOUR
 from agent.model.wire import format_time
 from benchmarks.commands import children_cpu_seconds, print_table, run_daemonfit
 from benchmarks.coordinator_api import CONTAINERS, DAEMONS, NAMESPACE, node, policy, report
 from tests.cluster.kit import CHART
 from tests.testbed import Cluster
-from tests.testbed.sandbox import PROJECT
 
 COMMANDS = ("status", "status --since 1h", "doctor", "report", f"explain {NAMESPACE}/{DAEMONS[0]}", "export")
 TARGET = 0.25
@@ -66,16 +67,17 @@ def install(cluster: Cluster) -> None:
     cluster.apply(*map(daemon_set, DAEMONS), *policies)
 
 
-def add_nodes(cluster: Cluster, indexes: range) -> None:
-    def add(index: int) -> None:
-        # The taint keeps the DaemonSets from making pods that nothing would run.
-        made = node(index) | {"spec": {"taints": [{"key": "benchmark", "effect": "NoSchedule"}]}}
-        made["metadata"] = {key: made["metadata"][key] for key in ("name", "labels")}
-        cluster.api("POST", paths.NODES, made)
-        cluster.api("POST", paths.REPORTS, lived_in_report(index, time.time()))
+async def add_nodes(cluster: Cluster, indexes: Iterator[int]) -> None:
+    async def add(client: Client) -> None:
+        for index in indexes:
+            # The taint keeps the DaemonSets from making pods that nothing would run.
+            made = node(index) | {"spec": {"taints": [{"key": "benchmark", "effect": "NoSchedule"}]}}
+            made["metadata"] = {key: made["metadata"][key] for key in ("name", "labels")}
+            await client.post(paths.NODES, made)
+            await client.post(paths.REPORTS, lived_in_report(index, time.time()), fieldValidation="Ignore")
 
-    with ThreadPoolExecutor(16) as pool:
-        list(pool.map(add, indexes))
+    async with RetryingClient(load_credentials(str(cluster.kubeconfig)), "benchmark") as client:
+        await asyncio.gather(*(add(client) for _ in range(8)))
 
 
 def kubectl_cpu_seconds(cluster: Cluster) -> float:
@@ -87,21 +89,18 @@ def kubectl_cpu_seconds(cluster: Cluster) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="+", default=[2000, 5000], help="%(default)s")
-    parser.add_argument("--source", type=Path, nargs="+", default=[PROJECT], help="the checkouts to time")
     args = parser.parse_args()
     missed, present = False, 0
     with Cluster([]) as cluster:
         install(cluster)
         for nodes in sorted(args.nodes):
-            add_nodes(cluster, range(present, nodes))
+            asyncio.run(add_nodes(cluster, iter(range(present, nodes))))
             present, kubectl = nodes, kubectl_cpu_seconds(cluster)
             rows = [["`kubectl get nodes,nodereports -o json`", f"{kubectl:.1f}", "", "1"]]
-            for source in args.source:
-                for command in COMMANDS:
-                    cost, _ = run_daemonfit([*command.split(), f"--kubeconfig={cluster.kubeconfig}"], source)
-                    share, title = cost.cpu_seconds / kubectl, f"`{command}`" + f" of {source}" * (source != PROJECT)
-                    rows.append([title, *cost.figures()[1:], f"{share:.2f}"])
-                    missed |= source == PROJECT and share > TARGET
+            for command in COMMANDS:
+                cost, _ = run_daemonfit([*command.split(), f"--kubeconfig={cluster.kubeconfig}"])
+                rows.append([f"`{command}`", *cost.figures()[1:], f"{cost.cpu_seconds / kubectl:.2f}"])
+                missed |= cost.cpu_seconds > TARGET * kubectl
             print_table([f"{nodes:,} nodes", "CPU seconds", "Peak MiB", "Share of kubectl's CPU"], rows)
     print(f"Load average {os.getloadavg()[1]:.1f} on {os.cpu_count()} cores")
     return int(missed)

@@ -1,6 +1,7 @@
 """The `daemonfit` command, which kubectl also runs as a plugin."""
 
 import argparse
+import gc
 import importlib
 import logging
 import os
@@ -41,6 +42,8 @@ COMMANDS = {
 _ORDERS = ("pause", "pin", "resume", "restore", "forget")
 SERVICES = ("run", "coordinator")
 FAILED, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
+OBJECTS_BETWEEN_COLLECTIONS = 100_000
+"""A command keeps most of what it reads and makes few cycles, so Python's default of 700 only costs it time."""
 
 _LEADING_FLAGS_WITH_VALUES = (
     "--kubeconfig",
@@ -70,6 +73,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("daemonfit: standard output is closed; to discard it, send it to /dev/null", file=sys.stderr)
         return FAILED
     is_service = bool(arguments) and arguments[0] in SERVICES
+    if not is_service:
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     with closing(LineWriter(2)) as diagnostics:
         line = "%(asctime)s %(levelname)s %(message)s" if is_service else "daemonfit: %(message)s"
         logging.basicConfig(level=logging.INFO if is_service else logging.WARNING, stream=diagnostics, format=line)

@@ -42,7 +42,7 @@ from agent.insight.snapshot import NOTHING, Part, Scope, Snapshot
 from agent.model.harm import KEPT_SECONDS
 from agent.model.reason import OBSTACLES, Reason
 from agent.model.wire import to_wire
-from agent.model.wording import count, duration, memory_and_cpu
+from agent.model.wording import as_flag, count, duration, memory_and_cpu
 from agent.sizing.split import describe_cover
 
 HEIGHT, WIDTH, MARGIN = 23, 100, 12
@@ -79,7 +79,7 @@ def run(args: Namespace) -> int:
     if args.output in ("json", "yaml"):
         print_document(to_wire(overview), args.output)
         return 0
-    same = [*(["-n", namespace] if namespace else []), *([f"--since={args.since:g}s"] if args.since else [])]
+    same = [*(["-n", namespace] if namespace else []), *([f"--since={as_flag(args.since)}"] if args.since else [])]
     rest = None if args.output else shlex.join(["daemonfit", "status", "-o", "wide", *same, *scope.daemonfit_flags])
     _print_sections(console(), _sections(overview, snapshot.now, args.since, wide=rest is None), rest)
     return 0

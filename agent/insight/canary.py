@@ -48,8 +48,10 @@ class Sample(Struct, rename="camel"):
     """These are the pod-days with any harm."""
 
     def describe(self) -> str:
-        watched = f"{self.pod_days:,.0f}" if self.pod_days >= 10 else f"{float(f'{self.pod_days:.2g}'):g}"
-        return f"harm on {count(self.bad_days, 'pod-day')}, of {watched} watched"
+        if not (self.pod_days or self.bad_days):
+            return "not watched"
+        watched = f"{self.pod_days:,.{0 if self.pod_days >= 10 else 1}f}" if self.pod_days >= 0.1 else "under 0.1"
+        return f"{count(self.bad_days, 'pod-day')} with harm, of {watched} watched"
 
 
 class Canary(Struct, frozen=True, kw_only=True, rename="camel"):
@@ -69,9 +71,13 @@ def judge_canary(
     now: float,
     *,
     has_stopped: bool,
-    hurts_neighbours: bool,
+    is_suspect: bool,
 ) -> Canary | None:
-    """Returns None if no pod is sized. `has_stopped` says that the coordinator has stopped its shrinking."""
+    """Returns None if no pod is sized.
+
+    `has_stopped` says that the coordinator has stopped its shrinking. `is_suspect` says that its size may be hurting
+    it now, or has hurt other daemons, which the comparison does not see.
+    """
     watched = [each for each in entries.values() if each.watched_at is not None]
     if not (starts := [each.sized_at for each in watched if each.sized_at is not None]):
         return None
@@ -95,8 +101,8 @@ def judge_canary(
         outcome, message = Outcome.WORSE, "do not widen: pods failed after they were shrunk"
     else:
         outcome, message = _verdict(sized, others, now - since)
-    if hurts_neighbours and outcome != Outcome.WORSE:
-        outcome, message = Outcome.TOO_EARLY, "do not widen yet: its size may have hurt other daemons"
+    if is_suspect and outcome != Outcome.WORSE:
+        outcome, message = Outcome.TOO_EARLY, "do not widen yet: its size may be the cause of the harm above"
     return Canary(outcome=outcome, message=message, baseline=baseline, since_at=since, sized=sized, others=others)
 
 

@@ -156,6 +156,7 @@ def _orders(snapshot: Snapshot) -> Iterator[Finding]:
     """An order for one DaemonSet that ends by itself is only a note."""
     for order in () if snapshot.is_uninstalled else shown_orders(snapshot):
         words = ["daemonfit", "resume", *filter(None, [order.daemon_set, order.node and f"--node={order.node}"])]
+        words += ["--all"] * any(each.unread for each in snapshot.orders.pauses)
         level = Level.NOTE if order.daemon_set and order.until else Level.WARNING
         check, nodes = "Orders" if order.daemon_set else _INSTALLATION, (order.node,) if order.node else ()
         yield Finding(check, level, f"{order.summary}; `{shlex.join(words)}` ends that", nodes=nodes)

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from enum import StrEnum
 from typing import NamedTuple
@@ -13,7 +13,8 @@ from agent.fleet.history.day import Day, HarmSeries
 from agent.model.control import Control, Orders
 from agent.model.harm import KEPT_SECONDS, Harm, HarmRecord, describe_harms
 from agent.model.pod import Workload
-from agent.model.quantity import CPU, DAY, HOUR, MEMORY, MINUTE, describe_quantity
+from agent.model.quantity import CPU, DAY, HOUR, MEMORY, describe_quantity
+from agent.model.reason import Reason
 from agent.model.report import DaemonReport
 from agent.model.size import Change, Size, Sizes, changes
 from agent.model.wire import format_time, parse_time
@@ -22,6 +23,8 @@ from agent.model.wording import count, duration, some
 ONGOING_SECONDS = HOUR
 """A harm counts as going on for so long, since a daemon that is short of memory may fail only now and then."""
 NODES_NAMED = 10
+RESTORED_BY_NAME = 2
+"""For more suspects than this, the advice is to restore the whole fleet."""
 RESTORES = "pauses the sizing, and returns pods to their templates' sizes as far as nodes have room"
 
 _LIMITS = {Harm.OOM_KILL: MEMORY, Harm.THROTTLED: CPU}
@@ -82,7 +85,14 @@ class DaemonSetHarm(Struct, frozen=True, kw_only=True, rename="camel"):
     def verdict(self) -> str:
         said, suspected = _VERDICTS[self.cause], sum(self.suspected.values())
         is_partly = 0 < suspected < sum(self.counts.values())
-        return said.replace("the cause", f"the cause of {suspected:,}") if is_partly else said
+        said = said.replace("the cause", f"the cause of {suspected:,}") if is_partly else said
+        if self.suspects and not self.stop:
+            said += (
+                "; the restore has not helped, so move other pods off the node"
+                if self.ongoing
+                else "; a restore is in force"
+            )
+        return said
 
     def describe(self, now: float) -> str:
         """Says what happened, where and when."""
@@ -122,10 +132,8 @@ class _Hurt:
         self.nodes: dict[str, bool] = {}
         """Each node says whether it has a suspected harm."""
         self.suspects: set[Workload] = set()
-        self.flagged: Counter[Harm] = Counter()
-        """The agents took these for suspect, as the history does."""
         self.in_history: Counter[Harm] = Counter()
-        self.flagged_in_history: Counter[Harm] = Counter()
+        self.suspected_in_history: Counter[Harm] = Counter()
 
     def add(self, cause: Cause, kind: Harm, number: int, nodes: Iterable[str], time: float, evidence: str) -> None:
         self.counts[cause][kind] += number
@@ -134,14 +142,14 @@ class _Hurt:
 
     def add_history(self, series: HarmSeries) -> None:
         self.in_history.update(series.harms)
-        if series.shrunk:
-            self.flagged_in_history.update({kind: n for kind, n in series.harms.items() if kind != Harm.DISRUPTION})
+        if series.suspect:
+            self.suspected_in_history.update({k: n for k, n in series.harms.items() if k != Harm.DISRUPTION})
 
     def by_cause(self) -> dict[Cause, Counter[Harm]]:
         """The history has the same harms as the reports, so it adds only what it has more of."""
         counts = defaultdict(Counter, {cause: each.copy() for cause, each in self.counts.items()})
         more = self.in_history - sum(self.counts.values(), Counter[Harm]())
-        suspected = more & (self.flagged_in_history - self.flagged)
+        suspected = more & (self.suspected_in_history - _suspected(self.counts))
         counts[Cause.PAST] += suspected
         for kind, number in (more - suspected).items():
             counts[Cause.POLICY if kind == Harm.DISRUPTION else Cause.NONE][kind] += number
@@ -171,7 +179,7 @@ class HarmTally:
                 self.failed_shrinks.add(entry.workload)
             # In a surge, the second entry leaves the counting to the first.
             if entry.watched_at is None and not any(e.watched_at and e.workload == entry.workload for e in entries):
-                self._uncounted[entry.workload] += 1
+                self._uncounted[entry.workload] += entry.reason != Reason.NOT_RUNNING
             for record in entry.harms:
                 if number := record.count_since(self.since):
                     self._add(node, entry, record, number, entries)
@@ -216,10 +224,9 @@ class HarmTally:
         self, node: str, entry: DaemonReport, record: HarmRecord, number: int, entries: Sequence[DaemonReport]
     ) -> None:
         hurt, evidence = self._hurt[entry.workload], ""
-        hurt.flagged[record.kind] += number * record.suspect
         if record.kind == Harm.DISRUPTION:
             cause = Cause.POLICY
-        elif not _is_suspect(entry, record):
+        elif not record.suspect:
             cause = Cause.OWN_LIMIT if _has_a_limit_for(record.kind, entry) else Cause.NONE
         else:
             cause = Cause.SHRINK if record.shrunk else Cause.NEIGHBOUR
@@ -227,7 +234,6 @@ class HarmTally:
             hurt.suspects |= neighbours.keys()
             if record.shrunk:
                 hurt.suspects.add(entry.workload)
-                self.failed_shrinks.add(entry.workload)
                 if cuts := [each for each in _moves(entry, record) if each.after < each.before]:
                     evidence = f"on {node}, its {_describe(max(cuts, key=_weight))}"
             elif neighbours:
@@ -235,13 +241,14 @@ class HarmTally:
                 evidence = f"on {node}, {neighbour}'s {_describe(neighbours[neighbour])}"
             else:
                 hurt.suspects |= {each.workload for each in entries if each.once_sized}
+        self.failed_shrinks |= hurt.suspects
         hurt.add(cause, record.kind, number, [node], min(record.last_at, self._now), evidence)
 
     def _row(self, workload: Workload, hurt: _Hurt, orders: Orders, flags: Sequence[str]) -> DaemonSetHarm:
         by_cause = hurt.by_cause()
         cause = next(iter(by_cause))
         counts = sum(by_cause.values(), Counter[Harm]())
-        suspected = sum((by_cause[each] for each in SUSPECT if each in by_cause), Counter[Harm]())
+        suspected = _suspected(by_cause)
         suspects = hurt.suspects | ({workload} if cause == Cause.PAST else set())
         restores = {each: _restored_since(each, orders) for each in suspects}
         unrestored = {str(each) for each, since in restores.items() if since is None}
@@ -263,6 +270,10 @@ class HarmTally:
         )
 
 
+def _suspected(by_cause: Mapping[Cause, Counter[Harm]]) -> Counter[Harm]:
+    return sum((by_cause[each] for each in SUSPECT if each in by_cause), Counter[Harm]())
+
+
 def _gravity(row: DaemonSetHarm) -> tuple[bool, bool, int, int]:
     worst = next(iter(row.suspected or row.counts))
     return not row.ongoing, not row.suspected, list(Harm).index(worst), -row.counts[worst]
@@ -276,7 +287,7 @@ def _summary(rows: Sequence[DaemonSetHarm], seconds: float, uncounted: int) -> s
     suspected, ongoing = sum(bool(row.suspected) for row in rows), sum(row.ongoing for row in rows)
     if suspected:
         verdict = "daemonfit may be the cause" + (f" for {suspected:,}" if suspected < len(rows) else "")
-        verdict += "" if ongoing else ", but that has stopped"
+        verdict += "" if ongoing else ", but it has not come again lately"
     elif any(row.cause == Cause.POLICY for row in rows):
         verdict = "daemonfit caused only what policies allow"
     else:
@@ -286,21 +297,13 @@ def _summary(rows: Sequence[DaemonSetHarm], seconds: float, uncounted: int) -> s
 
 def _restore(suspects: Collection[str], flags: Sequence[str]) -> str | None:
     """`restore` takes one DaemonSet, or all. A pause would not do, since it keeps the pods small."""
-    return shlex.join(["daemonfit", "restore", *(suspects if len(suspects) == 1 else ()), *flags]) if suspects else None
+    targets = [[each] for each in sorted(suspects)] if len(suspects) <= RESTORED_BY_NAME else [[]]
+    return "; ".join(shlex.join(["daemonfit", "restore", *each, *flags]) for each in targets) or None
 
 
 def _restored_since(workload: Workload, orders: Orders) -> float | None:
     pause = orders.directive(workload).pause
     return pause.since if pause and pause.state == Control.RESTORING else None
-
-
-def _is_suspect(entry: DaemonReport, record: HarmRecord) -> bool:
-    """The agent has judged that. But any restart undoes a recent shrink, so that goes by the harms that led to it."""
-    if record.kind != Harm.UNDONE_SHRINK:
-        return record.suspect
-    start, end = record.first_at - MINUTE, record.last_at + MINUTE
-    near = [e for e in entry.harms if e.kind != record.kind and e.last_at >= start and e.first_at <= end]
-    return any(each.suspect for each in near) if near else record.suspect
 
 
 def _has_a_limit_for(kind: Harm, entry: DaemonReport) -> bool:

@@ -121,14 +121,14 @@ def daemon_set_account(workload: Workload, snapshot: Snapshot) -> DaemonSetAccou
     amounts = _amounts(entries)
     ranked = _standings(entries, amounts, snapshot.harm.since)
     harms = harms_of(snapshot)
-    victims = [each for each in (harms.daemon_sets if harms else ()) if each.daemon_set != str(workload)]
+    hurt = harms.daemon_sets if harms else []
     canary = judge_canary(
         workload,
         entries,
         snapshot.history,
         snapshot.now,
         has_stopped=bool(governance.shrink_stop),
-        hurts_neighbours=bool(victims),
+        is_suspect=any(str(workload) in e.suspects and (e.ongoing or e.daemon_set != str(workload)) for e in hurt),
     )
     return DaemonSetAccount(
         namespace=workload.namespace,

@@ -75,7 +75,7 @@ def test_a_restart_after_a_shrink_leads_with_its_cause_and_the_way_to_stop_it(fa
 @pytest.mark.parametrize(
     ("harms", "cause", "code"),
     [
-        ([harm("OOMKill", suspect=False), harm("UndoneShrink")], "OwnLimit", 0),
+        ([harm("OOMKill", suspect=False), harm("UndoneShrink", suspect=False)], "OwnLimit", 0),
         ([harm("OOMKill", suspect=False), harm("UndoneShrink", 3000)], "Shrink", 1),
         ([harm("Crash", shrunk=False, suspect=False)], "None", 0),
         ([harm("Disruption")], "Policy", 0),
@@ -101,12 +101,22 @@ def test_a_bystander_names_the_daemon_whose_memory_was_given_away(fake, on_node)
     assert [fake.run("doctor", f"logging/{name}")[0] for name in ("proxy", "cni")] == [1, 0]
 
 
+def test_a_canary_is_not_called_safe_while_a_restore_is_advised(fake, on_node):
+    on_node(daemon())
+    for seconds, verdict in ((2 * HOUR, "safe to widen"), (60, "do not widen yet")):
+        entries = [daemon("logs", "50Mi", *[harm("Crash", seconds)] * (number == 0)) for number in range(60)]
+        old = {"watchedAt": ago(48 * HOUR), "sizedAt": ago(48 * HOUR)}
+        fake.answers[REPORTS] = [report(f"n{number}", each | old) for number, each in enumerate(entries)]
+        assert f"Canary {verdict}" in words(fake, "explain", "logging/logs")
+
+
 def test_a_restore_ends_the_advice_and_only_later_harm_fails_doctor(fake, on_node, order):  # noqa: F811
     on_node(daemon("logs", "50Mi", harm("Crash")))
     fake.answers[CONFIG_MAPS] = [{}]
     for since, code in ((60, 0), (600, 1)):
         order(Pause(state=Control.RESTORING, since=time.time() - since))
         assert (fake.run("doctor")[0], status(fake)["harm"]["daemonSets"][0]["stop"]) == (code, None)
+        assert ("the restore has not helped, so move other pods" in words(fake, "status")) == bool(code)
     order(Pause(since=time.time() - 60))
     assert fake.run("doctor")[0] == 1
 
@@ -128,7 +138,7 @@ def test_what_is_old_deleted_or_uncounted_is_not_taken_for_harm_or_for_health(fa
 
 def test_the_history_adds_the_nodes_that_have_gone_and_counts_nothing_twice(fake, on_node):
     on_node(daemon("logs", "50Mi", harm("Crash", 1, count=2)))
-    flags = {"sized": True, "shrunk": True}
+    flags = {"sized": True, "shrunk": True, "suspect": True}
     series = HarmSeries(namespace="logging", daemon_set="logs", harms={Harm.CRASH: 2, Harm.OOM_KILL: 1}, **flags)
     days = (Day(number=day_of(time.time()) - back, harms=(series,)) for back in (0, 1))
     fake.answers[CONFIG_MAPS] = [{"binaryData": day_data(day)} for day in days]

@@ -132,6 +132,12 @@ def test_orders_say_who_why_and_until_when(fake, order):
     assert [each["state"] for each in status(fake, "-n", "other")["orders"]] == ["Restoring"]
 
 
+def test_doctor_names_the_one_command_that_ends_too_many_orders(fake, order):
+    fake.answers[CONFIG_MAPS] = [{}]
+    order(Pause(unread=300))
+    assert "`daemonfit resume --all` ends that" in words(fake, "doctor")
+
+
 def test_unmet_need_puts_what_is_blocked_first_and_leaves_out_what_passes(fake):
     limits = {
         name: {"main": {"limits": {"memory": amount}}} for name, amount in (("applied", "1Gi"), ("recommended", "2Gi"))

@@ -75,7 +75,7 @@ def test_a_new_user_can_try_it_and_get_out_again(new_cluster):
     logging.pod(NODE, DAEMON, shrunk)
     explained = shell(documented("daemonfit explain POD").replace("POD", name))
     assert re.search(r"Policy +logs, updateMode InPlaceOrRecreate", explained)
-    assert re.search(r"Memory rule +recent-peak", explained)
+    assert re.search(r"Memory request +(would be )?the highest use", explained)
     assert re.search(r"^Next +\S", explained, re.MULTILINE)
 
     assert "Paused on 1 of 1 node" in shell(documented("daemonfit pause"))

@@ -37,7 +37,7 @@ def day(back, sized=(0, 0), others=(0, 0)):
 
 def judge(entries, days=(), has_stopped=False):
     by_node = {str(number): each for number, each in enumerate(entries)}
-    return judge_canary(LOGS, by_node, days, NOW, has_stopped=has_stopped, hurts_neighbours=False)
+    return judge_canary(LOGS, by_node, days, NOW, has_stopped=has_stopped, is_suspect=False)
 
 
 @pytest.mark.parametrize(
