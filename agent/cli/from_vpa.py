@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import msgspec
 import yaml
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agent.cli.failures import one_line
 from agent.cli.kubectl import (
@@ -34,7 +35,7 @@ from agent.cli.listing import Lister, list_other_controllers
 from agent.cli.manifests import DAEMONSET
 from agent.cli.targets import loose_target, namespace_to_read
 from agent.kube import paths
-from agent.kube.decoders.pods import controller_of, parse_pod, target_of
+from agent.kube.decoders.pods import controller_of, parse_pod
 from agent.kube.decoders.policies import parse_policy, parse_vpa
 from agent.kube.decoding import FullMetadata, RawObject, Shape, decode
 from agent.kube.errors import ApiError
@@ -204,19 +205,29 @@ def _parse(label: str, raw: bytes) -> _Vpa:
 
 def _daemon_sets_of(vpa: _Vpa, objects: Objects) -> list[Workload]:
     """A VPA names the topmost controller, such as an operator's resource. A policy names the DaemonSet itself."""
-    kind, name = vpa.target.kind, vpa.target.name
+    kind, name, namespace = vpa.target.kind, vpa.target.name, vpa.metadata.namespace
+    target = Workload(namespace, controller_of(namespace, [replace(vpa.target, controller=True)]))
+    if target in objects.daemons:
+        return [target]
     if kind in OTHER_WORKLOADS:
         return []
-    target = target_of(vpa.metadata.namespace, vpa.target)
-    made = [each for each, maker in objects.daemons.items() if Workload(each.namespace, maker) == target]
-    if made or target in objects.daemons:
-        return sorted(made) or [target]
+    makers = {each: maker for each, maker in objects.daemons.items() if each.namespace == namespace}
+    if made := sorted(each for each, maker in makers.items() if maker == target.name):
+        return made
     if vpa.target.is_daemon_set and not objects.blind:
         raise ValueError(f"there is no DaemonSet {target}")
     if kind.endswith("DaemonSet"):
         return [target]
     if objects.blind:
         raise ValueError(f"cannot tell whether {kind} {name} makes a DaemonSet, since {objects.blind}")
+    # An operator may put another of its resources between the two.
+    own_kind, _, group = target.name.partition("/")[0].partition(".")
+    for each, maker in makers.items():
+        if group and maker.partition("/")[0].endswith(f".{group}") and not maker.startswith(f"{own_kind}."):
+            raise ValueError(
+                f"cannot tell whether {kind} {name} makes DaemonSet {each.name}, which {maker} owns; "
+                "if so, pass the VPA with -f and that DaemonSet as its targetRef"
+            )
     return []
 
 

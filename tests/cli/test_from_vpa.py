@@ -142,6 +142,15 @@ def test_where_the_daemon_sets_are_unknown_it_says_so(fake, tmp_path):
     assert (code, working(out)) == (0, {"agent": "otel", "logs": "logs"})
 
 
+def test_a_resource_that_may_own_a_daemon_set_through_another_is_not_skipped_in_silence(fake):
+    fake.answers[VPAS] = [vpa_for(COLLECTOR, "otel"), vpa_for("logs")]
+    fake.answers[DAEMON_SETS] = [daemon_set(), made_by(COLLECTOR | {"name": "another"}, "agent")]
+    assert fake.run("from-vpa")[0] == 0
+    fake.answers[DAEMON_SETS][1] = made_by(COLLECTOR | {"kind": "Internal"}, "agent")
+    code, _, err = fake.run("from-vpa")
+    assert code == 1 and "cannot tell whether OpenTelemetryCollector otel makes DaemonSet agent" in err
+
+
 def test_no_policy_is_printed_that_would_find_no_target(fake):
     slip = {"apiVersion": "v1", "kind": "Daemonset", "name": "logs"}
     fake.answers |= {VPAS: [vpa_for("deleted", "stale"), vpa_for(slip)], DAEMON_SETS: [daemon_set()]}
