@@ -96,17 +96,23 @@ def test_overhead_counts_the_webhook_limit_ranges_rules_and_pod_templates(space,
     assert len(space.kubectl("get", "pods", "-o", "name").stdout.split()) == 1
 
 
-def test_policies_from_vpas_are_accepted(space, command):
-    spec = policy(update={"updateMode": "Auto"}, maxAllowed={"memory": "1Gi"})["spec"] | {
-        "recommenders": [{"name": "x"}]
-    }
-    vpa = json.dumps(manifest("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", "old", spec=spec))
+def test_the_vpas_of_an_operators_daemon_set_give_one_policy_that_works(space, command):
+    space.apply(manifest("v1", "ConfigMap", "maker"))
+    maker, made = {"apiVersion": "v1", "kind": "ConfigMap", "name": "maker"}, daemon_set(NOWHERE, container())
+    uid = space.kubectl("get", "configmap", "maker", "-o", "jsonpath={.metadata.uid}").stdout
+    made["metadata"]["ownerReferences"] = [maker | {"uid": uid, "controller": True}]
+    space.apply(made)
+    spec = policy(update={"updateMode": "Auto"}, maxAllowed={"cpu": 0.5, "memory": "1Gi"})["spec"]
+    specs = {"old": spec | {"targetRef": maker, "recommenders": [{"name": "x"}]}, "second": spec}
+    vpas = [manifest("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", name, spec=own) for name, own in specs.items()]
+    files = f"{yaml.safe_dump_all(vpas)}---\n{space.kubectl('get', 'daemonsets', '-o', 'yaml').stdout}"
     for output in ("yaml", "json"):
-        converted = command("from-vpa", "-f", "-", "-o", output, input=vpa)
+        converted = command("-n", space.name, "from-vpa", "-f", "-", "-o", output, input=files)
         assert "spec.recommenders has no effect" in converted.stderr
         space.kubectl("apply", "-f", "-", input=converted.stdout)
-    stored = json.loads(space.kubectl("get", "sizingpolicy", "old", "-o", "json").stdout)["spec"]
-    assert stored["resourcePolicy"]["containerPolicies"][0]["maxAllowed"] == {"memory": "1Gi"}
+    space.kubectl("wait", "sizingpolicy/old", "--for=condition=Ready", "--timeout=90s")
+    [stored] = json.loads(space.kubectl("get", "sizingpolicies", "-o", "json").stdout)["items"]
+    assert stored["spec"]["resourcePolicy"]["containerPolicies"][0]["maxAllowed"] == {"cpu": "0.5", "memory": "1Gi"}
     assert "has no VerticalPodAutoscaler API" in command("from-vpa", "-A", check=False).stderr
 
 
