@@ -44,7 +44,7 @@ class Fleet:
         return sum(len(view.pods.items) for view in self.views)
 
     def knowing_policy(self, generation):
-        return sum(view.policies.items["default/daemon-0"].generation == generation for view in self.views)
+        return sum(view.policies.items["default/daemon-0"].unpacked().generation == generation for view in self.views)
 
 
 class Server:

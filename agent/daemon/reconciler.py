@@ -92,7 +92,8 @@ class Reconciler:
         return split_requests(entry, pod, daemon.policy, facts.rules if facts else ())
 
     def _node_view(self, node: Node) -> NodeView:
-        view, options, policies = self._view, self._options, self._view.policies.items.values()
+        view, options = self._view, self._options
+        policies = view.policies.of({daemon.workload for daemon in self._roster.daemons})
         return NodeView(
             now=self._roster.now,
             node=node,

@@ -15,11 +15,12 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agent.daemon.policies import PolicyMirror
 from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.decoders.nodes import parse_node, parse_report
 from agent.kube.decoders.pods import parse_current_template, parse_placement, parse_pod, parse_revision_template
-from agent.kube.decoders.policies import parse_limit_range, parse_policy, parse_vpa
+from agent.kube.decoders.policies import parse_limit_range, parse_vpa
 from agent.kube.errors import ApiError, jittered_delay
 from agent.kube.orders import OrdersMirror
 from agent.kube.watch import Mirror
@@ -50,8 +51,7 @@ class ClusterView:
         named, bound = {"fieldSelector": f"metadata.name={node_name}"}, {"fieldSelector": f"spec.nodeName={node_name}"}
         self.nodes = Mirror(client, paths.NODES, parse_node, params=named, on_change=self._node_changed)
         self.pods = Mirror(client, paths.pods(), parse_pod, params=bound, on_change=self._pod_changed)
-        # Without the CRDs the agent still observes.
-        self.policies = Mirror(client, paths.POLICIES, parse_policy, on_change=self._changed, optional=True)
+        self.policies = PolicyMirror(client, on_change)
         self.reports = Mirror(
             client, paths.REPORTS, parse_report, params=named, on_change=self._answered, optional=True
         )

@@ -9,6 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from agent.daemon.actuator import Actuator
+from agent.daemon.policies import PackedPolicy
 from agent.daemon.reconciler import AgentOptions, Reconciler
 from agent.daemon.sampling.daemon import Daemon
 from agent.daemon.view import ClusterView, Lookups, NamespaceFacts, Tasks
@@ -57,7 +58,7 @@ class Bench:
     def add(self, pod, uses, template=None):
         record = build.watched(pod, "100m", uses)
         record.template = template or pod.spec_sizes
-        self.view.policies.items[pod.name] = build.policy(target=self.watch_brings(pod).workload)
+        self.view.policies.items[pod.name] = PackedPolicy.of(build.policy(target=self.watch_brings(pod).workload))
         self.daemons.append(Daemon(pod.workload, record, pod))
         return self.daemons[-1]
 
@@ -282,7 +283,9 @@ async def test_a_status_that_outlives_the_coordinator_lets_no_daemon_that_may_pr
     bench = Bench(monkeypatch, has_coordinator=has_coordinator)
     pod = build.pod(cpu="110m", memory="500Mi", priority=1000)
     bench.add(pod, "20Mi")
-    bench.view.policies.items[pod.name] = build.policy(target=pod.workload, fleet=FleetStatus(net=True))
+    bench.view.policies.items[pod.name] = PackedPolicy.of(
+        build.policy(target=pod.workload, fleet=FleetStatus(net=True))
+    )
     bench.reconciler.run(bench.node)
     assert bench.daemons[0].decision.reason == (Reason.SHRINK if has_coordinator else Reason.CRITICAL_FLOOR)
     await bench.tasks.finish(0)

@@ -269,7 +269,7 @@ HISTORY_SELECTOR = "app.kubernetes.io/name=daemonfit,app.kubernetes.io/component
 DAY_KEY = "day.json.gz"
 MAX_DAY_BYTES, MAX_DAY_VALUES, MAX_DAY_COLLECTIONS = 16 * 2**20, 750_000, 200_000
 """A day may have so many once it is unpacked. They are counted in its text, before they take any memory."""
-_GZIP = 31
+_GZIP, _PIECE_BYTES = 31, 2**14
 
 
 def history_name(day: int) -> str:
@@ -308,7 +308,9 @@ def _unpacked_day(data: bytes) -> bytes:
 def packed(day: Day, series: Iterable[DaySeries]) -> Iterator[bytes]:
     """Packs the day with these series, one at a time: a large day would take megabytes, and stall the webhooks."""
     packer = zlib.compressobj(wbits=_GZIP)
-    yield packer.compress(msgspec.json.encode(replace(day, series=())).removesuffix(b"]}"))
+    head = msgspec.json.encode(replace(day, series=())).removesuffix(b"]}")
+    for start in range(0, len(head), _PIECE_BYTES):
+        yield packer.compress(head[start : start + _PIECE_BYTES])
     for index, each in enumerate(series):
         yield packer.compress((b"," if index else b"") + msgspec.json.encode(each))
     yield packer.compress(b"]}") + packer.flush()

@@ -8,6 +8,7 @@ import pytest
 from prometheus_client import generate_latest
 
 from agent.daemon.node_agent import Agent
+from agent.daemon.policies import PackedPolicy
 from agent.daemon.publish.metrics import Counters
 from agent.model.quantity import MI
 from tests.daemon.test_reconciler import Bench
@@ -20,7 +21,9 @@ def served(monkeypatch):
     bench, counters = Bench(monkeypatch), Counters()
     template = build.pod(cpu="500m", memory="400Mi")
     daemon = bench.add(build.pod(cpu="305m", memory="212Mi"), "20Mi", template.spec_sizes)
-    bench.view.policies.items[daemon.pod.name] = build.policy(target=daemon.workload, reserve_percent=50)
+    bench.view.policies.items[daemon.pod.name] = PackedPolicy.of(
+        build.policy(target=daemon.workload, reserve_percent=50)
+    )
     for name, part in {"Cgroups": MagicMock(), "ClusterView": bench.view, "Roster": bench}.items():
         monkeypatch.setattr(f"agent.daemon.node_agent.{name}", MagicMock(return_value=part))
     monkeypatch.setattr("agent.daemon.node_agent.Reconciler", lambda *_: bench.reconciler)
