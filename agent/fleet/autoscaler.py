@@ -113,9 +113,8 @@ def survey_samples(
             if born[workload]:
                 last_born[workload] = max(born[workload], key=lambda pod: pod.created_at)
             unreported = [*born[workload], *_if_still_newest(last_born.get(workload), sampled, fleet)]
-            log = log.noting(
-                workload, _in_one_pool([*sampled, *passing], unreported, workload, policy, fleet, now), now
-            )
+            seen = _in_one_pool([*sampled, *passing], unreported, workload, policy, fleet, now)
+            log = log.noting(workload, seen, now)
             for node, _, entry in (each for each in sampled if _is_to_be_held(each, policy, fleet, now)):
                 held[node.name] += (_mark(entry, starting, fleet, now),)
         found = (find_skew(member, policy, last.started_at, now) for member in sampled)
@@ -228,11 +227,11 @@ def find_skew(sample: Member, policy: Policy, started_at: float, now: float) -> 
 
 
 def _beyond(bounds: Requests, entry: DaemonReport) -> Change | None:
-    """Returns the way from what the sample requests to a need that is above its bound."""
-    for name in sorted(bounds.keys() & entry.recommended.keys() & entry.requested.keys()):
+    """Returns the way from a sample's bound to a need that is above it."""
+    for name in sorted(bounds.keys() & entry.recommended.keys()):
         for resource, most in bounds[name].items():
             if (need := entry.recommended[name].requests.get(resource, 0)) > most:
-                return Change(name, resource, "request", entry.requested[name].requests.get(resource, 0), need)
+                return Change(name, resource, "request", most, need)
     return None
 
 
