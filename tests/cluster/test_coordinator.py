@@ -252,6 +252,15 @@ def test_a_policys_status_explains_it_and_then_rests(ghost, space):
     stays(lambda: writes() == before > 0, 3, "the status")
 
 
+def test_the_nodes_spikes_become_the_policys_tail_and_a_liars_do_not(daemonfit, ghost, space):
+    with GhostNode(daemonfit.cluster) as second, GhostNode(daemonfit.cluster) as liar:
+        weeks = {ghost: [0, 60, -1], second: [0, 0, -1], liar: [700] * 7}
+        for (node, week), pod in zip(weeks.items(), launch(space, *weeks), strict=True):
+            node.report(space, pod, spikes={"main": week})
+        tail = wait_for(lambda: await_ready(space, "Active")["fleet"].get("tail"), 90, "the fleet's tail")
+    assert tail == {"main": 60}
+
+
 def test_no_call_fails_while_the_certificate_is_renewed_and_a_wiped_bundle_is_repaired(daemonfit, ghost, space):
     api = daemonfit.cluster.api
     [pod] = launch(space, ghost)
