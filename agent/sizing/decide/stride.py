@@ -18,6 +18,8 @@ LARGEST_CRUMB: Amounts = {CPU: 10, MEMORY: 16 * MI}
 def ahead_of_ramps(situation: Situation, sizes: Sizes, moves: Iterable[Change]) -> Sizes:
     """Adds its lead to each container whose memory grows to `sizes`. No limit rises that would not have."""
     growing = {(move.container, move.kind) for move in moves if move.resource == MEMORY and move.after > move.before}
+    if not growing:
+        return sizes
     pod, ahead = situation.pod, dict(sizes)
     spare = (situation.room.free[MEMORY] + pod.reserved()[MEMORY] - pod.requests(sizes)[MEMORY]) * FREE_SHARE
     for container in pod.sized_containers:
