@@ -1,4 +1,4 @@
-"""Prints the estimate that the README and the quickstart show: a synthetic cluster, in a real VictoriaMetrics."""
+"""Prints the estimate that the README shows: a synthetic cluster, in a real VictoriaMetrics."""
 
 import sys
 import tempfile
