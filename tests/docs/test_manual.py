@@ -11,7 +11,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from agent.cli.flags import ENV_PREFIX
-from agent.cli.main import main
+from agent.cli.main import COMMANDS, SERVICES, main
 from tests.testbed.sandbox import PROJECT
 
 PAGES = sorted(
@@ -83,3 +83,8 @@ def test_every_command_line_parses(page, monkeypatch):
 def test_the_readme_leads_to_every_page_of_the_manual():
     linked = {PROJECT / urlsplit(span.attrs.get("href", "")).path for span in spans(PROJECT / "README.md")}
     assert set((PROJECT / "docs").glob("*.md")) <= linked
+
+
+def test_the_table_of_commands_has_every_command():
+    table = (PROJECT / "docs/commands.md").read_text().partition("\n## ")[0]
+    assert set(COMMANDS) - set(SERVICES) <= set(re.findall(r"`([a-z-]+)`", table))
