@@ -178,3 +178,30 @@ def test_a_template_is_critical_by_its_priority_class(fake):
     assert [each["check"] for each in examine(fake)[2]["findings"]] == ["CriticalFloor"]
     fake.answers[DAEMON_SETS] = [daemon_set(resources=GUARANTEED, priorityClassName="system-node-critical")]
     assert "although the pod is system-critical" in finding(fake, "QoSClass")["fixes"][0]["where"]
+
+
+def test_no_change_to_the_template_is_advised_that_a_policy_makes_needless(fake):
+    fake.answers |= {DAEMON_SETS: [daemon_set(resources={})], POLICIES: [sizer()]}
+    sized, bare = entry("logs-a", "RightSized"), entry("logs-b", "BestEffort") | {"requested": {"main": {}}}
+    fake.answers[REPORTS] = [report("a", sized), report("b", bare)]
+    commands = [each["command"] for each in finding(fake, "BestEffort")["fixes"]]
+    assert commands[0].endswith("-n logging rollout restart daemonset/logs")
+    assert not any("patch daemonset" in each for each in commands)
+    assert "This replaces the pods that have none:" in fake.run("doctor")[1]
+    fake.answers[REPORTS] = [report("a", sized)]
+    assert finding(fake, "BestEffort") is None
+
+
+def test_an_add_on_that_would_be_put_back_is_not_patched(fake):
+    add_on = daemon_set(container=RESTARTS)
+    add_on["metadata"]["labels"] = {"addonmanager.kubernetes.io/mode": "Reconcile"}
+    fake.answers[DAEMON_SETS] = [add_on]
+    assert not any("patch daemonset" in each["command"] for each in finding(fake, "RestartRequired")["fixes"])
+
+
+def test_the_worst_is_printed_first(fake):
+    fake.answers[DAEMON_SETS] = [daemon_set("bare", resources={}), daemon_set(container=RESTARTS)]
+    fake.answers[POLICIES] = [sizer(), sizer("second")]
+    said = fake.run("doctor")[1]
+    assert said.index("Conflict") < said.index("RestartRequired") < said.index("BestEffort ", said.index("Conflict"))
+    assert said.index("\nlogging/logs\n") < said.index("\nlogging/bare\n")
