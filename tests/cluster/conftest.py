@@ -45,6 +45,20 @@ def space(daemonfit, request):
 
 
 @pytest.fixture
+def add_node(cluster, space):
+    """Its nodes go before the test's namespace does."""
+    added = []
+
+    def add(spec):
+        added.append(spec.name)
+        cluster.add_node(spec)
+
+    yield add
+    for name in added:
+        cluster.remove_node(name)
+
+
+@pytest.fixture
 def command(daemonfit):
     def call(*args, kubeconfig=daemonfit.cluster.kubeconfig, **options):
         done = run(SCRIPTS / "daemonfit", *args, env=environment(kubeconfig), timeout=60, **options)

@@ -365,4 +365,5 @@ def stays(predicate, seconds, what):
 
 
 def is_at_least(cluster, major, minor):
-    return tuple(map(int, cluster.version.split(".")[:2])) >= (major, minor)
+    """Whether both the control plane and the kubelets are."""
+    return tuple(map(int, cluster.kubelet_version.split(".")[:2])) >= (major, minor)

@@ -29,6 +29,7 @@ from tests.testbed import ApiError
 pytestmark = [pytest.mark.cluster, pytest.mark.every_version]
 
 NAMESPACES, PODS_EACH, DECISIONS_EACH = 8, 8, 6
+SIZE = {"cpu": "16", "memory": "32Gi"}
 STRATEGIC = "application/strategic-merge-patch+json"
 
 
@@ -38,7 +39,9 @@ def ghost(cluster):
     name = f"dry-run-{secrets.token_hex(2)}"
     # Without the taint, other tests' DaemonSets would wait for a pod here.
     spec = {"taints": [{"key": "no-machine", "effect": "NoSchedule"}]}
-    cluster.api("POST", "/api/v1/nodes", {"metadata": {"name": name}, "spec": spec})
+    # From 1.36 the API server refuses a resize beyond what is allocatable.
+    status = {"allocatable": SIZE}
+    cluster.api("POST", "/api/v1/nodes", {"metadata": {"name": name}, "spec": spec, "status": status})
     for index in range(NAMESPACES):
         cluster.api("POST", "/api/v1/namespaces", {"metadata": {"name": f"{name}-{index}"}})
     yield name
@@ -50,7 +53,7 @@ def ghost(cluster):
 
 def test_no_patch_is_refused(cluster, ghost):
     rng, refused, sent = random.Random(6), [], Counter()
-    node = builders.node(cpu="16", memory="32Gi", kubelet_version=tuple(map(int, cluster.version.split(".")[:2])))
+    node = builders.node(**SIZE, kubelet_version=tuple(map(int, cluster.kubelet_version.split(".")[:2])))
 
     def send(path, pod, resize, query="?dryRun=All"):
         sent["take-back" if resize.takes_back else resize.reason] += 1

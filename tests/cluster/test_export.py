@@ -77,4 +77,3 @@ def test_a_patch_covers_a_node_that_has_gone_and_then_passes_the_check(cluster, 
     pod = space.pod("small", where=lambda pod: memory(pod) > USAGE["busy"])
     assert memory(pod) < 2 * USAGE["busy"] and memory(pod, name="proxy") < 100
     command(*check)
-    wait_for(lambda: not daemonfit.pods("agent", "busy"), 90, "the lost agent to be collected, for the next test")

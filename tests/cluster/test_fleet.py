@@ -65,22 +65,6 @@ def born_with(daemonfit, space, node):
     return [mebibytes(line["after"]["main"]["requests"]) for line in births]
 
 
-@pytest.fixture
-def add_node(cluster, space):
-    added = []
-
-    def add(spec):
-        added.append(spec.name)
-        cluster.add_node(spec)
-
-    yield add
-    for name in added:
-        cluster.remove_node(name)
-        for namespace in (space.name, "daemonfit"):
-            on_node = f"--field-selector=spec.nodeName={name}"
-            cluster.kubectl("-n", namespace, "delete", "pods", on_node, "--force", "--wait=false")
-
-
 def test_a_new_larger_node_gets_the_size_that_the_fleet_predicts(daemonfit, space, add_node):
     uses = {"small": 30, "medium": 60, "large": 120, "static": 120, "huge": 240}
     space.apply(daemon_set(uses, container(hold(uses), {"cpu": "10m", "memory": "50Mi"})))

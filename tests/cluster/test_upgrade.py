@@ -127,7 +127,6 @@ def make_history(daemonfit, space):
     wait_for(lambda: "memory" in fleet_status(space).get("rules", {}).get("main", {}), PATIENCE, "a learned rule")
     for node in TEACHERS:
         space.cluster.remove_node(node)
-        space.cluster.kubectl("delete", "pods", "-A", f"--field-selector=spec.nodeName={node}", "--force")
         space.cluster.kubectl("delete", "nodereport", node, "--ignore-not-found")
     space.pod(NODE, where=lambda pod: memory(pod) > 40)
 

@@ -19,7 +19,7 @@ from tests.testbed.host import check_host
 from tests.testbed.local_node import LocalNode
 from tests.testbed.network import NodeAddress
 from tests.testbed.node_spec import NodeSpec
-from tests.testbed.programs import link_programs
+from tests.testbed.programs import kubelet, link_programs
 from tests.testbed.sandbox import Sandbox
 from tests.testbed.vm_node import VmNode
 from tests.testbed.waiting import wait_for, with_evidence, witnesses
@@ -33,6 +33,7 @@ class Cluster:
 
     def __init__(self, nodes: Iterable[NodeSpec], version: str | None = None, progress: Progress = silent) -> None:
         self.version = version or os.environ.get("DAEMONFIT_TEST_KUBE") or DEFAULT_VERSION
+        self.kubelet_version = os.environ.get("DAEMONFIT_TEST_KUBELET") or self.version
         self._first_nodes = list(nodes)
         self._progress = progress
         self._nodes: dict[str, Node] = {}
@@ -109,10 +110,12 @@ class Cluster:
         self._await_ready(node)
 
     def remove_node(self, name: str) -> None:
-        """As a cloud does: the machine stops without warning, and then its Node is deleted."""
+        """As a cloud does: the machine stops without warning, and then its Node and its pods are deleted."""
         node = self._nodes.pop(name)
         node.power_off()
         self.api("DELETE", f"/api/v1/nodes/{name}")
+        # The controller manager would take a minute to collect its pods.
+        self.kubectl("delete", "pods", "-A", f"--field-selector=spec.nodeName={name}", "--force", "--wait=false")
 
     def stop_apiserver(self) -> None:
         self._control_plane.stop_apiserver()
@@ -146,7 +149,8 @@ class Cluster:
         if spec.name in self._nodes:
             raise ValueError(f"there is already a node named {spec.name}")
         self._progress(f"starting node {spec.name}")
-        place = (spec, NodeAddress(next(self._indexes)), self._sandbox)
+        program = kubelet(spec.version or self.kubelet_version, self._progress)
+        place = (spec, NodeAddress(next(self._indexes)), self._sandbox, program)
         node = VmNode(*place, self._progress) if spec.vm else LocalNode(*place)
         node.boot(self._images)
         self._nodes[spec.name] = node

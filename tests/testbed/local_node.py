@@ -30,11 +30,12 @@ MEMINFO = Path("/proc/meminfo")
 class LocalNode:
     start_seconds = 180
 
-    def __init__(self, spec: NodeSpec, address: NodeAddress, sandbox: Sandbox) -> None:
+    def __init__(self, spec: NodeSpec, address: NodeAddress, sandbox: Sandbox, kubelet: Path) -> None:
         self.spec = spec
         self.address = address
         self.directory = sandbox.directory / f"{address.index}-{spec.name}"
         self._sandbox = sandbox
+        self._kubelet = kubelet
         needed = node_config.capacity_needed_kib(spec)
         # A node may be larger than the machine: requests are only bookkeeping, so claiming the memory is enough.
         self._capacity_kib = needed if spec.real_pressure else max(needed, _machine_memory_kib())
@@ -76,7 +77,7 @@ class LocalNode:
         config = self.directory / "kubelet.json"
         node_config.write_kubelet_config(config, self.spec, self._reserved, "cgroupfs")
         self._start(
-            "kubelet",
+            self._kubelet,
             f"--config={config}",
             f"--kubeconfig={self._sandbox.env['KUBECONFIG']}",
             f"--node-ip={self.address.ip}",
@@ -96,8 +97,9 @@ class LocalNode:
         self._keeper.process.wait()
         cgroups.remove(self._cgroup_name)
 
-    def _start(self, program: str, *flags: str) -> None:
-        self._daemons.append(self._namespaces.start(program, *flags, log=self.directory / f"{program}.log"))
+    def _start(self, program: Argument, *flags: str) -> None:
+        log = self.directory / f"{Path(str(program)).name}.log"
+        self._daemons.append(self._namespaces.start(program, *flags, log=log))
         self._sandbox.namespaces.daemons.append(self._daemons[-1])
 
     def _uncover_machine_memory(self) -> None:

@@ -14,6 +14,7 @@ class NodeSpec:
     max_pods: int = 110
     kubelet: Mapping[str, Any] = field(default_factory=dict)  # KubeletConfiguration fields
     labels: Mapping[str, str] = field(default_factory=dict)
+    version: str | None = None  # of its kubelet; by default the cluster's
     vm: bool = False
     real_pressure: bool = False  # the OOM scores and memory-pressure eviction of a real node of this size
 

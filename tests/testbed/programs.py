@@ -43,6 +43,10 @@ def kubernetes(version: str, progress: Progress) -> list[Path]:
     return [conda_prefix(f"kubernetes-{version}", specs, progress) / "bin" / name for name in KUBERNETES]
 
 
+def kubelet(version: str, progress: Progress) -> Path:
+    return kubernetes(version, progress)[KUBERNETES.index("kubelet")]
+
+
 def helm(progress: Progress) -> Path:
     found = shutil.which("helm")
     if found and _version_of(Path(found), "version") >= (3,):

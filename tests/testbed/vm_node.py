@@ -19,7 +19,7 @@ from tests.testbed.sandbox import Sandbox
 from tests.testbed.vm_system import SHARE, vm_system
 from tests.testbed.waiting import wait_for
 
-GUEST_PROGRAMS = ("busybox", "kubelet", "runc", *CONTAINERD)
+GUEST_PROGRAMS = ("busybox", "runc", *CONTAINERD)
 OVERHEAD_MIB = 768
 # Emulation needs most of a core for what other nodes do in passing, so an equal share with them would starve it.
 CPU_WEIGHT = 20
@@ -43,11 +43,14 @@ KERNEL_ARGUMENTS = "console=ttyS0 quiet panic=-1 psi=1 mitigations=off no_timer_
 class VmNode:
     start_seconds = 600
 
-    def __init__(self, spec: NodeSpec, address: NodeAddress, sandbox: Sandbox, progress: Progress) -> None:
+    def __init__(
+        self, spec: NodeSpec, address: NodeAddress, sandbox: Sandbox, kubelet: Path, progress: Progress
+    ) -> None:
         self.spec = spec
         self.address = address
         self.directory = sandbox.directory / f"{address.index}-{spec.name}"
         self._sandbox = sandbox
+        self._kubelet = kubelet
         self._share = self.directory / "share"
         self._image_disk = self.directory / "images.img"
         # One by default: each further one would take a core from the other nodes, at that weight.
@@ -143,8 +146,8 @@ class VmNode:
     def _fill_share(self) -> None:
         """The only files of the host's that the guest sees."""
         shutil.copytree(self._sandbox.programs / "cni", self._share / "bin/cni")
-        for name in GUEST_PROGRAMS:
-            shutil.copy(self._sandbox.programs / name, self._share / "bin")
+        for program in (self._kubelet, *(self._sandbox.programs / name for name in GUEST_PROGRAMS)):
+            shutil.copy(program, self._share / "bin")
         # conda-forge's runc needs a newer libseccomp than the guest's.
         (libraries := self._share / "root/usr/local/lib").mkdir(parents=True)
         for library in (self._sandbox.programs / "runc").resolve().parent.glob("../lib/libseccomp.so.2"):
