@@ -177,8 +177,8 @@ def lasting_state(daemonfit, space):
         "entries": {name: {field: entry.get(field) for field in kept} for name, entry in entries.items()},
         "has a size at birth": "birth" in entries["daemon"],
         "kills": history(daemonfit, space, "killed")[1],
-        # The release does not work out what the busiest nodes need.
-        "status.fleet": {key: value for key, value in fleet_status(space).items() if key != "busiest"},
+        # The release does not work out what the busiest nodes need, or the tail.
+        "status.fleet": {key: value for key, value in fleet_status(space).items() if key not in ("busiest", "tail")},
     }
 
 
