@@ -133,6 +133,6 @@ def test_a_reader_gets_the_report_and_is_told_what_is_forbidden(space, daemonfit
         cluster.kubectl("delete", "clusterrole,clusterrolebinding", space.name, "--ignore-not-found")
     assert "from the NodeReport" in explained
     assert "NoPolicy" in explained
-    assert "is the agent's wish" in " ".join(explained.split())
+    assert "is what the agent asks for" in " ".join(explained.split())
     assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
     assert 'cannot patch resource "configmaps"' in refused.stderr
