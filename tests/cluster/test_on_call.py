@@ -1,11 +1,12 @@
-"""Pauses and pins, from the command to the kernel."""
+"""Pauses, pins and orders to forget, from the command to the kernel."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.cluster.kit import climb, container, daemon_set, fill, hold, memory, need_policy, restarts, uid
+from agent.kube.decoders.fleet import parse_day
+from tests.cluster.kit import climb, container, daemon_set, fill, hold, mebibytes, memory, need_policy, restarts, uid
 from tests.testbed import wait_for
 
 pytestmark = pytest.mark.cluster
@@ -14,9 +15,11 @@ CONTROL = "/api/v1/namespaces/daemonfit/configmaps/daemonfit-control"
 
 
 @pytest.fixture(autouse=True)
-def no_order_is_left(command):
+def no_order_is_left(cluster, command):
     yield
     command("resume", "--all")
+    forgets = [key for key in cluster.api("GET", CONTROL)["data"] if key.startswith("forget")]
+    cluster.api("PATCH", CONTROL, {"data": dict.fromkeys(forgets)})
 
 
 def test_orders_for_single_daemon_sets(daemonfit, space, command):
@@ -98,3 +101,38 @@ def test_orders_for_single_daemon_sets(daemonfit, space, command):
         for node in ("small", "large"):
             space.pod(node, "bare", where=lambda pod: (memory(pod), memory(pod, "limits")) == (100, 100))
         wait_for(lambda: daemonfit.audit("large", space, event="pin-ended", reason="Expired"), 10, "the pin's end")
+
+
+def test_a_forgotten_burst_leaves_the_pod_the_agent_and_the_stored_day(daemonfit, space, command):
+    name, bursts = f"{space.name}/daemon", {"small": 200, "large": 90}
+    sizes = {"requests": {"cpu": "50m", "memory": "60Mi"}, "limits": {"memory": "100Mi"}}
+    space.apply(daemon_set(bursts, container(hold(20), **sizes)), need_policy())
+
+    def stored_peak():
+        maps = daemonfit.cluster.api("GET", CONTROL.rpartition("/")[0])["items"]
+        days = [parse_day(json.dumps(each).encode()) for each in maps if "binaryData" in each]
+        own = [each for day in days for each in day.series if each.namespace == space.name]
+        return max((peak for each in own for peak in each.peaks.get("memory", ())), default=0)
+
+    for node, burst in bursts.items():
+        space.run_in(space.pod(node, where=lambda pod: memory(pod) < 50), f"echo $$ >/burst; {climb(burst, 15)}")
+    for node, burst in bursts.items():
+        wait_for(lambda n=node, b=burst: mebibytes(daemonfit.entry(n, space)["need"]["main"]) > b + 20, 60, "its need")
+    # The burst ends on one node, and goes on on the other.
+    space.kubectl("exec", space.pod("small")["metadata"]["name"], "--", "sh", "-c", "kill -9 -$(cat /burst)")
+    wait_for(lambda: stored_peak() > 220, 60, "the history to have the burst", 1)
+
+    with daemonfit.without_coordinator():
+        before = [space.pod(node) for node in bursts]
+        assert memory(before[0]) > 220
+        assert f"{name}: forgotten for 2 of 2 pods." in command("forget", name, "--since=10m", "--yes").stdout
+        calm, busy = after = [space.pod(node) for node in bursts]
+        assert (memory(calm) <= 60, memory(calm, "limits"), memory(busy, "limits") > 110) == (True, 100, True)
+        assert [(uid(pod), restarts(pod)) for pod in after] == [(uid(pod), restarts(pod)) for pod in before]
+        assert daemonfit.await_audit("small", space, event="forget")["daemonSet"] == "daemon"
+
+    wait_for(lambda: stored_peak() < 200, 60, "the returning coordinator to rewrite the day", 1)
+    policy = f"/apis/daemonfit.dev/v1alpha1/namespaces/{space.name}/sizingpolicies/daemon"
+    wait_for(
+        lambda: daemonfit.cluster.api("GET", policy)["status"]["fleet"].get("forgotten"), 30, "the policy's status"
+    )
