@@ -317,8 +317,10 @@ class NodeRoom:
         # Containers of one pod that rise in one patch share what there is.
         rising = max(sum(each.is_climbing or each.was_killed for each in own.values()), 1)
         rise = min(rise, this.limit + (rise - this.limit) // rising)
-        # The others' use wobbles, and a limit that took the last of the room would have to follow it.
-        rise = min(rise, max(stay - LEAST_SURPLUS_BAND, min(this.limit, stay)))
+        # The others' use wobbles, and a limit that took the last of the room would have to follow it. One that
+        # free room covers need not, since that room is requested.
+        steady = max(this.limit, this.request + self.free[MEMORY])
+        rise = min(rise, max(stay - LEAST_SURPLUS_BAND, min(steady, stay)))
         # What a container has requested is its own, whatever the others use.
         return max(rise, this.request), max(stay, this.request)
 
