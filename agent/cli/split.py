@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from agent.cli.export import template_patch
 from agent.cli.failures import one_line
-from agent.cli.kubectl import add_cluster_arguments, connect, console, dump
+from agent.cli.kubectl import add_cluster_arguments, add_home_argument, connect, console, dump
 from agent.cli.snapshot import read_cluster
 from agent.cli.targets import target
 from agent.fleet.state import Member, find
@@ -62,6 +62,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--dir", type=Path, required=True, help="the component's folder, whose three files are replaced"
     )
     add_cluster_arguments(parser, namespaced=False)
+    add_home_argument(parser)
 
 
 def run(args: Namespace) -> int:
@@ -90,7 +91,7 @@ def run(args: Namespace) -> int:
 
 async def _read(args: Namespace) -> Snapshot:
     async with connect(args) as client:
-        scope = Scope(namespace=args.target.namespace, workload=args.target)
+        scope = Scope(namespace=args.target.namespace, workload=args.target, home=args.home)
         return await read_cluster(client, _INPUTS, scope, required=_INPUTS)
 
 
