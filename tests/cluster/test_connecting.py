@@ -115,8 +115,17 @@ def test_cluster_autoscaler_is_found_in_any_namespace_and_not_lost_with_the_righ
         wait_for(lambda: status()["observedGeneration"] == 2, 60, "a status from the new coordinator")
         stays(lambda: heeded() == "ClusterAutoscaler", 2, "the detection")
         assert doctor(f"--as={COORDINATOR}").startswith("cannot tell")
-    finally:
+
+        # An autoscaler that restarts takes its status away for a while.
         set_rules(rules)
         space.kubectl("delete", "configmap", STATUS_NAME)
         look_again()
-    wait_for(lambda: heeded() == "None", 60, "the autoscaler to be gone")
+        space.apply(policy(update={"updateMode": "Off"}))
+        wait_for(lambda: status()["observedGeneration"] == 3, 60, "a status from the new coordinator")
+        stays(lambda: heeded() == "ClusterAutoscaler", 2, "the detection")
+    finally:
+        set_rules(rules)
+        space.kubectl("delete", "configmap", STATUS_NAME, "--ignore-not-found")
+        # A new coordinator would take the detection over from the policy, and keep it for half an hour.
+        space.kubectl("delete", "sizingpolicy/daemon")
+        look_again()

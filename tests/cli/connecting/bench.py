@@ -12,6 +12,7 @@ from tests.testbed.cluster import DEFAULT_VERSION
 from tests.testbed.commands import run
 
 EXEC_VERSION = "client.authentication.k8s.io/v1"
+EMPTY_LIST = "daemonfit: found no VerticalPodAutoscaler"
 
 
 @cache
@@ -61,9 +62,11 @@ class Bench:
         return done.returncode == 0
 
     def daemonfit(self, *flags):
-        code = main(["from-vpa", *flags])
-        self.errors["daemonfit"] = self._capfd.readouterr().err
-        return code == 0
+        """Like `kubectl version`, it makes a single request, since the list that it gets is empty."""
+        main(["from-vpa", *flags])
+        told, got_through, _ = self._capfd.readouterr().err.partition(EMPTY_LIST)
+        self.errors["daemonfit"] = told
+        return bool(got_through)
 
     def both(self, *flags, observe=None, answers=()):
         """Whether they got through, and what the server saw or `observe` returns. The two must agree."""

@@ -19,8 +19,6 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from tests.cli.fake_cluster import sizer
-
 THIS_HOST = "0.0.0.0"
 """Linux delivers it over loopback, but to Go's proxy rules it is an address like any other."""
 
@@ -108,8 +106,7 @@ class Api(BaseHTTPRequestHandler):
         if retry_after is not None:
             self.send_header("Retry-After", retry_after)
         self.end_headers()
-        items = [sizer()] if "verticalpodautoscalers" in self.path else []
-        self.wfile.write(json.dumps({"gitVersion": "v1.34.3", "metadata": {}, "items": items}).encode())
+        self.wfile.write(json.dumps({"gitVersion": "v1.34.3", "metadata": {}, "items": []}).encode())
 
     do_POST = do_GET
 
