@@ -74,7 +74,8 @@ def short_of_quota(fleet: Fleet, now: float) -> Iterator[Stranded]:
     """Yields the DaemonSets that lack a pod on some node, and whose template a quota would refuse.
 
     A pod that has gone leaves its quota to its successor, so a rollout's gap does not count. The two objects are
-    written a moment apart, so whoever raises an alarm looks twice.
+    written a moment apart, so whoever raises an alarm looks twice. Only the template's CPU, memory and pod slot are
+    compared, so a refusal for an injected container, or of a surge, is not seen.
     """
     quotas: defaultdict[str, list[Quota]] = defaultdict(list)
     for quota in fleet.quotas.values():

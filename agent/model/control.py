@@ -202,6 +202,7 @@ class Orders(Struct, frozen=True):
             return NO_DIRECTIVE
         pauses = [pause for pause in self.pauses if pause.covers(workload, node)]
         pin = max((pin for pin in self.pins if pin.covers(workload, node)), key=lambda pin: pin.node, default=None)
+        # A pause that was set through the key `state` has no time, and so beats every pin.
         if pin and not all(0 < pause.since <= pin.since and pause.state == Control.PAUSED for pause in pauses):
             pin = None
         return Directive(max(pauses, key=_strictness, default=None), pin)

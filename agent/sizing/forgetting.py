@@ -127,6 +127,7 @@ def _without(demand: Demand, order: Forget, last: float) -> Demand:
     if last < order.start or not (dropped or last - demand.observed_seconds <= order.since):
         return demand
     kept = {hour: peak for hour, peak in peaks.items() if hour not in dropped}
+    # Hourly levels hide the noise within an hour, so a noisy daemon's CPU need can be a third lower for a while.
     rest = Demand(demand.resource)
     left = demand.observed_seconds - sum(week.hour_seconds if hour == week.hour else HOUR for hour in dropped)
     for hour, peak in kept.items():

@@ -276,6 +276,9 @@ class Sigkills:
 
     systemd can remove a killed container's cgroup before the runtime has read it, but the pod's cgroup keeps the
     count. Each `count` is the OOM kills that it shows at that moment.
+
+    Such a kill is missed while the agent is down. A kill by a liveness probe passes for one, if another container of
+    the pod runs out of memory in the same interval and is not reported as `OOMKilled`.
     """
 
     def __init__(self, pod_uid: str, count: int) -> None:

@@ -226,6 +226,7 @@ def with_what_was_learned(wish: Wish, pod: Pod, policy: Policy, entry: DaemonRep
     for name, size in pod.spec_sizes.items():
         for resource, reported in entry.applied.get(name, Size()).limits.items():
             limit = min(reported, node.allocatable.get(resource, 0))
+            # A limit above the default ceiling, as VPA may leave one, is passed on while the use still calls for it.
             ceiling = size.limits.get(resource, limit) * DEFAULT_MAX_LIMIT_FACTOR
             if min(limit, entry.used.get(name, {}).get(resource, limit) * LIMIT_OVER_PEAK) > ceiling:
                 in_use.setdefault(name, {})[resource] = limit

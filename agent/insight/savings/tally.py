@@ -299,7 +299,10 @@ class DaemonSetTally:
 
 
 def distinct_nodes(days: Sequence[StoredDay]) -> int:
-    """Counts the nodes that there must have been: those of one day, and all that were made after it."""
+    """Counts the nodes that there must have been: those of one day, and all that were made after it.
+
+    It can miss some that came and went around midnight, or while no coordinator ran.
+    """
     most = later = 0
     for own in reversed(days):
         most = max(most, later + count_nodes(own.pods, NODES))

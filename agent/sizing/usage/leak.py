@@ -1,4 +1,7 @@
-"""Tells a leak from a backlog that drains, or a cache that fills. This is a stored format."""
+"""Tells a leak from a backlog that drains, or a cache that fills. This is a stored format.
+
+A cache that fills evenly for eight windows looks like a leak until it levels off.
+"""
 
 from itertools import pairwise
 

@@ -40,6 +40,7 @@ class Waits(Struct, omit_defaults=True):
             self.worked_from, self.worked_at = self.worked_from if self._has_worked(now, settings) else now, now
         crowded_out = (active or self.has_work(now, settings)) and _is_saturated(sample, host)
         if sample.cpu_wait_share is None:
+            # This guess is wrong where pods of next to no weight fill the cores. It then costs the template's request.
             waited = crowded_out and not throttled
         else:
             least = SATURATED_WAIT_SHARE if crowded_out else NOTICED_WAIT_SHARE
