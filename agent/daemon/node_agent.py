@@ -114,6 +114,7 @@ class Agent:
         return None
 
     def why_not_ready(self) -> str | None:
+        # A new agent that fails only once it acts has been Ready before, and so does not halt the rollout.
         if not self._acting:
             return None  # A surge rollout ends the old agent only once this one is Ready.
         if not self._sampled:
