@@ -132,17 +132,8 @@ def urgent(space):
     space.cluster.kubectl("delete", "priorityclass", space.name)
 
 
-def has_net(cluster):
-    return not cluster.version.startswith("1.33.")
-
-
-@pytest.fixture
-def net(cluster):
-    if not has_net(cluster):
-        pytest.skip("this Kubernetes has no MutatingAdmissionPolicy")
-
-
-def test_with_no_coordinator_shrunk_daemons_come_back_and_preempt_nobody(net, daemonfit, space, urgent, command):
+@pytest.mark.kubernetes(since=34)
+def test_with_no_coordinator_shrunk_daemons_come_back_and_preempt_nobody(daemonfit, space, urgent, command):
     space.apply(daemon_set([NODE], MAIN), need_policy())
     first = {name: space.pod(NODE, name, lambda pod: memory(pod) < 60) for name in DAEMONS}
     wait_for(lambda: "urgent" in listed(space), 30, "an entry while the node still has room")
@@ -186,7 +177,8 @@ def test_with_no_coordinator_shrunk_daemons_come_back_and_preempt_nobody(net, da
             command("resume", f"{space.name}/{name}", check=False)
 
 
-def test_only_the_coordinator_may_write_entries(net, space):
+@pytest.mark.kubernetes(since=34)
+def test_only_the_coordinator_may_write_entries(space):
     space.kubectl("create", "serviceaccount", "daemonfit-coordinator")
     namesake = f"--serviceaccount={space.name}:daemonfit-coordinator"
     space.kubectl("create", "rolebinding", "all", "--clusterrole=cluster-admin", namesake)
@@ -199,9 +191,8 @@ def test_only_the_coordinator_may_write_entries(net, space):
 
 
 @pytest.mark.every_version
+@pytest.mark.kubernetes(until=33)
 def test_without_the_net_a_daemon_that_may_preempt_keeps_its_template(daemonfit, space, urgent):
-    if has_net(space.cluster):
-        pytest.skip("this Kubernetes has the net")
     space.apply(daemon_set([NODE], MAIN), need_policy())
     space.pod(NODE, where=lambda pod: memory(pod) < 60)
     daemonfit.await_decision(NODE, space, "CriticalFloor", "urgent")

@@ -15,7 +15,6 @@ from tests.cluster.kit import (
     daemon_set,
     fill,
     hold,
-    is_at_least,
     is_unschedulable,
     mebibytes,
     memory,
@@ -27,7 +26,7 @@ from tests.cluster.kit import (
 from tests.testbed import NodeSpec, wait_for
 from tests.testbed.cluster import DEFAULT_VERSION
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.kubernetes(since=36)]
 
 NODE = "small"
 ALONE = {"minReplicas": 1}
@@ -35,19 +34,12 @@ TIGHT = {"memory": "16Mi"}
 STARVED_INIT = container("dd if=/dev/zero of=/dev/null bs=30M count=1", TIGHT, TIGHT, name="prepare")
 
 
-@pytest.fixture(scope="module", autouse=True)
-def new_enough(cluster):
-    if not is_at_least(cluster, 1, 36):
-        pytest.skip("this needs Kubernetes 1.36")
-
-
 def in_force(pod, kind="requests"):
     return pod["status"].get("resources", {}).get(kind, {})
 
 
+@pytest.mark.kubernetes(until=36)
 def test_a_pod_without_a_limit_is_resized_as_a_whole_and_only_what_is_free_counts_as_freed(daemonfit, space, command):
-    if is_at_least(space.cluster, 1, 37):
-        pytest.skip("this kubelet frees pod-level memory in place")
     whole = {"requests": {"cpu": "500m", "memory": "200Mi"}}
     space.apply(daemon_set([NODE], container(hold(20)), resources=whole))
     first = space.pod(NODE)
@@ -70,10 +62,9 @@ def test_a_pod_without_a_limit_is_resized_as_a_whole_and_only_what_is_free_count
     assert (uid(grown), restarts(grown)) == (uid(first), 0)
 
 
+@pytest.mark.kubernetes(until=36)
 def test_the_scheduler_counts_a_pod_level_memory_request_that_was_lowered(daemonfit, space):
     """The agent relies on this when it leaves such a cut to the next pod."""
-    if is_at_least(space.cluster, 1, 37):
-        pytest.skip("this kubelet frees pod-level memory in place")
     space.apply(daemon_set([NODE], container(), resources={"requests": {"cpu": "50m", "memory": "400Mi"}}))
     name = space.pod(NODE)["metadata"]["name"]
     fill(space, NODE, leaving_mebibytes=420)  # It counts no pod-level request, so 20Mi are left.

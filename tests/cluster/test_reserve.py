@@ -180,9 +180,9 @@ def test_a_daemon_in_need_leaves_no_resize_standing_and_a_neighbour_comes_back(d
     space.pod(NODE, "neighbour", where=lambda pod: uid(pod) != uid(neighbour), timeout=60)
 
 
+@pytest.mark.kubernetes(since=34)
 def test_growth_leaves_room_for_a_pod_that_waits_for_its_volume(daemonfit, space):
-    if space.cluster.version.startswith("1.33."):
-        pytest.skip("the scheduler names the node of a pod that it has yet to bind only from 1.34")
+    """Only from 1.34 does the scheduler name the node of a pod that it has yet to bind."""
     space.apply(daemon(32))
     [pod] = settle(daemonfit, space, "daemon")
     fill(space, NODE, leaving_mebibytes=350)

@@ -53,9 +53,8 @@ def test_a_resize_by_hand_is_told_and_stands_for_a_warm_up(daemonfit, space):
     assert wait_for(shrinks, 60, "the size to follow usage again")[0]["time"] >= told["message"].rpartition(" ")[2]
 
 
+@pytest.mark.kubernetes(until=36)
 def test_pod_level_resources_are_sized_by_a_new_pod_where_they_cannot_change_in_place(daemonfit, space, command):
-    if is_at_least(space.cluster, 1, 37):
-        pytest.skip("this kubelet frees pod-level memory in place")
     own = container(hold(10), {"memory": "20Mi"}, name="own")
     whole = {"requests": {"cpu": "500m", "memory": "400Mi"}, "limits": {"memory": "800Mi"}}
     space.apply(daemon_set([NODE], container(hold(40)), own, resources=whole))

@@ -28,12 +28,17 @@ DEFAULT_VERSION = "1.34.3"
 Node = LocalNode | VmNode
 
 
+def versions(version: str | None = None) -> tuple[str, str]:
+    """Returns the control plane's version of Kubernetes, and the kubelets'."""
+    version = version or os.environ.get("DAEMONFIT_TEST_KUBE") or DEFAULT_VERSION
+    return version, os.environ.get("DAEMONFIT_TEST_KUBELET") or version
+
+
 class Cluster:
     """Runs inside `with`. Everything ends on leaving the block, or with this process."""
 
     def __init__(self, nodes: Iterable[NodeSpec], version: str | None = None, progress: Progress = silent) -> None:
-        self.version = version or os.environ.get("DAEMONFIT_TEST_KUBE") or DEFAULT_VERSION
-        self.kubelet_version = os.environ.get("DAEMONFIT_TEST_KUBELET") or self.version
+        self.version, self.kubelet_version = versions(version)
         self._first_nodes = list(nodes)
         self._progress = progress
         self._nodes: dict[str, Node] = {}
