@@ -90,7 +90,7 @@ class DaemonSetHarm(Struct, frozen=True, kw_only=True, rename="camel"):
             said += (
                 "; the restore has not helped, so move other pods off the node"
                 if self.ongoing
-                else "; a restore is in force"
+                else "; a restore has been ordered since"
             )
         return said
 
@@ -302,8 +302,8 @@ def _restore(suspects: Collection[str], flags: Sequence[str]) -> str | None:
 
 
 def _restored_since(workload: Workload, orders: Orders) -> float | None:
-    pause = orders.directive(workload).pause
-    return pause.since if pause and pause.state == Control.RESTORING else None
+    pauses = (each for each in orders.pauses if each.covers(workload, ""))
+    return max((each.since for each in pauses if each.restored or each.state == Control.RESTORING), default=None)
 
 
 def _has_a_limit_for(kind: Harm, entry: DaemonReport) -> bool:

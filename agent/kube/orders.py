@@ -50,6 +50,7 @@ class ControlMap(Shape, frozen=True):
 class _Stored(Versioned, frozen=True, omit_defaults=True):
     state: Control = Control.PAUSED
     keep_rescue: bool = False
+    restored: bool = False
     sizes: dict[str, Any] = {}
     start: str | None = None
     labels: dict[str, str] = {}
@@ -127,7 +128,8 @@ def _read(kind: str, text: str, named: dict[str, Any]) -> AnyOrder:
     if kind == "pause":
         if stored.state == Control.RUNNING:
             raise ValueError("state: a pause is Paused or Restoring")
-        return Pause(**common, state=stored.state, keep_rescue=stored.keep_rescue and stored.state == Control.PAUSED)
+        keep_rescue = stored.keep_rescue and stored.state == Control.PAUSED
+        return Pause(**common, state=stored.state, keep_rescue=keep_rescue, restored=stored.restored)
     if kind != "pin":
         forget = Forget(**common, start=read_time(stored.start, "start") or 0, labels=stored.labels)
         if not 0 <= forget.start < forget.since:
@@ -157,7 +159,8 @@ def text_of(order: AnyOrder) -> str:
         return msgspec.json.encode(replace(stored, start=start, labels=order.labels)).decode()
     if isinstance(order, Pin):
         return msgspec.json.encode(replace(stored, sizes=to_wire(order.sizes))).decode()
-    return msgspec.json.encode(replace(stored, state=order.state, keep_rescue=order.keep_rescue)).decode()
+    stored = replace(stored, state=order.state, keep_rescue=order.keep_rescue, restored=order.restored)
+    return msgspec.json.encode(stored).decode()
 
 
 RECHECK_SECONDS = 10

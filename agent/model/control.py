@@ -76,6 +76,8 @@ class Order(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=Tru
 class Pause(Order, frozen=True, kw_only=True):
     state: Control = Control.PAUSED
     keep_rescue: bool = False
+    restored: bool = False
+    """A restore ran to its end, and left this pause."""
     unread: int = 0
     """It stands for so many orders, which are too many to read. Any of them may be a pause."""
 

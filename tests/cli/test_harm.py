@@ -110,11 +110,12 @@ def test_a_canary_is_not_called_safe_while_a_restore_is_advised(fake, on_node):
         assert f"Canary {verdict}" in words(fake, "explain", "logging/logs")
 
 
-def test_a_restore_ends_the_advice_and_only_later_harm_fails_doctor(fake, on_node, order):  # noqa: F811
+@pytest.mark.parametrize("stage", [{"state": Control.RESTORING}, {"restored": True}])
+def test_a_restore_ends_the_advice_and_only_later_harm_fails_doctor(fake, on_node, order, stage):  # noqa: F811
     on_node(daemon("logs", "50Mi", harm("Crash")))
     fake.answers[CONFIG_MAPS] = [{}]
     for since, code in ((60, 0), (600, 1)):
-        order(Pause(state=Control.RESTORING, since=time.time() - since))
+        order(Pause(**stage, since=time.time() - since))
         assert (fake.run("doctor")[0], status(fake)["harm"]["daemonSets"][0]["stop"]) == (code, None)
         assert ("the restore has not helped, so move other pods" in words(fake, "status")) == bool(code)
     order(Pause(since=time.time() - 60))

@@ -106,6 +106,7 @@ async def _restore(args: Namespace) -> int:
                     await session.warn_of_unknown_target()
                 done = "the restore began" if undo else f"{pause.subject} is paused and the restore began"
                 progress = await session.follow(change, args.timeout, done)
+                pause = replace(pause, restored=True)
                 stuck = await _dependents(session.client, progress, required=undo)
                 undo = undo and bool(stuck)
             finally:

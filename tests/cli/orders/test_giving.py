@@ -130,6 +130,7 @@ def test_a_restore_ends_the_pins_on_what_it_restores(fake, control):
     control.entries["a"] = [entry("logs-a", "Restored"), entry("other", "Resizing") | {"daemonSet": "other"}]
     code, out, _ = fake.run("restore", LOGS, "--yes")
     assert (code, [(each.subject, each.state) for each in control.orders.all]) == (0, [(LOGS, "Paused")])
+    assert control.orders.pauses[0].restored
     assert "Restored 1 of 1 pod" in out and "No longer in force: logging/logs is pinned" in out
 
 
@@ -272,7 +273,7 @@ def test_a_caller_with_few_rights_can_still_restore_the_fleet(fake, control):
         ["/apis/apps/v1/namespaces/daemonfit/daemonsets", SELF_REVIEWS, f"GET {CONTROL}"], 403
     )
     control.entries["a"] = [entry("logs-a", "Restored")]
-    assert (fake.run("restore", "--yes", "--namespace", "daemonfit")[0], control.data) == (0, {"state": "Paused"})
+    assert (fake.run("restore", "--yes", "--namespace", "daemonfit")[0], control.data["state"]) == (0, "Paused")
 
 
 @pytest.mark.parametrize("flags", [(), ("-n", "daemonfit")])
