@@ -169,7 +169,7 @@ def _groups(readings: Iterable[NeedReading], known: FleetStatus) -> dict[str, Re
         groups[group] = own = {name: dict(amounts) for name, amounts in known.groups.get(group, {}).items()}
         for (name, resource), requests in _requests(members[group]).items():
             stated = median_low(each.template.get(name, {}).get(resource, 0) for each in members[group])
-            # Any node holds its group at up to the template, and only most of them together take it higher.
+            # Any node holds its group at up to the template, and it takes a tenth of them to go higher.
             busiest = requests[-1 - int(BUSIEST_LEFT_OUT * len(requests))]
             found, before = max(min(busiest, stated), _for_most(requests)), own.setdefault(name, {}).get(resource, 0)
             # With this margin, few changes resize the whole group.
