@@ -40,7 +40,7 @@ OTHER = "other"
 """The copy for every type that no class names. It keeps the template's size."""
 VERSION_LABELS = ("helm.sh/chart", "app.kubernetes.io/version")
 
-_INPUTS = Part.DAEMON_SETS | Part.NODES | Part.WHOLE_REPORTS | Part.POLICIES | Part.LIMIT_RANGES
+_INPUTS = Part.DAEMON_SETS | Part.NODES | Part.WHOLE_REPORTS | Part.POLICIES | Part.LIMIT_RANGES | Part.HARM
 _TERM = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms")
 Json = dict[str, Any]
 
@@ -92,7 +92,7 @@ def run(args: Namespace) -> int:
 async def _read(args: Namespace) -> Snapshot:
     async with connect(args) as client:
         scope = Scope(namespace=args.target.namespace, workload=args.target, home=args.home)
-        return await read_cluster(client, _INPUTS, scope, required=_INPUTS)
+        return await read_cluster(client, _INPUTS | Part.PAST_HARM, scope, required=_INPUTS, optional=Part.PAST_HARM)
 
 
 def _plan(snapshot: Snapshot) -> Split:
@@ -106,7 +106,7 @@ def _plan(snapshot: Snapshot) -> Split:
     members = fleet.members((name, entry) for name, entry in entries if entry)
     pod = with_defaults(with_assumed_priority(daemon_set).pod, rules)
     policy, _ = governing(workload, snapshot.policies, ())
-    if any(member.entry.failed_after_shrink_at for member in members):
+    if snapshot.has_failed_shrink(workload):
         raise UserError(f"{workload} has failed after a shrink; see `daemonfit explain {workload}`")
     classes = [each for each in node_classes(members, pod, policy) if admits(rules, pod, sizes_of(each, pod))]
     if not classes:
