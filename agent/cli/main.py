@@ -24,7 +24,7 @@ COMMANDS = {
     "status": "show which daemons were hurt, then health, coverage, pauses and pins",
     "report": "show what is at risk, what can be saved, and the fleet's sizes",
     "export": "print the suggested templates as patches or Helm values, or check for drift",
-    "split": "write a kustomize component that gives each class of nodes a DaemonSet of its own size",
+    "split": "write a kustomize overlay that gives each class of nodes a DaemonSet of its own size",
     "explain": "show why a pod or a DaemonSet has its size, or what daemons take of a node",
     "overhead": "show what daemons take on a node, an instance type or a shape",
     "from-vpa": "turn VerticalPodAutoscalers into SizingPolicies",

@@ -1,11 +1,13 @@
-"""`daemonfit split`: a kustomize component that gives each class of nodes a DaemonSet of its own size.
+"""`daemonfit split`: a kustomize overlay that gives each class of nodes a DaemonSet of its own size.
 
-The copies take their spec from the original at every build, so they follow its upgrades. They run only on nodes that
-carry a label, so nothing moves until a person labels a node or a NodePool. The command changes nothing in the cluster.
+It wraps the user's kustomization, and so runs after all of its patches, as a component would not. The copies take their
+spec from the original at every build, so they follow its upgrades. They run only on nodes that carry a label, so
+nothing moves until a person labels a node or a NodePool. The command changes nothing in the cluster.
 """
 
 import asyncio
 import json
+import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -38,6 +40,7 @@ SPLIT_LABEL, CLASS_LABEL = "daemonfit.dev/split", "daemonfit.dev/node-class"
 NAMES = ("small", "medium", "large")
 OTHER = "other"
 """The copy for every type that no class names. It keeps the template's size."""
+KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 VERSION_LABELS = ("helm.sh/chart", "app.kubernetes.io/version")
 
 _INPUTS = Part.DAEMON_SETS | Part.NODES | Part.WHOLE_REPORTS | Part.POLICIES | Part.LIMIT_RANGES | Part.HARM
@@ -58,20 +61,26 @@ class Split(NamedTuple):
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("target", type=target, metavar="NAMESPACE/NAME")
-    parser.add_argument(
-        "--dir", type=Path, required=True, help="the component's folder, whose three files are replaced"
-    )
+    base = "the kustomization that you apply today, which builds the DaemonSet"
+    parser.add_argument("--base", type=Path, required=True, metavar="DIR", help=base)
+    parser.add_argument("--dir", type=Path, required=True, help="the overlay's folder, whose three files are replaced")
     add_cluster_arguments(parser, namespaced=False)
     add_home_argument(parser)
 
 
 def run(args: Namespace) -> int:
+    base, folder = args.base.resolve(), args.dir.resolve()
+    if not any((base / name).is_file() for name in KUSTOMIZATIONS):
+        raise UserError(f"--base {args.base} is not a folder with a kustomization.yaml")
+    if folder.is_relative_to(base):
+        raise UserError(f"kustomize takes no overlay inside its base; put --dir beside {args.base}")
     split = _plan(asyncio.run(_read(args)))
     summary = "".join(f"{one_line(line)}\n" for line in _summary(split))
     header = "".join(f"# {line}\n" for line in summary.splitlines())
-    component = {"apiVersion": "kustomize.config.k8s.io/v1alpha1", "kind": "Component"}
+    overlay = {"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization"}
+    resources = [Path(os.path.relpath(base, folder)).as_posix(), "copies.yaml"]
     files = {
-        "kustomization.yaml": [component | {"resources": ["copies.yaml"], "transformers": ["steps.yaml"]}],
+        "kustomization.yaml": [overlay | {"resources": resources, "transformers": ["steps.yaml"]}],
         "copies.yaml": list(_copies(split)),
         "steps.yaml": list(_steps(split)),
     }
@@ -148,7 +157,7 @@ def _summary(split: Split) -> Iterator[str]:
     yield f"{_name(split, OTHER)}: the template's size, on every other type."
     if split.is_hasty:
         yield "WARNING: no node has been watched for a day, so these sizes may miss the daily peak."
-    yield "List this folder under `components` in the kustomization that has the DaemonSet. That rolls its pods once."
+    yield "From now on, apply this folder in place of its base. That rolls the DaemonSet's pods once."
     yield f"Then give a NodePool the label {SPLIT_LABEL}=true, which makes Karpenter replace its nodes."
     yield "Planning by class takes Karpenter 1.14 or later."
 

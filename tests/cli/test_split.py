@@ -45,15 +45,28 @@ def serve(fake, fleet, original, policies=()):
 
 
 @pytest.fixture
-def build(fake, kubectl, tmp_path):
-    def built(original, fleet=None, in_git=None, **served):
+def base(tmp_path):
+    (folder := tmp_path / "base").mkdir()
+    (folder / "kustomization.yaml").write_text("resources: [logs.json]")
+    return folder
+
+
+@pytest.fixture
+def split(fake, base, tmp_path):
+    return lambda to=tmp_path / "split": fake.run("split", "logging/logs", "--base", str(base), "--dir", str(to))
+
+
+@pytest.fixture
+def build(fake, kubectl, base, split, tmp_path):
+    def built(original, fleet=None, in_git=None, patch=None, **served):
         serve(fake, fleet or machines(), original, **served)
-        code, _, err = fake.run("split", "logging/logs", "--dir", str(tmp_path / "split"))
+        code, _, err = split()
         assert code == 0, err
         whole = {"apiVersion": "apps/v1", "kind": "DaemonSet"} | (in_git or original)
-        (tmp_path / "logs.json").write_text(json.dumps(whole))
-        (tmp_path / "kustomization.yaml").write_text("resources: [logs.json]\ncomponents: [split]")
-        documents = yaml.safe_load_all(run(kubectl, "kustomize", tmp_path).stdout)
+        (base / "logs.json").write_text(json.dumps(whole))
+        patches = [{"patch": json.dumps(whole | {"spec": {"template": {"spec": patch}}})}] if patch else []
+        (base / "kustomization.yaml").write_text(json.dumps({"resources": ["logs.json"], "patches": patches}))
+        documents = yaml.safe_load_all(run(kubectl, "kustomize", tmp_path / "split").stdout)
         return {(each["kind"], each["metadata"]["name"]): each for each in documents}
 
     return built
@@ -94,9 +107,17 @@ def test_a_copy_follows_the_original_and_keeps_its_limit_its_reserve_and_its_pol
     assert (policy["targetRef"]["name"], "150Mi" in json.dumps(policy)) == ("logs-small", True)
 
 
+def test_the_copies_get_what_the_users_own_patches_add(build):
+    patch = {"tolerations": [{"operator": "Exists"}]}
+    built = build(daemon_set(**patch), in_git=daemon_set(), patch=patch)
+    assert [each["spec"]["template"]["spec"].get("tolerations") for each in built.values()] == [patch["tolerations"]] * 4
+
+
 def test_an_affinity_that_the_original_gets_later_is_not_dropped_in_silence(build):
-    with pytest.raises(CommandFailed, match="affinity"):
-        build(daemon_set(), in_git=daemon_set(affinity=requiring({"matchExpressions": [LINUX]})))
+    later = {"affinity": requiring({"matchExpressions": [LINUX]})}
+    for how in {"in_git": daemon_set(**later)}, {"patch": later}:
+        with pytest.raises(CommandFailed, match="affinity"):
+            build(daemon_set(), **how)
 
 
 def test_a_clouds_cpu_label_covers_types_that_were_never_seen(build):
@@ -131,16 +152,23 @@ def test_sizes_from_less_than_a_day_say_so(build, tmp_path):
         ),
     ],
 )
-def test_what_cannot_be_split_is_refused_with_its_cause(fake, tmp_path, original, fleet, cause):
+def test_what_cannot_be_split_is_refused_with_its_cause(fake, split, tmp_path, original, fleet, cause):
     serve(fake, fleet, original)
-    code, _, err = fake.run("split", "logging/logs", "--dir", str(tmp_path / "split"))
+    code, _, err = split()
     assert (code, cause in " ".join(err.split()), (tmp_path / "split").exists()) == (2, True, False), err
 
 
-def test_a_users_own_kustomization_is_never_replaced(fake, tmp_path):
+def test_a_users_own_kustomization_is_never_replaced(fake, split, tmp_path):
     serve(fake, machines(), daemon_set())
     (own := tmp_path / "kustomization.yaml").write_text("resources: []")
-    assert (fake.run("split", "logging/logs", "--dir", str(tmp_path))[0], own.read_text()) == (2, "resources: []")
+    assert (split(tmp_path)[0], own.read_text()) == (2, "resources: []")
+
+
+def test_folders_that_kustomize_could_not_build_are_refused(fake, base, split):
+    serve(fake, machines(), daemon_set())
+    assert "inside its base" in split(base / "split")[2]
+    (base / "kustomization.yaml").unlink()
+    assert "kustomization.yaml" in split()[2]
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -179,11 +179,12 @@ def test_a_split_moves_only_the_nodes_that_are_labelled(cluster, daemonfit, spac
     cluster.kubectl("label", "nodes", *nodes, f"{INSTANCE_TYPE_LABEL}=tiny")
     try:
         space.apply(manifest, policy(update={"updateMode": "Off"}))
-        split = ("split", f"{space.name}/daemon", "--dir", str(tmp_path / "split"))
+        (base := tmp_path / "base").mkdir()
+        (base / "daemon.yaml").write_text(json.dumps(manifest))
+        (base / "kustomization.yaml").write_text("resources: [daemon.yaml]\n")
+        split = ("split", f"{space.name}/daemon", "--base", str(base), "--dir", str(tmp_path / "split"))
         wait_for(lambda: command(*split, check=False).returncode == 0, PATIENCE, "three measured nodes", 2)
-        (tmp_path / "daemon.yaml").write_text(json.dumps(manifest))
-        (tmp_path / "kustomization.yaml").write_text("resources: [daemon.yaml]\ncomponents: [split]\n")
-        cluster.kubectl("apply", "--server-side", "--force-conflicts", "-k", tmp_path)
+        cluster.kubectl("apply", "--server-side", "--force-conflicts", "-k", tmp_path / "split")
         space.kubectl("rollout", "status", "daemonset/daemon", "--timeout=90s")
         wait_for(lambda: owners() == [(node, "daemon") for node in nodes], 60, "the original on every node")
 

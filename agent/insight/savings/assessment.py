@@ -249,7 +249,7 @@ class Assessment:
             # With another stretch of history, it would print other figures.
             return f"daemonfit export {self.workload}" + (f" --since {as_flag(self._since)}" if self._since else "")
         if change == SPLIT:
-            return f"daemonfit split {self.workload} --dir {self.workload.name}-split"
+            return f"daemonfit split {self.workload} --base YOUR_KUSTOMIZATION --dir {self.workload.name}-split"
         if change == LOOK_INTO:
             return f"daemonfit explain {self.workload}"
         if not policy:
