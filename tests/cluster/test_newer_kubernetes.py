@@ -58,7 +58,9 @@ def test_a_pod_without_a_limit_is_resized_as_a_whole_and_only_what_is_free_count
     assert "8589934592" not in command("explain", "-n", space.name, name).stdout
 
     space.run_in(first, hold(220))
-    grown = space.pod(NODE, where=lambda pod: mebibytes(in_force(pod)) > 240)
+    # The status keeps its first memory request for the pod's life.
+    grown = space.pod(NODE, where=lambda pod: mebibytes(pod["spec"]["resources"]["requests"]) > 240)
+    wait_for(lambda: mebibytes(daemonfit.entry(NODE, space)["applied"]["(pod)"]["requests"]) > 240, 60, "the report")
     assert (uid(grown), restarts(grown)) == (uid(first), 0)
 
 
