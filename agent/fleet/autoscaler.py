@@ -231,7 +231,8 @@ def _beyond(bounds: Requests, entry: DaemonReport) -> Change | None:
     for name in sorted(bounds.keys() & entry.recommended.keys()):
         for resource, most in bounds[name].items():
             if (need := entry.recommended[name].requests.get(resource, 0)) > most:
-                return Change(name, resource, "request", most, need)
+                has = entry.requested.get(name, Size()).requests.get(resource, 0)
+                return Change(name, resource, "request", max(most, has), need)
     return None
 
 

@@ -68,11 +68,19 @@ def readings_of(policy: Policy, members: Iterable[Member]) -> list[NeedReading]:
 
 
 def lasting_requests(entry: DaemonReport) -> Requests:
-    """Returns what a node's own evidence has its pod request outside an incident: need, reserve and CPU weight."""
+    """Returns what a node's own evidence has its pod request outside an incident: need, reserve and CPU weight.
+
+    A burst uses up the reserve and so hides it. What the burst takes within the template counts in its place.
+    """
     lasting: Requests = {}
     for name, needs in entry.need.items():
-        advised, burst = (sizes.get(name, Size()).requests for sizes in (entry.recommended, entry.burst))
-        lasting[name] = {r: max(need, advised.get(r, 0) - burst.get(r, 0)) for r, need in needs.items()}
+        advised, burst, stated = (
+            sizes.get(name, Size()).requests for sizes in (entry.recommended, entry.burst, entry.template)
+        )
+        lasting[name] = {
+            r: max(need, advised.get(r, 0) - burst.get(r, 0), min(advised.get(r, 0), stated.get(r, 0)))
+            for r, need in needs.items()
+        }
     return lasting
 
 

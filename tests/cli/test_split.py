@@ -110,7 +110,9 @@ def test_a_copy_follows_the_original_and_keeps_its_limit_its_reserve_and_its_pol
 def test_the_copies_get_what_the_users_own_patches_add(build):
     patch = {"tolerations": [{"operator": "Exists"}]}
     built = build(daemon_set(**patch), in_git=daemon_set(), patch=patch)
-    assert [each["spec"]["template"]["spec"].get("tolerations") for each in built.values()] == [patch["tolerations"]] * 4
+    assert [each["spec"]["template"]["spec"].get("tolerations") for each in built.values()] == [
+        patch["tolerations"]
+    ] * 4
 
 
 def test_an_affinity_that_the_original_gets_later_is_not_dropped_in_silence(build):

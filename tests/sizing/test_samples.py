@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from agent.fleet.learning import lasting_requests
 from agent.model.decision import Resize
 from agent.model.node import POOL_LABELS
 from agent.model.policy import Autoscaler, FleetStatus
@@ -52,6 +53,30 @@ def test_the_sample_does_not_rise_above_what_starting_nodes_were_bought_with(has
     plan = {"main": amounts(memory=f"{planned}Mi")}
     assert as_the_sample("100Mi", "200Mi", has=f"{has}Mi", planned=plan)[0] == expected
     assert as_the_sample("100Mi", "200Mi", has=f"{has}Mi")[0] == 220
+
+
+def test_a_limit_in_the_template_does_not_take_the_sample_above_what_starting_nodes_were_bought_with():
+    plan = {"main": amounts(memory="100Mi")}
+    assert as_the_sample("100Mi/128Mi", "200Mi", has="100Mi/300Mi", planned=plan)[0] == 100
+    assert as_the_sample("100Mi/128Mi", "200Mi", has="192Mi/300Mi", planned=plan)[0] == 192
+    assert as_the_sample("100Mi/128Mi", "200Mi", has="100Mi/300Mi")[0] == 220
+
+
+def test_a_group_that_has_not_been_learned_takes_nothing_that_is_in_use():
+    fleet = FleetStatus(autoscaler=Autoscaler.CLUSTER_AUTOSCALER)
+    assert as_the_sample("128Mi", "800Mi", fleet, has="880Mi")[0] == 880
+    assert as_the_sample("128Mi", "800Mi", fleet)[0] == 128
+
+
+def test_a_burst_does_not_teach_the_fleet_a_size_without_the_reserve():
+    world = World(node=node())
+    daemon = world.add(pod(cpu="10m", memory="500Mi"), Use(9, 40 * MI), policy(reserve_percent=50))
+    taught = []
+    for use, seconds, every in ((40, 4 * HOUR, 600), (800, 240, 60), (40, 1200, 600), (40, 6 * HOUR, 600)):
+        daemon.uses["main"].memory = use * MI
+        world.run(seconds, every=every)
+        taught.append(lasting_requests(daemon.record.report)["main"][MEMORY] / MI)
+    assert (min(taught), max(taught), taught[-1] < 300) == (taught[0], 500, True), taught
 
 
 def in_a_group(use, group="small", hours=3):

@@ -84,9 +84,11 @@ def held_for_autoscaler(
             needs_more = _needs_more(situation, name, resource, one, reference)
             goal = max(reference, wanted[name].requests.get(resource, 0) if needs_more else 0)
             if most := bounds.get(name, {}).get(resource):
-                planned = situation.planned.get(name, {}).get(resource, most)
                 least = _least_as_a_sample(situation, name, resource, one)
-                goal = min(goal, max(min(planned, most), min(request, reference), least))
+                most = max(most, least)
+                planned = situation.planned.get(name, {}).get(resource, most)
+                kept = max(min(request, max(reference, least)), standing_request(situation, name, resource).amount)
+                goal = min(goal, max(min(planned, most), kept))
             if not _may_shrink(situation, policy, container, resource):
                 goal = max(goal, request)
             held[name] = held[name].replacing(resource, goal, None)
@@ -96,7 +98,12 @@ def held_for_autoscaler(
 def _bounds(situation: Situation, policy: Policy, goals: dict[str, Amounts]) -> dict[str, Amounts]:
     """Cluster Autoscaler soon samples a pod that stands out, and then buys a spare node. So a group rises together."""
     if policy.fleet.autoscaler == Autoscaler.CLUSTER_AUTOSCALER:
-        return {name: larger(goal, situation.template[name].requests) for name, goal in goals.items()}
+        bounds = {name: larger(goal, situation.template[name].requests) for name, goal in goals.items()}
+        if situation.node.group in policy.fleet.groups:
+            return bounds
+        # The group may yet turn out to need what this pod has.
+        own = situation.pod.spec_sizes
+        return {name: larger(most, own.get(name, Size()).requests) for name, most in bounds.items()}
     return sample_bounds(policy, situation.template) if is_sampled(situation, policy) else {}
 
 
@@ -108,12 +115,12 @@ def _needs_more(situation: Situation, name: str, resource: Resource, advice: Adv
 
 
 def _least_as_a_sample(situation: Situation, name: str, resource: Resource, advice: Advice) -> int:
-    """No bound undoes a person's raise, or leaves more memory in use and unrequested than the template could."""
-    template, least = situation.template.get(name, Size()), standing_request(situation, name, resource).amount
+    """No bound leaves more memory in use and unrequested than the template could."""
+    template = situation.template.get(name, Size())
     if resource == MEMORY and (limit := template.limits.get(MEMORY)):
         unrequested = limit - template.requests.get(MEMORY, 0)
-        return max(least, round_up((advice.target or 0) - unrequested, MI))
-    return least
+        return round_up((advice.target or 0) - unrequested, MI)
+    return 0
 
 
 def _may_shrink(situation: Situation, policy: Policy, container: Container, resource: Resource) -> bool:
