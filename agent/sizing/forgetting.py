@@ -24,6 +24,8 @@ from agent.sizing.usage.leak import Troughs
 from agent.sizing.usage.memory import Usual
 
 _NOT_FROM_USAGE = ("autoscaler", "shrink_stop", "tight", "owner", "net")
+_STAND_UNTIL_RELEARNED = ("reference", "groups")
+"""Running pods are held at these, whatever their own history says."""
 
 
 def forget(record: DaemonRecord, pod: Pod | None, orders: Iterable[Forget], now: float, settings: Settings) -> None:
@@ -47,14 +49,15 @@ def forget(record: DaemonRecord, pod: Pod | None, orders: Iterable[Forget], now:
 def without_lessons(policy: Policy, orders: Iterable[Forget]) -> Policy:
     """Returns the policy without what the fleet has learned, if that is from before one of the orders.
 
-    The coordinator starts again from this, and agents go by it until the coordinator has.
+    The coordinator starts again from this, and agents go by it until the coordinator has. An order for one node drops
+    nothing here: the other nodes still teach the same.
     """
-    known, own = policy.fleet, [order.id for order in orders if order.workload == policy.target]
+    known, own = policy.fleet, [order.id for order in orders if order.workload == policy.target and not order.node]
     if set(own) <= set(known.forgotten):
         return policy
     # An order that has run out stays listed, since a node's clock may be behind.
     past = [each for each in known.forgotten if each not in own][-MAX_FORGETS:]
-    kept = {name: getattr(known, name) for name in _NOT_FROM_USAGE}
+    kept = {name: getattr(known, name) for name in (*_NOT_FROM_USAGE, *_STAND_UNTIL_RELEARNED)}
     return replace(policy, fleet=FleetStatus(**kept, forgotten=(*past, *own)))
 
 
@@ -83,9 +86,10 @@ def _is_down(pod: Pod, container: Container) -> bool:
 def _drop_trouble(history: ContainerHistory, order: Forget, now: float, *, is_down: bool) -> bool:
     """Drops a kill and a climb within the stretch, and returns whether there was one."""
     found = False
+    history.earlier_kills = [each for each in history.earlier_kills if not order.spans(each.kill.time)]
     if history.kill and order.spans(history.kill.time) and not is_down:
-        history.kill, history.kill_burst, history.kill_count, found = None, None, 0, True
-        history.kill_is_of_this_revision = history.rise_is_of_kills = False
+        history.return_to_earlier_kill()
+        found = True
     if history.climb and order.spans(history.climb.time) and not history.is_climbing(now):
         history.climb, history.climb_repeats, history.climb_peak, history.spike_is_over = None, 0, 0, False
         found = True
@@ -121,6 +125,8 @@ def _without(demand: Demand, order: Forget, last: float) -> Demand:
     """Returns `demand` itself if the stretch is no part of it. `last` is the time of its latest reading."""
     if demand.use is None:
         return demand
+    if demand.burst and demand.calm and order.spans(demand.burst.started_at):
+        return _without(replace(demand.calm, incident=demand.incident), order, last)
     week = demand.use.week
     peaks = _hourly_peaks(week)
     dropped = [hour for hour in peaks if hour_of(order.start) <= hour <= hour_of(order.since)]
@@ -133,15 +139,17 @@ def _without(demand: Demand, order: Forget, last: float) -> Demand:
     for hour, peak in kept.items():
         seconds = min(max(left / len(kept), 1), HOUR)
         rest.observe(hour * HOUR + seconds, peak, seconds, math.inf)
-    if rest.latest is None:
+    if rest.use is None:
         return rest
     rest.observed_seconds = max(rest.observed_seconds, left)
     # An hour of CPU has only its lasting level, and a limit goes by the highest sample.
     earlier = max(_days_before(demand, last - order.start), default=0)
     rest.daily_peaks[0] = max(rest.daily_peaks[0], earlier)
-    if (incident := demand.incident) and not order.start - incident.far_at <= incident.started_at <= order.since:
-        rest.incident = incident
-    rest.latest = replace(rest.latest, peak=max(rest.daily_peaks), incident=rest.incident.peak if rest.incident else 0)
+    # A burst that began outside the stretch is judged as it would have been.
+    rest.burst, rest.calm = demand.burst, demand.calm and _without(demand.calm, order, last)
+    if demand.incident and not order.spans(demand.incident.started_at):
+        rest.incident = demand.incident
+    rest.keep_within(demand)
     return rest
 
 

@@ -4,19 +4,21 @@ import pytest
 from msgspec.structs import replace
 
 from agent.model.control import Forget, Orders
+from agent.model.node import POOL_LABELS
 from agent.model.pod import ResizeCondition
-from agent.model.policy import FleetStatus, ShrinkStop, UpdateMode
+from agent.model.policy import Autoscaler, FleetStatus, ShrinkStop, UpdateMode
 from agent.model.quantity import CPU, DAY, HOUR, MEMORY, MI
 from agent.model.reason import Reason
 from agent.model.rule import SizeRule
-from agent.sizing.forgetting import forget
-from tests.sizing.builders import pod, policy
+from agent.sizing.forgetting import forget, without_lessons
+from tests.sizing.builders import node, pod, policy
 from tests.sizing.model_node import Use
 from tests.sizing.test_orders import NAMED, pause, pin
 from tests.sizing.test_situations import evictions, limit, request, running
-from tests.sizing.world import SETTINGS
+from tests.sizing.world import SETTINGS, World
 
 TEMPLATE = pod(cpu="100m", memory="200Mi/300Mi")
+with_and_without_reserve = pytest.mark.parametrize("reserve", [0, 50])
 
 
 def after_a_bad_time(subject=TEMPLATE, to=600, per_second=20, **fields):
@@ -42,8 +44,9 @@ def order(world, since=None, **fields):
 
 
 @pytest.mark.parametrize(("to", "per_second"), [(600, 20), (320, 5000)], ids=["rescued", "killed"])
-def test_a_pod_returns_in_one_resize_to_what_the_rest_calls_for_and_stays(to, per_second):
-    world, daemon, before = after_a_bad_time(to=to, per_second=per_second)
+@with_and_without_reserve
+def test_a_pod_returns_in_one_resize_to_what_the_rest_calls_for_and_stays(to, per_second, reserve):
+    world, daemon, before = after_a_bad_time(to=to, per_second=per_second, reserve_percent=reserve)
     kills, given = daemon.kills, order(world, 2.1 * HOUR)
     assert (kills > 0) == (per_second > 20)
     world.run(20)
@@ -58,8 +61,9 @@ def test_a_pod_returns_in_one_resize_to_what_the_rest_calls_for_and_stays(to, pe
 
 
 @pytest.mark.parametrize("subject", [TEMPLATE, pod(cpu="100m/100m", memory="300Mi/300Mi")], ids=["", "Guaranteed"])
-def test_without_any_history_it_returns_to_the_template_and_warms_up_again(subject):
-    world, daemon, _ = after_a_bad_time(subject)
+@with_and_without_reserve
+def test_without_any_history_it_returns_to_the_template_and_warms_up_again(subject, reserve):
+    world, daemon, _ = after_a_bad_time(subject, reserve_percent=reserve)
     order(world)
     world.run(20)
     assert (daemon.pod.spec_sizes, daemon.record.report.need) == (subject.spec_sizes, {})
@@ -202,3 +206,85 @@ def test_an_incident_goes_only_if_it_is_in_the_stretch(since, remembered):
     order(world, since)
     world.run(20)
     assert (bool(daemon.record.report.incident), request(daemon) < 40) == (remembered, True)
+
+
+def test_an_order_for_one_node_takes_no_lesson_from_the_fleet():
+    learned = policy(fleet=FleetStatus(rules={"main": {MEMORY: SizeRule(base=280 * MI)}}, tail={"main": 200}))
+    assert without_lessons(learned, [order(World(node=node()), 600, node="another")]) == learned
+
+
+@with_and_without_reserve
+@pytest.mark.parametrize("fields", [{}, {"since": 600}, {"node": "another"}], ids=str)
+def test_a_node_group_keeps_its_size_until_that_is_learned_anew(fields, reserve):
+    world, size = World(node=node(labels={POOL_LABELS[0]: "pool"})), {"main": {MEMORY: 900 * MI}}
+    learned = FleetStatus(autoscaler=Autoscaler.CLUSTER_AUTOSCALER, groups={"pool": size}, reference=size)
+    daemon = world.add(pod(cpu="10m", memory="128Mi"), Use(9, 800 * MI), policy(fleet=learned, reserve_percent=reserve))
+    world.run(3 * HOUR, every=600)
+    order(world, **fields)
+    world.run(60)
+    assert request(daemon) == 900
+
+
+def after(*stretches, reserve):
+    """Each stretch is of MiB and seconds."""
+    world, daemon = running(pod(cpu="10m", memory="32Mi"), Use(9, 20 * MI), policy(reserve_percent=reserve))
+    for memory, seconds in stretches:
+        daemon.uses["main"].memory = memory * MI
+        world.run(seconds, every=min(seconds, 1200))
+    return world, daemon
+
+
+@with_and_without_reserve
+@pytest.mark.parametrize(("since", "remembered"), [(600, True), (81 * 60, True), (1.5 * HOUR, False)])
+def test_a_burst_that_is_still_being_judged_does_not_become_need(since, remembered, reserve):
+    world, daemon = after((20, 4 * HOUR), (800, 240), (20, 80 * 60), reserve=reserve)
+    order(world, since)
+    world.run(20)
+    assert daemon.record.report.need["main"][MEMORY] < 32 * MI
+    world.restart_agent()
+    world.run(3 * HOUR, every=600)
+    assert (bool(daemon.record.report.incident), request(daemon) <= 32) == (remembered, True)
+
+
+@with_and_without_reserve
+def test_use_that_no_longer_counted_does_not_count_again(reserve):
+    world, daemon = after((20, 2 * HOUR), (100, HOUR), (20, 24 * HOUR), reserve=reserve)
+    daemon.uses["main"].cpu = 400
+    world.run(2 * HOUR, every=600)
+    daemon.uses["main"].cpu = 9
+    world.run(3 * HOUR, every=600)
+    before = daemon.record.report.need["main"]
+    order(world, 3.5 * HOUR)
+    for _ in range(3):
+        world.run(600, every=600)
+        assert [r for r, need in daemon.record.report.need["main"].items() if need > before[r] * 1.1] == []
+
+
+@with_and_without_reserve
+@pytest.mark.parametrize("later_kills", [1, 12])
+def test_a_kill_from_before_the_stretch_still_holds_the_limit(later_kills, reserve):
+    world, daemon = running(TEMPLATE, Use(10, 50 * MI), policy(reserve_percent=reserve, max_limit={"memory": "600Mi"}))
+
+    def spike(to):
+        world.climb(daemon, to * MI, 50000 * MI)
+        daemon.uses["main"].memory = 50 * MI
+        world.run(60)
+
+    world.run(3 * HOUR, every=600)
+    spike(320)
+    world.run(5 * HOUR, every=1200)
+    raised, start = limit(daemon), world.now
+    for _ in range(later_kills):
+        spike(int(limit(daemon)) + 20)
+    world.run(600, every=60)
+    assert (daemon.kills, limit(daemon) > raised) == (1 + later_kills, True)
+    world.restart_agent()
+    order(world, world.now - start + 60)
+    world.run(1200, every=120)
+    assert (limit(daemon), daemon.record.report.kills) == (pytest.approx(raised, abs=1), 1)
+    spike(320)
+    assert daemon.kills == 1 + later_kills
+    world.run(600, every=60)
+    order(world)
+    world.run(60)
+    assert (limit(daemon), daemon.record.report.kills) == (300, 0)

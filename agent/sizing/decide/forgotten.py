@@ -39,8 +39,9 @@ def without_warm_up(situation: Situation, at: Standpoint) -> Standpoint:
 
     def lowered(name: str, resource: Resource, one: Advice) -> Advice:
         template, least = situation.template.get(name, at.current[name]), eager[name][resource]
-        # The target has the floor of a node's rule, which counts only during a warm-up.
-        floor = max(least.request or 0, one.target or 0, template.requests.get(resource, 0))
+        # The target has the floor of a node's rule, which counts only during a warm-up. Its reserve may cover a
+        # raised limit that is about to go.
+        floor = max(least.request or 0, (one.target or 0) - one.reserve, template.requests.get(resource, 0))
         request = one.request and min(one.request, floor)
         limit = one.limit and min(one.limit, max(least.limit or 0, template.limits.get(resource, 0), request or 0))
         return replace(one, request=request, limit=limit)

@@ -429,6 +429,18 @@ class Demand(Struct):
         """Returns the estimate without a burst that may be an incident. Others learn from this one."""
         return self._ordinary.estimate(now, tight)
 
+    def keep_within(self, whole: "Demand") -> None:
+        """For a history that is a part of `whole`: use that had aged out of that one is not recent again."""
+        if not (self.use and whole.use):
+            return
+        use, most = self.use, whole.use.need()[0]
+        if isinstance(use, MemoryUse):
+            use.hours = [min(peak, most) for peak in use.hours]
+        else:
+            use.blocks, use.level = [min(mean, most) for mean in use.blocks], min(use.level, most)
+        use.expected = min(use.expected, most)
+        self.latest = self._covering(*use.need(), max(self.daily_peaks))
+
     @property
     def usual_peak(self) -> float:
         return use.usual_peak if type(use := self._ordinary.use) is MemoryUse else 0

@@ -4,6 +4,7 @@ import math
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from agent.model.node import Host
 from agent.model.quantity import CPU, DAY, HOUR, MEMORY, MI, WEEK, Resource
@@ -40,6 +41,7 @@ PEAK_NOISE = 1.1
 SPIKE_OVER_SHARE = 0.75
 LEAK_STEP = 1.1
 LEAK_KILLS = 3
+EARLIER_KILLS = 8
 INHERITED_KERNEL_MIN = 32 * MI
 
 REPEAT_SECONDS = 5
@@ -54,6 +56,16 @@ class Shortage(Struct, frozen=True):
 
     amount: int
     time: float
+
+
+class EarlierKill(Struct, frozen=True):
+    """What was known of a container's kills until the next one came."""
+
+    kill: Shortage
+    is_of_this_revision: bool
+    burst: float | None
+    count: int
+    stood_seconds: float
 
 
 class ContainerHistory(Struct, omit_defaults=True):
@@ -78,6 +90,8 @@ class ContainerHistory(Struct, omit_defaults=True):
     """The start of the burst in which all the kills that count have come."""
     kill_count: int = 0
     counted_kills: list[str] = []
+    earlier_kills: list[EarlierKill] = []
+    """For `daemonfit forget` to return to, oldest first. Those that stood longest are kept, and outlast a loop."""
     climb: Shortage | None = None
     """The limit that the latest fast climb called for."""
     climb_repeats: Annotated[int, Meta(ge=0, lt=len(CLIMB_KEPT))] = 0
@@ -138,6 +152,11 @@ class ContainerHistory(Struct, omit_defaults=True):
 
     def record_kill(self, kill_id: str, amount: int, time: float) -> None:
         self.counted_kills = [*self.counted_kills[-7:], kill_id]
+        if last := self.kill:
+            known = EarlierKill(last, self.kill_is_of_this_revision, self.kill_burst, self.kill_count, time - last.time)
+            self.earlier_kills = [*self.earlier_kills, known]
+            if len(self.earlier_kills) > EARLIER_KILLS:
+                self.earlier_kills.remove(min(self.earlier_kills, key=lambda each: each.stood_seconds))
         earlier = self.current_kill(time)
         burst = self.memory.burst.started_at if self.memory.burst else None
         self.kill_burst = burst if earlier is None or self.kill_burst == burst else None
@@ -146,6 +165,14 @@ class ContainerHistory(Struct, omit_defaults=True):
         self.kill_count += 1
         self.short_at[MEMORY] = time
         self._track_kills(amount)
+
+    def return_to_earlier_kill(self) -> None:
+        self.kill, self.kill_burst, self.kill_count = None, None, 0
+        self.kill_is_of_this_revision = self.rise_is_of_kills = False
+        if self.earlier_kills:
+            *self.earlier_kills, known = self.earlier_kills
+            self.kill, self.kill_burst, self.kill_count = known.kill, known.burst, known.count
+            self.kill_is_of_this_revision = known.is_of_this_revision
 
     def record_climb(self, limit: int, time: float) -> None:
         if self.climb and (self.spike_is_over or not self.keeps_raised_limit(time)):
@@ -189,12 +216,16 @@ class ContainerHistory(Struct, omit_defaults=True):
             shortage and Shortage(shortage.amount, shortage.time + seconds)
             for shortage in (self.kill, self.climb, self.throttling, self.starvation)
         )
+        self.earlier_kills = [
+            replace(each, kill=Shortage(each.kill.amount, each.kill.time + seconds)) for each in self.earlier_kills
+        ]
         self.runs.shift(seconds)
         self.waits.shift(seconds)
 
     def start_revision(self) -> None:
         self.evidence_seconds = {}
         self.kill_is_of_this_revision, self.rise_is_of_kills, self.troughs = False, False, Troughs()
+        self.earlier_kills = [replace(each, is_of_this_revision=False) for each in self.earlier_kills]
         self.runs.start_revision()
 
     def follow(self, container_id: str) -> None:

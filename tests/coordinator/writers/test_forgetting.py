@@ -92,14 +92,17 @@ async def test_a_policy_learns_anew_and_only_from_agents_that_have_forgotten():
     await world.wait(700)
     assert {"rules", "reference", "busiest"} <= {name for name, value in world.status()["fleet"].items() if value}
 
+    reference = world.status()["fleet"]["reference"]
     order(world, LOGS.namespace)
     await world.policies.turn(world.now)  # The last fit is still at hand.
     for _ in range(2):
         status = world.status()["fleet"]
-        assert (status["rules"], status["reference"], status["busiest"], status["forgotten"]) == ({}, {}, {}, ["f"])
+        assert (status["rules"], status["busiest"], status["forgotten"]) == ({}, {}, ["f"])
+        assert status["reference"] == reference
         await world.wait(700)
 
     world.teach(lambda cores: 50, usual={"main": memory(40)})
     acknowledge(world)
     await world.wait(700)
     assert (world.predicted(64) < 70, world.status()["fleet"]["busiest"]) == (True, {"main": {"memory": "40Mi"}})
+    assert world.status()["fleet"]["reference"] not in ({}, reference)
