@@ -143,7 +143,7 @@ class FleetAnalysis:
         self._counted_after: Sequence[Forget] = ()
         self._learned_after: Sequence[Forget] = ()
         self._models: dict[tuple[str, str], tuple[Workload | None, Model | None]] = {}
-        self._jobs: list[Job] = []
+        self._fitted: list[object] = []
         self._last_fit = 0.0
         self._learned_for: set[tuple[str, str, int]] = set()
         self._learning_due = 0.0
@@ -173,8 +173,8 @@ class FleetAnalysis:
         if targets != self._census.keys() or forgets != self._counted_after or is_old:
             census = {}
             for target in targets:
-                census[target] = take_census(self._fleet, target, now)
-                await asyncio.sleep(PAUSE_SECONDS)
+                snapshot = await self._fleet.snapshot([target], PAUSE_SECONDS)
+                census[target] = await asyncio.to_thread(take_census, snapshot, target, now)
             self._census, self._counted_at, self._counted_after = census, now, forgets
 
     async def detect(self, client: Client, now: float) -> float:
@@ -216,12 +216,12 @@ class FleetAnalysis:
         with self._telemetry.learning.track_inprogress():
             jobs = [await self._job(without_lessons(p, forgets), p.target) for p in policies if p.target]
             spent = 0.0
-            if jobs != self._jobs:
+            if (digests := [job.digest() for job in jobs]) != self._fitted:
                 models, spent = await fit_models(jobs)
                 self._telemetry.errors.labels("learning").inc(models.count(None))
                 fitted = zip((job.policy for job in jobs), models, strict=True)
                 self._models = {(p.namespace, p.name): (p.target, model) for p, model in fitted}
-                self._jobs = jobs
+                self._fitted = digests
         self._telemetry.learning_seconds.inc(spent)
         self._last_fit, self._learned_after = spent or self._last_fit, forgets
         self._learned_for, self._learning_due = specs, now + _rest(self._last_fit, LEARNING_SECONDS)

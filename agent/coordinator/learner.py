@@ -26,6 +26,10 @@ class Job(Struct, frozen=True):
     readings: list[bytes]
     """Each is a list of NeedReadings, as MessagePack."""
 
+    def digest(self) -> object:
+        """Returns something small that is equal for equal jobs."""
+        return self.policy, self.containers, hash(tuple(self.readings))
+
 
 async def fit_models(jobs: list[Job]) -> tuple[list[Model | None], float]:
     """Returns a model for each job, or None where the fit failed, and the CPU seconds spent."""
@@ -38,7 +42,13 @@ async def fit_models(jobs: list[Job]) -> tuple[list[Model | None], float]:
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, child.pid, NICENESS)
         async with asyncio.timeout(PATIENCE_SECONDS):
-            answer, _ = await child.communicate(pickle.dumps(jobs))
+            # One at a time, so that neither process holds a copy of them all.
+            with suppress(ConnectionError):
+                for job in jobs:
+                    assert child.stdin
+                    child.stdin.write(pickle.dumps(job))
+                    await child.stdin.drain()
+            answer, _ = await child.communicate(pickle.dumps(None))
     finally:
         if child.returncode is None:
             with suppress(ProcessLookupError):
@@ -60,5 +70,5 @@ def _fit(job: Job) -> Model | None:
 
 
 if __name__ == "__main__":
-    fitted = [_fit(job) for job in pickle.load(sys.stdin.buffer)]
+    fitted = [_fit(job) for job in iter(lambda: pickle.load(sys.stdin.buffer), None)]
     pickle.dump((fitted, time.process_time()), sys.stdout.buffer)

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from copy import copy
+from sys import intern
 from typing import Any
 
 import msgspec
@@ -36,7 +37,7 @@ from agent.kube.decoders.fleet import (
     parse_refused_pod,
     parse_samples,
 )
-from agent.kube.decoders.net import parse_held_sizes, parse_priority_class
+from agent.kube.decoders.net import parse_priority_class
 from agent.kube.decoders.nodes import parse_node, parse_report
 from agent.kube.decoders.pods import UNSCHEDULED, UNSCHEDULED_DAEMONS, parse_pod
 from agent.kube.decoders.policies import parse_limit_range, parse_policy, parse_vpa
@@ -87,11 +88,11 @@ class LiveFleet(Fleet, frozen=True, kw_only=True):
         self.samples.lows.update(samples.lows)
 
     async def snapshot(self, workloads: Iterable[Workload], pause_seconds: float) -> Fleet:
-        """Copies the fleet with only these DaemonSets' `entries`, pausing for webhook calls after each."""
+        """Copies the fleet with only these DaemonSets' `entries`, pausing for webhook calls before each."""
         entries = {}
         for workload in workloads:
-            entries[workload] = dict(self.entries.get(workload, {}))
             await asyncio.sleep(pause_seconds)
+            entries[workload] = dict(self.entries.get(workload, {}))
         # The records in the mappings never change, and so can be shared.
         copies = {name: copy(value) for name, value in asdict(self).items()}
         return replace(Fleet(**copies), entries=entries, samples=SampleLog(dict(self.samples.lows)))
@@ -140,7 +141,8 @@ class Mirrors:
         by_name = {"fieldSelector": f"metadata.name={SAMPLES_NAME}"}
         samples = Mirror(client, paths.config_maps(namespace), parse_samples, params=by_name)
         claims = Mirror(client, NODE_CLAIMS, parse_node_claim, optional=True)
-        self.held_sizes = Mirror(client, paths.held_sizes(), parse_held_sizes, optional=True)
+        self.held_sizes = Mirror(client, paths.held_sizes(), bytes.strip, optional=True)
+        """As JSON. Decoded, they would take seven times the memory."""
         self.priority_classes = Mirror(client, paths.PRIORITY_CLASSES, parse_priority_class)
         self._needed: list[Mirror[Any]] = [
             self.policies,
@@ -260,9 +262,11 @@ def _parse_agent(raw: bytes) -> str:
 
 
 def _parse_stored_report(raw: bytes) -> StoredReport:
-    """Leaves out the size changes, which only the commands read and which would outweigh all the rest."""
+    """Leaves out what only the commands read. The size changes would outweigh all the rest."""
     report = parse_report_keeping_status(raw)
-    daemons = tuple(replace(each, changes=()) if each.changes else each for each in report.spec.daemons)
+    daemons = tuple(
+        replace(each, changes=(), message="", sized_at=None, group=intern(each.group)) for each in report.spec.daemons
+    )
     report = replace(report, spec=replace(report.spec, daemons=daemons))
     return StoredReport(**asdict(report), conditions=parse_conditions(raw))
 

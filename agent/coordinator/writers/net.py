@@ -6,17 +6,22 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
+from agent.coordinator.analysis import NODES_PER_SLICE, PAUSE_SECONDS
 from agent.coordinator.leader import Writer, WriterContext
 from agent.coordinator.mirrors import Mirrors
 from agent.fleet.net import HeldSizes, NetFacts, facts_of, has_a_place_for_all, has_injected_containers, held_sizes
 from agent.kube import paths
 from agent.kube.client import Patch
-from agent.kube.decoders.net import StoredHeldSizes
+from agent.kube.decoders.net import parse_held_sizes
+from agent.kube.decoding import parse_metadata
 from agent.kube.errors import ApiError
 from agent.kube.net import is_net_installed
 from agent.model.daemon_set import DaemonSet
 from agent.model.pod import Workload
+from agent.model.quantity import Resource
+from agent.model.report import DaemonReport
 
 LOOK_SECONDS = 15
 """The time between two looks at the net's policy and binding."""
@@ -27,9 +32,8 @@ REST_SECONDS_PER_NODE = 0.006
 class _Plan(NamedTuple):
     made_at: float
     facts: NetFacts
-    spec: HeldSizes
-    is_whole: bool
-    """The net can cut every container, on every node."""
+    settled: object = None
+    """What the stored object was last found or made right for, and that object. Its entries are too large to keep."""
 
     def rests_at(self, now: float) -> bool:
         return 0 <= now - self.made_at < REST_SECONDS_PER_NODE * len(self.facts.reports)
@@ -71,53 +75,83 @@ class NetWriter(Writer):
             self._netted[workload] = False
             await self._remove(key)
             return
-        plan = self._plans[key] = await self._plan(daemon_set, self._plans.get(key), now)
+        facts, last = await self._facts(daemon_set), self._plans.get(key)
+        plan = self._plans[key] = _Plan(now, facts)
         # An empty object shows that entries could be written, before any agent relies on them.
-        is_relied_on = plan.facts.pod.may_preempt and workload in self._targets
-        try:
-            await (self._store(daemon_set, plan.spec) if plan.spec.nodes or is_relied_on else self._remove(key))
-        except ApiError as error:
-            if not self.is_overtaken(key, error):
-                self._netted[workload] = False
-            raise
-        self._netted[workload] = is_relied_on and plan.is_whole
+        is_relied_on = facts.pod.may_preempt and workload in self._targets
+        inputs, stored = (facts, daemon_set.owner, is_relied_on), self._mirrors.held_sizes.items.get(key)
+        if not last or last.settled != (inputs, stored):
+            spec = await asyncio.to_thread(held_sizes, facts)
+            try:
+                stored = None
+                if spec.nodes or is_relied_on:
+                    stored = await self._store(daemon_set, spec)
+                else:
+                    await self._remove(key)
+            except ApiError as error:
+                if not self.is_overtaken(key, error):
+                    self._netted[workload] = False
+                raise
+        self._plans[key] = plan._replace(settled=(inputs, stored))
+        self._netted[workload] = is_relied_on and self._is_whole(daemon_set, facts)
 
     def is_overtaken(self, key: str, error: ApiError) -> bool:
         """A 404 for a new object means that the CRD is gone."""
         return error.status == 409 or (error.status == 404 and key in self._mirrors.held_sizes.items)
 
-    async def _plan(self, daemon_set: DaemonSet, last: _Plan | None, now: float) -> _Plan:
-        facts = facts_of(daemon_set, self._fleet, self._mirrors.priority_classes.items.values())
-        spec = last.spec if last and last.facts == facts else await asyncio.to_thread(held_sizes, facts)
-        if daemon_set.rolling_out and has_injected_containers(facts):
-            # They may as well be an earlier template's, so what was known before stands.
-            policy = self._fleet.governing_policy(daemon_set.workload)
-            return _Plan(now, facts, spec, policy is not None and policy.fleet.net)
-        return _Plan(now, facts, spec, has_a_place_for_all(facts) and not has_injected_containers(facts))
+    async def _facts(self, daemon_set: DaemonSet) -> NetFacts:
+        """Gathers them in slices, so that no webhook call waits."""
+        workload, classes = daemon_set.workload, self._mirrors.priority_classes.items.values()
+        entries = self._fleet.entries_of(workload)
+        reports: dict[str, DaemonReport] = {}
+        regrown: dict[str, tuple[Resource, ...]] = {}
+        for start in range(0, max(len(entries), 1), NODES_PER_SLICE):
+            if start:
+                await asyncio.sleep(PAUSE_SECONDS)
+            part = replace(self._fleet, entries={workload: dict(entries[start : start + NODES_PER_SLICE])})
+            facts = facts_of(daemon_set, part, classes)
+            reports |= facts.reports
+            regrown |= facts.regrown
+        return replace(facts, reports=reports, regrown=regrown)
 
-    async def _store(self, daemon_set: DaemonSet, spec: HeldSizes) -> None:
+    def _is_whole(self, daemon_set: DaemonSet, facts: NetFacts) -> bool:
+        """Says whether the net can cut every container, on every node."""
+        if not has_injected_containers(facts):
+            return has_a_place_for_all(facts)
+        # In a rollout they may as well be an earlier template's, so what was known before stands.
+        policy = self._fleet.governing_policy(daemon_set.workload)
+        return daemon_set.rolling_out and policy is not None and policy.fleet.net
+
+    async def _store(self, daemon_set: DaemonSet, spec: HeldSizes) -> bytes:
+        """Returns the stored object that has this spec."""
         (namespace, name), mirror = daemon_set.workload, self._mirrors.held_sizes
-        stored = mirror.items.get(str(daemon_set.workload))
-        if stored and (stored.spec, stored.owner_uids) == (spec, (daemon_set.owner.uid,)):
-            return
-        owners, wire = [msgspec.to_builtins(daemon_set.owner)], msgspec.to_builtins(spec)
-        if stored:
-            fields = {
-                "/metadata/resourceVersion": stored.resource_version,
-                "/metadata/ownerReferences": owners,
-                "/spec": wire,
-            }
-            patch = [{"op": "add", "path": path, "value": value} for path, value in fields.items()]
-            mirror.store(await self._api.patch(_path(stored), patch, Patch.JSON))
-        else:
+        owners = [msgspec.to_builtins(daemon_set.owner)]
+        if (raw := mirror.items.get(str(daemon_set.workload))) is None:
             metadata = {"namespace": namespace, "name": name, "ownerReferences": owners}
-            body = {"apiVersion": paths.API_VERSION, "kind": self.kind, "metadata": metadata, "spec": wire}
-            mirror.store(await self._api.post(paths.held_sizes(namespace), body))
+            body = {"apiVersion": paths.API_VERSION, "kind": self.kind, "metadata": metadata, "spec": _wire(spec)}
+            return mirror.store(await self._api.post(paths.held_sizes(namespace), body))
+        stored = await asyncio.to_thread(parse_held_sizes, raw)
+        if (stored.spec, stored.owner_uids) == (spec, (daemon_set.owner.uid,)):
+            return raw
+        fields = {
+            "/metadata/resourceVersion": stored.resource_version,
+            "/metadata/ownerReferences": owners,
+            "/spec": _wire(spec),
+        }
+        patch = [{"op": "add", "path": path, "value": value} for path, value in fields.items()]
+        return mirror.store(await self._api.patch(_path(namespace, name), patch, Patch.JSON))
 
     async def _remove(self, key: str) -> None:
-        if stored := self._mirrors.held_sizes.items.get(key):
-            await self._api.delete(_path(stored), {"preconditions": {"resourceVersion": stored.resource_version}})
+        if raw := self._mirrors.held_sizes.items.get(key):
+            stored = parse_metadata(raw)
+            unchanged = {"preconditions": {"resourceVersion": stored.resource_version}}
+            await self._api.delete(_path(stored.namespace, stored.name), unchanged)
 
 
-def _path(stored: StoredHeldSizes) -> str:
-    return f"{paths.held_sizes(stored.workload.namespace)}/{stored.workload.name}"
+def _wire(spec: HeldSizes) -> dict[str, object]:
+    """The entries are plain JSON values already, and need no copy."""
+    return {**msgspec.to_builtins(replace(spec, nodes={})), "nodes": spec.nodes}
+
+
+def _path(namespace: str, name: str) -> str:
+    return f"{paths.held_sizes(namespace)}/{name}"
