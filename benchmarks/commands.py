@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -31,7 +31,7 @@ class Cost(NamedTuple):
         return [f"{self.seconds:.1f}", f"{self.cpu_seconds:.1f}", f"{self.peak_bytes / MI:.0f}"]
 
 
-def run_daemonfit(arguments: Sequence[str], source: Path = PROJECT) -> tuple[Cost, bytes]:
+def run_daemonfit(arguments: Sequence[str], source: Path = PROJECT, worst_status: int = 0) -> tuple[Cost, bytes]:
     """Runs the code in `source`. Also returns its standard output."""
     started, cpu_before, peak = time.monotonic(), children_cpu_seconds(), 0
     with tempfile.TemporaryFile() as out:
@@ -42,7 +42,7 @@ def run_daemonfit(arguments: Sequence[str], source: Path = PROJECT) -> tuple[Cos
                     peak = max(peak, sum(each.memory_info().rss for each in (parent, *parent.children())))
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(POLL_SECONDS)
-        if process.returncode:
+        if not 0 <= process.returncode <= worst_status:
             sys.exit(f"daemonfit {arguments[0]} ended with status {process.returncode}")
         out.seek(0)
         return Cost(time.monotonic() - started, children_cpu_seconds() - cpu_before, peak), out.read()
@@ -56,3 +56,11 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     for row in (headings, ["---"] * len(headings), *rows):
         print(f"| {' | '.join(row)} |")
     print(flush=True)
+
+
+def judged(targets: Mapping[str, bool]) -> bool:
+    """Prints whether each target is met, and says whether all are."""
+    for target, met in targets.items():
+        print(f"{target}: {'met' if met else 'MISSED'}")
+    print(flush=True)
+    return all(targets.values())

@@ -1,259 +1,142 @@
-"""Measures the real coordinator process against a stand-in API server with a synthetic fleet.
+"""Measures the coordinator and the commands against a real API server, which is filled with a synthetic fleet.
 
-    python -m benchmarks.coordinator [--nodes 500 5000] [--seconds 10] [--autoscaler karpenter] [--no-churn]
-
-Calls go out over TLS on a fixed schedule, and each is timed from when it was due, so a stall counts against every
-call that it delays. The baseline is an empty answer from the stand-in. The exit status is 1 if a target is missed.
-
-The largest fleet also has 30 days of history, and then a day's churn: 40% of its nodes are replaced, in the time that
-the coordinator takes to visit each node once (a second for ten).
+The commands are timed at each size. The coordinator and `pause` are timed at the largest, and at a tenth of it.
+The exit status is 1 if a target is missed.
 """
 
 import argparse
 import asyncio
-import base64
-import gc
-import json
 import os
-import random
-import ssl
-import subprocess
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Iterable
+from statistics import median
 
-import aiohttp
+import msgspec
 import psutil
 
 from agent.cli.coordinator import AUTOSCALERS
-from agent.coordinator.certificate import CONFIGURATIONS
-from agent.coordinator.writers.config_maps import VISITS_PER_TURN
-from agent.kube import paths
-from benchmarks.coordinator_api import CONTAINERS, DAEMONS, NAMESPACE, StandIn, node_name
-from benchmarks.coordinator_history import MAIN, REPLACED_SHARE, Stored, measure_stored, nodes_today, seed
-from tests.kube.ports import reserved_port
+from agent.kube.client import load_credentials
+from agent.kube.retrying_client import RetryingClient
+from benchmarks.commands import judged, print_table
+from benchmarks.coordinator_fleet import add_nodes, install
+from benchmarks.coordinator_history import store_history
+from benchmarks.coordinator_probe import Cost
+from benchmarks.fleet_commands import MONTH, CommandCosts, pause_seconds, time_commands
+from tests.testbed import Cluster
+from tests.testbed.sandbox import PROJECT
 
-CALLS_PER_SECOND = 50
-REPORT_SECONDS = 300
-"""Between two writes of one node's report: three times as often as an agent at rest."""
-START_SECONDS = 600
-MOST_MEBIBYTES, MOST_MILLISECONDS, MOST_GROWTH = 300, 20, 1.25
+MOST_MEBIBYTES, MOST_MILLISECONDS = 300, 20
+MOST_SHARE, MOST_MONTH_SECONDS = 0.25, 3
+SLACK = 1.25
+"""A figure may grow this much more than its target says, since runs differ."""
 OBJECT_LIMIT = 2**20
+PROBE_SECONDS = 3600
 
 
-class Churn(NamedTuple):
-    replaced: int
-    peak_mebibytes: float
-    millicores: float
-    baseline: list[float]
-    calls: list[float]
-    stored: Stored
+def p99(milliseconds: Iterable[float]) -> float:
+    rising = sorted(milliseconds)
+    return rising[int(0.99 * len(rising))]
 
 
-class Cost(NamedTuple):
-    nodes: int
-    start_cpu: float
-    refit_cpu: float
-    millicores: float
-    peak_mebibytes: float
-    baseline: list[float]
-    resting: list[float]
-    refitting: list[float]
-    churn: Churn | None = None
+async def fill(cluster: Cluster, indexes: range) -> None:
+    async with RetryingClient(load_credentials(str(cluster.kubeconfig)), "benchmark") as client:
+        await add_nodes(client, indexes)
 
 
-def review(nodes: int, rng: random.Random) -> bytes:
-    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": rng.choice(DAEMONS), "controller": True}
-    spec = {"nodeName": node_name(rng.randrange(nodes)), "containers": CONTAINERS}
-    pod = {"metadata": {"ownerReferences": [owner]}, "spec": spec}
-    return json.dumps({"request": {"uid": "call", "namespace": NAMESPACE, "object": pod}}).encode()
+def time_coordinator(cluster: Cluster, nodes: int, args: argparse.Namespace) -> Cost:
+    """Also prints its table. It runs in the cluster's network, so that no relay stands before the API server."""
+    probe = (sys.executable, "-m", "benchmarks.coordinator_probe", nodes, args.rate, args.autoscaler)
+    done = cluster._sandbox.namespaces.run("env", "--chdir", PROJECT, *probe, timeout=PROBE_SECONDS)
+    sys.stderr.writelines(line for line in done.stderr.splitlines(keepends=True) if "INFO" not in line)
+    cost = msgspec.json.decode(done.stdout, type=Cost)
+    rows = {
+        "Peak RSS, with the child that fits rules": f"{cost.mebibytes:.0f} MiB",
+        "Of that, the child": f"{cost.child_mebibytes:.0f} MiB",
+        "CPU to start": f"{cost.start_cpu:.1f} s",
+        "CPU for a refit": f"{cost.refit_cpu:.1f} s",
+        "CPU without calls": f"{cost.resting_millicores:.0f}m",
+        "CPU in the rollout": f"{cost.rollout_millicores:.0f}m",
+        "The rollout took": f"{cost.rollout_seconds:.0f} s",
+        "p99 at rest": f"{p99(each.took for each in cost.resting):.1f} ms",
+        "p99 in the rollout": f"{p99(each.took for each in cost.rolling):.1f} ms",
+        "The slowest call": f"{max(each.took for each in cost.resting + cost.rolling):.0f} ms",
+        "p99 of the caller's own delay": f"{p99(each.late for each in cost.rolling):.1f} ms",
+        "Median of calls that list the node's pods": f"{median(each.took for each in cost.listing):.1f} ms",
+        "Entries of the admission net": f"{cost.netted:,}",
+    }
+    print_table([f"The coordinator, {nodes:,} nodes", ""], list(rows.items()))
+    return cost
 
 
-def peak_mebibytes(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+def coordinator_targets(small: Cost, large: Cost) -> dict[str, bool]:
+    slowest = max(p99(call.took for call in calls) for each in (small, large) for calls in (each.resting, each.rolling))
+    growth = max(getattr(large, name) / getattr(small, name) for name in ("start_cpu", "refit_cpu", "mebibytes"))
+    return {
+        f"The coordinator takes under {MOST_MEBIBYTES} MiB": large.mebibytes < MOST_MEBIBYTES,
+        f"Its p99 is under {MOST_MILLISECONDS} ms": slowest < MOST_MILLISECONDS,
+        "Its cost grows at most linearly": growth <= SLACK * large.nodes / small.nodes,
+        "It sized every pod of the rollouts": not (small.unsized or large.unsized),
+        "None of its steps failed": not (small.errors or large.errors),
+    }
 
 
-def p99(milliseconds: list[float]) -> float:
-    return sorted(milliseconds)[int(0.99 * len(milliseconds))]
+def command_targets(costs: list[CommandCosts]) -> dict[str, bool]:
+    first, last = costs[0], costs[-1]
+    share = max(spent / each.kubectl for each in costs for spent in each.commands.values())
+    growth = max(spent / first.commands[command] for command, spent in last.commands.items())
+    return {
+        f"Each command takes at most {MOST_SHARE:.0%} of kubectl's CPU": share <= MOST_SHARE,
+        "Their cost grows at most linearly": growth <= SLACK * last.nodes / first.nodes,
+        f"`{MONTH}` takes at most {MOST_MONTH_SECONDS} s of CPU": last.month <= MOST_MONTH_SECONDS,
+    }
 
 
-class Probe:
-    def __init__(self, session: aiohttp.ClientSession, api: StandIn, api_url: str, process: psutil.Popen) -> None:
-        self._session, self._api, self._api_url, self._process = session, api, api_url, process
-        self._rng = random.Random(2)
-        self._child_peak = 0.0
-
-    async def measure(self, port: int, webhook_port: int, seconds: float) -> Cost:
-        self._url, self._webhook = f"http://127.0.0.1:{port}", f"https://127.0.0.1:{webhook_port}/births"
-        await self._until(lambda metrics: metrics["caches_current"] and metrics["leader"])
-        start_cpu = sum(self._process.cpu_times()[:2])
-        await self._until(lambda _: self._watch_child() or self._has_learned())
-        if not self._child_peak:
-            raise SystemExit("the process that fits models was never seen; use more nodes")
-        bundle = self._api.get(CONFIGURATIONS[0])["webhooks"][0]["clientConfig"]["caBundle"]
-        self._tls = ssl.create_default_context(cadata=base64.b64decode(bundle).decode())
-        churn = asyncio.create_task(self._churn())
-        await asyncio.gather(*(self._birth() for _ in range(10)))
-
-        before = self._cpu()
-        await asyncio.sleep(seconds)
-        millicores = 1000 * (self._cpu() - before) / seconds
-        baseline = await self._timed(self._nothing, seconds / 2)
-        resting = await self._timed(self._birth, seconds)
-        refitting: list[float] = []
-        while len(refitting) < CALLS_PER_SECOND * seconds:
-            self._api.edit_a_policy()
-            spent = (await self._until(lambda metrics: metrics["learning"]))["learning_cpu_seconds_total"]
-            ended = asyncio.create_task(self._until(lambda m, spent=spent: m["learning_cpu_seconds_total"] > spent))
-            refitting += await self._timed(self._birth, START_SECONDS, ended.done)
-            refit_cpu = (await ended)["learning_cpu_seconds_total"] - spent
-        churn.cancel()
-        peak = peak_mebibytes(self._process.pid) + self._child_peak
-        return Cost(self._api.nodes, start_cpu, refit_cpu, millicores, peak, baseline, resting, refitting)
-
-    async def through_churn(self, replaced: int, daemonfit: list[str]) -> Churn:
-        api, started, before = self._api, time.monotonic(), self._cpu()
-        seconds = api.nodes / VISITS_PER_TURN
-
-        async def replace_nodes() -> None:
-            for done in range(replaced):
-                await asyncio.sleep(started + seconds * done / replaced - time.monotonic())
-                api.replace_a_node()
-                self._watch_child()
-
-        changes, replacing = asyncio.create_task(self._churn()), asyncio.create_task(replace_nodes())
-        baseline, calls = await asyncio.gather(self._timed(self._nothing, seconds), self._timed(self._birth, seconds))
-        await replacing
-        millicores = 1000 * (self._cpu() - before) / (time.monotonic() - started)
-        # The newest nodes wait for the next round, so not all of them are in yet.
-        await self._until(lambda _: nodes_today(api) >= api.nodes + replaced // 4)
-        changes.cancel()
-        peak = peak_mebibytes(self._process.pid) + self._child_peak
-        return Churn(replaced, peak, millicores, baseline, calls, await measure_stored(api, daemonfit))
-
-    def _watch_child(self) -> None:
-        with suppress(OSError, IndexError):
-            for child in self._process.children():
-                if "agent.coordinator.learner" in Path(f"/proc/{child.pid}/cmdline").read_text():
-                    self._child_peak = max(self._child_peak, peak_mebibytes(child.pid))
-
-    def _has_learned(self) -> bool:
-        stored = (self._api.get(f"{paths.POLICIES}/{name}") for name in DAEMONS)
-        return all(each.get("status", {}).get("fleet", {}).get("rules") for each in stored)
-
-    def _cpu(self) -> float:
-        return sum(self._process.cpu_times()[:4])
-
-    async def _churn(self) -> None:
-        while True:
-            self._api.change_a_report()
-            await asyncio.sleep(REPORT_SECONDS / self._api.nodes)
-
-    async def _until(self, condition: Callable[[dict[str, float]], object]) -> dict[str, float]:
-        async with asyncio.timeout(START_SECONDS):
-            while self._process.poll() is None:
-                with suppress(aiohttp.ClientError):
-                    async with self._session.get(f"{self._url}/metrics") as response:
-                        lines = (await response.text()).replace("daemonfit_coordinator_", "").splitlines()
-                    metrics = {line.split()[0]: float(line.split()[-1]) for line in lines if line[0] != "#"}
-                    if condition(metrics):
-                        return metrics
-                await asyncio.sleep(0.2)
-        raise SystemExit("the coordinator has exited")
-
-    async def _timed(self, call: Callable, seconds: float, stop: Callable[[], bool] = lambda: False) -> list[float]:
-        async def timed(due: float) -> float:
-            await call()
-            return 1000 * (time.monotonic() - due)
-
-        started, calls = time.monotonic(), []
-        while len(calls) < seconds * CALLS_PER_SECOND and not stop():
-            due = started + len(calls) / CALLS_PER_SECOND
-            await asyncio.sleep(due - time.monotonic())
-            calls.append(asyncio.create_task(timed(due)))
-        return await asyncio.gather(*calls)
-
-    async def _birth(self) -> None:
-        body, host = review(self._api.nodes // 2, self._rng), "daemonfit-coordinator.daemonfit.svc"
-        async with self._session.post(self._webhook, data=body, ssl=self._tls, server_hostname=host) as response:
-            if "patch" not in (await response.json())["response"]:
-                raise SystemExit("the webhook did not size a pod")
-
-    async def _nothing(self) -> None:
-        async with self._session.get(self._api_url + paths.pods()) as response:
-            await response.read()
-
-
-async def measure(nodes: int, seconds: float, autoscaler: str, replaced: int = 0) -> Cost:
-    api = StandIn(nodes)
-    if replaced:
-        seed(api, replaced)
-    gc.freeze()  # This process's own pauses would count as the webhook's.
-    async with api.serving() as (url, kubeconfig):
-        port, webhook_port = reserved_port(), reserved_port()
-        flags = [f"--kubeconfig={kubeconfig}", f"--autoscaler={autoscaler}", f"--listen=127.0.0.1:{port}"]
-        command = [sys.executable, "-c", MAIN, "coordinator", *flags, f"--webhook-listen=127.0.0.1:{webhook_port}"]
-        process = psutil.Popen(command, stdout=subprocess.DEVNULL)
-        try:
-            # As the API server does, it keeps its connections: a new one for each delayed call would add handshakes.
-            async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit_per_host=10)) as session:
-                probe = Probe(session, api, url, process)
-                cost = await probe.measure(port, webhook_port, seconds)
-                daemonfit = [sys.executable, "-c", MAIN, flags[0]]
-                return cost._replace(churn=await probe.through_churn(replaced, daemonfit)) if replaced else cost
-        finally:
-            process.terminate()
-            await asyncio.to_thread(process.wait)
+def make_the_server_yield(cluster: Cluster) -> None:
+    """In a real cluster it has machines of its own, and takes no core from what is measured."""
+    for daemon in cluster._control_plane._daemons.values():
+        for process in psutil.Process(daemon.process.pid).children(recursive=True):
+            for thread in process.threads():
+                os.setpriority(os.PRIO_PROCESS, thread.id, 19)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--nodes", type=int, nargs="+", default=[500, 5000])
-    parser.add_argument("--seconds", type=float, default=10, help="of each phase")
-    parser.add_argument("--autoscaler", choices=AUTOSCALERS, default="karpenter")
-    parser.add_argument("--no-churn", action="store_true", help="leave out the history and the day's churn")
+    parser.add_argument("--nodes", type=int, nargs="+", default=[2000, 5000], help="(%(default)s)")
+    parser.add_argument("--rate", type=int, default=30, help="the most nodes a second in a rollout (%(default)s)")
+    parser.add_argument("--autoscaler", choices=AUTOSCALERS, default="karpenter", help="(%(default)s)")
     args = parser.parse_args()
-    if min(args.nodes) < 100 or args.seconds < 1:
-        parser.error("it takes at least 100 nodes and 1 second")
-    replaced = {} if args.no_churn else {max(args.nodes): round(REPLACED_SHARE * max(args.nodes))}
-    costs = [asyncio.run(measure(n, args.seconds, args.autoscaler, replaced.get(n, 0))) for n in sorted(args.nodes)]
+    if max(args.nodes) < 300 or min(*args.nodes, args.rate) < 1:
+        parser.error("the largest fleet needs 300 nodes, and no number may be below 1")
+    ends, started = (max(args.nodes) // 10, max(args.nodes)), time.monotonic()
+    coordinator, commands, pauses, present = [], [], [], 0
 
-    print(f"Synthetic fleet, {len(DAEMONS)} daemons a node, stand-in API server, --autoscaler {args.autoscaler}")
-    print(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}; latency means little on a busy machine")
-    print("nodes  peak RSS  CPU: start   refit  no calls  p99: baseline  webhook  while refitting")
-    for cost in costs:
-        print(
-            f"{cost.nodes:5} {cost.peak_mebibytes:5.0f} MiB {cost.start_cpu:9.1f} s {cost.refit_cpu:5.1f} s"
-            f" {cost.millicores:8.0f}m {p99(cost.baseline):11.1f} ms {p99(cost.resting):5.1f} ms"
-            f" {p99(cost.refitting):13.1f} ms"
-        )
-    first, last = costs[0], costs[-1]
-    growth = max(getattr(last, name) / getattr(first, name) for name in ("start_cpu", "refit_cpu", "peak_mebibytes"))
-    targets = {
-        f"under {MOST_MEBIBYTES} MiB": last.peak_mebibytes < MOST_MEBIBYTES,
-        f"p99 under {MOST_MILLISECONDS} ms": all(
-            max(p99(c.resting), p99(c.refitting)) < MOST_MILLISECONDS for c in costs
-        ),
-        "at most linear growth": growth <= MOST_GROWTH * last.nodes / first.nodes,
+    def progress(step: str) -> None:
+        print(f"{time.monotonic() - started:.0f} s: {step}", file=sys.stderr)
+
+    with Cluster([]) as cluster:
+        install(cluster)
+        make_the_server_yield(cluster)
+        for nodes in sorted({*ends, *args.nodes}):
+            progress(f"filling the server to {nodes:,} nodes")
+            asyncio.run(fill(cluster, range(present, nodes)))
+            present, day_bytes = nodes, store_history(cluster, nodes)
+            if nodes in ends:
+                progress("running the coordinator")
+                coordinator.append(time_coordinator(cluster, nodes, args))
+                pauses.append(pause_seconds(cluster))
+            if nodes in args.nodes:
+                progress("running the commands")
+                commands.append(time_commands(cluster, nodes))
+    rows = [[f"{nodes:,}", f"{seconds:.2f}"] for nodes, seconds in zip(ends, pauses, strict=True)]
+    print_table(["Nodes", "Seconds until `pause` has stored its order"], rows)
+    print(f"A stored day has {day_bytes / 1024:.0f} KiB. Load average {os.getloadavg()[1]:.1f}, {os.cpu_count()} cores")
+    progress("done")
+    more = {
+        "`pause` takes no longer in the large fleet": pauses[1] <= SLACK * pauses[0],
+        "A stored day is under half of an object's limit": day_bytes < OBJECT_LIMIT / 2,
     }
-    if churn := last.churn:
-        stored = churn.stored
-        print(f"With 30 days of history, while {churn.replaced} of {last.nodes} nodes are replaced:")
-        print(f"  peak RSS {churn.peak_mebibytes:.0f} MiB, CPU with calls {churn.millicores:.0f}m")
-        print(f"  p99: baseline {p99(churn.baseline):.1f} ms, webhook {p99(churn.calls):.1f} ms")
-        print(f"  largest stored object {stored.largest_bytes / 1024:.0f} KiB, all {stored.total_bytes / 1024:.0f} KiB")
-        print(f"  {stored.nodes_today} nodes stored today; report --since 30d takes {stored.report_cpu:.1f} s of CPU")
-        targets |= {
-            f"under {MOST_MEBIBYTES} MiB with churn": churn.peak_mebibytes < MOST_MEBIBYTES,
-            f"p99 under {MOST_MILLISECONDS} ms with churn": p99(churn.calls) < MOST_MILLISECONDS,
-            "no object above half of the size limit": stored.largest_bytes < OBJECT_LIMIT / 2,
-        }
-    for target, met in targets.items():
-        print(f"{target}: {'met' if met else 'MISSED'}")
-    return int(not all(targets.values()))
+    return int(not judged(coordinator_targets(*coordinator) | command_targets(commands) | more))
 
 
 if __name__ == "__main__":

@@ -1,110 +1,69 @@
-"""The CPU that the commands take for a large fleet on a real API server, beside kubectl's. The nodes are objects."""
+"""What the commands take on the large fleet of `benchmarks.coordinator`, beside kubectl."""
 
-import argparse
-import asyncio
-import os
-import random
+import json
+import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from statistics import median
+from typing import NamedTuple
 
+from agent.fleet.history.day import KEPT_DAYS
 from agent.kube import paths
-from agent.kube.client import Client, load_credentials
-from agent.kube.retrying_client import RetryingClient
-from agent.model.quantity import HOUR
-from agent.model.wire import format_time
-from benchmarks.commands import children_cpu_seconds, print_table, run_daemonfit
-from benchmarks.coordinator_api import CONTAINERS, DAEMONS, NAMESPACE, node, policy, report
-from tests.cluster.kit import CHART
-from tests.testbed import Cluster
+from agent.model.control import CONTROL_NAME
+from benchmarks.commands import MAIN, children_cpu_seconds, print_table, run_daemonfit
+from benchmarks.coordinator_fleet import DAEMONS, HOME, NAMESPACE
+from tests.testbed import Cluster, wait_for
+from tests.testbed.sandbox import PROJECT
 
-COMMANDS = ("status", "status --since 1h", "doctor", "report", f"explain {NAMESPACE}/{DAEMONS[0]}", "export")
-TARGET = 0.25
-HURT_SHARE = 0.02
-
-
-def lived_in_report(index: int, now: float) -> dict:
-    """Each daemon has had three changes in the last day, and some have had restarts that were not daemonfit's doing."""
-    rng = random.Random(index)
-    made = report(index, rng)
-    for entry in made["spec"]["daemons"]:
-        times = [format_time(int(now - rng.uniform(0, HOUR) - hours * HOUR)) for hours in (30, 20, 9, 0)]
-        sizes = [{"main": {"requests": entry[name]["main"]}} for name in ("need", "used")] * 2
-        entry |= {"sized": True, "onceSized": True, "watchedAt": times[0], "sizedAt": times[0]}
-        entry |= {"usual": {"main": {"memory": entry["used"]["main"]["memory"]}}, "reserve": {"main": {"cpu": "5m"}}}
-        entry["changes"] = [
-            {"reason": reason, "firstAt": at, "lastAt": at, "before": before, "after": after}
-            for reason, at, before, after in zip(
-                ("Shrink", "Grow", "Shrink"), times[1:], sizes, sizes[1:], strict=False
-            )
-        ]
-        if rng.random() < HURT_SHARE:
-            entry["harms"] = [{"kind": "OOMKill", "firstAt": times[2], "lastAt": times[3], "count": 3, "sized": True}]
-    return {
-        "apiVersion": paths.API_VERSION,
-        "kind": "NodeReport",
-        "metadata": {"name": made["metadata"]["name"]},
-        "spec": made["spec"],
-    }
+TARGET = f"{NAMESPACE}/{DAEMONS[0]}"
+KUBECTL = "get nodes,nodereports -o json"
+COMMANDS = ("status", "doctor", "report", f"explain -n {NAMESPACE} ds/{DAEMONS[0]}", "export")
+MONTH = f"report --since {KEPT_DAYS}d -o json"
+PAUSES = 5
 
 
-def daemon_set(name: str) -> dict:
-    template = {"metadata": {"labels": {"app": name}}, "spec": {"containers": CONTAINERS}}
-    spec = {"selector": {"matchLabels": {"app": name}}, "template": template}
-    return {
-        "apiVersion": "apps/v1",
-        "kind": "DaemonSet",
-        "metadata": {"namespace": NAMESPACE, "name": name},
-        "spec": spec,
-    }
+class CommandCosts(NamedTuple):
+    """In CPU seconds."""
+
+    nodes: int
+    kubectl: float
+    commands: dict[str, float]
+    month: float
 
 
-def install(cluster: Cluster) -> None:
-    cluster.kubectl("apply", "-f", CHART / "crds")
-    cluster.kubectl("wait", "--for=condition=Established", "-f", CHART / "crds")
-    cluster.api("POST", "/api/v1/namespaces", {"metadata": {"name": NAMESPACE}})
-    policies = ({"apiVersion": paths.API_VERSION, "kind": "SizingPolicy"} | policy(name) for name in DAEMONS)
-    cluster.apply(*map(daemon_set, DAEMONS), *policies)
-
-
-async def add_nodes(cluster: Cluster, indexes: Iterator[int]) -> None:
-    async def add(client: Client) -> None:
-        for index in indexes:
-            # The taint keeps the DaemonSets from making pods that nothing would run.
-            made = node(index) | {"spec": {"taints": [{"key": "benchmark", "effect": "NoSchedule"}]}}
-            made["metadata"] = {key: made["metadata"][key] for key in ("name", "labels")}
-            await client.post(paths.NODES, made)
-            await client.post(paths.REPORTS, lived_in_report(index, time.time()), fieldValidation="Ignore")
-
-    async with RetryingClient(load_credentials(str(cluster.kubeconfig)), "benchmark") as client:
-        await asyncio.gather(*(add(client) for _ in range(8)))
-
-
-def kubectl_cpu_seconds(cluster: Cluster) -> float:
+def time_commands(cluster: Cluster, nodes: int) -> CommandCosts:
+    """Also prints their table."""
     before = children_cpu_seconds()
-    cluster.kubectl("get", "nodes,nodereports", "-o", "json")
-    return children_cpu_seconds() - before
+    cluster.kubectl(*KUBECTL.split())
+    kubectl, spent = children_cpu_seconds() - before, {}
+    rows = [[f"`kubectl {KUBECTL}`", "", f"{kubectl:.1f}", "", "1"]]
+    for command in (*COMMANDS, MONTH):
+        # doctor rightly finds that no coordinator runs.
+        arguments = [*command.split(), f"--kubeconfig={cluster.kubeconfig}"]
+        cost, out = run_daemonfit(arguments, worst_status=int(command == "doctor"))
+        if not out:
+            sys.exit(f"daemonfit {command} printed nothing")
+        spent[command] = cost.cpu_seconds
+        rows.append([f"`{command}`", *cost.figures(), f"{cost.cpu_seconds / kubectl:.2f}"])
+    if sum(each["evidence"]["weeklyCycleSeen"] for each in json.loads(out)["daemonSets"]) < len(DAEMONS):
+        sys.exit("the report did not use the history")
+    print_table([f"{nodes:,} nodes", "Seconds", "CPU seconds", "Peak MiB", "Share of kubectl's CPU"], rows)
+    month = spent.pop(MONTH)
+    return CommandCosts(nodes, kubectl, spent, month)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, nargs="+", default=[2000, 5000], help="%(default)s")
-    args = parser.parse_args()
-    missed, present = False, 0
-    with Cluster([]) as cluster:
-        install(cluster)
-        for nodes in sorted(args.nodes):
-            asyncio.run(add_nodes(cluster, iter(range(present, nodes))))
-            present, kubectl = nodes, kubectl_cpu_seconds(cluster)
-            rows = [["`kubectl get nodes,nodereports -o json`", f"{kubectl:.1f}", "", "1"]]
-            for command in COMMANDS:
-                cost, _ = run_daemonfit([*command.split(), f"--kubeconfig={cluster.kubeconfig}"])
-                rows.append([f"`{command}`", *cost.figures()[1:], f"{cost.cpu_seconds / kubectl:.2f}"])
-                missed |= cost.cpu_seconds > TARGET * kubectl
-            print_table([f"{nodes:,} nodes", "CPU seconds", "Peak MiB", "Share of kubectl's CPU"], rows)
-    print(f"Load average {os.getloadavg()[1]:.1f} on {os.cpu_count()} cores")
-    return int(missed)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+def pause_seconds(cluster: Cluster) -> float:
+    """Returns the median time until the order is stored. The wait for the agents, which follows, is cut short."""
+    maps, times = paths.config_maps(HOME), []
+    command = [sys.executable, "-c", MAIN, "pause", TARGET, f"--kubeconfig={cluster.kubeconfig}"]
+    for _ in range(PAUSES):
+        started = time.monotonic()
+        with subprocess.Popen(command, cwd=PROJECT, stdout=subprocess.DEVNULL) as process:
+            try:
+                query = f"{maps}?fieldSelector=metadata.name={CONTROL_NAME}"
+                wait_for(lambda query=query: cluster.api("GET", query)["items"], 120, "the order", 0.02)
+                times.append(time.monotonic() - started)
+            finally:
+                process.kill()
+        cluster.api("DELETE", f"{maps}/{CONTROL_NAME}")
+    return median(times)
