@@ -106,7 +106,7 @@ def _scope(args: Namespace) -> Scope:
 async def _diagnose(args: Namespace) -> _Diagnosis:
     wanted = VERDICT_INPUTS | Part.CONTAINER_NAMES | inputs_of(Command.DOCTOR)
     async with connect(args) as client:
-        snapshot = await read_cluster(client, wanted, _scope(args), required=Part.DAEMON_SETS, optional=Part.HISTORY)
+        snapshot = await read_cluster(client, wanted, _scope(args), required=Part.DAEMON_SETS, optional=Part.PAST_HARM)
     return _Diagnosis(run_checks(snapshot, Command.DOCTOR), examine_all(snapshot))
 
 

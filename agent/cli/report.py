@@ -4,6 +4,8 @@ import asyncio
 import time
 from argparse import ArgumentParser, Namespace
 
+from msgspec.structs import replace
+
 from agent.cli.flags import label_key
 from agent.cli.kubectl import (
     add_cluster_arguments,
@@ -19,7 +21,6 @@ from agent.cli.savings.output import EXTRA_FORMATS, add_price_arguments, print_c
 from agent.cli.savings.reader import add_since_argument, read_fleet, without_collector
 from agent.cli.targets import add_targets_argument, namespace_to_read
 from agent.insight.savings.summary import FleetTally
-from agent.insight.snapshot import Scope
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -46,6 +47,6 @@ def run(args: Namespace) -> int:
 async def _read(args: Namespace) -> FleetTally:
     async with connect(args) as client:
         fleet = FleetTally(time.time(), namespace_to_read(args), args.group_by, args.targets, args.since)
-        fleet.flags = Scope(home=args.home, flags=kubectl_flags(args)).daemonfit_flags
+        fleet.snapshot.scope = replace(fleet.snapshot.scope, home=args.home, flags=kubectl_flags(args))
         await read_fleet(client, fleet, args.home, for_plots=args.output == "html")
         return fleet

@@ -73,11 +73,11 @@ async def read_more(
         await _find_home(client, wanted, snapshot)
     # These depend on what the others have found.
     later: dict[Part, Reader] = {
-        FROM_REPORTS: partial(_read_reports, wanted),
         Part.SHORTFALLS: _read_shortfalls,
         Part.BIRTH_WEBHOOK: probes.probe_birth_webhook,
     }
-    for readers in (_READERS, later):
+    last: dict[Part, Reader] = {FROM_REPORTS: partial(_read_reports, wanted)}
+    for readers in (_READERS, later, last):
         listers = {
             part: Lister(client, required=bool(part & required), optional=bool(part & optional))
             for part in readers
@@ -297,11 +297,11 @@ async def _read_reports(wanted: Part, lister: Lister, snapshot: Snapshot) -> Non
     """Parses each NodeReport once and keeps only what is wanted of it, since a large fleet's are too many to hold."""
     scope = snapshot.scope
     if Part.HARM in wanted:
-        # One DaemonSet's size can hurt daemons of other namespaces.
-        snapshot.harm = HarmTally(snapshot.now, scope.seconds, None if scope.workload else scope.namespace)
+        snapshot.harm = HarmTally(snapshot.now, scope.seconds)
+        snapshot.harm.add_failures(snapshot.history)
     if Part.CHANGES in wanted:
         snapshot.changes = ChangeTally(snapshot.now - scope.seconds)
-    waited_for = {pod.node for pod in snapshot.waiting_pods}
+    waited_for = snapshot.nodes_waited_for
     in_events = {(event.namespace, event.pod) for event in snapshot.events}
 
     def take(raw: bytes) -> None:

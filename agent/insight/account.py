@@ -263,7 +263,7 @@ def account_from_report(pod: Pod, report: NodeReport, snapshot: Snapshot, why: s
     tally.add_node(report.name, report.spec.daemons)
     return Account(
         harm=harms_in(tally, snapshot),
-        failed_shrink=entry.workload in tally.failed_shrinks,
+        failed_shrink=tally.has_failed_shrink(entry.workload),
         source="NodeReport",
         node=report.name,
         control=report.spec.control,
@@ -277,7 +277,7 @@ def account_from_report(pod: Pod, report: NodeReport, snapshot: Snapshot, why: s
 def account_inputs(workload: Workload) -> Part:
     """Only a DaemonSet's pods are sized at birth."""
     birth = BIRTH_INPUTS | Part.BIRTH_WEBHOOK if workload.is_daemon_set else NOTHING
-    return Part.AGENT_PODS | Part.ORDERS | Part.POLICIES | Part.HARM | birth
+    return Part.AGENT_PODS | Part.ORDERS | Part.POLICIES | Part.HARM | Part.PAST_HARM | birth
 
 
 def needs_node_pods(account: Account, pod: Pod, snapshot: Snapshot) -> bool:

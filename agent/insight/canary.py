@@ -12,9 +12,10 @@ from enum import StrEnum
 from msgspec import Struct
 
 from agent.fleet.history.day import Day
-from agent.model.harm import KEPT_SECONDS, LATE_SECONDS, Harm, harm_day
+from agent.model.harm import KEPT_SECONDS, LATE_SECONDS, harm_day, spoils_a_day
 from agent.model.pod import Workload
 from agent.model.quantity import DAY
+from agent.model.reason import Reason
 from agent.model.report import DaemonReport
 from agent.model.wording import count, duration
 
@@ -75,11 +76,12 @@ def judge_canary(
 ) -> Canary | None:
     """Returns None if no pod is sized.
 
-    `has_stopped` says that the coordinator has stopped its shrinking. `is_suspect` says that its size may be hurting
-    it now, or has hurt other daemons, which the comparison does not see.
+    `has_stopped` says that the coordinator has stopped its shrinking. `is_suspect` says that daemonfit may be the
+    cause of a harm that is shown with the verdict, which is then never that it is safe.
     """
     watched = [each for each in entries.values() if each.watched_at is not None]
-    if not (starts := [each.sized_at for each in watched if each.sized_at is not None]):
+    running = [each for each in watched if each.reason != Reason.NOT_RUNNING]
+    if not (starts := [each.sized_at for each in running if each.sized_at is not None]):
         return None
     # Whole days come from the history, which has the nodes that have gone, and the rest from the reports.
     past = [day for day in days if day.number < harm_day(now) and day.harms]
@@ -87,8 +89,8 @@ def judge_canary(
     sized_days = [day.number for day in past if any(e.sized and e.workload == workload for e in day.harms)]
     # A day does not tell at what hour the sizing began, so it counts from its end.
     since = min([*starts, *((number + 1) * DAY for number in sized_days), now])
-    sized, others = Sample(len(starts)), Sample(len(watched) - len(starts))
-    baseline = Baseline.OTHER_NODES if others.nodes >= LEAST_OTHERS * len(watched) else Baseline.TIME_BEFORE
+    sized, others = Sample(len(starts)), Sample(len(running) - len(starts))
+    baseline = Baseline.OTHER_NODES if others.nodes >= LEAST_OTHERS * len(running) else Baseline.TIME_BEFORE
     _add_reports(sized, watched, split, now, is_sized=True)
     _add_days(sized, past, workload, is_sized=True)
     if baseline == Baseline.OTHER_NODES:
@@ -102,7 +104,7 @@ def judge_canary(
     else:
         outcome, message = _verdict(sized, others, now - since)
     if is_suspect and outcome != Outcome.WORSE:
-        outcome, message = Outcome.TOO_EARLY, "do not widen yet: its size may be the cause of the harm above"
+        outcome, message = Outcome.TOO_EARLY, "do not widen yet: daemonfit may be the cause of the harm above"
     return Canary(outcome=outcome, message=message, baseline=baseline, since_at=since, sized=sized, others=others)
 
 
@@ -110,22 +112,16 @@ def _add_reports(sample: Sample, entries: Iterable[DaemonReport], start: float, 
     for entry in entries:
         sized_at = min(entry.sized_at or now, now)
         begin, end = (sized_at, now) if is_sized else (entry.watched_at or now, sized_at)
-        sample.pod_days += max(end - max(begin, start), 0) / DAY
-        own = (each for each in entry.harms if each.sized == is_sized and each.kind != Harm.DISRUPTION)
+        if entry.reason != Reason.NOT_RUNNING:
+            sample.pod_days += max(end - max(begin, start), 0) / DAY
+        own = (each for each in entry.harms if each.sized == is_sized and spoils_a_day(each.kind, each.suspect))
         sample.bad_days += len({harm_day(each.last_at) for each in own if each.last_at >= start})
 
 
 def _add_days(sample: Sample, days: Iterable[Day], workload: Workload, *, is_sized: bool) -> None:
-    """A day does not tell which pods were hurt, so the doubt goes against sizing.
-
-    Each harm counts as another sized pod's. For the others, all of a day's harms count as one pod's.
-    """
-    for day in days:
-        own = [each for each in day.harms if each.workload == workload and each.sized == is_sized]
-        pod_days = sum(each.seconds for each in own) / DAY
-        harms = sum(number for each in own for kind, number in each.harms.items() if kind != Harm.DISRUPTION)
-        sample.pod_days += pod_days
-        sample.bad_days += min(harms, max(math.ceil(pod_days), 1) if is_sized else 1)
+    for series in (each for day in days for each in day.harms if each.workload == workload and each.sized == is_sized):
+        sample.pod_days += series.seconds / DAY
+        sample.bad_days += series.hurt_pods
 
 
 def _verdict(sized: Sample, others: Sample, seconds: float) -> tuple[Outcome, str]:

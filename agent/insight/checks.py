@@ -334,7 +334,7 @@ def _cluster_policy_entries(snapshot: Snapshot) -> Iterator[Finding]:
 _BOTH = Command.STATUS | Command.DOCTOR
 
 CHECKS = (
-    Check(_harm, Command.DOCTOR, Part.AGENT | HARM_INPUTS),
+    Check(_harm, Command.DOCTOR, Part.AGENT | HARM_INPUTS & ~Part.HISTORY | Part.PAST_HARM),
     Check(_stranded, Command.DOCTOR, STRANDED_INPUTS),
     Check(_versions, Command.DOCTOR, Part.API_SERVER | Part.NODES),
     Check(_resizing, Command.DOCTOR, Part.API_SERVER | Part.NODES | Part.OCCUPANTS),

@@ -2,21 +2,22 @@
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from copy import deepcopy
 from enum import StrEnum
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from agent.fleet.history.day import Day, HarmSeries
+from agent.fleet.history.blame import moves_at, risky_neighbours, suspects_of
+from agent.fleet.history.day import KEPT_DAYS, Day, HarmSeries
 from agent.model.control import Control, Orders
 from agent.model.harm import KEPT_SECONDS, Harm, HarmRecord, describe_harms
 from agent.model.pod import Workload
 from agent.model.quantity import CPU, DAY, HOUR, MEMORY, describe_quantity
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport
-from agent.model.size import Change, Size, Sizes, changes
+from agent.model.size import Change
 from agent.model.wire import format_time, parse_time
 from agent.model.wording import count, duration, some
 
@@ -36,7 +37,7 @@ class Cause(StrEnum):
     SHRINK = "Shrink"
     """The pod had less than its template's size."""
     NEIGHBOUR = "Neighbour"
-    """The node ran short of memory, after daemonfit had given away some of another daemon's."""
+    """The node ran short of memory, after daemonfit had cut another daemon's request or raised its limit."""
     ROOM = "Room"
     """The pod is missing from a node, or under a quota, where daemonfit has changed sizes."""
     PAST = "Past"
@@ -52,7 +53,7 @@ SUSPECT = (Cause.SHRINK, Cause.NEIGHBOUR, Cause.ROOM, Cause.PAST)
 
 _VERDICTS = {
     Cause.SHRINK: "daemonfit may be the cause: it had shrunk the pod",
-    Cause.NEIGHBOUR: "daemonfit may be the cause: it had shrunk other daemons on the node",
+    Cause.NEIGHBOUR: "daemonfit may be the cause: it had resized other daemons on the node",
     Cause.ROOM: "daemonfit may be the cause: it has resized pods that share the room",
     Cause.PAST: "daemonfit may be the cause, by the history; the reports no longer have it",
     Cause.POLICY: "daemonfit did that, as the policy allows; updateMode InPlace never evicts",
@@ -86,6 +87,8 @@ class DaemonSetHarm(Struct, frozen=True, kw_only=True, rename="camel"):
         said, suspected = _VERDICTS[self.cause], sum(self.suspected.values())
         is_partly = 0 < suspected < sum(self.counts.values())
         said = said.replace("the cause", f"the cause of {suspected:,}") if is_partly else said
+        if self.cause == Cause.OWN_LIMIT and Harm.OOM_KILL in self.counts:
+            said += ", or the node too full"
         if self.suspects and not self.stop:
             said += (
                 "; the restore has not helped, so move other pods off the node"
@@ -134,16 +137,33 @@ class _Hurt:
         self.suspects: set[Workload] = set()
         self.in_history: Counter[Harm] = Counter()
         self.suspected_in_history: Counter[Harm] = Counter()
+        self.past_suspects: set[Workload] = set()
+        self.past_last = self.past_last_suspected = 0.0
 
     def add(self, cause: Cause, kind: Harm, number: int, nodes: Iterable[str], time: float, evidence: str) -> None:
         self.counts[cause][kind] += number
         self.latest[cause] = max(self.latest.get(cause, (0, "")), (time, evidence))
         self.nodes.update({node: cause in SUSPECT or self.nodes.get(node, False) for node in nodes})
 
-    def add_history(self, series: HarmSeries) -> None:
-        self.in_history.update(series.harms)
-        if series.suspect:
-            self.suspected_in_history.update({k: n for k, n in series.harms.items() if k != Harm.DISRUPTION})
+    def add_history(self, series: HarmSeries, day: Day, since: float, now: float) -> None:
+        """Of the harms of a kind that began before `since`, only the last is known to have come later."""
+        for kind, number in series.harms.items():
+            if series.first.get(kind, day.number * DAY) < since:
+                number = int(series.last.get(kind, 0) >= since)
+            if not number:
+                continue
+            last = min(series.last.get(kind, 0), now)
+            self.in_history[kind] += number
+            self.past_last = max(self.past_last, last)
+            if series.suspect and kind != Harm.DISRUPTION:
+                self.suspected_in_history[kind] += number
+                # A pod that is still missing is found in the cluster.
+                if kind != Harm.MISSING:
+                    self.past_suspects |= series.suspects
+                    self.past_last_suspected = max(self.past_last_suspected, last)
+
+    def all_suspects(self) -> set[Workload]:
+        return self.suspects | (self.past_suspects if self.past_suspects and Cause.PAST in self.by_cause() else set())
 
     def by_cause(self) -> dict[Cause, Counter[Harm]]:
         """The history has the same harms as the reports, so it adds only what it has more of."""
@@ -159,12 +179,12 @@ class _Hurt:
 class HarmTally:
     """Sums up the harms since a time as the reports arrive, so that none has to be kept."""
 
-    def __init__(self, now: float, seconds: float = KEPT_SECONDS, namespace: str | None = None) -> None:
-        self._now, self._seconds, self._namespace = now, seconds, namespace
+    def __init__(self, now: float, seconds: float = KEPT_SECONDS) -> None:
+        self._now, self._seconds = now, seconds
         self._hurt: defaultdict[Workload, _Hurt] = defaultdict(_Hurt)
         self._uncounted: Counter[Workload] = Counter()
-        self.failed_shrinks: set[Workload] = set()
-        """No advice should make these DaemonSets smaller."""
+        self._failed_at: dict[Workload, float] = {}
+        """A smaller size of each of these last failed then, or may have hurt a neighbour."""
 
     @property
     def since(self) -> float:
@@ -173,22 +193,34 @@ class HarmTally:
     def add_node(self, node: str, entries: Sequence[DaemonReport]) -> None:
         """Takes all of a node's entries, of every namespace, since one daemon's size can hurt another."""
         for entry in entries:
-            if self._namespace not in (None, entry.namespace):
-                continue
             if entry.failed_after_shrink_at:
-                self.failed_shrinks.add(entry.workload)
+                self._note_failure([entry.workload], entry.failed_after_shrink_at)
             # In a surge, the second entry leaves the counting to the first.
             if entry.watched_at is None and not any(e.watched_at and e.workload == entry.workload for e in entries):
                 self._uncounted[entry.workload] += entry.reason != Reason.NOT_RUNNING
             for record in entry.harms:
+                suspects = suspects_of(entry, record, entries)
+                self._note_failure(suspects, record.last_at)
                 if number := record.count_since(self.since):
                     self._add(node, entry, record, number, entries)
+                    self._hurt[entry.workload].suspects |= suspects
+
+    def add_failures(self, days: Iterable[Day]) -> None:
+        """Takes the failed shrinks from the history, which also has the nodes that have gone."""
+        for day in days:
+            for series in (each for each in day.harms if each.harms):
+                undone = [series.workload] if series.harms.get(Harm.UNDONE_SHRINK) else []
+                last = max(series.last.values(), default=(day.number + 1) * DAY)
+                self._note_failure([*series.suspects, *undone], last)
+
+    def has_failed_shrink(self, workload: Workload, seconds: float = KEPT_DAYS * DAY) -> bool:
+        """A failure counts for so long, and for a day at least."""
+        return workload in self._failed_at and self._now - self._failed_at[workload] <= max(seconds, KEPT_SECONDS)
 
     def result(
         self,
         is_shown: Callable[[Workload], bool] = bool,
         *,
-        and_victims_of: Workload | None = None,
         missing: Iterable[Missing] = (),
         days: Iterable[Day] = (),
         orders: Orders | None = None,
@@ -196,18 +228,19 @@ class HarmTally:
     ) -> Harms:
         """Adds what no report tells of: the pods that are missing now, and what only the stored `days` still have.
 
+        A DaemonSet has a row if it or any of its suspects `is_shown`.
         `orders` tell what is being restored already. Printed commands get `flags`, to reach the same cluster.
         """
         every = deepcopy(self._hurt)
         for workload, pods, nodes, is_suspect in missing:
             every[workload].add(Cause.ROOM if is_suspect else Cause.NONE, Harm.MISSING, pods, nodes, self._now, "")
-        for series in (series for day in days if day.number * DAY >= self.since for series in day.harms):
-            if self._namespace in (None, series.namespace):
-                every[series.workload].add_history(series)
+        for day in days:
+            for series in (each for each in day.harms if each.harms):
+                every[series.workload].add_history(series, day, self.since, self._now)
         rows = [
             self._row(workload, hurt, orders or Orders(), flags)
             for workload, hurt in sorted(every.items())
-            if (is_shown(workload) or and_victims_of in hurt.suspects) and hurt.by_cause()
+            if any(map(is_shown, (workload, *hurt.all_suspects()))) and hurt.by_cause()
         ]
         rows.sort(key=_gravity)
         uncounted = sum(pods for workload, pods in self._uncounted.items() if is_shown(workload))
@@ -220,6 +253,10 @@ class HarmTally:
             uncounted_pods=uncounted,
         )
 
+    def _note_failure(self, workloads: Iterable[Workload], time: float) -> None:
+        for each in workloads:
+            self._failed_at[each] = max(self._failed_at.get(each, 0), time)
+
     def _add(
         self, node: str, entry: DaemonReport, record: HarmRecord, number: int, entries: Sequence[DaemonReport]
     ) -> None:
@@ -228,20 +265,15 @@ class HarmTally:
             cause = Cause.POLICY
         elif not record.suspect:
             cause = Cause.OWN_LIMIT if _has_a_limit_for(record.kind, entry) else Cause.NONE
+        elif record.shrunk:
+            cause = Cause.SHRINK
+            if cuts := [each for each in moves_at(entry, record) if each.after < each.before]:
+                evidence = f"on {node}, its {_describe(max(cuts, key=_weight))}"
         else:
-            cause = Cause.SHRINK if record.shrunk else Cause.NEIGHBOUR
-            neighbours = dict(_risky_neighbours(entry, record, entries))
-            hurt.suspects |= neighbours.keys()
-            if record.shrunk:
-                hurt.suspects.add(entry.workload)
-                if cuts := [each for each in _moves(entry, record) if each.after < each.before]:
-                    evidence = f"on {node}, its {_describe(max(cuts, key=_weight))}"
-            elif neighbours:
-                neighbour = max(neighbours, key=lambda each: _weight(neighbours[each]))
-                evidence = f"on {node}, {neighbour}'s {_describe(neighbours[neighbour])}"
-            else:
-                hurt.suspects |= {each.workload for each in entries if each.once_sized}
-        self.failed_shrinks |= hurt.suspects
+            cause = Cause.NEIGHBOUR
+            if risky := list(risky_neighbours(entry, record, entries)):
+                neighbour, change = max(risky, key=lambda each: _weight(each[1]))
+                evidence = f"on {node}, {neighbour}'s {_describe(change)}"
         hurt.add(cause, record.kind, number, [node], min(record.last_at, self._now), evidence)
 
     def _row(self, workload: Workload, hurt: _Hurt, orders: Orders, flags: Sequence[str]) -> DaemonSetHarm:
@@ -249,12 +281,13 @@ class HarmTally:
         cause = next(iter(by_cause))
         counts = sum(by_cause.values(), Counter[Harm]())
         suspected = _suspected(by_cause)
-        suspects = hurt.suspects | ({workload} if cause == Cause.PAST else set())
+        suspects = hurt.all_suspects()
         restores = {each: _restored_since(each, orders) for each in suspects}
         unrestored = {str(each) for each, since in restores.items() if since is None}
         stopped_at = 0 if unrestored else max(filter(None, restores.values()), default=0)
         last_suspected = max((hurt.latest[each][0] for each in SUSPECT if each in hurt.latest), default=0)
-        last = max((time for time, _ in hurt.latest.values()), default=None)
+        last_suspected = max(last_suspected, hurt.past_last_suspected if Cause.PAST in by_cause else 0)
+        last = max([hurt.past_last, *(time for time, _ in hurt.latest.values())])
         return DaemonSetHarm(
             daemon_set=str(workload),
             counts={kind: counts[kind] for kind in Harm if counts[kind]},
@@ -263,7 +296,7 @@ class HarmTally:
             ongoing=last_suspected > max(self._now - ONGOING_SECONDS, stopped_at),
             node_count=max(len(hurt.nodes), hurt.counts[Cause.ROOM][Harm.MISSING]),
             nodes=tuple(sorted(hurt.nodes, key=lambda node: (not hurt.nodes[node], node))[:NODES_NAMED]),
-            last=None if last is None else format_time(last),
+            last=format_time(last) if last else None,
             evidence=hurt.latest.get(cause, (0, ""))[1],
             suspects=tuple(sorted(map(str, suspects))),
             stop=_restore(unrestored, flags),
@@ -308,34 +341,6 @@ def _restored_since(workload: Workload, orders: Orders) -> float | None:
 
 def _has_a_limit_for(kind: Harm, entry: DaemonReport) -> bool:
     return any(_LIMITS.get(kind) in size.limits for size in entry.template.values())
-
-
-def _risky_neighbours(
-    entry: DaemonReport, record: HarmRecord, entries: Iterable[DaemonReport]
-) -> Iterator[tuple[Workload, Change]]:
-    """Yields those with a lowered memory request or a raised limit. Freed room hurts nobody until it is taken."""
-    for other in () if record.kind == Harm.THROTTLED else entries:
-        is_full = MEMORY in other.tight or not other.template_fits or not record.shrunk
-        if is_full and (other.sized or other.changes) and other.workload != entry.workload:
-            moves = (each for each in _moves(other, record) if each.resource == MEMORY and each.before)
-            if risky := [each for each in moves if (each.after < each.before) == (each.kind == "request")]:
-                yield other.workload, max(risky, key=_weight)
-
-
-def _moves(entry: DaemonReport, record: HarmRecord) -> Iterator[Change]:
-    """Yields how the daemon's size differed from its template's as the harms began, and as they ended."""
-    for time in (record.first_at, record.last_at):
-        yield from changes(entry.template, _sizes_at(entry, time))
-
-
-def _sizes_at(entry: DaemonReport, time: float) -> Sizes:
-    """A shrink is undone right after a harm, so the size that the report has now would hide it."""
-    later = [each.before for each in reversed(entry.changes) if each.last_at >= time]
-    earlier = [each.after for each in entry.changes if each.last_at < time]
-    sizes = dict(entry.requested if entry.sized else entry.template)
-    for values in (*later, *earlier):
-        sizes |= {name: sizes.get(name, Size()).overlaid(size) for name, size in values.items()}
-    return sizes
 
 
 def _weight(change: Change) -> tuple[bool, int]:

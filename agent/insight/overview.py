@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from agent.fleet.history.blame import may_have_lost_its_room
 from agent.fleet.history.day import STALE_SECONDS, day_of
-from agent.fleet.missing import SLOTS, STRANDED, Cause, Stranded
-from agent.fleet.state import Fleet, find
+from agent.fleet.missing import STRANDED, Cause
 from agent.insight.changes import DaemonSetChanges
 from agent.insight.findings import Finding, Level
 from agent.insight.harm import Harms, HarmTally, Missing
@@ -19,7 +19,7 @@ from agent.model.control import Pause, Pin
 from agent.model.decision import Hold
 from agent.model.pod import Workload
 from agent.model.policy import applying, governing
-from agent.model.quantity import DAY, fits, total
+from agent.model.quantity import DAY
 from agent.model.reason import Kind, Reason, kind_of
 from agent.model.target import is_targeted
 from agent.model.wire import format_time, to_wire
@@ -148,11 +148,11 @@ def harms_in(tally: HarmTally, snapshot: Snapshot) -> Harms:
 
     def is_shown(workload: Workload) -> bool:
         was_deleted = knows_all and workload.is_daemon_set and workload not in existing
-        return scope.workload in (None, workload) and is_targeted(workload, scope.targets) and not was_deleted
+        is_in_scope = scope.namespace in (None, workload.namespace) and scope.workload in (None, workload)
+        return is_in_scope and is_targeted(workload, scope.targets) and not was_deleted
 
     return tally.result(
         is_shown,
-        and_victims_of=scope.workload,
         missing=_missing(snapshot),
         days=() if scope.node else snapshot.history,
         orders=snapshot.orders,
@@ -166,22 +166,7 @@ def _missing(snapshot: Snapshot) -> Iterator[Missing]:
     for each, _ in stranded_with_remedies(snapshot):
         if each.cause != Cause.STALLED_SURGE and node in (None, *each.nodes):
             nodes = (node,) if node else each.nodes
-            yield Missing(each.workload, len(nodes) or each.node_count, nodes, _may_have_lost_its_room(each, fleet))
-
-
-def _may_have_lost_its_room(stranded: Stranded, fleet: Fleet) -> bool:
-    """No size of daemonfit's takes a pod slot, or explains a template that would not fit beside the other daemons'."""
-    workload = stranded.workload
-    if stranded.unstated or stranded.lacks == (SLOTS,):
-        return False
-    if stranded.pod is None:
-        return any(each.namespace == workload.namespace for each in fleet.policies.values())
-    report, daemon_set = fleet.report_of(stranded.nodes[0]), fleet.daemon_set(workload)
-    if report is None or not any(entry.sized or entry.once_sized for entry in report.spec.daemons):
-        return False
-    others = (size.requests for e in report.spec.daemons if e.workload != workload for size in e.template.values())
-    needed, room = total([*others, daemon_set.requests if daemon_set else {}]), report.spec.node.allocatable
-    return find(report.spec.daemons, workload) is not None or fits(needed, needed | room)
+            yield Missing(each.workload, len(nodes) or each.node_count, nodes, may_have_lost_its_room(each, fleet))
 
 
 def coverage_of(snapshot: Snapshot) -> list[Governance] | None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct, field
 
 from agent.fleet.birth.site import attended_node
-from agent.fleet.history.day import Day
+from agent.fleet.history.day import KEPT_DAYS, Day
 from agent.fleet.queue import Applicant, Queue
 from agent.fleet.state import DisruptionBudget, Fleet, Quota
 from agent.insight.changes import ChangeTally
@@ -22,6 +22,7 @@ from agent.model.namespace import LimitRange
 from agent.model.node import TaintedNode
 from agent.model.pod import Pod, Workload
 from agent.model.policy import Autoscaler, Policy, Vpa
+from agent.model.quantity import DAY
 from agent.model.reason import Reason
 from agent.model.report import DaemonReport, NodeReport
 from agent.model.target import Target, is_targeted
@@ -282,10 +283,18 @@ class Snapshot(Struct, kw_only=True):
         """Returns the DaemonSets that the command is about, which daemonfit's own never is."""
         return [each for each in self.daemons if not each.is_agent and is_targeted(each.workload, self.scope.targets)]
 
-    def has_failed_shrink(self, workload: Workload) -> bool:
-        """Says whether a smaller size was followed by harm, so that no advice may make it smaller."""
+    @property
+    def nodes_waited_for(self) -> set[str | None]:
+        """The whole reports of these nodes tell why a daemon cannot start there."""
+        return {pod.node for pod in (*self.waiting_pods, *self.refused_pods)}
+
+    def has_failed_shrink(self, workload: Workload, seconds: float = KEPT_DAYS * DAY) -> bool:
+        """Says whether a smaller size was followed by harm, so that no advice may make it smaller.
+
+        One node's failure is enough: a template goes to every node, and nothing undoes it.
+        """
         stops = (each.fleet.shrink_stop for each in self.policies if each.target == workload)
-        return workload in self.harm.failed_shrinks or any(stops)
+        return self.harm.has_failed_shrink(workload, seconds) or any(stops)
 
     def spec_of(self, sizer: Policy | Vpa) -> Spec | None:
         return self.specs.get((type(sizer), sizer.namespace, sizer.name))

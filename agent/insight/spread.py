@@ -128,7 +128,7 @@ def daemon_set_account(workload: Workload, snapshot: Snapshot) -> DaemonSetAccou
         snapshot.history,
         snapshot.now,
         has_stopped=bool(governance.shrink_stop),
-        is_suspect=any(str(workload) in e.suspects and (e.ongoing or e.daemon_set != str(workload)) for e in hurt),
+        is_suspect=any(each.suspected for each in hurt),
     )
     return DaemonSetAccount(
         namespace=workload.namespace,

@@ -7,8 +7,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from agent.model.quantity import DAY, MINUTE
-from agent.model.size import Sizes, increases
+from agent.model.quantity import DAY, MEMORY, MINUTE
+from agent.model.size import Change, Sizes, increases
 
 KEPT_SECONDS = DAY
 """An agent keeps harms and changes for so long. A report may have older ones, since their end causes no write."""
@@ -38,7 +38,7 @@ class Harm(StrEnum):
     KUBELET_EVICTION = "KubeletEviction", "eviction by the kubelet", "evictions by the kubelet"
     UNDONE_SHRINK = "UndoneShrink", "undone shrink", "undone shrinks"
     UNREADY = "Unready", "failed readiness probe", "failed readiness probes"
-    """A container that was Ready stopped being so, and ran on."""
+    """A running container stopped being Ready, or never became so. It counts again while that lasts."""
     THROTTLED = "Throttled", "minute of CPU throttling", "minutes of CPU throttling"
     DISRUPTION = "Disruption", "eviction or restart by daemonfit", "evictions or restarts by daemonfit"
     """The policy allowed this, for a size that could not be set on the running container."""
@@ -97,6 +97,17 @@ def harm_day(time: float) -> int:
 def is_shrunk(template: Sizes, sizes: Sizes) -> bool:
     """Tells whether any request or limit is below the template's."""
     return any(change.container in sizes for change in increases(sizes, template))
+
+
+def makes_node_fuller(change: Change) -> bool:
+    """A memory request below the template's lets more pods in, and a limit above it lets the daemon take more."""
+    is_lower = change.after < change.before
+    return change.resource == MEMORY and change.before > 0 and is_lower == (change.kind == "request")
+
+
+def spoils_a_day(kind: Harm, suspect: bool) -> bool:
+    """Throttling at a template's own limit may be there every day, and would then hide every other harm."""
+    return kind != Harm.DISRUPTION and (suspect or kind != Harm.THROTTLED)
 
 
 def count_harms(records: Iterable[HarmRecord], since: float = 0) -> Counter[Harm]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from agent.model.harm import NEW_POD, RESTARTS, Harm, HarmRecord, SizeChange
+from agent.model.harm import NEW_POD, RESTARTS, Harm, HarmRecord, SizeChange, makes_node_fuller
 from agent.model.pod import Container, End, Pod, Role
 from agent.model.quantity import CPU, MEMORY, MINUTE
 from agent.model.sample import Sample
@@ -16,6 +16,10 @@ from agent.sizing.state.template import is_sized_at_birth, sizes_before_birth
 from agent.sizing.usage.history import THROTTLED_SHARE
 
 EXCUSE_SECONDS = 10 * MINUTE
+START_SECONDS = 10 * MINUTE
+"""A container has so long to become Ready."""
+UNREADY_SECONDS = 5 * MINUTE
+"""A pod that stays unready counts again after so long."""
 _FAILURES = RESTARTS | {Harm.UNREADY}
 _STOPPED = (0, 137, 143)
 """A program that the kubelet stops ends with one of these: it obeys SIGTERM, or dies of that or of SIGKILL."""
@@ -27,8 +31,8 @@ class Sighting(NamedTuple):
     """What the agent has just found out about a pod, beyond its status."""
 
     now: float
-    node_is_fuller: Callable[[], bool]
-    """Tells whether any daemon on the node has given up memory."""
+    node_is_fuller: Callable[[DaemonRecord], bool]
+    """Tells whether any daemon's size makes the node fuller for the daemon of that record."""
     kills: Sequence[tuple[str, int]] = ()
     """Each new one has its container, and the memory that was not enough."""
     samples: Sequence[Sample] = ()
@@ -58,7 +62,7 @@ def note_pod(record: DaemonRecord, pod: Pod, seen: Sighting, outgoing: bool = Fa
     added = _add(record, pod, found, seen)
     record.noted.sizes = pod.spec_sizes
     if not outgoing:
-        journal.sized_at = (journal.sized_at or float(int(now))) if was_sized(pod, record) else None
+        journal.sized_at = (journal.sized_at or float(int(now))) if _moves(record, pod, pod.spec_sizes) else None
     return added
 
 
@@ -67,8 +71,10 @@ def note_departure(record: DaemonRecord, pod: Pod, seen: Sighting) -> list[HarmR
     return _add(record, pod, _eviction(record, pod, seen.now), seen) if record.noted.pod_uid == pod.uid else []
 
 
-def has_given_up_memory(record: DaemonRecord, pod: Pod) -> bool:
-    return any((cut.resource, cut.kind) == (MEMORY, "request") for cut in _cuts(record, pod))
+def crowds(record: DaemonRecord, pod: Pod, victim: DaemonRecord) -> bool:
+    """A daemon's own raised limit is no cause of its harm, since the template's would have ended it sooner."""
+    moves = _moves(record, pod, applied_sizes(pod), record.noted.sizes)
+    return any(makes_node_fuller(each) and (record is not victim or each.kind == "request") for each in moves)
 
 
 def _begin(record: DaemonRecord, pod: Pod, now: float) -> Iterator[_Found]:
@@ -145,9 +151,13 @@ def _runs(record: DaemonRecord, container: Container, now: float) -> Iterator[_F
         if noted.ready.get(name) != container.id or name in noted.unready:
             noted.ready = noted.ready | {name: container.id}
             noted.unready = {other: run for other, run in noted.unready.items() if other != name}
-    elif noted.ready.get(name) == container.id != noted.unready.get(name):
-        noted.unready = noted.unready | {name: container.id}
-        if now >= noted.excused_until.get(name, 0):
+    elif container.role != Role.INIT:
+        due = max(noted.unready_at + UNREADY_SECONDS, (container.started_at or now) + START_SECONDS)
+        if noted.ready.get(name) == container.id:
+            due = noted.unready_at + UNREADY_SECONDS if noted.unready.get(name) == container.id else now
+            noted.unready = noted.unready | {name: container.id}
+        if now >= max(due, noted.excused_until.get(name, 0)):
+            noted.unready_at = now
             yield _Found(Harm.UNREADY, now)
 
 
@@ -193,13 +203,21 @@ def _add(record: DaemonRecord, pod: Pod, found: Iterable[_Found], seen: Sighting
             first_at=time,
             last_at=time,
             count=each.number,
-            sized=was_sized(pod, record) or is_undone,
+            sized=bool(_moves(record, pod, applied_sizes(pod), record.noted.sizes)) or is_undone,
             shrunk=bool(cuts) or is_undone,
-            suspect=_is_suspect(each, cuts, record.journal.harms, seen),
+            suspect=_is_suspect(each, cuts, record, seen),
         )
         record.journal.add_harm(harm, seen.now)
         added.append(harm)
     return added
+
+
+def _moves(record: DaemonRecord, pod: Pod, *views: Sizes) -> list[Change]:
+    """Returns how these sizes of the pod differ from its template's. One that was restored is no longer sized."""
+    if not was_sized(pod, record):
+        return []
+    template = _template(record, pod)
+    return [each for sizes in views for each in changes(template, sizes) if each.container in template]
 
 
 def _cuts(record: DaemonRecord, pod: Pod) -> list[Change]:
@@ -214,12 +232,13 @@ def _template(record: DaemonRecord, pod: Pod) -> Sizes:
     return record.template or pod.spec_sizes | sizes_before_birth(pod)
 
 
-def _is_suspect(found: _Found, cuts: list[Change], earlier: Iterable[HarmRecord], seen: Sighting) -> bool:
+def _is_suspect(found: _Found, cuts: list[Change], record: DaemonRecord, seen: Sighting) -> bool:
     """A pod that runs into its template's own limit would have done so without daemonfit."""
     match found.kind:
         case Harm.DISRUPTION:
             return True
         case Harm.UNDONE_SHRINK:
+            earlier = record.journal.harms
             causes = [each for each in earlier if each.kind in _FAILURES and found.time - each.last_at < MINUTE]
             return not causes or any(each.suspect for each in causes)
         case Harm.THROTTLED:
@@ -227,5 +246,5 @@ def _is_suspect(found: _Found, cuts: list[Change], earlier: Iterable[HarmRecord]
         case Harm.OOM_KILL if (MEMORY, "limit") in (cut[1:3] for cut in cuts):
             return True
         case Harm.OOM_KILL | Harm.KUBELET_EVICTION:
-            return found.of_the_node and seen.node_is_fuller()
-    return bool(cuts) or (found.kind != Harm.CRASH and seen.node_is_short and seen.node_is_fuller())
+            return found.of_the_node and seen.node_is_fuller(record)
+    return bool(cuts) or (found.kind != Harm.CRASH and seen.node_is_short and seen.node_is_fuller(record))

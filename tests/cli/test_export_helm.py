@@ -124,6 +124,15 @@ def test_values_are_for_one_release(fake):
     assert leaves(values) == ["resources", "podAnnotations", "envoy.resources", "envoy.podAnnotations"]
 
 
+@pytest.mark.parametrize(("other", "code"), [("grafana", 0), ("kube-prometheus-stack", 0), ("platform", 2)])
+def test_the_prometheus_stack_may_itself_be_a_subchart(fake, other, code):
+    own = of_release("mon", "prometheus-node-exporter")
+    charted(fake, ["node-exporter"], own=own, labels={"jobLabel": "node-exporter"})
+    sibling = {"metadata": {"name": other, "labels": of_release("mon", other)}}
+    fake.answers["/apis/apps/v1/namespaces/logging/deployments"] = [sibling]
+    assert fake.run("export", "--as=helm-values")[0] == code
+
+
 def test_a_chart_whose_release_has_other_charts_is_taken_for_a_subchart(fake):
     charted(fake, ["fluent-bit"], own=of_release("loki", "fluent-bit"))
     assert leaves(yaml.safe_load(exported(fake, "--as=helm-values"))) == ["resources", "podAnnotations"]

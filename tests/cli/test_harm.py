@@ -98,16 +98,61 @@ def test_a_bystander_names_the_daemon_whose_memory_was_given_away(fake, on_node)
     assert "logging/proxy: 1 eviction by the kubelet" in said and "logging/logs's memory request was 50Mi" in said
     assert "do not widen yet" in said
     assert "proxy" not in words(fake, "explain", "logging/cni")
-    assert [fake.run("doctor", f"logging/{name}")[0] for name in ("proxy", "cni")] == [1, 0]
+    assert [fake.run("doctor", f"logging/{name}")[0] for name in ("proxy", "cni", "logs")] == [1, 0, 1]
 
 
-def test_a_canary_is_not_called_safe_while_a_restore_is_advised(fake, on_node):
+@pytest.mark.parametrize(
+    "command", ["doctor logging/logs", "report logging/logs", "status -n logging", "report -n logging"]
+)
+def test_naming_the_culprit_shows_its_victim_in_another_namespace(fake, on_node, command):
+    on_node(daemon("logs", "300Mi", harm("KubeletEviction", shrunk=False), namespace="other"), daemon())
+    assert "other/logs: 1 eviction by the kubelet" in words(fake, *command.split())
+
+
+def store(fake, name, kind, seconds, number=1, began=None, **more):
+    """Puts harms into the history that no report has. The last of them came so many seconds ago."""
+    last = int(time.time() - seconds)
+    times = {"first": {kind: int(time.time() - (began or seconds))}, "last": {kind: last}}
+    series = HarmSeries(namespace="logging", daemon_set=name, harms={kind: number}, suspect=True, **times, **more)
+    fake.answers[CONFIG_MAPS] = [{"binaryData": day_data(Day(number=day_of(last), seconds=1, harms=(series,)))}]
+
+
+def test_the_history_names_a_bystanders_culprit_and_holds_its_advice_back(fake, on_node):
+    on_node(daemon("proxy", "300Mi"), daemon())
+    store(fake, "proxy", Harm.KUBELET_EVICTION, 60, neighbours=(("logging", "logs"),))
+    assert status(fake)["harm"]["stop"].startswith("daemonfit restore logging/logs ")
+    logs, proxy = (json.loads(fake.run("explain", f"logging/{name}", "-o", "json")[1]) for name in ("logs", "proxy"))
+    assert (logs["failedShrink"], proxy["failedShrink"]) == (True, False)
+    assert "do not widen yet" in logs["canary"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("began", "ended", "shown"), [(3000, 2400, 40), (25 * HOUR, 2400, 1), (25 * HOUR, 24.1 * HOUR, 0)]
+)
+def test_the_last_day_reaches_back_over_midnight(fake, on_node, monkeypatch, began, ended, shown):
+    now = day_of(time.time()) * 24 * HOUR + 1800
+    monkeypatch.setattr(time, "time", lambda: now)
     on_node(daemon())
-    for seconds, verdict in ((2 * HOUR, "safe to widen"), (60, "do not widen yet")):
-        entries = [daemon("logs", "50Mi", *[harm("Crash", seconds)] * (number == 0)) for number in range(60)]
-        old = {"watchedAt": ago(48 * HOUR), "sizedAt": ago(48 * HOUR)}
-        fake.answers[REPORTS] = [report(f"n{number}", each | old) for number, each in enumerate(entries)]
-        assert f"Canary {verdict}" in words(fake, "explain", "logging/logs")
+    store(fake, "logs", Harm.OOM_KILL, ended, 40, began, sized=True, shrunk=True)
+    assert sum(each["counts"]["OOMKill"] for each in status(fake)["harm"]["daemonSets"]) == shown
+
+
+def test_a_kill_that_is_not_daemonfits_may_be_the_nodes(fake, on_node):
+    on_node(daemon("logs", "50Mi", harm("OOMKill", suspect=False), template={"main": {"limits": {"memory": "1Gi"}}}))
+    assert "may be too small, or the node too full" in words(fake, "status")
+
+
+@pytest.mark.parametrize("harmed", [None, "now", "hours ago", "on a node that has gone", "missing"])
+def test_a_canary_is_not_called_safe_below_harm_that_daemonfit_may_have_caused(fake, on_node, harmed):
+    fake.answers[PODS] = [missing_from_small()] if harmed == "missing" else []
+    on_node(daemon("cni"))
+    crashes = {"now": [harm("Crash", 60)], "hours ago": [harm("Crash", 2 * HOUR)]}.get(harmed, [])
+    entries = [daemon("logs", "50Mi", *crashes * (number == 0)) for number in range(60)]
+    old = {"watchedAt": ago(48 * HOUR), "sizedAt": ago(48 * HOUR)}
+    fake.answers[REPORTS] += [report(f"n{number}", each | old) for number, each in enumerate(entries)]
+    if harmed == "on a node that has gone":
+        store(fake, "logs", Harm.OOM_KILL, 2 * HOUR, sized=True, shrunk=True)
+    assert f"Canary {'do not widen yet' if harmed else 'safe to widen'}" in words(fake, "explain", "logging/logs")
 
 
 @pytest.mark.parametrize("stage", [{"state": Control.RESTORING}, {"restored": True}])
@@ -133,6 +178,7 @@ def test_nine_hurt_daemons_are_all_named_on_one_screen_with_one_command(fake, on
 def test_what_is_old_deleted_or_uncounted_is_not_taken_for_harm_or_for_health(fake, on_node):
     on_node(daemon("logs", "50Mi", harm("Crash", 25 * HOUR)), daemon("deleted", "50Mi", harm("Crash")))
     assert status(fake)["harm"]["summary"] == "none in the last day"
+    assert "Harm none in the last day" in words(fake, "report")
     on_node(daemon(), entry("old-x", "NoPolicy") | {"daemonSet": "old"})
     assert "none seen in the last day; not counted for 1 pod" in words(fake, "status")
 
@@ -147,18 +193,23 @@ def test_the_history_adds_the_nodes_that_have_gone_and_counts_nothing_twice(fake
         assert "logging/logs: 1 OOM kill and 2 crashes on small" in words(fake, *command.split())
 
 
-def test_a_missing_daemon_is_harm(fake, on_node):
+def missing_from_small():
     stranded = waiting("300Mi") | {"metadata": pod()["metadata"]}
     stranded["status"]["conditions"][0]["lastTransitionTime"] = ago(60)
     on_small = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["small"]}]}
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [on_small]}}
     stranded["spec"]["affinity"] = {"nodeAffinity": required}
-    fake.answers[PODS] = [stranded]
+    return stranded
+
+
+def test_a_missing_daemon_is_harm(fake, on_node):
+    fake.answers[PODS] = [missing_from_small()]
     on_node(daemon("cni"))
     for command in ("status", "explain logging/logs", "explain node/small"):
         said = words(fake, *command.split())
         assert "logging/logs: 1 missing pod on small" in said and "daemonfit may be the cause" in said
         assert "move another pod off the node" in said and "daemonfit restore" not in said
+    assert "logging/logs: 1 missing pod on small, now daemonfit may be the cause" in words(fake, "report")
 
 
 def test_no_advice_goes_against_a_shrink_that_failed(fake, on_node):
@@ -168,6 +219,10 @@ def test_no_advice_goes_against_a_shrink_that_failed(fake, on_node):
         on_node(daemon("logs", "160Mi", **RESERVED, **failed))
         said = [words(fake, *command.split()) for command in ("explain logging/logs", "explain logs-x", "doctor")]
         assert ["would free" in each or "allowLimitsBelowTemplate" in each for each in said] == [not failed] * 3
+    on_node(daemon("logs", "160Mi", **RESERVED))
+    store(fake, "logs", Harm.OOM_KILL, 5 * 24 * HOUR, sized=True, shrunk=True)
+    said = [words(fake, *command.split()) for command in ("explain logging/logs", "explain logs-x", "doctor")]
+    assert not any("would free" in each or "allowLimitsBelowTemplate" in each for each in said)
 
 
 def test_since_tells_what_was_changed_by_daemon_set(fake):

@@ -73,6 +73,11 @@ def test_a_shrink_that_hurt_a_neighbour_is_not_advised(fake):
     assert "memory: 500Mi" in exported(fake, "logs") and "may have done harm" in exported(fake, "logs")
 
 
+def test_a_since_leaves_out_an_older_failed_shrink(fake):
+    serve(fake, [Machine("node", watched(50, failedAfterShrinkAt=format_time(time.time() - 20 * DAY)))])
+    assert ["memory: 500Mi" in exported(fake, *flags) for flags in SINCE] == [True, False]
+
+
 def test_after_harm_no_reserve_is_offered_as_a_saving(fake):
     for harms, is_offered in ((), True), ([harm("Crash", sized=True, shrunk=True, suspect=True)], False):
         fleet = [Machine("node", watched(50, *harms), keeping(200, 100, name="other"))]

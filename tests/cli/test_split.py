@@ -22,6 +22,8 @@ from tests.kube.objects import encoded
 from tests.testbed.commands import CommandFailed, run
 
 NEEDS = {"t.small": 96, "t.medium": 104, "m.large": 256, "m.huge": 700}
+NOW = format_time(time.time())
+CRASH = {"kind": "Crash", "firstAt": NOW, "lastAt": NOW, "sized": True, "shrunk": True, "suspect": True}
 LINUX = {"key": "kubernetes.io/os", "operator": "In", "values": ["linux"]}
 
 
@@ -146,6 +148,7 @@ def test_sizes_from_less_than_a_day_say_so(build, tmp_path):
         (daemon_set(priorityClassName="system-node-critical"), machines(), "would free nothing"),
         (daemon_set(limit=500), machines(), "would free nothing"),
         (daemon_set(), machines(failedAfterShrinkAt=format_time(time.time())), "failed after a shrink"),
+        (daemon_set(), machines(harms=[CRASH]), "failed after a shrink"),
         (daemon_set(affinity=requiring(*[{"matchExpressions": [LINUX]}] * 2)), machines(), "several terms"),
         (
             daemon_set(affinity=requiring({"matchExpressions": [{"key": SPLIT_LABEL, "operator": "DoesNotExist"}]})),

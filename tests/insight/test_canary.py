@@ -2,6 +2,7 @@ import math
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from agent.fleet.history.day import Day, HarmSeries
 from agent.insight.canary import Baseline, Outcome, judge_canary
@@ -26,10 +27,11 @@ def nodes(number, sized_for=None, hurt=0, count=1, kind=Harm.CRASH, before=False
 
 
 def day(back, sized=(0, 0), others=(0, 0)):
-    """Each group has its pods and their crashes."""
+    """Each group has its pods, and those of them that crashed 50 times."""
+    known = {"namespace": "logging", "daemon_set": "logs"}
     series = (
-        HarmSeries(namespace="logging", daemon_set="logs", sized=flag, seconds=pods * DAY, harms={Harm.CRASH: crashes})
-        for flag, (pods, crashes) in ((True, sized), (False, others))
+        HarmSeries(**known, sized=flag, seconds=pods * DAY, harms={Harm.CRASH: 50 * hurt}, hurt_pods=hurt)
+        for flag, (pods, hurt) in ((True, sized), (False, others))
         if pods
     )
     return Day(number=TODAY - back, harms=tuple(series))
@@ -75,7 +77,7 @@ def test_a_small_canary_becomes_safe_from_the_history_and_no_day_counts_twice():
 
 
 def test_an_old_crash_loop_does_not_excuse_the_sized_pods():
-    days = [day(1, sized=(40, 8)), day(2, others=(40, 500)), day(3, others=(40, 0))]
+    days = [day(1, sized=(40, 8)), day(2, others=(40, 1)), day(3, others=(40, 0))]
     assert judge(nodes(40, 2 * DAY), days).outcome == Outcome.WORSE
 
 
@@ -96,3 +98,25 @@ def test_a_verdict_is_wrong_in_at_most_one_trial_of_twenty(size, rate, more, wro
         return judge(nodes(size, 2 * DAY, hurt(size, rate + more)) + nodes(60, hurt=hurt(60, rate))).outcome
 
     assert sum(outcome() == wrong for _ in range(trials)) <= math.ceil(0.05 * trials)
+
+
+def test_a_stored_day_counts_hurt_pods_alike_on_both_sides():
+    week = [day(back, sized=(5, 1), others=(50, 10)) for back in range(1, 8)]
+    equal = judge(nodes(5, 12 * DAY) + nodes(50), week)
+    assert (equal.outcome, equal.sized.bad_days, equal.others.bad_days) == (Outcome.TOO_EARLY, 7, 70)
+    one_loop = judge(nodes(40, 3 * DAY) + nodes(40), [day(1, sized=(40, 1), others=(40, 0))])
+    assert (one_loop.outcome, one_loop.sized.bad_days) == (Outcome.SAFE, 1)
+
+
+def test_throttling_at_the_templates_own_limit_hides_no_crashes():
+    def throttled(entries):
+        routine = HarmRecord(kind=Harm.THROTTLED, first_at=NOW, last_at=NOW)
+        return [replace(each, harms=(*each.harms, replace(routine, sized=bool(each.sized_at)))) for each in entries]
+
+    assert judge(throttled(nodes(1500, 2 * DAY, hurt=1500) + nodes(1500))).outcome == Outcome.WORSE
+
+
+def test_a_pod_that_does_not_run_collects_no_days():
+    gone = [replace(each, reason="NotRunning") for each in nodes(99, 2 * DAY)]
+    found = judge(nodes(3, 2 * DAY) + gone + nodes(50))
+    assert (found.outcome, found.sized.nodes, found.sized.pod_days) == (Outcome.TOO_EARLY, 3, 3)

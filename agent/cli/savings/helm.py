@@ -62,6 +62,7 @@ PROMETHEUS_STACK = Chart(
     {name: f"{NODE_EXPORTER.name}.{path}" for name, path in NODE_EXPORTER.paths.items()},
     {"node-exporter": f"{NODE_EXPORTER.name}.podAnnotations"},
 )
+_STACK_CHARTS = {PROMETHEUS_STACK.name, "grafana", "kube-state-metrics", "prometheus-windows-exporter"}
 FLUENT_BIT = _plain("fluent-bit", "fluent-bit", {"reloader": "hotReload.resources"})
 FLUENT_BIT_COLLECTOR = _plain("fluent-bit-collector", "collector", {"reloader": "hotReload.resources"})
 FLUENTD = _plain("fluentd", "fluentd")
@@ -163,10 +164,11 @@ def _chart_of(values: Values) -> Chart | str:
         chart = next((BY_CONTAINER[name] for name in names if name in BY_CONTAINER), None)
     if chart is None or chart.annotations.keys().isdisjoint(names):
         return f"its chart {named} is not a known one" if named else "its chart is not a known one"
+    own = {chart.name}
     if chart == NODE_EXPORTER and labels.get("jobLabel") == "node-exporter":
-        return PROMETHEUS_STACK
+        chart, own = PROMETHEUS_STACK, own | _STACK_CHARTS
     release, nested = _release(daemon_set), f"its values go under a key such as {chart.name}"
-    if parents := set(values.release_charts) - {chart.name}:
+    if parents := set(values.release_charts) - own:
         return f"release {release} also has the chart {some(parents)}, and as a subchart {nested}"
     # Nothing on a subchart's objects names the parent, and this chart is more often a subchart than not.
     if chart == NODE_EXPORTER and release and "exporter" not in release:

@@ -10,12 +10,12 @@ from typing import TypeVar
 from agent.cli.failures import describe_failure
 from agent.cli.flags import duration
 from agent.cli.listing import home_among
-from agent.cli.snapshot import read_cluster
+from agent.cli.snapshot import read_cluster, read_more
 from agent.coordinator.analysis import detect_autoscaler
 from agent.fleet.forgetting import day_without
 from agent.fleet.history.day import KEPT_DAYS, Day
 from agent.insight.savings.summary import COORDINATOR_REQUESTS, COORDINATORS, FleetTally, own_cost
-from agent.insight.snapshot import Part, Scope
+from agent.insight.snapshot import NOTHING, Part, Scope
 from agent.kube import paths
 from agent.kube.client import Client
 from agent.kube.decoders.daemon_sets import parse_daemon_set
@@ -73,6 +73,7 @@ async def read_fleet(client: Client, fleet: FleetTally, home: str | None, *, for
         fleet.autoscaler = await detect_autoscaler(client)
     fleet.policies = await _list_if_allowed(fleet, client, paths.POLICIES, parse_policy) or []
     await _read_history(fleet, client, home, for_plots=for_plots)
+    await _read_missing(fleet, client)
     await read_reports(fleet, client, await _read_groups(fleet, client, group_by) if group_by else None)
     refuse_unknown(fleet.targets, [*filter(fleet.counts, fleet.daemon_sets or ()), *fleet.tallies])
     if for_plots or fleet.since:
@@ -89,6 +90,17 @@ async def read_fleet(client: Client, fleet: FleetTally, home: str | None, *, for
             fleet.notes.append(f"Without a report yet: {count(silent, 'node')} with an agent.")
     else:
         fleet.notes.append("daemonfit's own pods were not seen, so the chart's default requests stand in for them.")
+
+
+async def _read_missing(fleet: FleetTally, client: Client) -> None:
+    """Finds the daemons that cannot start. The nodes are many, and are listed only if one lacks a pod."""
+    snapshot = fleet.snapshot
+    if fleet.daemon_sets is not None:
+        snapshot.daemons, snapshot.gaps[Part.DAEMON_SETS] = list(fleet.daemon_sets.values()), []
+    lacks_pods = any(each.scheduled < each.desired for each in snapshot.daemons)
+    wanted = Part.WAITING_PODS | Part.SHORTFALLS | (Part.NODES if lacks_pods else NOTHING)
+    await read_more(client, wanted, snapshot, optional=wanted)
+    fleet.notes += [f"A daemon may be missing unseen: {why}." for why in snapshot.unchecked]
 
 
 async def _read_history(fleet: FleetTally, client: Client, home: str | None, *, for_plots: bool) -> None:
@@ -140,6 +152,7 @@ def _created_at(raw: bytes) -> float | None:
 async def read_reports(fleet: FleetTally, client: Client, groups: dict[str, str] | None = None) -> None:
     states: Counter[str] = Counter()
     unreadable: list[str] = []
+    waited_for = fleet.snapshot.nodes_waited_for
 
     def visit(raw: bytes) -> None:
         try:
@@ -148,6 +161,8 @@ async def read_reports(fleet: FleetTally, client: Client, groups: dict[str, str]
             unreadable.append(str(error))
             return
         spec = report.spec
+        if report.name in waited_for:
+            fleet.snapshot.reports.append(report)
         fleet.add_node(report.name, spec, None if groups is None else groups.get(report.name, ""), since)
         states["in a dry run" if spec.dry_run else "" if spec.control == Control.RUNNING else "paused"] += 1
 
@@ -176,7 +191,8 @@ async def _list_if_allowed(
 
 async def read_days(fleet: FleetTally, client: Client, home: str, seconds: float) -> None:
     """Gives the fleet the orders, and the days that overlap the last so many seconds."""
-    fleet.orders = (await read_cluster(client, Part.ORDERS, Scope(home=home), optional=Part.ORDERS)).orders
+    orders = (await read_cluster(client, Part.ORDERS, Scope(home=home), optional=Part.ORDERS)).orders
+    fleet.snapshot.orders = orders
     days: list[Day] = []
     unreadable: list[str] = []
 
@@ -190,7 +206,7 @@ async def read_days(fleet: FleetTally, client: Client, home: str, seconds: float
     if unreadable:
         fleet.notes.append(f"Left out: {count(len(unreadable), 'unreadable day')}, first {unreadable[0]}.")
     # No coordinator may have taken out yet what somebody has had forgotten.
-    fleet.take_days([day_without(day, fleet.orders.forgets) for day in fleet.days_within(days, seconds)])
+    fleet.take_days([day_without(day, orders.forgets) for day in fleet.days_within(days, seconds)], seconds)
 
 
 def _kept(text: str) -> float:

@@ -26,7 +26,7 @@ from agent.model.quantity import CPU, DAY, MEMORY, Resource
 from agent.model.sample import KernelLimits, Reading, Sample
 from agent.model.settings import Settings
 from agent.sizing.forgetting import forget, is_forgotten
-from agent.sizing.harms import Sighting, has_given_up_memory, note_departure, note_pod
+from agent.sizing.harms import Sighting, crowds, note_departure, note_pod
 from agent.sizing.intake import note_kill, take_in
 from agent.sizing.progress import ROUNDING
 from agent.sizing.settled import can_wait
@@ -323,8 +323,8 @@ class Roster:
         available = self.host.memory_available_bytes
         return available is not None and available < SHORT_OF_MEMORY_SHARE * self.allocatable_bytes
 
-    def _is_fuller(self) -> bool:
-        return any(each.pod and has_given_up_memory(each.record, each.pod) for each in self.daemons)
+    def _is_fuller(self, victim: DaemonRecord) -> bool:
+        return any(each.pod and crowds(each.record, each.pod, victim) for each in self.daemons)
 
 
 def _newcomer(workload: Workload, record: DaemonRecord, beside: Daemon | None) -> Daemon:

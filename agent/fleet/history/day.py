@@ -33,6 +33,7 @@ OTHER_KIND = 0
 """A node counts under this kind if its own came when the day was full."""
 MOST_SERIES, MOST_HARM_SERIES, MOST_MOMENTS = 3000, 3000, 4000
 """A day has at most so many."""
+MOST_NEIGHBOURS = 16
 TRUSTED_SHARE = 0.95
 """This share of nodes is believed. What the highest of the others report may be a lie."""
 
@@ -94,6 +95,19 @@ class HarmSeries(Struct, kw_only=True, rename="camel", omit_defaults=True):
     harms: dict[Harm, Count] = {}
     standing: dict[Harm, Count] = {}
     """The part of `harms` that the cluster still shows, and that the next leader must not count again."""
+    first: dict[Harm, Count] = {}
+    last: dict[Harm, Count] = {}
+    """Each kind first and last came then, in seconds since 1970."""
+    neighbours: Annotated[tuple[Workload, ...], Meta(max_length=MOST_NEIGHBOURS)] = ()
+    """The sizes of these other DaemonSets may be the cause."""
+    hurt_pods: Count = 0
+    standing_pods: Count = 0
+    """The series that is neither shrunk nor suspect counts the hurt pods for all that are sized as it is."""
+
+    @property
+    def suspects(self) -> set[Workload]:
+        is_own = self.suspect and self.shrunk and any(kind != Harm.DISRUPTION for kind in self.harms)
+        return {*self.neighbours, *[self.workload] * is_own}
 
     @property
     def workload(self) -> Workload:

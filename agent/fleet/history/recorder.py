@@ -147,7 +147,7 @@ class Recorder:
         self._ticked = int(now)
         series = (self._open[key].closed() for key in sorted(self._open))
         day = replace(self.stored, through=now, seconds=self._seconds, kinds=tuple(self._kinds))
-        return replace(day, harms=self.harms.so_far(), timelines=self.timelines.so_far()), series
+        return replace(day, harms=self.harms.so_far(now), timelines=self.timelines.so_far()), series
 
     def end_round(self, living: Collection[str]) -> None:
         """Every node has had a visit, which shows what is usual. `living` has their UIDs."""
@@ -190,8 +190,8 @@ class Recorder:
 
     def count_harms(self, node: Node, spec: ReportSpec, daemon_sets: Collection[Workload]) -> None:
         if any(entry.harms for entry in spec.daemons):
-            entries = (entry for workload, entry in _first_entries(spec).items() if workload in daemon_sets)
-            self.has_news |= self.harms.count(node.uid, self.harms.shown_by(entries, node.created_at))
+            entries = [entry for workload, entry in _first_entries(spec).items() if workload in daemon_sets]
+            self.has_news |= self.harms.count_node(node.uid, entries, node.created_at)
 
     def count(self, node: Node, incident: Incident) -> None:
         seen = self._see(node)

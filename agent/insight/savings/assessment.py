@@ -31,7 +31,7 @@ from agent.insight.savings.document import (
 )
 from agent.insight.savings.sums import COVERED_SHARE
 from agent.insight.savings.tally import By, DaemonSetTally
-from agent.insight.savings.template import NEGLIGIBLE, has_failed_shrink, requests_its_limit
+from agent.insight.savings.template import NEGLIGIBLE, requests_its_limit
 from agent.model.daemon_set import ADD_ON_MANAGER
 from agent.model.harm import Harm, describe_harms
 from agent.model.namespace import LimitRule
@@ -88,7 +88,7 @@ class Assessment:
         self._counts_harm = bool(harm and not harm.uncounted_pods)
         self._reconciler = tally.daemon_set.reconciled_by if tally.daemon_set else ""
         self._is_own = bool(tally.daemon_set and tally.daemon_set.is_agent)
-        self._may_shrink = not has_failed_shrink(tally, policy)
+        self._may_shrink = not tally.shrink_failed
         self._pod = tally.traits.pod_with(tally.template)
         self._is_resized = isinstance(applying(policy, None), Policy)
         self._keeps_memory = any(

@@ -6,8 +6,9 @@ from functools import partial
 
 from msgspec.structs import fields, replace
 
-from agent.fleet.history.day import EVERY_NODE, ROOMS, STALE_SECONDS, Day, PodTraits, day_of
+from agent.fleet.history.day import EVERY_NODE, KEPT_DAYS, ROOMS, STALE_SECONDS, Day, PodTraits, day_of
 from agent.insight.harm import HarmTally
+from agent.insight.overview import harms_in
 from agent.insight.priority import with_assumed_priority
 from agent.insight.savings.assessment import Assessment, Setting, fleet_bill, step_to_stop, urgency
 from agent.insight.savings.document import (
@@ -36,8 +37,9 @@ from agent.insight.savings.document import (
 )
 from agent.insight.savings.tally import By, DaemonSetTally, StoredDay, distinct_nodes, stretches_of
 from agent.insight.savings.template import MEASURED_SHARE
-from agent.model.control import Orders
+from agent.insight.snapshot import Scope, Snapshot
 from agent.model.daemon_set import DaemonSet
+from agent.model.harm import KEPT_SECONDS
 from agent.model.namespace import LimitRange, rules_in
 from agent.model.pod import Workload
 from agent.model.policy import Autoscaler, Policy, governing
@@ -71,14 +73,12 @@ class FleetTally:
         self.now, self.namespace, self.group_by, self.targets = now, namespace, group_by, targets
         self.since = since
         """The figures are of so many seconds. Without it they are of the present."""
-        self._harm_lately = HarmTally(now)
-        """Advice goes by this, whatever time the figures are of."""
-        self._harm = HarmTally(now, since) if since else self._harm_lately
+        scope, harm = Scope(namespace=namespace, targets=targets), HarmTally(now, since or KEPT_SECONDS)
+        self.snapshot = Snapshot(scope=scope, now=now, harm=harm)
+        """Harm is told from this, as in every other command."""
+        self._history_seconds: float = KEPT_DAYS * DAY
         self.days: Sequence[Day] = ()
         self._stored: dict[Workload, list[StoredDay]] = {}
-        self.orders = Orders()
-        self.flags: Sequence[str] = ()
-        """A command needs these to reach the same cluster."""
         self.nodes = 0
         self.tallies: dict[Workload, DaemonSetTally] = {}
         self.daemon_sets: Mapping[Workload, DaemonSet] | None = None
@@ -109,8 +109,7 @@ class FleetTally:
 
     def add_node(self, name: str, spec: ReportSpec, group: str | None, reports_since: float | None) -> None:
         self.nodes += 1
-        for harm in {self._harm, self._harm_lately}:
-            harm.add_node(name, spec.daemons)
+        self.snapshot.harm.add_node(name, spec.daemons)
         seen: set[DaemonSetTally] = set()
         for entry in spec.daemons:
             tally = self.tallies.get(workload := entry.workload) or self._tally_if_counted(workload)
@@ -130,9 +129,9 @@ class FleetTally:
 
     def note_failed_shrinks(self) -> None:
         """Marks those whose sizes may have hurt them or a neighbour. It needs all the live nodes first."""
-        suspects = {name for each in self._harm_lately.result().daemon_sets for name in each.suspects}
+        self.snapshot.policies = self.policies
         for workload, tally in self.tallies.items():
-            tally.shrink_failed |= workload in self._harm_lately.failed_shrinks or str(workload) in suspects
+            tally.shrink_failed = self.snapshot.has_failed_shrink(workload, self._history_seconds)
 
     def days_within(self, days: Iterable[Day], seconds: float) -> list[Day]:
         """Picks the days that overlap the last so many seconds, the oldest first."""
@@ -140,9 +139,11 @@ class FleetTally:
         wanted = range(day_of(self.now - seconds), day_of(self.now + STALE_SECONDS) + 1)
         return sorted((day for day in days if day.number in wanted and day.seconds), key=lambda day: day.number)
 
-    def take_days(self, days: Sequence[Day]) -> None:
+    def take_days(self, days: Sequence[Day], seconds: float) -> None:
         """Takes the history, the oldest day first, before the live nodes. Figures that it has are not summed anew."""
-        self.days, self._stored = days, _by_workload(days)
+        self.days, self._stored, self._history_seconds = days, _by_workload(days), seconds
+        self.snapshot.history = list(days)
+        self.snapshot.harm.add_failures(days)
         for workload, daemon_set in (self.daemon_sets or {}).items() if self.since else ():
             if (own := self._stored.get(workload)) and self.counts(workload):
                 tally = self.tally_of(workload)
@@ -192,11 +193,7 @@ class FleetTally:
 
     def report(self, prices: Prices | None) -> Report:
         autoscaler, cost = self._planner(), self._cost()
-        harm = (
-            None
-            if self.replayed
-            else self._harm.result(self.counts, days=self.days, orders=self.orders, flags=self.flags)
-        )
+        harm = None if self.replayed else harms_in(self.snapshot.harm, self.snapshot)
         setting = Setting(autoscaler, prices, self.since, harm)
         assessments = [
             Assessment(
@@ -327,8 +324,6 @@ def _by_workload(days: Sequence[Day]) -> dict[Workload, list[StoredDay]]:
         of_day: dict[tuple[str, str], StoredDay] = defaultdict(partial(StoredDay, day))
         for series in day.series:
             of_day[series.namespace, series.daemon_set].series.append(series)
-        for harms in day.harms:
-            of_day[harms.workload].harms.append(harms)
         for workload, stored in of_day.items():
             found[Workload(*workload)].append(stored)
     return dict(found)

@@ -18,7 +18,6 @@ from agent.fleet.history.day import (
     OTHER_KIND,
     Day,
     DaySeries,
-    HarmSeries,
     Moment,
     PodTraits,
     Row,
@@ -36,7 +35,6 @@ from agent.fleet.samples import Requests
 from agent.insight.savings.document import Coverage, DayFigures, Figures, Pair
 from agent.insight.savings.sums import Needs, Sums, count_nodes
 from agent.model.daemon_set import DaemonSet
-from agent.model.harm import Harm
 from agent.model.node import INSTANCE_TYPE_LABEL
 from agent.model.quantity import DAY, MEMORY, RESOURCES, STEP, Amounts
 from agent.model.reason import CHANGES
@@ -63,7 +61,6 @@ class StoredDay:
 
     day: Day
     series: list[DaySeries] = field(default_factory=list)
-    harms: list[HarmSeries] = field(default_factory=list)
 
     @cached_property
     def pods(self) -> list[DaySeries]:
@@ -218,9 +215,8 @@ class DaemonSetTally:
         past.watched.append(sum(watched))
 
     def add_mishaps(self, days: Sequence[StoredDay]) -> None:
-        """Adds failed shrinks and incidents, which count however little else the history has."""
+        """Adds kills, rescues and incidents, which count however little else the history has."""
         for own in days:
-            self.shrink_failed |= any(map(_tells_of_a_failed_shrink, own.harms))
             for each in own.series:
                 if each.kills or each.rescues:
                     self.past_events.update(kills=each.kills, rescues=each.rescues)
@@ -315,11 +311,6 @@ def stretches_of(day: Day, moments: Sequence[Moment]) -> Iterator[Stretch]:
     for (start, end), moment in zip(pairwise(times), moments, strict=True):
         if moment.pods:
             yield Stretch(start, max(start, end), moment)
-
-
-def _tells_of_a_failed_shrink(series: HarmSeries) -> bool:
-    blamed = set(Harm) - {Harm.DISRUPTION} if series.suspect and series.shrunk else {Harm.UNDONE_SHRINK}
-    return any(map(series.harms.get, blamed))
 
 
 def _is_pending(entry: DaemonReport) -> bool:

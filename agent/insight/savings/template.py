@@ -64,7 +64,7 @@ def suggest(tally: DaemonSetTally, policy: Policy | None) -> Suggestion | None:
     is_static = measured >= max(STATIC_MIN_NODES, STATIC_MEASURED_SHARE * now.nodes) and _is_even(now, running)
     past = [(day, COVERED_SHARE) for day in tally.past.needs] if tally.past else []
     present = [(now, 1 if is_static else COVERED_SHARE)] if is_warm else []
-    may_lower = not has_failed_shrink(tally, policy)
+    may_lower = not tally.shrink_failed
     policy, authored = None if policy and policy.error else policy, authored_requests(traits.pod)
     sizes: Sizes = {}
     needed: dict[Slot, int] = {}
@@ -94,11 +94,6 @@ def suggest(tally: DaemonSetTally, policy: Policy | None) -> Suggestion | None:
             request = max(request, current.requests.get(MEMORY, 0))
         sizes[slot.container] = sizes.get(slot.container, Size()).replacing(slot.resource, request, limit)
     return Suggestion(sizes, is_static, needed, may_lower) if sizes else None
-
-
-def has_failed_shrink(tally: DaemonSetTally, policy: Policy | None) -> bool:
-    """One node's failure is enough: a template goes to every node, and nothing undoes it."""
-    return tally.shrink_failed or bool(policy and policy.fleet.shrink_stop)
 
 
 def requests_its_limit(slot: Slot, template: Size, policy: Policy | None) -> bool:

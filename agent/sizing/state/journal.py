@@ -58,6 +58,8 @@ class Noted(Struct, omit_defaults=True):
     """The ID of each container's last run that was seen Ready."""
     unready: dict[str, str] = {}
     """The same ID, while that run is not."""
+    unready_at: float = 0
+    """The pod was last counted as unready then."""
     excused_until: dict[str, float] = {}
     """A resize is about to restart these containers."""
     throttled_seconds: float = 0
@@ -68,6 +70,7 @@ class Noted(Struct, omit_defaults=True):
 
     def shift(self, seconds: float) -> None:
         self.excused_until = {name: time + seconds for name, time in self.excused_until.items()}
+        self.unready_at = self.unready_at and self.unready_at + seconds
         self.resized_at = self.resized_at and self.resized_at + seconds
         self.failed_at = self.failed_at and self.failed_at + seconds
 

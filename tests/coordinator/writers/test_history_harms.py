@@ -6,11 +6,13 @@ from agent.fleet.history import timeline
 from agent.fleet.history.day import MOST_MOMENTS, Day
 from agent.fleet.history.harms import MOST_OF_A_POD
 from agent.fleet.missing import Cause, Stranded
+from agent.kube.decoders.daemon_sets import parse_daemon_set
 from agent.model.harm import Harm
 from agent.model.pod import Workload
 from agent.model.wire import format_time
 from tests.coordinator.writers import test_history_writer
-from tests.fleet.history.months import DAY, Machine, entry, machines
+from tests.fleet.history.months import DAY, Machine, daemon_set, entry, machines
+from tests.kube.objects import encoded
 
 NOON, world = test_history_writer.NOON, test_history_writer.world
 LOGS = Workload("logging", "logs")
@@ -45,6 +47,7 @@ async def test_each_harm_counts_once_through_an_outage_a_departure_and_a_change_
     world.leaders = [third]
     await world.run(30)
     assert counted(world) == 19
+    assert sum(each.hurt_pods for each in world.day().harms) == 3
 
 
 async def test_two_replicas_that_both_think_they_lead_count_a_harm_once(world):
@@ -83,12 +86,12 @@ async def test_a_node_that_returns_or_lies_adds_little(world):
 async def test_sized_pods_have_their_own_time_and_agents_that_count_nothing_have_none(world):
     watched = {"watchedAt": format_time(1)}
     world.put(*machines([64], "shrunk", applied=64, sized=True, **watched), *machines([64, 64], "plain", **watched))
-    world.put(*machines([64], "older"))
+    world.put(*machines([64], "older"), *machines([64], "restored", sized=True, **watched))
     replica = world.start()
     await world.run(101)
     await replica.finish()
     assert {(each.sized, each.shrunk): each.seconds for each in world.day().harms} == {
-        (False, False): 200,
+        (False, False): 300,
         (True, True): 100,
     }
 
@@ -107,6 +110,36 @@ async def test_a_node_that_lacks_a_daemon_counts_once_and_a_moments_lack_does_no
     world.stop(first), world.start()
     await world.run(400, stride=10)
     assert counted(world, kind=Harm.MISSING) == 1
+
+
+async def test_a_missing_pod_is_blamed_as_the_commands_blame_it(world):
+    world.put(*machines([64, 64], applied=64, sized=True, onceSized=True))
+    world.stranded = [
+        Stranded(workload=LOGS, cause=Cause.NO_ROOM, lacks=(lack,), nodes=(f"node-{number}",))
+        for number, lack in enumerate(["memory", "pods"])
+    ]
+    world.start()
+    await world.run(60)
+    missing = [each for each in world.day().harms if each.harms]
+    assert [(each.suspect, each.harms) for each in missing] == [(False, {Harm.MISSING: 1}), (True, {Harm.MISSING: 1})]
+    assert all(each.last[Harm.MISSING] >= NOON for each in missing)
+
+
+async def test_a_bystanders_harm_is_stored_with_its_times_and_its_suspects(world):
+    def evicted(*times):
+        at = [{"firstAt": format_time(each), "lastAt": format_time(each)} for each in times]
+        victim = entry(64, name="proxy", harms=[{"kind": "KubeletEviction", "suspect": True} | each for each in at])
+        return Machine("a", victim, entry(64, applied=64, sized=True))
+
+    world.fleet.daemon_sets["logging/proxy"] = parse_daemon_set(encoded(daemon_set(name="proxy")))
+    world.put(evicted(NOON - 900))
+    first = world.start()
+    await world.run(30)
+    world.stop(first), world.put(evicted(NOON - 900, NOON)), world.start()
+    await world.run(30)
+    [series] = (each for each in world.day().harms if each.harms)
+    assert (series.daemon_set, series.suspects) == ("proxy", {LOGS})
+    assert [*series.first.values(), *series.last.values()] == [NOON - 900, NOON]
 
 
 async def test_an_incident_on_one_node_shows_long_before_a_large_fleets_round_comes_to_it(world):

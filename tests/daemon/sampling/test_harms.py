@@ -32,6 +32,7 @@ NOON = 20000.5 * DAY
 TEMPLATE = {"requests": {"memory": "200Mi"}, "limits": {"cpu": "1", "memory": "400Mi"}}
 LOW_REQUEST = TEMPLATE | {"requests": {"memory": "50Mi"}}
 LOW_LIMITS = LOW_REQUEST | {"limits": {"cpu": "100m", "memory": "100Mi"}}
+HIGH_LIMIT = TEMPLATE | {"limits": {"cpu": "1", "memory": "1600Mi"}}
 PROBED = {"livenessProbe": {"periodSeconds": 10, "failureThreshold": 3}}
 
 
@@ -213,7 +214,12 @@ def test_a_bystander_that_stalls_on_a_node_without_memory_may_be_daemonfits_doin
 
 @pytest.mark.parametrize(
     ("neighbour", "resource", "suspect"),
-    [(LOW_REQUEST, "memory", True), (None, "memory", False), (LOW_REQUEST, "ephemeral-storage", False)],
+    [
+        (LOW_REQUEST, "memory", True),
+        (HIGH_LIMIT, "memory", True),
+        (None, "memory", False),
+        (LOW_REQUEST, "ephemeral-storage", False),
+    ],
 )
 @pytest.mark.parametrize("seen", [True, False], ids=["seen", "replaced at once"])
 def test_a_bystanders_eviction_counts_once_and_not_as_a_kill(node, neighbour, resource, suspect, seen):
@@ -297,3 +303,39 @@ def test_counts_are_worded_worst_first():
     counts = {Harm.THROTTLED: 1200, Harm.CRASH: 1, Harm.OOM_KILL: 2, Harm.MISSING: 0}
     assert describe_harms(counts) == "2 OOM kills, 1 crash and 1,200 minutes of CPU throttling"
     assert (describe_harms({Harm.CRASH: 2}), describe_harms({})) == ("2 crashes", "")
+
+
+def test_a_daemons_own_rescue_is_not_blamed_for_its_eviction(node):
+    pod = Kubelet(node, "a", born_with=HIGH_LIMIT)
+    node.look()
+    pod.evict(), node.look()
+    assert [(each.kind, each.suspect) for each in node.told] == [(Harm.KUBELET_EVICTION, False)]
+
+
+@pytest.mark.parametrize(("was_ready", "times"), [(True, 25), (False, 23)], ids=["turns unready", "is never Ready"])
+def test_being_unready_counts_for_as_long_as_it_lasts(node, was_ready, times):
+    pod = Kubelet(node, "a", born_with=LOW_REQUEST)
+    pod.status["ready"] = was_ready
+    node.look()
+    pod.status["ready"] = False
+    assert node.look()[Harm.UNREADY] == was_ready
+    for minute in range(120):
+        node.now += 60
+        node.look()
+        if minute == 61:
+            node.restart_agent()
+    assert (len(node.told), node.told[-1].last_at, node.told[-1].suspect) == (times, node.now, True)
+    pod.status["ready"] = True
+    node.now += HOUR
+    assert node.look() == {Harm.UNREADY: times}
+
+
+def test_a_restored_pod_is_no_longer_sized(node):
+    pod = Kubelet(node, "a")
+    node.look()
+    node.resize(pod, LOW_REQUEST), node.look()
+    assert node.record.journal.sized_at == NOON
+    node.now += HOUR
+    node.resize(pod, TEMPLATE, Reason.GROW), node.look()
+    pod.end(1), node.look()
+    assert (node.record.journal.sized_at, [each.sized for each in node.told]) == (None, [False])
