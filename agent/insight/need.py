@@ -5,15 +5,16 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from agent.insight.savings.template import NEGLIGIBLE
 from agent.model.pod import Workload
-from agent.model.quantity import CPU, MEMORY, Amounts, larger, total
+from agent.model.quantity import CPU, MEMORY, MI, Amounts, larger, total
 from agent.model.reason import OBSTACLES, Kind, Trait, reasons
 from agent.model.report import DaemonReport, NodeReserve
 from agent.model.size import Sizes, increases
 from agent.sizing.split import without_reserve
 
 SHORT_SHARE = 0.1
+NEGLIGIBLE: Amounts = {CPU: 10, MEMORY: 16 * MI}
+"""A smaller difference in one pod is not worth a person's attention."""
 
 
 def shortfall(entry: DaemonReport) -> Amounts:

@@ -8,7 +8,7 @@ from agent.insight.account import Reasoned
 from agent.insight.canary import Canary, judge_canary
 from agent.insight.changes import DaemonSetChanges
 from agent.insight.harm import Harms
-from agent.insight.need import lacking_reserve, severity, shortfall
+from agent.insight.need import NEGLIGIBLE, lacking_reserve, severity, shortfall
 from agent.insight.overview import (
     Document,
     Governance,
@@ -20,7 +20,6 @@ from agent.insight.overview import (
     stranded_of,
 )
 from agent.insight.priority import with_assumed_priority
-from agent.insight.savings.template import NEGLIGIBLE
 from agent.insight.snapshot import DAEMONS, SIZERS, Lack, Part, Snapshot
 from agent.insight.stranded import STRANDED_INPUTS
 from agent.model.harm import Harm, count_harms

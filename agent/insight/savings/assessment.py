@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from agent.insight.harm import RESTORES, Harms
+from agent.insight.need import NEGLIGIBLE
 from agent.insight.savings.advice import HASTY, TemplateAdvice, advise, describe_drift
 from agent.insight.savings.classes import classes_of, room_freed
 from agent.insight.savings.document import (
@@ -31,7 +32,7 @@ from agent.insight.savings.document import (
 )
 from agent.insight.savings.sums import COVERED_SHARE
 from agent.insight.savings.tally import By, DaemonSetTally
-from agent.insight.savings.template import NEGLIGIBLE, requests_its_limit
+from agent.insight.savings.template import requests_its_limit
 from agent.model.daemon_set import ADD_ON_MANAGER
 from agent.model.harm import Harm, describe_harms
 from agent.model.namespace import LimitRule

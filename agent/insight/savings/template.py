@@ -9,19 +9,18 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from agent.fleet.history.day import PodTraits, upper_edge
+from agent.insight.need import NEGLIGIBLE as NEGLIGIBLE
 from agent.insight.savings.sums import COVERED_SHARE, Needs
 from agent.insight.savings.tally import DaemonSetTally
 from agent.model.namespace import LimitRule
 from agent.model.pod import WHOLE_POD
 from agent.model.policy import DEFAULT_CONTAINER_POLICY, Policy
-from agent.model.quantity import CPU, MEMORY, MI, RESOURCES, STEP, Amounts, Resource, round_up
+from agent.model.quantity import MEMORY, RESOURCES, STEP, Amounts, Resource, round_up
 from agent.model.size import Change, Size, Sizes, changes
 from agent.sizing.fit import Slot, admits
 from agent.sizing.reserve import reserve_for
 from agent.sizing.state.template import authored_requests
 
-NEGLIGIBLE: Amounts = {CPU: 10, MEMORY: 16 * MI}
-"""A smaller difference in one pod is not worth a person's attention."""
 MEASURED_SHARE = 0.5
 """A suggestion waits until this share of nodes has been measured."""
 STATIC_MEASURED_SHARE = 0.9
