@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agent.model.reason import OBSTACLES
+from agent.model.reason import OBSTACLES, Reason
 from agent.model.report import NodeReport
 from agent.model.wire import format_time
 from agent.model.wording import some
@@ -54,7 +54,10 @@ def report_conditions(report: NodeReport) -> tuple[Condition, ...]:
     """Names a report's daemons and reasons but no figures, so that a node at rest costs no write."""
     daemons = report.spec.daemons
     held = {f"{entry.workload} ({entry.reason})": entry.reason for entry in daemons if entry.reason in OBSTACLES}
-    unfit = [str(entry.workload) for entry in daemons if not entry.template_fits]
+    # An entry outlives its pod, and even its DaemonSet.
+    unfit = [
+        str(entry.workload) for entry in daemons if not (entry.template_fits or entry.reason == Reason.NOT_RUNNING)
+    ]
     return (
         Condition("Sized", "False", held[min(held)], f"held back: {some_of(held)}")
         if held

@@ -179,3 +179,6 @@ async def test_a_reports_conditions_follow_its_reasons_and_then_rest(world):
     await world.wait(600)
     assert world.condition("Sized", path)["message"] == "held back: ns/logs (NoRoom)"
     assert (world.condition("TemplatesFit", path)["status"], world.api.writes.count(path)) == ("False", 2)
+    world.report("a", reason="NotRunning", template_fits=False)
+    await world.wait(600)
+    assert world.condition("TemplatesFit", path)["status"] == "True"
