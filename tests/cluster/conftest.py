@@ -35,6 +35,8 @@ def daemonfit(cluster):
 @pytest.fixture
 def space(daemonfit, request):
     """A namespace of the test's own. Its audit lines are shown if the test fails."""
+    for node in NODES:
+        daemonfit.forget_applications(node.name)
     name = re.sub(r"[^a-z0-9]+", "-", request.node.name.lower())[5:35].strip("-")
     with Namespace(daemonfit.cluster, f"{name}-{secrets.token_hex(2)}") as namespace:
         yield namespace

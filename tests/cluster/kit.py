@@ -18,6 +18,7 @@ STATIC_CPUS = {"cpuManagerPolicy": "static", "reservedSystemCPUs": "0"}
 SIZED = reasons(Trait.SIZED)
 """On a busy machine, a pod that has its size may be held by a CPU floor and not be `RightSized`."""
 QUICK = ("--sample-interval=500ms", "--warmup=4s", "--cooldown=2s", "--resize-timeout=20s", "--quiet-period=3s")
+STATE_DIRECTORY = "/var/lib/daemonfit"
 PATIENCE = 150
 """For a machine that runs several clusters."""
 REPORTS = "/apis/daemonfit.dev/v1alpha1/nodereports"
@@ -121,6 +122,14 @@ class Daemonfit:
     def restart_agent(self, node):
         self.cluster.kubectl("-n", "daemonfit", "delete", "pod", self.agent(node)["metadata"]["name"])
         self.agent(node)
+
+    def forget_applications(self, node):
+        """An agent keeps a larger reserve for a week once applications have used their memory. This ends that."""
+        reports = self.cluster.api("GET", f"{REPORTS}?fieldSelector=metadata.name={node}")["items"]
+        if any(each["spec"]["node"].get("reserve", {}).get("applicationsUseMemory") for each in reports):
+            # The old agent's mount follows the folder, so what it saves as it stops is out of the new one's way.
+            self.cluster.on(node, "mv", STATE_DIRECTORY, f"{STATE_DIRECTORY}-{time.time_ns()}")
+            self.restart_agent(node)
 
     def writes(self, space):
         """What daemonfit asked to have changed about the namespace's pods, by the API server's own log."""

@@ -142,6 +142,7 @@ def test_an_upgrade_brings_new_fields_and_keeps_policies_and_a_pause(daemonfit, 
         return {hook["kind"]: yaml.safe_load(hook["manifest"]) for hook in hooks if "upgrade-crds" in hook["name"]}
 
     space.apply(policy(minAllowed={"cpu": "20m"}))
+    cluster.kubectl("-n", "daemonfit", "delete", "configmap/daemonfit-control", "--ignore-not-found")
     cluster.api("POST", control, {"metadata": {"name": "daemonfit-control"}, "data": {"state": "Paused"}})
     try:
         cluster.kubectl(*older, json.dumps([{"op": "remove", "path": field}]))

@@ -113,6 +113,7 @@ def test_the_vpas_of_an_operators_daemon_set_give_one_policy_that_works(space, c
     space.kubectl("wait", "sizingpolicy/old", "--for=condition=Ready", "--timeout=90s")
     [stored] = json.loads(space.kubectl("get", "sizingpolicies", "-o", "json").stdout)["items"]
     assert stored["spec"]["resourcePolicy"]["containerPolicies"][0]["maxAllowed"] == {"cpu": "0.5", "memory": "1Gi"}
+    space.kubectl("delete", "crd/verticalpodautoscalers.autoscaling.k8s.io", "--ignore-not-found")
     assert "has no VerticalPodAutoscaler API" in command("from-vpa", "-A", check=False).stderr
 
 

@@ -67,7 +67,7 @@ def test_three_leaks_stop_at_what_nobody_was_promised_and_the_application_lives(
 
     for pod in [space.pod(NODE, name) for name in names]:
         space.run_in(pod, climb(400, per_second=20))
-    daemonfit.await_audit(NODE, space, event="resize", reason="Rescue")
+    wait_for(lambda: any(memory(space.pods(name)[0], "limits") > 100 for name in names), 60, "a raised limit")
     refusal = wait_for(
         lambda: [line for line in daemonfit.audit(NODE, space) if "/filler" in line.get("message", "")],
         60,

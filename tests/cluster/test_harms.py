@@ -6,15 +6,15 @@ from collections import Counter
 import pytest
 
 from agent.kube.decoders.fleet import HISTORY_SELECTOR, parse_day
-from tests.cluster.kit import PATIENCE, container, daemon_set, hold, memory, need_policy, restarts, uid
+from tests.cluster.kit import PATIENCE, container, daemon_set, memory, need_policy, restarts, uid
 from tests.testbed import wait_for
 
 pytestmark = pytest.mark.cluster
 
 NODE = "small"
 PROBE = {"exec": {"command": ["test", "!", "-e", "/tmp/hung"]}, "periodSeconds": 1, "timeoutSeconds": 30}
-SCRIPT = f"""mkdir -p /tmp; until [ -e /tmp/crash ] || [ -e /tmp/fill ]; do sleep 0.2; done
-[ -e /tmp/crash ] && exit 134; exec {hold(200).partition(" |")[0]} of=/dev/null"""
+SCRIPT = """mkdir -p /tmp; until [ -e /tmp/crash ] || [ -e /tmp/fill ]; do sleep 0.2; done
+[ -e /tmp/crash ] && exit 134; exec awk 'BEGIN { text = "x"; while (1) text = text text }'"""
 ENDS = {"filled": ("fill", "OOMKill"), "hung": ("hung", "FailedProbe"), "shrunk": ("crash", "Crash")}
 
 

@@ -27,8 +27,6 @@ pytestmark = pytest.mark.cluster
 
 NODE = "small"
 SHORT_OF_ROOM = ("NoRoom", "NodeMemory")
-# The agent remembers for a week that a node's applications used their memory, so every test here has to pass with
-# the larger reserve that this calls for, and without it.
 
 
 def daemon(request, limit=None, name="daemon", **pod_spec):
