@@ -10,9 +10,10 @@ from msgspec import Struct
 from agent.fleet.learning import REFERENCE_NODES, lasting_requests
 from agent.fleet.samples import Requests
 from agent.fleet.state import Member
+from agent.insight.need import NEGLIGIBLE
 from agent.insight.savings.document import Pair, worth
 from agent.insight.savings.sums import COVERED_SHARE
-from agent.insight.savings.template import NEGLIGIBLE, rounded
+from agent.insight.savings.template import rounded
 from agent.model.node import INSTANCE_TYPE_LABEL
 from agent.model.pod import Pod, QoS
 from agent.model.policy import Policy

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from agent.fleet.history.day import PodTraits, upper_edge
-from agent.insight.need import NEGLIGIBLE as NEGLIGIBLE
+from agent.insight.need import NEGLIGIBLE
 from agent.insight.savings.sums import COVERED_SHARE, Needs
 from agent.insight.savings.tally import DaemonSetTally
 from agent.model.namespace import LimitRule

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
 
-from agent.insight.savings.template import NEGLIGIBLE
+from agent.insight.need import NEGLIGIBLE
 from agent.model.pod import SYSTEM_CRITICAL_CLASSES
 from agent.model.quantity import CPU, MEMORY, MI, describe_quantity, round_up
 from agent.model.size import Size, Sizes
