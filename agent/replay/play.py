@@ -256,7 +256,7 @@ def _shape(size: NodeSize) -> NodeShape:
     return NodeShape(cores=size.cores or 1, gibibytes=size.memory_bytes / GI or 1, max_pods=1, pods=1)
 
 
-_COST = {Part.OWN: 3, Part.BASELINES: 1}
+_COST = {Part.OWN: 4, Part.BASELINES: 1}
 
 
 Share = dict[int, Part]

@@ -10,7 +10,8 @@ from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import accumulate
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from agent.model.quantity import DAY, HOUR, MI
 from agent.replay.methods.sizer import Requests
@@ -21,10 +22,10 @@ BUCKET_RATIO = 1.05
 FIRST_CPU_BUCKET = 10
 FIRST_MEMORY_BUCKET = 10**7
 HALF_LIFE = DAY
-MAX_DECAY_EXPONENT = 100
+MAX_DECAY_EXPONENT = 100.0
 LOWER, TARGET, UPPER = 0.5, 0.9, 0.95
 MARGIN = 0.15
-SAMPLE_SECONDS = 60
+SAMPLE_SECONDS = 60.0
 FLOORS = Requests(25, 250 * MI)
 NO_FLOORS = Requests(1, 1)
 CONFIDENCE_STEP = 1.01
@@ -42,10 +43,17 @@ PERCENTILE_STEP = 1.02
 _BUCKET_WIDTH = math.log(PERCENTILE_STEP)
 
 
-class Recommendation(NamedTuple):
-    lower: Requests
-    target: Requests
-    upper: Requests
+_Estimates = tuple[int, int, int]
+"""The lower bound, the target and the upper bound."""
+
+
+class Recommendation(Struct, frozen=True, gc=False):
+    cpu: _Estimates
+    memory: _Estimates
+
+    @property
+    def target(self) -> Requests:
+        return Requests(self.cpu[1], self.memory[1])
 
 
 @cache
@@ -67,10 +75,10 @@ class _Histogram:
         self._weights: list[float] = []
         self._reference = self._time = -math.inf
         self._growth = 1.0
-        self._percentiles: list[int] = []
+        self._percentiles = 0, 0, 0
         self.may_have_moved = True
         """False while every percentile is sure to be in the bucket where it was last found."""
-        self._buckets = [0, 0, 0]
+        self._buckets = 0, 0, 0
         self._total = self._below_lower = self._below_target = self._below_upper = 0.0
 
     def add(self, value: float, weight: float, time: float) -> None:
@@ -103,14 +111,16 @@ class _Histogram:
             and doubt < total * UPPER - self._below_upper < weights[upper] - doubt
         )
 
-    def percentiles(self) -> list[int]:
-        """The lower, target and upper estimates."""
+    def percentiles(self) -> _Estimates:
         if self.may_have_moved:
             sums = list(accumulate(self._weights, initial=0.0))
-            self._total, self.may_have_moved = sums[-1], False
-            self._buckets = [bisect_left(sums, sums[-1] * share) - 1 for share in (LOWER, TARGET, UPPER)]
-            self._below_lower, self._below_target, self._below_upper = [sums[bucket] for bucket in self._buckets]
-            self._percentiles = [self._estimates[bucket] for bucket in self._buckets]
+            total = self._total = sums[-1]
+            lower = bisect_left(sums, total * LOWER) - 1
+            target = bisect_left(sums, total * TARGET) - 1
+            upper = bisect_left(sums, total * UPPER) - 1
+            self._buckets, self.may_have_moved = (lower, target, upper), False
+            self._below_lower, self._below_target, self._below_upper = sums[lower], sums[target], sums[upper]
+            self._percentiles = self._estimates[lower], self._estimates[target], self._estimates[upper]
         return self._percentiles
 
 
@@ -122,7 +132,7 @@ class Recommender:
         self._cpu, self._memory = _Histogram(FIRST_CPU_BUCKET), _Histogram(FIRST_MEMORY_BUCKET)
         self._first_sample = self._last_sample = self._samples = 0.0
         self.asked_at = self._samples_due = -math.inf
-        self._percentiles: tuple[list[int], list[int]] = [], []
+        self._percentiles = (0, 0, 0), (0, 0, 0)
         self.latest: Recommendation | None = None
 
     def add_cpu(self, time: float, seconds: float, millicores: float) -> None:
@@ -132,7 +142,7 @@ class Recommender:
         self._last_sample = time + seconds - SAMPLE_SECONDS if seconds > SAMPLE_SECONDS else time
         minutes = seconds / SAMPLE_SECONDS
         self._samples += minutes
-        self._cpu.add(int(millicores), minutes, time)
+        self._cpu.add(millicores // 1.0, minutes, time)
 
     def add_memory_peak(self, window_end: float, peak: float, replacing: float | None) -> None:
         if replacing is not None:
@@ -157,11 +167,15 @@ class Recommender:
         (cpu, memory), (least_cpu, least_memory) = self._percentiles, self._floors
         confidence = max(min(self._last_sample - self._first_sample, self._samples * SAMPLE_SECONDS) / DAY, 1e-9)
         down, up = (1 + 0.001 / confidence) ** -2, 1 + 1 / confidence
-        return Recommendation(
-            Requests(max(int(cpu[0] * down), least_cpu), max(int(memory[0] * down), least_memory)),
-            Requests(max(cpu[1], least_cpu), max(memory[1], least_memory)),
-            Requests(max(int(cpu[2] * up), least_cpu), max(int(memory[2] * up), least_memory)),
-        )
+        return Recommendation(_widened(cpu, down, up, least_cpu), _widened(memory, down, up, least_memory))
+
+
+def _widened(estimates: _Estimates, down: float, up: float, least: float) -> _Estimates:
+    lower, target, upper = int(estimates[0] * down), estimates[1], int(estimates[2] * up)
+    if lower >= least:
+        return lower, target, upper
+    floor = int(least)
+    return floor, max(target, floor), max(upper, floor)
 
 
 class VpaSizer:
@@ -195,10 +209,10 @@ class VpaSizer:
         return self._requests
 
     def _is_due(self, advice: Recommendation, time: float) -> bool:
-        (cpu, memory), (lower, target, upper) = self._requests, advice
-        if self._born is None or not (lower[0] <= cpu <= upper[0] and lower[1] <= memory <= upper[1]):
+        (cpu, memory), for_cpu, for_memory = self._requests, advice.cpu, advice.memory
+        if self._born is None or not (for_cpu[0] <= cpu <= for_cpu[2] and for_memory[0] <= memory <= for_memory[2]):
             return True
-        difference = abs(target[0] - cpu) / cpu + abs(target[1] - memory) / memory
+        difference = abs(for_cpu[1] - cpu) / cpu + abs(for_memory[1] - memory) / memory
         return time - self._born >= UPDATED_AFTER and difference >= UPDATED_AT_DIFFERENCE
 
 
