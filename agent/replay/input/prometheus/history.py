@@ -229,11 +229,17 @@ async def _read_pods(prometheus: Prometheus, namespace: str, pods: list[str], pi
             rose = f"{of(restarts)} > {of(restarts)} offset {step}"
             await read_use("kills", f"({rose}) and on (pod, container) ({of(last_terminated, reason)} == 1)")
 
+    async def read_shared() -> None:
+        """Most servers drop the active list, and are spared the reading of three other series for nothing."""
+        if await prometheus.at(f"count({last(metrics.ACTIVE_FILE)})", piece.end):
+            # Cache that is on neither list of file pages. What the working set leaves out is the inactive list.
+            inactive = f"{of(metrics.USAGE)} - {of(metrics.WORKING_SET)}"
+            await read_use("shared", f"clamp_min({of(metrics.CACHE)} - {of(metrics.ACTIVE_FILE)} - ({inactive}), 0)")
+
     def cores(matcher: str) -> str:
         return f"rate({of(metrics.CPU_SECONDS, matcher)}[{piece.rate_window}s])"
 
     step, whole, each_core = f"{piece.step}s", cores('cpu=~"total|"'), cores('cpu!~"total|"')
-    inactive = f"{of(metrics.USAGE)} - {of(metrics.WORKING_SET)}"
     queries = {
         # cAdvisor can give a series for each core, and those add up.
         "cores": f"{whole} or sum without (cpu) ({each_core})",
@@ -241,8 +247,6 @@ async def _read_pods(prometheus: Prometheus, namespace: str, pods: list[str], pi
         "rss": f"max_over_time({of(metrics.RSS)}[{step}])",
         "uncached": f"{of(metrics.USAGE)} - {of(metrics.CACHE)}",
         "mapped": of(metrics.MAPPED),
-        # Cache that is on neither list of file pages. What the working set leaves out is the inactive list.
-        "shared": f"clamp_min({of(metrics.CACHE)} - {of(metrics.ACTIVE_FILE)} - ({inactive}), 0)",
     }
     async with asyncio.TaskGroup() as tasks:
         for field, query in queries.items():
@@ -253,7 +257,7 @@ async def _read_pods(prometheus: Prometheus, namespace: str, pods: list[str], pi
         tasks.create_task(read_sizes(metrics.LIMITS, is_init=False, is_limit=True))
         tasks.create_task(read_sizes(metrics.INIT_REQUESTS, is_init=True, is_limit=False))
         tasks.create_task(read_sizes(metrics.INIT_LIMITS, is_init=True, is_limit=True))
-        for reading in list_containers(), list_init_containers(), read_whole_pods():
+        for reading in read_shared(), list_containers(), list_init_containers(), read_whole_pods():
             tasks.create_task(reading)
     for history in histories.values():
         history.init_sizes = {name: size.with_default_requests() for name, size in history.init_sizes.items()}
