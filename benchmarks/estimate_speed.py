@@ -23,6 +23,7 @@ from benchmarks.commands import Cost, print_table, run_daemonfit
 from tests.monitoring.server import running_victoria_metrics
 
 END, STEP, DAY = 1767225600, 300, 86400
+TARGET_SECONDS, TARGET_SAMPLES = 90, 500 * 10 * 7 * DAY // STEP
 CURVES = 97
 """Pods share this many different histories, which saves time in making them and none in replaying them."""
 SMALL, LARGE = {"cpu": 0.1, "memory": 128 * MI}, {"cpu": 1, "memory": GI}
@@ -57,7 +58,11 @@ def main() -> int:
     derived = f"{served:.1f}", f"{cost.cpu_seconds / default_jobs():.1f}", f"{cost.cpu_seconds / samples * 1e6:.0f}"
     headings = "Nodes", "Samples", *Cost.HEADINGS, "Server's CPU seconds", "CPU seconds a job", "CPU µs a sample"
     print_table(headings, [[f"{args.nodes:,}", f"{samples:,}", *cost.figures(), *derived]])
-    return 0
+    seconds = cost.seconds * TARGET_SAMPLES / samples
+    met = seconds <= TARGET_SECONDS
+    print(f"At this rate {TARGET_SAMPLES:,} samples take {seconds:.0f} s.", end=" ")
+    print(f"At most {TARGET_SECONDS} s: {'met' if met else 'MISSED'}")
+    return 0 if met else 1
 
 
 class Fleet:

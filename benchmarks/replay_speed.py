@@ -6,6 +6,7 @@
 """
 
 import argparse
+import compileall
 import math
 import random
 import sys
@@ -22,6 +23,7 @@ from agent.replay.processes import default_jobs
 from benchmarks.commands import Cost, print_table, run_daemonfit
 from tests.replay.traces import step_in_full
 from tests.testbed.releases import FIRST, release_source
+from tests.testbed.sandbox import PROJECT
 
 TARGET = 4
 SYNTHETIC_INSTANCES = 200
@@ -48,7 +50,9 @@ def is_fast(rows: int) -> bool:
 
 def is_fast_on(trace: Path, title: str) -> bool:
     jobs, command = default_jobs(), ["replay", str(trace), "--quiet", "--json"]
-    before, _ = run_daemonfit(command, release_source(FIRST))
+    for source in PROJECT, (release := release_source(FIRST)):
+        compileall.compile_dir(source / "agent", quiet=1)  # As pip does, or a short trace would time the compiler.
+    before, _ = run_daemonfit(command, release)
     costs = {f"--jobs {each}": run_daemonfit([*command, "--jobs", str(each)])[0] for each in sorted({1, jobs})}
     table = [
         [name, *cost.figures(), f"{before.seconds / cost.seconds:.1f}"]
