@@ -217,7 +217,7 @@ def advise(situation: Situation, container: Container, current: Size, resource: 
         if held < floor and _differs(resource, held, target):
             request = target
         elif following(resource, held, wanted, floor) != held:
-            withheld = no_shrink if target < held else _why_not_grow(situation, history, resource)
+            withheld = no_shrink if target < held else why_not_grow(history, resource, situation.settings.warmup)
             request = request if withheld else target
 
     if (standing := standing_request(situation, container.name, resource)).amount > (request or 0):
@@ -372,9 +372,9 @@ def _for_a_start(situation: Situation, container: Container, resource: Resource)
     return Standing(start_limit(situation, container.name, resource) if keeps else 0, START_RULE)
 
 
-def _why_not_grow(situation: Situation, history: ContainerHistory, resource: Resource) -> Reason | None:
+def why_not_grow(history: ContainerHistory, resource: Resource, warmup: float) -> Reason | None:
     """CPU at start-up says little, and too low a CPU request kills nothing."""
-    if resource == CPU and history.cpu.observed_seconds < situation.settings.warmup:
+    if resource == CPU and history.cpu.observed_seconds < warmup:
         return Reason.WARMING_UP
     return None
 
@@ -391,7 +391,7 @@ def why_not_shrink(situation: Situation, container: Container, resource: Resourc
         return Reason.WARMING_UP
     if not is_fresh(situation, history, resource):
         return _why_no_estimate(situation, container) or Reason.NO_DATA
-    if history.evidence_seconds.get(resource, 0) < settings.warmup:
+    if not history.is_warm(resource, settings.warmup):
         return Reason.WARMING_UP
     if situation.node_short_of_memory if resource == MEMORY else history.starved_seconds:
         return Reason.NODE_PRESSURE

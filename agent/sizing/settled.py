@@ -1,12 +1,11 @@
 """Whether a step can be skipped. Deciding costs far more than sampling, and most samples change nothing.
 
-`is_settled` is the one test. It sizes nothing, and asks the advice itself whether usage calls for another request.
+`_drifts` is the one test. It sizes nothing, and asks the advice itself whether usage calls for another request.
 Its callers differ in which drifts may wait for their next step, and in how long that may be.
 """
 
 from collections.abc import Mapping, Set
 from enum import StrEnum, auto
-from functools import partial
 from math import inf
 
 from msgspec import Struct
@@ -19,7 +18,7 @@ from agent.model.reason import ROUTINE, Reason, Trait, reasons
 from agent.model.settings import Settings
 from agent.model.size import Size, Sizes
 from agent.sizing.forgetting import has_just_forgotten
-from agent.sizing.recommend import following
+from agent.sizing.recommend import following, why_not_grow
 from agent.sizing.reserve import NO_RESERVE, Reserve, reserve_for
 from agent.sizing.state.pod_state import SETTLED
 from agent.sizing.state.record import DaemonRecord
@@ -54,20 +53,6 @@ _NO_RESERVES = dict.fromkeys(RESOURCES, NO_RESERVE)
 _TOO_HIGH = {CPU: Drift.CPU_HIGH, MEMORY: Drift.MEMORY_HIGH}
 
 
-def is_settled(
-    history: ContainerHistory,
-    size: Size,
-    now: float,
-    *,
-    tight: bool = False,
-    may_wait: Set[Drift] = _HARMLESS,
-    reserves: Mapping[Resource, Reserve] = _NO_RESERVES,
-    tail: Tail = NO_TAIL,
-) -> bool:
-    """Tells whether a container's usage calls for no change to its size, other than those that may wait."""
-    return _drifts(history, size, now, reserves, tail, tight=tight) <= may_wait
-
-
 def _drifts(
     history: ContainerHistory, size: Size, now: float, reserves: Mapping[Resource, Reserve], tail: Tail, *, tight: bool
 ) -> set[Drift]:
@@ -86,8 +71,14 @@ def _drifts(
     return drifts
 
 
+def _held_back(history: ContainerHistory, warmup: float) -> set[Drift]:
+    """Returns the drifts that no step would follow yet."""
+    held = {drift for resource, drift in _TOO_HIGH.items() if not history.is_warm(resource, warmup)}
+    return held | {Drift.CPU_LOW} if why_not_grow(history, CPU, warmup) else held
+
+
 class Check:
-    """Asks `is_settled` of one size, at each sample. Most keep memory's estimate, and leave CPU in its band."""
+    """Looks for drifts from one size, at each sample. Most keep memory's estimate, and leave CPU in its band."""
 
     def __init__(
         self,
@@ -97,28 +88,33 @@ class Check:
         tight: bool = False,
         may_wait: Set[Drift] = _HARMLESS,
         reserves: Mapping[Resource, Reserve] = _NO_RESERVES,
+        warmup: float = 0,
     ) -> None:
-        self._ask = partial(is_settled, size=size, tight=tight, may_wait=may_wait, reserves=reserves, tail=tail)
+        """What a warm-up of `warmup` seconds holds back passes too, for as long as that lasts."""
+        self._size, self._may_wait, self._reserves, self._warmup = size, may_wait, reserves, warmup
         self._reserve, self._tight, self._tail = reserves[CPU], tight, tail
         request = size.requests.get(CPU, 0)
         # The band may lie to one side of the request, if that drift may wait. An absent request is in no band.
         self._highest_low = inf if Drift.CPU_LOW in may_wait else request or -1
         self._lowest_high = 0 if Drift.CPU_HIGH in may_wait else request
+        self._low_seen, self._high_seen = -inf, inf
+        """The highest and the lowest ends of a band that have passed. A reserve keeps their order."""
         self._settled_with: Estimate | None = None
 
     def passes(self, history: ContainerHistory, now: float) -> bool:
         memory = history.memory
         if (known := self._settled_with) is not None and memory.latest is known and (cpu := history.cpu.latest):
-            low, high = cpu.low, cpu.high
-            if self._reserve.percent:
-                low, high = self._reserve.added_to(low), self._reserve.added_to(high)
-            if low <= self._highest_low and high >= self._lowest_high:
+            if cpu.low > self._low_seen and self._reserve.added_to(cpu.low) <= self._highest_low:
+                self._low_seen = cpu.low
+            if cpu.high < self._high_seen and self._reserve.added_to(cpu.high) >= self._lowest_high:
+                self._high_seen = cpu.high
+            if cpu.low <= self._low_seen and cpu.high >= self._high_seen:
                 return True
-        settled = self._ask(history, now=now)
+        drifts = _drifts(history, self._size, now, self._reserves, self._tail, tight=self._tight) - self._may_wait
         # On a tight node, and for a tail in a burst, more than the latest estimate counts.
         is_all = not (self._tight or (memory.burst and self._tail.percent))
-        self._settled_with = memory.latest if settled and is_all else None
-        return settled
+        self._settled_with = memory.latest if is_all and not drifts else None
+        return not drifts or drifts <= _held_back(history, self._warmup)
 
 
 def samples_per_pass(settings: Settings) -> int:
@@ -140,7 +136,7 @@ def can_wait(record: DaemonRecord, pod: Pod | None, last: Decision | None, now: 
         was_short = any(now - time <= CALM_SAMPLES * settings.sample_interval for time in history.short_at.values())
         if was_short or history.runs.is_starting(now, settings):
             return False
-        return is_settled(history, size, now, may_wait=_UNTIL_THE_NEXT_PASS)
+        return _drifts(history, size, now, _NO_RESERVES, NO_TAIL, tight=False) <= _UNTIL_THE_NEXT_PASS
 
     return record.state == SETTLED and all(has_enough(record.containers[c.name], c.spec) for c in pod.sized_containers)
 
@@ -165,7 +161,7 @@ class Respite(Struct, frozen=True):
         return True
 
 
-def respite_after(taken: Step, sizes: Sizes, template: Sizes, policy: Policy, now: float) -> Respite:
+def respite_after(taken: Step, sizes: Sizes, template: Sizes, policy: Policy, now: float, warmup: float) -> Respite:
     """`sizes` are those that the step has left the pod with."""
     decision, histories = taken.plan.decision, taken.record.containers
     killed = {name: history.memory.estimate(now) for name, history in histories.items() if history.kill}
@@ -178,7 +174,7 @@ def respite_after(taken: Step, sizes: Sizes, template: Sizes, policy: Policy, no
         reserves = {resource: reserve_for(policy, name, resource, template, {}) for resource in RESOURCES}
         tail = tail_for(policy, name, template)
         may_wait = _standing_drifts(taken, name, sizes[name], reserves, tail, now)
-        return Check(sizes[name], tail, may_wait=may_wait, reserves=reserves)
+        return Check(sizes[name], tail, may_wait=may_wait, reserves=reserves, warmup=0 if wanes else warmup)
 
     return Respite(now + seconds, {name: check(name) for name in histories}, killed)
 

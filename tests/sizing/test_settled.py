@@ -2,7 +2,8 @@ import pytest
 
 from agent.model.quantity import CPU, MEMORY, MI
 from agent.model.size import Size
-from agent.sizing.settled import Drift, is_settled
+from agent.sizing.settled import Check, Drift
+from agent.sizing.tail import NO_TAIL
 from agent.sizing.usage.demand import Estimate
 from agent.sizing.usage.history import ContainerHistory
 
@@ -25,6 +26,6 @@ def test_a_container_is_settled_only_if_its_drift_may_wait(millicores, mebibytes
     history.cpu.latest = Estimate(target=100, low=95, high=105, rule="", seen=90, peak=90)
     history.memory.latest = Estimate(target=44 * MI, low=42 * MI, high=46 * MI, rule="", seen=40 * MI, peak=40 * MI)
     size = Size({CPU: millicores, MEMORY: mebibytes * MI}, {MEMORY: limit * MI})
-    assert is_settled(history, size, 0, may_wait={drift})
-    assert is_settled(history, size, 0, may_wait=set(Drift) - {drift}) == (drift is None)
-    assert is_settled(history, size, 0) == (drift in (None, Drift.HEADROOM_THIN))
+    assert Check(size, NO_TAIL, may_wait={drift}).passes(history, 0)
+    assert Check(size, NO_TAIL, may_wait=set(Drift) - {drift}).passes(history, 0) == (drift is None)
+    assert Check(size, NO_TAIL).passes(history, 0) == (drift in (None, Drift.HEADROOM_THIN))

@@ -165,13 +165,13 @@ class DaemonfitSizer:
     def _observe_in_full(self, now: float, millicores: float, used: int) -> None:
         memory = Memory(usage=used, anonymous=used)
         self._pod.observe(_NAME, Sample(time=now, seconds=self._interval, cpu_millicores=millicores, memory=memory))
-        warmup, seen = self._pod.settings.warmup, self._history.evidence_seconds
-        is_warm = all(seen.get(resource, 0) >= warmup for resource in RESOURCES)
+        is_warm = all(self._history.is_warm(resource, self._pod.settings.warmup) for resource in RESOURCES)
         self._warm_until = now + self._longest_gap if is_warm else -math.inf
 
     def _note_size(self) -> None:
         self._size = self._pod.sizes[_NAME]
-        self._check = Check(self._size, tail_for(self._pod.policy, _NAME, {}), tight=self._tight)
+        tail = tail_for(self._pod.policy, _NAME, {})
+        self._check = Check(self._size, tail, tight=self._tight, warmup=self._pod.settings.warmup)
         self._requests = Requests(self._size.requests[CPU], self._size.requests[MEMORY])
 
 
@@ -248,9 +248,10 @@ class ReplayedDaemon:
         return self._respite is not None and self._respite.lasts(self._ideal.record, self._now)
 
     def _decide(self) -> Step:
-        taken = self._ideal.step(self._now)
+        ideal = self._ideal
+        taken = ideal.step(self._now)
         self.resizes += isinstance(taken.decision, Resize)
-        self._respite = respite_after(taken, self._ideal.sizes, self.template, self._ideal.policy, self._now)
+        self._respite = respite_after(taken, ideal.sizes, self.template, ideal.policy, self._now, ideal.settings.warmup)
         return taken
 
 

@@ -125,6 +125,10 @@ class ContainerHistory(Struct, omit_defaults=True):
     def demand(self, resource: Resource) -> Demand:
         return self.cpu if resource == CPU else self.memory
 
+    def is_warm(self, resource: Resource, warmup: float) -> bool:
+        """Tells whether this revision has been seen for long enough to take anything from it."""
+        return self.evidence_seconds.get(resource, 0) >= warmup
+
     @property
     def seems_to_leak(self) -> bool:
         """Memory has risen for long without levelling off, or this revision's kills have come at rising sizes."""

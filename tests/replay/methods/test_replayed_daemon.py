@@ -8,7 +8,7 @@ from agent.model.quantity import CPU, MEMORY, MI
 from agent.model.sample import Memory, Sample
 from agent.model.size import Size
 from agent.replay.methods.daemonfit import IdealPod, ReplayedDaemon
-from tests.replay.traces import DAY
+from tests.replay.traces import DAY, HOUR
 
 STEP, SAMPLES = 900, 3 * DAY // 900
 LARGE, SMALL = {CPU: 300, MEMORY: 600 * MI}, {CPU: 20, MEMORY: 64 * MI}
@@ -52,3 +52,29 @@ def test_most_decisions_are_skipped_and_that_changes_nothing(monkeypatch, shape,
     assert len(steps) < SAMPLES * 2 / 3
     monkeypatch.setattr(ReplayedDaemon, "_is_quiet", lambda *_: False)
     assert skipping == requests_over_time(*SHAPES[shape], seed)
+
+
+def short_lives(size, critical, seed):
+    """A new pod every two hours, each with another level of use, sampled each minute."""
+    noise, daemon, found = random.Random(seed), ReplayedDaemon(Workload("logging", "logs"), {}, critical), []
+    for pod in range(3):
+        cpu, mebibytes = noise.choice((3, 40, 400)), noise.choice((30, 60, 110))
+        for now in range(pod * 2 * HOUR, (pod + 1) * 2 * HOUR, 60):
+            daemon.follow(f"pod-{pod}", {"main": size}, {}, now)
+            used = round(mebibytes * noise.uniform(1, 1.05) * MI)
+            millicores, memory = cpu * noise.uniform(1, 1.1), Memory(usage=used, anonymous=used)
+            daemon.observe("main", Sample(time=now, seconds=60, cpu_millicores=millicores, memory=memory))
+            daemon.advance(now)
+            found.append(daemon._ideal.sizes["main"])
+    return found, daemon.resizes, daemon.entry()
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("shape", ["requests", "limits", "requests near the need", "critical, short of memory"])
+def test_what_a_warm_up_holds_back_needs_no_decision(monkeypatch, shape, seed):
+    steps, step = [], IdealPod.step
+    monkeypatch.setattr(IdealPod, "step", lambda pod, now: steps.append(now) or step(pod, now))
+    skipping = short_lives(*SHAPES[shape], seed)
+    assert len([now for now in steps if now < HOUR]) < 10
+    monkeypatch.setattr(ReplayedDaemon, "_is_quiet", lambda *_: False)
+    assert skipping == short_lives(*SHAPES[shape], seed)
