@@ -10,6 +10,7 @@ import os
 import sys
 import time
 from collections.abc import Iterable
+from pathlib import Path
 from statistics import median
 
 import msgspec
@@ -32,6 +33,7 @@ SLACK = 1.25
 """A figure may grow this much more than its target says, since runs differ."""
 OBJECT_LIMIT = 2**20
 PROBE_SECONDS = 3600
+NICENESS = 19
 
 
 def p99(milliseconds: Iterable[float]) -> float:
@@ -46,7 +48,8 @@ async def fill(cluster: Cluster, indexes: range) -> None:
 
 def time_coordinator(cluster: Cluster, nodes: int, args: argparse.Namespace) -> Cost:
     """Also prints its table. It runs in the cluster's network, so that no relay stands before the API server."""
-    probe = (sys.executable, "-m", "benchmarks.coordinator_probe", nodes, args.rate, args.autoscaler)
+    rolled = min(args.rollout, nodes)
+    probe = (sys.executable, "-m", "benchmarks.coordinator_probe", nodes, rolled, args.autoscaler)
     done = cluster._sandbox.namespaces.run("env", "--chdir", PROJECT, *probe, timeout=PROBE_SECONDS)
     sys.stderr.writelines(line for line in done.stderr.splitlines(keepends=True) if "INFO" not in line)
     cost = msgspec.json.decode(done.stdout, type=Cost)
@@ -57,7 +60,7 @@ def time_coordinator(cluster: Cluster, nodes: int, args: argparse.Namespace) -> 
         "CPU for a refit": f"{cost.refit_cpu:.1f} s",
         "CPU without calls": f"{cost.resting_millicores:.0f}m",
         "CPU in the rollout": f"{cost.rollout_millicores:.0f}m",
-        "The rollout took": f"{cost.rollout_seconds:.0f} s",
+        "The rollout": f"{rolled:,} nodes in {cost.rollout_seconds:.0f} s",
         "p99 at rest": f"{p99(each.took for each in cost.resting):.1f} ms",
         "p99 in the rollout": f"{p99(each.took for each in cost.rolling):.1f} ms",
         "The slowest call": f"{max(each.took for each in cost.resting + cost.rolling):.0f} ms",
@@ -97,16 +100,21 @@ def make_the_server_yield(cluster: Cluster) -> None:
     for daemon in cluster._control_plane._daemons.values():
         for process in psutil.Process(daemon.process.pid).children(recursive=True):
             for thread in process.threads():
-                os.setpriority(os.PRIO_PROCESS, thread.id, 19)
+                os.setpriority(os.PRIO_PROCESS, thread.id, NICENESS)
+            # Where the kernel schedules each session as a group, only the group's own value counts.
+            if (group := Path(f"/proc/{process.pid}/autogroup")).exists():
+                group.write_text(str(NICENESS))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--nodes", type=int, nargs="+", default=[2000, 5000], help="(%(default)s)")
-    parser.add_argument("--rate", type=int, default=30, help="the most nodes a second in a rollout (%(default)s)")
+    parser.add_argument(
+        "--rollout", type=int, default=600, help="the most nodes that it reaches, ten a second (%(default)s)"
+    )
     parser.add_argument("--autoscaler", choices=AUTOSCALERS, default="karpenter", help="(%(default)s)")
     args = parser.parse_args()
-    if max(args.nodes) < 300 or min(*args.nodes, args.rate) < 1:
+    if max(args.nodes) < 300 or min(*args.nodes, args.rollout) < 1:
         parser.error("the largest fleet needs 300 nodes, and no number may be below 1")
     ends, started = (max(args.nodes) // 10, max(args.nodes)), time.monotonic()
     coordinator, commands, pauses, present = [], [], [], 0

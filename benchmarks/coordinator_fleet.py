@@ -20,8 +20,9 @@ from tests.testbed import Cluster, network
 
 HOME, NAMESPACE = "daemonfit", "system"
 DAEMONS = [f"daemon-{number}" for number in range(10)]
-CRITICAL = DAEMONS[-3:]
-"""These may preempt, so the admission net lists them on every node where they are below their template."""
+PREEMPTING = DAEMONS[-3:]
+"""The admission net lists these on every node where they are below their template."""
+PRIORITY_CLASS = "daemons"
 TEMPLATE = {"requests": {"cpu": "100m", "memory": "200Mi"}, "limits": {"memory": "1Gi"}}
 HURT_SHARE = 0.02
 FULL_EVERY = 7
@@ -123,7 +124,7 @@ def report(index: int, node_uid: str, now: float) -> dict:
 
 def daemon_set(name: str) -> dict:
     pod = {"containers": [{"name": "main", "image": "daemon", "resources": TEMPLATE}]}
-    pod |= {"priorityClassName": "system-node-critical"} if name in CRITICAL else {}
+    pod |= {"priorityClassName": PRIORITY_CLASS} if name in PREEMPTING else {}
     spec = {
         "selector": {"matchLabels": {"app": name}},
         "template": {"metadata": {"labels": {"app": name}}, "spec": pod},
@@ -141,6 +142,7 @@ def install(cluster: Cluster) -> None:
     cluster.helm("install", "daemonfit", CHART, "-n", HOME, *options)
     cluster.api("POST", "/api/v1/namespaces", {"metadata": {"name": NAMESPACE}})
     cluster.api("POST", f"/api/v1/namespaces/{NAMESPACE}/serviceaccounts", {"metadata": {"name": "default"}})
+    cluster.api("POST", paths.PRIORITY_CLASSES, {"metadata": {"name": PRIORITY_CLASS}, "value": 1000})
     metadata = {"namespace": HOME, "name": NAME, "labels": {"kubernetes.io/service-name": NAME}}
     endpoints = {"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "metadata": metadata}
     endpoints |= {"addressType": "IPv4", "endpoints": [{"addresses": [network.GATEWAY], "conditions": {"ready": True}}]}

@@ -1,6 +1,6 @@
 """Runs the coordinator through a rollout, and prints its `Cost` as JSON. It is run in the cluster's network.
 
-python -m benchmarks.coordinator_probe NODES NODES_A_SECOND AUTOSCALER
+python -m benchmarks.coordinator_probe NODES ROLLOUT_NODES AUTOSCALER
 """
 
 import asyncio
@@ -37,10 +37,10 @@ from agent.model.wire import format_time
 from agent.sizing.state.template import NET_ANNOTATION
 from benchmarks.commands import MAIN
 from benchmarks.coordinator_fleet import (
-    CRITICAL,
     DAEMONS,
     HOME,
     NAMESPACE,
+    PREEMPTING,
     WEBHOOK_PORT,
     entry,
     for_each,
@@ -51,6 +51,8 @@ from tests.testbed import network
 from tests.testbed.sandbox import PROJECT
 
 CALLS_PER_SECOND = 50
+NODES_PER_SECOND = 10
+"""In a rollout. By default the DaemonSet controller may send 20 requests a second, and it takes two for each node."""
 REST_SECONDS = 10
 LISTING_CALLS = 20
 REPORT_SECONDS = 900
@@ -95,7 +97,7 @@ class Probe:
         self._rng, self._cost = random.Random(nodes), Cost(nodes)
         self._daemon_sets: dict[str, DaemonSet] = {}
 
-    async def measure(self, rate: float) -> Cost:
+    async def measure(self, rollout_nodes: int) -> Cost:
         cost = self._cost
         watching = asyncio.create_task(self._watch_child())
         await self._until(lambda metrics: metrics["caches_current"] and metrics["leader"], "its caches")
@@ -103,7 +105,7 @@ class Probe:
         await self._settle()
         gc.freeze()  # This process's own pauses would count as the webhook's.
         await self._beside(self._at_rest(), self._change_reports())
-        await self._beside(self._rollout(rate), self._change_reports())
+        await self._beside(self._rollout(rollout_nodes), self._change_reports())
         watching.cancel()
         cost.own_mebibytes, cost.errors = peak_mebibytes(self._process.pid), (await self._metrics())["errors_total"]
         cost.netted = sum(len(each["spec"]["nodes"]) for each in await self._list(paths.held_sizes()))
@@ -117,7 +119,7 @@ class Probe:
         async with asyncio.timeout(PATIENCE_SECONDS):
             while True:
                 learned = [each.get("status", {}).get("fleet", {}) for each in await self._list(paths.POLICIES)]
-                is_netted = sum(each.get("net", False) for each in learned) >= len(CRITICAL)
+                is_netted = sum(each.get("net", False) for each in learned) >= len(PREEMPTING)
                 webhook = json.loads(await self._api.get(CONFIGURATIONS[0]))["webhooks"][0]["clientConfig"]
                 if is_netted and sum("rules" in each for each in learned) >= len(DAEMONS) and "caBundle" in webhook:
                     break
@@ -133,9 +135,9 @@ class Probe:
         self._cost.resting_millicores = 1000 * (self._cpu() - before) / REST_SECONDS
         await self._beside(asyncio.sleep(REST_SECONDS), self._keep_calling(self._cost.resting))
         for _ in range(LISTING_CALLS):
-            self._cost.listing.append(await self._timed(time.monotonic(), CRITICAL))
+            self._cost.listing.append(await self._timed(time.monotonic(), PREEMPTING))
 
-    async def _rollout(self, rate: float) -> None:
+    async def _rollout(self, rollout_nodes: int) -> None:
         """Plays the DaemonSet's controller, the scheduler and the agents. Meanwhile the rules are fitted anew."""
         api, cost, path = self._api, self._cost, paths.daemon_set(NAMESPACE, DAEMONS[0])
         revision, done = f"{self._rng.getrandbits(36):09x}", itertools.count(1)
@@ -144,7 +146,7 @@ class Probe:
         started, before = time.monotonic(), self._cpu()
 
         async def replace_pod(index: int) -> None:
-            await asyncio.sleep(started + index / rate - time.monotonic())
+            await asyncio.sleep(started + index / NODES_PER_SECOND - time.monotonic())
             manifest = new_pod(daemon_set, index, revision)
             pod = json.loads(await api.post(paths.pods(NAMESPACE), manifest))["metadata"]
             annotations = pod.get("annotations", {})
@@ -153,7 +155,7 @@ class Probe:
             await api.post(f"{paths.pod(NAMESPACE, pod['name'])}/binding", binding)
             own = {"pod": pod["name"], "podUid": pod["uid"], "revision": revision}
             await self._report(index, DAEMONS[0], own | {"createdAt": format_time(time.time())})
-            if (updated := next(done)) % int(rate) == 0 or updated == self._nodes:
+            if (updated := next(done)) % NODES_PER_SECOND == 0 or updated == rollout_nodes:
                 await set_counts(api, path, self._nodes, updated)
 
         async def refit() -> None:
@@ -163,7 +165,7 @@ class Probe:
             after = await self._until(lambda metrics: metrics["learning_cpu_seconds_total"] > spent, "a refit")
             cost.refit_cpu = after["learning_cpu_seconds_total"] - spent
 
-        both = asyncio.gather(for_each(range(self._nodes), replace_pod), refit())
+        both = asyncio.gather(for_each(range(rollout_nodes), replace_pod), refit())
         await self._beside(both, self._keep_calling(cost.rolling))
         cost.rollout_seconds = time.monotonic() - started
         cost.rollout_millicores = 1000 * (self._cpu() - before) / cost.rollout_seconds
@@ -182,7 +184,7 @@ class Probe:
         """Times each call from when it was due, so that a stall counts against every call that it delays."""
 
         async def call(due: float) -> None:
-            calls.append(await self._timed(due, DAEMONS[: -len(CRITICAL)]))
+            calls.append(await self._timed(due, DAEMONS[: -len(PREEMPTING)]))
 
         started = time.monotonic()
         async with asyncio.TaskGroup() as group:
@@ -266,7 +268,7 @@ def start_coordinator(token: str, folder: Path, autoscaler: str) -> psutil.Popen
     return psutil.Popen(command, stdout=subprocess.DEVNULL, env=env)
 
 
-async def measure(nodes: int, rate: float, autoscaler: str) -> Cost:
+async def measure(nodes: int, rollout_nodes: int, autoscaler: str) -> Cost:
     # As the API server does, it keeps its connections: a new one for each delayed call would add handshakes.
     session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit_per_host=10))
     async with session, RetryingClient(load_credentials(None), "benchmark") as api:
@@ -274,11 +276,11 @@ async def measure(nodes: int, rate: float, autoscaler: str) -> Cost:
         with tempfile.TemporaryDirectory() as folder:
             process = start_coordinator(token["status"]["token"], Path(folder), autoscaler)
             try:
-                return await Probe(api, session, process, nodes).measure(rate)
+                return await Probe(api, session, process, nodes).measure(rollout_nodes)
             finally:
                 process.terminate()
                 await asyncio.to_thread(process.wait)
 
 
 if __name__ == "__main__":
-    print(msgspec.json.encode(asyncio.run(measure(int(sys.argv[1]), float(sys.argv[2]), sys.argv[3]))).decode())
+    print(msgspec.json.encode(asyncio.run(measure(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3]))).decode())
