@@ -30,13 +30,15 @@ REST_SECONDS_PER_NODE = 0.006
 
 
 class _Plan(NamedTuple):
+    """It holds neither reports nor entries, which would stay in memory while it rests."""
+
     made_at: float
-    facts: NetFacts
+    nodes: int
     settled: object = None
-    """What the stored object was last found or made right for, and that object. Its entries are too large to keep."""
+    """What the stored object was last found or made right for, and that object."""
 
     def rests_at(self, now: float) -> bool:
-        return 0 <= now - self.made_at < REST_SECONDS_PER_NODE * len(self.facts.reports)
+        return 0 <= now - self.made_at < REST_SECONDS_PER_NODE * self.nodes
 
 
 class NetWriter(Writer):
@@ -75,11 +77,11 @@ class NetWriter(Writer):
             self._netted[workload] = False
             await self._remove(key)
             return
-        facts, last = await self._facts(daemon_set), self._plans.get(key)
-        plan = self._plans[key] = _Plan(now, facts)
+        (facts, digest), last = await self._facts(daemon_set), self._plans.get(key)
+        plan = self._plans[key] = _Plan(now, len(facts.reports))
         # An empty object shows that entries could be written, before any agent relies on them.
         is_relied_on = facts.pod.may_preempt and workload in self._targets
-        inputs, stored = (facts, daemon_set.owner, is_relied_on), self._mirrors.held_sizes.items.get(key)
+        inputs, stored = (digest, daemon_set.owner, is_relied_on), self._mirrors.held_sizes.items.get(key)
         if not last or last.settled != (inputs, stored):
             spec = await asyncio.to_thread(held_sizes, facts)
             try:
@@ -99,12 +101,13 @@ class NetWriter(Writer):
         """A 404 for a new object means that the CRD is gone."""
         return error.status == 409 or (error.status == 404 and key in self._mirrors.held_sizes.items)
 
-    async def _facts(self, daemon_set: DaemonSet) -> NetFacts:
-        """Gathers them in slices, so that no webhook call waits."""
+    async def _facts(self, daemon_set: DaemonSet) -> tuple[NetFacts, object]:
+        """Gathers them in slices, so that no webhook call waits. Also returns a digest of them."""
         workload, classes = daemon_set.workload, self._mirrors.priority_classes.items.values()
         entries = self._fleet.entries_of(workload)
         reports: dict[str, DaemonReport] = {}
         regrown: dict[str, tuple[Resource, ...]] = {}
+        hashes = []
         for start in range(0, max(len(entries), 1), NODES_PER_SLICE):
             if start:
                 await asyncio.sleep(PAUSE_SECONDS)
@@ -112,7 +115,8 @@ class NetWriter(Writer):
             facts = facts_of(daemon_set, part, classes)
             reports |= facts.reports
             regrown |= facts.regrown
-        return replace(facts, reports=reports, regrown=regrown)
+            hashes.append(hash(msgspec.json.encode((facts.reports, facts.regrown))))
+        return replace(facts, reports=reports, regrown=regrown), (replace(facts, reports={}, regrown={}), hashes)
 
     def _is_whole(self, daemon_set: DaemonSet, facts: NetFacts) -> bool:
         """Says whether the net can cut every container, on every node."""

@@ -1,6 +1,8 @@
 """Work on a whole fleet is done in slices or a thread, and little of it is kept."""
 
 import asyncio
+import gc
+import sys
 import threading
 
 from agent.coordinator import analysis
@@ -53,3 +55,14 @@ async def test_the_census_is_taken_off_the_event_loop(monkeypatch):
     await world.turns()
     assert world.status()["nodes"] == 1
     assert threads and threading.current_thread() not in threads
+
+
+async def test_a_report_that_has_been_replaced_is_not_kept():
+    """An order has every agent write at once, so that would double the memory."""
+    world = NetWorld()
+    world.shrink("a", 40)
+    await world.turns()
+    entry, unshared = world.fleet.entries[LOGS]["a"], object()
+    world.shrink("a", 50)
+    gc.collect()
+    assert sys.getrefcount(entry) == sys.getrefcount(unshared)
