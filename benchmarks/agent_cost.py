@@ -7,6 +7,7 @@ import time
 from collections import Counter
 
 from benchmarks.agent_cost_node import NODE, OWN_PODS, MeasuredNode, cpu_seconds, resident_mebibytes
+from benchmarks.commands import judged
 from tests.cluster.kit import REPORTS
 from tests.testbed import Cluster, NodeSpec, daemonfit_image, wait_for
 
@@ -16,12 +17,19 @@ SCRAPE_SECONDS = 30
 SETTLE_SECONDS = 30
 MONTH_STEP = HOUR
 CHURN_PER_SECOND = 4
+MOST_CPU, MOST_EMULATED_CPU, MOST_MEMORY = 0.15, 0.2, 1.2
+"""On a quiet node, as multiples of the kubelet's CPU and of the baseline's memory."""
 
 
 def quiet(node, seconds):
     """Memory and CPU with default settings, on a node that has 20 daemon containers and no applications."""
     node.populate(SMALL[1] - 1 + OWN_PODS, SMALL[1])
-    at_rest(node, seconds)
+    cpu, memory = at_rest(node, seconds)
+    most = MOST_EMULATED_CPU if node.emulated else MOST_CPU
+    return {
+        f"At most {most} of the kubelet's CPU": cpu <= most,
+        f"At most {MOST_MEMORY} times the baseline's memory": memory <= MOST_MEMORY,
+    }
 
 
 def rest(node, seconds):
@@ -51,7 +59,7 @@ def at_rest(node, seconds):
     row("Requests meanwhile", tally(node.agent_requests()[asked:]))
     row("Decisions", dict(Counter(d["reason"] for d in report_entries(node))))
     memory_row(node, "Memory")
-    memory_row(node, "Memory, peak", peak=True)
+    return own / theirs, memory_row(node, "Memory, peak", peak=True)
 
 
 def churn(node, seconds):
@@ -130,6 +138,7 @@ def tally(requests):
 def memory_row(node, name, peak=False):
     own, baseline = resident_mebibytes(node.agent_process(), peak), resident_mebibytes(node.baseline_process())
     row(name, f"{own:.1f} MiB; the baseline {baseline:.1f} MiB; ratio {own / baseline:.3f}")
+    return own / baseline
 
 
 def row(name, value):
@@ -153,12 +162,13 @@ def main():
         cluster.load_image(daemonfit_image())
         cluster.add_node(NodeSpec(NODE, 3 if args.cgroup_v2 else 16, max_pods=LARGE[0] + 10, vm=args.cgroup_v2))
         node = MeasuredNode(cluster, args.run_applications, args.cgroup_v2)
-        scenarios[args.scenario](node, args.seconds)
+        targets = scenarios[args.scenario](node, args.seconds)
         row("On the node", f"{len(node.pods())} pods, {len(report_entries(node))} daemons")
         row("Load average", f"{os.getloadavg()[1]:.1f} on {os.cpu_count()} cores")
         if "Traceback" in (log := node.daemonfit.log(NODE)):
             sys.exit(f"the agent logged a failure:\n{log[log.index('Traceback') :][:4000]}")
+    return int(not judged(targets or {}))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -4,8 +4,10 @@ A container with a 128Mi limit climbs to 600 MiB, beside the same pod without a 
 """
 
 import argparse
+import sys
 import time
 
+from benchmarks.commands import judged
 from tests.cluster.kit import Daemonfit, Namespace, container, daemon_set, policy, restarts
 from tests.testbed import IMAGE, Cluster, NodeSpec, wait_for
 
@@ -59,6 +61,7 @@ def main():
     rows = [(TARGET_RATE, False, False, args.other_runs), (TARGET_RATE, True, False, args.runs)]
     rows += [(TARGET_RATE, True, True, args.runs), *((rate, True, False, args.other_runs) for rate in args.rates)]
 
+    killed = 0
     with Cluster([NodeSpec(NODE, 8)]) as cluster:
         daemonfit = Daemonfit(cluster)
         daemonfit.install(agent_args=())
@@ -67,6 +70,7 @@ def main():
         for row, (rate, managed, at_start, runs) in enumerate(rows):
             results = [one_run(space, f"climb-{row}-{run}", rate, managed, at_start) for run in range(runs)]
             reached = [result for result in results if result]
+            killed += runs - len(reached) if managed and rate == TARGET_RATE else 0
             cells = (
                 f"{rate} MiB/s",
                 "with the container" if at_start else "from rest",
@@ -75,7 +79,8 @@ def main():
                 f"{min(reached)} to {max(reached)} MiB/s" if reached else "-",
             )
             print(f"| {' | '.join(cells)} |", flush=True)
+    return int(not judged({f"Every climb at {TARGET_RATE} MiB/s is rescued": not killed}))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
