@@ -50,7 +50,10 @@ def time_coordinator(cluster: Cluster, nodes: int, args: argparse.Namespace) -> 
     """Also prints its table. It runs in the cluster's network, so that no relay stands before the API server."""
     rolled = min(args.rollout, nodes)
     probe = (sys.executable, "-m", "benchmarks.coordinator_probe", nodes, rolled, args.autoscaler)
+    # In a real cluster the server has machines of its own, and takes no core from the coordinator.
+    set_niceness_of_server(cluster, NICENESS)
     done = cluster._sandbox.namespaces.run("env", "--chdir", PROJECT, *probe, timeout=PROBE_SECONDS)
+    set_niceness_of_server(cluster, os.nice(0))
     sys.stderr.writelines(line for line in done.stderr.splitlines(keepends=True) if "INFO" not in line)
     cost = msgspec.json.decode(done.stdout, type=Cost)
     rows = {
@@ -95,15 +98,14 @@ def command_targets(costs: list[CommandCosts]) -> dict[str, bool]:
     }
 
 
-def make_the_server_yield(cluster: Cluster) -> None:
-    """In a real cluster it has machines of its own, and takes no core from what is measured."""
+def set_niceness_of_server(cluster: Cluster, niceness: int) -> None:
     for daemon in cluster._control_plane._daemons.values():
         for process in psutil.Process(daemon.process.pid).children(recursive=True):
             for thread in process.threads():
-                os.setpriority(os.PRIO_PROCESS, thread.id, NICENESS)
+                os.setpriority(os.PRIO_PROCESS, thread.id, niceness)
             # Where the kernel schedules each session as a group, only the group's own value counts.
             if (group := Path(f"/proc/{process.pid}/autogroup")).exists():
-                group.write_text(str(NICENESS))
+                group.write_text(str(niceness))
 
 
 def main() -> int:
@@ -124,7 +126,6 @@ def main() -> int:
 
     with Cluster([]) as cluster:
         install(cluster)
-        make_the_server_yield(cluster)
         for nodes in sorted({*ends, *args.nodes}):
             progress(f"filling the server to {nodes:,} nodes")
             asyncio.run(fill(cluster, range(present, nodes)))
