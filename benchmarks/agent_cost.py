@@ -6,9 +6,10 @@ import sys
 import time
 from collections import Counter
 
+from agent.kube import paths
 from benchmarks.agent_cost_node import NODE, OWN_PODS, MeasuredNode, cpu_seconds, resident_mebibytes
 from benchmarks.commands import judged
-from tests.cluster.kit import REPORTS
+from tests.cluster.kit import REPORTS, policy
 from tests.testbed import Cluster, NodeSpec, daemonfit_image, wait_for
 
 HOUR, DAY = 3600, 86400
@@ -17,7 +18,8 @@ SCRAPE_SECONDS = 30
 SETTLE_SECONDS = 30
 MONTH_STEP = HOUR
 CHURN_PER_SECOND = 4
-MOST_CPU, MOST_EMULATED_CPU, MOST_MEMORY = 0.15, 0.2, 1.2
+MANY_POLICIES = 900
+MOST_CPU, MOST_EMULATED_CPU, MOST_MEMORY = 0.15, 0.2, 1.19
 """On a quiet node, as multiples of the kubelet's CPU and of the baseline's memory."""
 
 
@@ -25,11 +27,26 @@ def quiet(node, seconds):
     """Memory and CPU with default settings, on a node that has 20 daemon containers and no applications."""
     node.populate(SMALL[1] - 1 + OWN_PODS, SMALL[1])
     cpu, memory = at_rest(node, seconds)
+    if not node.emulated:
+        memory = max(memory, among_many_policies(node))
     most = MOST_EMULATED_CPU if node.emulated else MOST_CPU
     return {
         f"At most {most} of the kubelet's CPU": cpu <= most,
         f"At most {MOST_MEMORY} times the baseline's memory": memory <= MOST_MEMORY,
     }
+
+
+def among_many_policies(node):
+    """The running agent hears of them from its watch, and its successor from a list."""
+    for number in range(len(node.daemons), MANY_POLICIES):
+        bounds = {"minAllowed": {"memory": f"{number}Mi"}, "maxAllowed": {"cpu": f"{number}m"}}
+        node.cluster.api("POST", paths.policies_in(node.space.name), policy(f"elsewhere-{number}", **bounds))
+    time.sleep(SETTLE_SECONDS)
+    watched = memory_row(node, f"Peak, with {MANY_POLICIES} policies", peak=True)
+    node.daemonfit.restart_agent(NODE)
+    time.sleep(SETTLE_SECONDS)
+    node.daemonfit.get(NODE, "/metrics")
+    return max(watched, memory_row(node, "Peak of a new agent among them", peak=True))
 
 
 def rest(node, seconds):
