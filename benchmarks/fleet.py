@@ -1,6 +1,6 @@
 """Scores the memory requests of new nodes' first hour on a synthetic fleet, and times a fit.
 
-    python benchmarks/fleet.py [--seed 1] [--hours 6]
+    python -m benchmarks.fleet [--seed 1] [--hours 6]
 
 The exit status is 1 if a target is missed.
 """
@@ -13,9 +13,7 @@ from collections import defaultdict
 from itertools import pairwise
 from statistics import fmean, linear_regression
 
-from fleet_world import DAEMON_PODS, DAEMONS, HOUR, NODES, Daemon, Machine, Usage, machines
 from msgspec.structs import replace
-from traces import print_table
 
 from agent.model.node import INSTANCE_TYPE_LABEL, Node
 from agent.model.pod import Container, Pod, Workload
@@ -30,6 +28,8 @@ from agent.replay.methods.daemonfit import IdealPod
 from agent.replay.methods.sizer import Requests
 from agent.sizing.recommend import advise
 from agent.sizing.rules.learning import Lesson, describe_rule, differs, learn
+from benchmarks.commands import print_table
+from benchmarks.fleet_world import DAEMON_PODS, DAEMONS, HOUR, NODES, Daemon, Machine, Usage, machines
 
 NAME = "daemon"
 SETTINGS = Settings(sample_interval=30)
