@@ -75,15 +75,16 @@ def test_a_restart_after_a_shrink_leads_with_its_cause_and_the_way_to_stop_it(fa
 @pytest.mark.parametrize(
     ("harms", "cause", "code"),
     [
-        ([harm("OOMKill", suspect=False), harm("UndoneShrink", suspect=False)], "OwnLimit", 0),
-        ([harm("OOMKill", suspect=False), harm("UndoneShrink", 3000)], "Shrink", 1),
-        ([harm("Crash", shrunk=False, suspect=False)], "None", 0),
-        ([harm("Disruption")], "Policy", 0),
-        ([harm("Crash", 2 * HOUR)], "Shrink", 0),
+        (lambda: [harm("OOMKill", suspect=False), harm("UndoneShrink", suspect=False)], "OwnLimit", 0),
+        (lambda: [harm("OOMKill", suspect=False), harm("UndoneShrink", 3000)], "Shrink", 1),
+        (lambda: [harm("Crash", shrunk=False, suspect=False)], "None", 0),
+        (lambda: [harm("Disruption")], "Policy", 0),
+        (lambda: [harm("Crash", 2 * HOUR)], "Shrink", 0),
     ],
 )
 def test_doctor_fails_only_while_daemonfit_may_be_doing_harm(fake, on_node, harms, cause, code):
-    on_node(daemon("logs", "50Mi", *harms, template={"main": {"limits": {"memory": "300Mi"}}}))
+    """The harms get their times when the test runs, which may be long after it was collected."""
+    on_node(daemon("logs", "50Mi", *harms(), template={"main": {"limits": {"memory": "300Mi"}}}))
     found = status(fake)["harm"]
     assert (found["daemonSets"][0]["cause"], fake.run("doctor")[0], bool(found["stop"])) == (cause, code, bool(code))
     assert ("daemonfit restore" in words(fake, "status")) == (cause == "Shrink")
