@@ -168,7 +168,8 @@ def _reasoning(container: ContainerAccount, *, may_advise_less: bool) -> Iterato
     current = {CPU: usage.get("cpuMillicores"), MEMORY: (usage.get("memoryBytes") or {}).get("need")}
     for resource, evidence in container.evidence.items():
         name = "CPU" if resource == CPU else "Memory"
-        yield f"{name} evidence", _evidence(resource, evidence, current[resource])
+        limit = (container.applied or {}).get("limits", {}).get(resource)
+        yield f"{name} evidence", _evidence(resource, evidence, current[resource], limit)
         if evidence.rule and evidence.rule != "none":
             reserve = (container.reserve or {}).get(resource)
             kept = f", and a reserve of {_rounded(resource, reserve)} for bursts" if reserve else ""
@@ -195,10 +196,12 @@ def _stages(container: ContainerAccount, next_pod: NextPod) -> Iterator[tuple[st
             yield f"{name} of next pod", "; ".join(parts)
 
 
-def _evidence(resource: Resource, evidence: Evidence, current: float | None) -> str:
+def _evidence(resource: Resource, evidence: Evidence, current: float | None, limit: str | None) -> str:
+    is_above = evidence.peak and limit and parse_quantity(resource, evidence.peak) > parse_quantity(resource, limit)
+    inferred = " (it counts what the limit held back)" if is_above and resource == MEMORY else ""
     parts = [
         evidence.seen and f"use to cover {_rounded(resource, evidence.seen)}",
-        evidence.peak and f"peak {_rounded(resource, evidence.peak)}",
+        evidence.peak and f"peak {_rounded(resource, evidence.peak)}{inferred}",
         current is not None and f"now {describe_quantity(resource, current)}",
         evidence.observed_seconds and f"watched for {duration(evidence.observed_seconds)}",
     ]

@@ -69,8 +69,9 @@ def _agents_nodes(snapshot: Snapshot) -> list[Node]:
 def _harm(snapshot: Snapshot) -> Iterator[Finding]:
     if (harms := harms_of(snapshot)) is None or snapshot.is_uninstalled:
         return
-    if not harms.daemon_sets or harms.uncounted_pods:
-        yield Finding(HARM, Level.NOTE if harms.uncounted_pods else Level.OK, harms.summary)
+    is_partial = harms.uncounted_pods or harms.unreported_pods
+    if not harms.daemon_sets or is_partial:
+        yield Finding(HARM, Level.NOTE if is_partial else Level.OK, harms.summary)
     # The next check tells of the pods that are missing.
     for each in (each for each in harms.daemon_sets if each.counts.keys() != {Harm.MISSING}):
         level = Level.PROBLEM if each.ongoing else Level.WARNING if each.suspected else Level.NOTE

@@ -12,6 +12,7 @@ from msgspec import Struct
 from agent.fleet.history.blame import moves_at, risky_neighbours, suspects_of
 from agent.fleet.history.day import KEPT_DAYS, Day, HarmSeries
 from agent.model.control import Control, Orders
+from agent.model.daemon_set import DaemonSet
 from agent.model.harm import KEPT_SECONDS, Harm, HarmRecord, describe_harms
 from agent.model.pod import Workload
 from agent.model.quantity import CPU, DAY, HOUR, MEMORY, describe_quantity
@@ -26,7 +27,7 @@ ONGOING_SECONDS = HOUR
 NODES_NAMED = 10
 RESTORED_BY_NAME = 2
 """For more suspects than this, the advice is to restore the whole fleet."""
-RESTORES = "pauses the sizing, and returns pods to their templates' sizes as far as nodes have room"
+RESTORES = "pauses sizing and rescues, and returns pods to their templates' sizes as far as nodes have room"
 
 _LIMITS = {Harm.OOM_KILL: MEMORY, Harm.THROTTLED: CPU}
 
@@ -116,6 +117,8 @@ class Harms(Struct, frozen=True, kw_only=True, rename="camel"):
     """The worst come first."""
     uncounted_pods: int
     """Their agents are too old to count harm."""
+    unreported_pods: int = 0
+    """No agent reports these, as on a node without one."""
 
 
 class Missing(NamedTuple):
@@ -183,6 +186,7 @@ class HarmTally:
         self._now, self._seconds = now, seconds
         self._hurt: defaultdict[Workload, _Hurt] = defaultdict(_Hurt)
         self._uncounted: Counter[Workload] = Counter()
+        self._reported: Counter[Workload] = Counter()
         self._failed_at: dict[Workload, float] = {}
         """A smaller size of each of these last failed then, or may have hurt a neighbour."""
 
@@ -192,6 +196,7 @@ class HarmTally:
 
     def add_node(self, node: str, entries: Sequence[DaemonReport]) -> None:
         """Takes all of a node's entries, of every namespace, since one daemon's size can hurt another."""
+        self._reported.update({entry.workload for entry in entries})
         for entry in entries:
             if entry.failed_after_shrink_at:
                 self._note_failure([entry.workload], entry.failed_after_shrink_at)
@@ -221,6 +226,7 @@ class HarmTally:
         self,
         is_shown: Callable[[Workload], bool] = bool,
         *,
+        daemon_sets: Iterable[DaemonSet] = (),
         missing: Iterable[Missing] = (),
         days: Iterable[Day] = (),
         orders: Orders | None = None,
@@ -228,12 +234,13 @@ class HarmTally:
     ) -> Harms:
         """Adds what no report tells of: the pods that are missing now, and what only the stored `days` still have.
 
-        A DaemonSet has a row if it or any of its suspects `is_shown`.
+        A DaemonSet has a row if it or any of its suspects `is_shown`. `daemon_sets` tell how many pods to expect.
         `orders` tell what is being restored already. Printed commands get `flags`, to reach the same cluster.
         """
-        every = deepcopy(self._hurt)
+        every, known = deepcopy(self._hurt), self._reported.copy()
         for workload, pods, nodes, is_suspect in missing:
             every[workload].add(Cause.ROOM if is_suspect else Cause.NONE, Harm.MISSING, pods, nodes, self._now, "")
+            known[workload] += pods
         for day in days:
             for series in (each for each in day.harms if each.harms):
                 every[series.workload].add_history(series, day, self.since, self._now)
@@ -244,13 +251,15 @@ class HarmTally:
         ]
         rows.sort(key=_gravity)
         uncounted = sum(pods for workload, pods in self._uncounted.items() if is_shown(workload))
+        unreported = sum(max(x.scheduled - known[x.workload], 0) for x in daemon_sets if is_shown(x.workload))
         to_stop = [row for row in rows if row.stop and row.ongoing]
         return Harms(
             since=format_time(self.since),
-            summary=_summary(rows, self._seconds, uncounted),
+            summary=_summary(rows, self._seconds, uncounted, unreported),
             stop=_restore({name for row in to_stop for name in row.suspects}, flags),
             daemon_sets=rows,
             uncounted_pods=uncounted,
+            unreported_pods=unreported,
         )
 
     def _note_failure(self, workloads: Iterable[Workload], time: float) -> None:
@@ -312,11 +321,12 @@ def _gravity(row: DaemonSetHarm) -> tuple[bool, bool, int, int]:
     return not row.ongoing, not row.suspected, list(Harm).index(worst), -row.counts[worst]
 
 
-def _summary(rows: Sequence[DaemonSetHarm], seconds: float, uncounted: int) -> str:
+def _summary(rows: Sequence[DaemonSetHarm], seconds: float, uncounted: int, unreported: int) -> str:
     lately = f"in the last {duration(seconds).removeprefix('1 ')}"
-    blind = f"; not counted for {count(uncounted, 'pod')} with an older agent" if uncounted else ""
+    unseen = {"with an older agent": uncounted, "that no agent reports": unreported}
+    blind = "".join(f"; not counted for {count(pods, 'pod')} {why}" for why, pods in unseen.items() if pods)
     if not rows:
-        return f"none {'seen ' if uncounted else ''}{lately}{blind}"
+        return f"none {'seen ' if blind else ''}{lately}{blind}"
     suspected, ongoing = sum(bool(row.suspected) for row in rows), sum(row.ongoing for row in rows)
     if suspected:
         verdict = "daemonfit may be the cause" + (f" for {suspected:,}" if suspected < len(rows) else "")

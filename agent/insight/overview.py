@@ -153,6 +153,7 @@ def harms_in(tally: HarmTally, snapshot: Snapshot) -> Harms:
 
     return tally.result(
         is_shown,
+        daemon_sets=() if scope.node else [each for each in snapshot.daemons if each.workload.is_daemon_set],
         missing=_missing(snapshot),
         days=() if scope.node else snapshot.history,
         orders=snapshot.orders,

@@ -39,6 +39,15 @@ def test_shows_the_evidence_the_rule_the_cap_and_what_comes_next(fake):
     assert "at 2999-01-01T00:00:00Z, the cooldown ends" in out
 
 
+@pytest.mark.parametrize(("limit", "is_inferred"), [("256Mi", True), ("384Mi", False)])
+def test_a_peak_above_the_limit_is_not_shown_as_measured(fake, limit, is_inferred):
+    container = {"name": "main", "applied": {"limits": {"memory": limit}}, "evidence": {"memory": {"peak": "384Mi"}}}
+    daemon = {"namespace": "logging", "daemonSet": "logs", "pod": "logs-x", "containers": [container]}
+    fake.answers[STATUS] = {"daemons": [daemon]}
+    out = " ".join(fake.run("explain", "pod/logs-x")[1].split())
+    assert "peak 384Mi" in out and ("counts what the limit held back" in out) == is_inferred
+
+
 def test_no_rule_or_stage_reaches_people_by_its_own_name(fake):
     sources = "".join(path.read_text() for path in (PROJECT / "agent/sizing").rglob("*.py"))
     named = re.findall(r'_RULE = "([a-z-]+)"|(?:rule = [^\n]*|Pattern\()"([a-z-]+)"', sources)

@@ -90,6 +90,16 @@ def test_doctor_fails_only_while_daemonfit_may_be_doing_harm(fake, on_node, harm
     assert ("daemonfit restore" in words(fake, "status")) == (cause == "Shrink")
 
 
+@pytest.mark.parametrize("command", ["status", "doctor", "explain logging/logs", "report"])
+def test_no_all_clear_is_given_for_pods_that_no_agent_reports(fake, on_node, command):
+    on_node(daemon())
+    [logs] = (each for each in fake.answers[DAEMON_SETS] if each["metadata"]["name"] == "logs")
+    for scheduled in 1, 3:
+        logs["status"] = dict.fromkeys(("desiredNumberScheduled", "currentNumberScheduled", "numberReady"), scheduled)
+        said = words(fake, *command.split())
+        assert ("not counted for 2 pods that no agent reports" in said) == (scheduled == 3), said
+
+
 def test_a_bystander_names_the_daemon_whose_memory_was_given_away(fake, on_node):
     on_node(daemon("proxy", "300Mi", harm("KubeletEviction", shrunk=False)), daemon(), daemon("cni", "300Mi"))
     [row] = status(fake)["harm"]["daemonSets"]
