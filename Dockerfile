@@ -11,8 +11,8 @@ RUN cd /opt/daemonfit \
       | grep -v '^kubernetes\b' >source/requirements.txt \
  && bin/pip install --no-cache-dir --no-compile --constraint source/constraints.txt --requirement source/requirements.txt \
  && bin/pip uninstall --yes pip setuptools \
- && bin/python -m compileall -q lib \
- && bin/python -m compileall -q -x '/(site-packages|tests?|idlelib|lib2to3|tkinter|turtledemo)/' \
+ && bin/python -m compileall -q -o 2 lib \
+ && bin/python -m compileall -q -o 2 -x '/(site-packages|tests?|idlelib|lib2to3|tkinter|turtledemo)/' \
       "$(bin/python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 # A kubelet passes on only the user's number, and the runtime looks its group up here.
 RUN echo daemonfit:x:65532:65532::/nonexistent:/usr/sbin/nologin >>/etc/passwd && echo daemonfit:x:65532: >>/etc/group
@@ -33,9 +33,12 @@ COPY agent agent
 # `from-vpa` reads which fields a policy has.
 COPY daemonset/chart/crds/sizingpolicies.yaml daemonset/chart/crds/
 RUN /tools/bin/pip wheel --no-cache-dir --no-deps --no-build-isolation . \
- && /tools/bin/pip --python /opt/daemonfit/bin/python install --no-cache-dir --no-deps ./*.whl
+ && /tools/bin/pip --python /opt/daemonfit/bin/python install --no-cache-dir --no-compile --no-deps ./*.whl \
+ && python3 -m compileall -q -o 2 /opt/daemonfit/lib
 
 FROM dependencies
 # aiohttp would load every public authority at import, for 2 MiB. OpenSSL still finds each in /etc/ssl/certs on demand.
 ENV SSL_CERT_FILE=/dev/null
+# Docstrings and the columns of tracebacks would take 1.6 MiB. The byte code above is compiled to match.
+ENV PYTHONOPTIMIZE=2 PYTHONNODEBUGRANGES=1
 COPY --from=package /opt/daemonfit /opt/daemonfit

@@ -16,7 +16,7 @@ AGENT = "/apis/apps/v1/namespaces/daemonfit/daemonsets/daemonfit-agent"
 AGENT_USER = "system:serviceaccount:daemonfit:daemonfit-agent"
 BASELINE = "import aiohttp.web, psutil, prometheus_client, time; print('imported'); time.sleep(86400)"
 STOCK_PYTHON = ("env", "--unset=SSL_CERT_FILE", "python3")
-"""The baseline is a plain process, so it goes without the image's one setting that saves memory."""
+"""The baseline has the image's Python, and loads the public authorities as aiohttp does by default."""
 OWN_PODS = 3
 """The agent, the coordinator and the baseline."""
 
