@@ -79,7 +79,7 @@ _BY_STAGE: dict[str, str] = {
     Stage.CAPS: "is held to what was planned for a new node",
     Stage.BOUNDS: "is kept within its bounds",
     Stage.ROOM: "is held to the room that it has",
-    Stage.ADMISSION: "is cut so that the pod can start, and then grows in place",
+    Stage.ADMISSION: "is cut so that the pod can start",
     Stage.START: "is what its start needs",
     Stage.BOOST: _BY_SOURCE[Source.BOOST],
 }
