@@ -39,6 +39,6 @@ RUN /tools/bin/pip wheel --no-cache-dir --no-deps --no-build-isolation . \
 FROM dependencies
 # aiohttp would load every public authority at import, for 2 MiB. OpenSSL still finds each in /etc/ssl/certs on demand.
 ENV SSL_CERT_FILE=/dev/null
-# Docstrings and the columns of tracebacks would take 1.6 MiB. The byte code above is compiled to match.
+# Docstrings and the columns of tracebacks would take memory on every node. The byte code above is compiled to match.
 ENV PYTHONOPTIMIZE=2 PYTHONNODEBUGRANGES=1
 COPY --from=package /opt/daemonfit /opt/daemonfit
